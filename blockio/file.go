@@ -1,0 +1,187 @@
+package blockio
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxStuck bounds the threads that dead storage can pin.
+const maxStuck = 1024
+
+// File is a [Device] on a regular file or a block device.
+type File struct {
+	path       string
+	file       *os.File
+	sectorSize int
+	capacity   int64
+	staged     string // the temporary name, until Publish
+	buffers    bufferPool
+
+	// syscall performs a transfer; tests replace it with one that hangs.
+	syscall func(*transfer) error
+
+	mu    sync.Mutex
+	stuck []*transfer
+}
+
+var _ Device = (*File)(nil)
+
+type transfer struct {
+	write  bool
+	off    int64
+	length int64
+	buffer *buffer
+	done   chan error
+}
+
+// Read implements [Device].
+func (f *File) Read(p []byte, off int64, timeout time.Duration) error {
+	if err := f.run(false, p, off, timeout); err != nil {
+		return fmt.Errorf("read %d bytes at offset %d of %s: %w", len(p), off, f.path, err)
+	}
+	return nil
+}
+
+// Write implements [Device].
+func (f *File) Write(p []byte, off int64, timeout time.Duration) error {
+	if err := f.run(true, p, off, timeout); err != nil {
+		return fmt.Errorf("write %d bytes at offset %d of %s: %w", len(p), off, f.path, err)
+	}
+	return nil
+}
+
+// Pending implements [Device].
+func (f *File) Pending(off, length int64) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.ContainsFunc(f.stuck, func(t *transfer) bool {
+		return t.write && t.off-off < length && off < t.off+t.length
+	})
+}
+
+// SectorSize implements [Device].
+func (f *File) SectorSize() int { return f.sectorSize }
+
+// Capacity implements [Device].
+func (f *File) Capacity() int64 { return f.capacity }
+
+// Close closes the storage, and removes a file from [Stage] that was never
+// published. It does not wait for calls that timed out.
+func (f *File) Close() error {
+	err := f.file.Close()
+	if f.staged != "" {
+		err = errors.Join(err, os.Remove(f.staged))
+		f.staged = ""
+	}
+	return err
+}
+
+func (f *File) run(write bool, p []byte, off int64, timeout time.Duration) error {
+	t := &transfer{write: write, off: off, length: int64(len(p)), done: make(chan error, 1)}
+	if err := f.admit(t); err != nil {
+		return err
+	}
+	t.buffer = f.buffers.get(len(p))
+	if write {
+		copy(t.buffer.bytes, p)
+	}
+	go func() { f.finish(t, f.syscall(t)) }()
+
+	timer := time.NewTimer(timeout)
+	defer timer.Stop()
+	var err error
+	select {
+	case err = <-t.done:
+	case <-timer.C:
+		if f.abandon(t) {
+			return fmt.Errorf("%w (%v)", ErrTimeout, timeout)
+		}
+		err = <-t.done
+	}
+	if err == nil && !write {
+		copy(p, t.buffer.bytes)
+	}
+	f.buffers.put(t.buffer)
+	return err
+}
+
+func (f *File) admit(t *transfer) error {
+	sector := int64(f.sectorSize)
+	switch {
+	case t.off < 0 || t.length == 0 || t.off%sector != 0 || t.length%sector != 0:
+		return fmt.Errorf("not aligned to the storage's %d-byte sectors: %w", sector, unix.EINVAL)
+	case t.off > f.capacity-t.length:
+		return ErrPastEnd
+	case t.write && f.Pending(t.off, t.length):
+		return ErrPending
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.stuck) >= maxStuck {
+		return ErrPending
+	}
+	return nil
+}
+
+// abandon leaves t and its buffer to finish, unless t has just finished.
+func (f *File) abandon(t *transfer) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(t.done) > 0 {
+		return false
+	}
+	f.stuck = append(f.stuck, t)
+	return true
+}
+
+func (f *File) finish(t *transfer, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if i := slices.Index(f.stuck, t); i >= 0 {
+		f.stuck = slices.Delete(f.stuck, i, i+1)
+		f.buffers.put(t.buffer)
+		return
+	}
+	t.done <- err
+}
+
+func (f *File) transfer(t *transfer) error {
+	return f.withFD(func(fd int) error {
+		call := unix.Pread
+		if t.write {
+			call = unix.Pwrite
+		}
+		// A short transfer is continued, which brings out its cause (ENOSPC).
+		for p, off := t.buffer.bytes, t.off; len(p) > 0; {
+			n, err := call(fd, p, off)
+			switch {
+			case err == unix.EINTR:
+				continue
+			case err != nil:
+				return err
+			case n == 0 || n%f.sectorSize != 0:
+				return ErrPastEnd
+			}
+			p, off = p[n:], off+int64(n)
+		}
+		return nil
+	})
+}
+
+// withFD keeps the descriptor's number from being reused while fn runs.
+func (f *File) withFD(fn func(fd int) error) error {
+	conn, err := f.file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if closed := conn.Control(func(fd uintptr) { err = fn(int(fd)) }); closed != nil {
+		return closed
+	}
+	return err
+}

@@ -1,0 +1,77 @@
+// Package env is the engine's only source of time, randomness, goroutines and
+// wake-ups, so that a simulator can replace them and replay a run from a seed.
+package env
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Forever is a timeout that never passes.
+const Forever time.Duration = -1
+
+// Env is one host's surroundings.
+type Env interface {
+	// Now is the time since some fixed instant. It counts suspension.
+	Now() time.Duration
+	// Random returns 64 bits that no other host shares.
+	Random() uint64
+	// Go runs fn concurrently, and closes the result when fn has returned.
+	Go(fn func()) <-chan struct{}
+	// Wait returns when the timeout has passed or either channel is closed.
+	// A channel may be nil.
+	Wait(timeout time.Duration, a, b <-chan struct{})
+}
+
+// Sleep waits for d, or returns the reason why ctx ended.
+func Sleep(ctx context.Context, e Env, d time.Duration) error {
+	e.Wait(max(d, 0), ctx.Done(), nil)
+	return context.Cause(ctx)
+}
+
+// Jitter returns a random time between d/2 and d.
+func Jitter(e Env, d time.Duration) time.Duration {
+	return d/2 + time.Duration(e.Random()%uint64(d/2+1))
+}
+
+// Timestamp is the present as a record stores it. It is never 0, which means free.
+func Timestamp(e Env) uint64 { return max(1, uint64(e.Now()/time.Second)) }
+
+// Real is the machine.
+type Real struct{}
+
+func (Real) Now() time.Duration {
+	var ts unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &ts); err != nil {
+		panic("env: no CLOCK_BOOTTIME: " + err.Error())
+	}
+	return time.Duration(ts.Nano())
+}
+
+func (Real) Random() uint64 { return rand.Uint64() }
+
+func (Real) Go(fn func()) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		fn()
+	}()
+	return done
+}
+
+func (Real) Wait(timeout time.Duration, a, b <-chan struct{}) {
+	var expired <-chan time.Time
+	if timeout != Forever {
+		timer := time.NewTimer(timeout)
+		defer timer.Stop()
+		expired = timer.C
+	}
+	select {
+	case <-expired:
+	case <-a:
+	case <-b:
+	}
+}

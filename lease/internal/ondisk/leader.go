@@ -1,0 +1,214 @@
+package ondisk
+
+import (
+	"fmt"
+
+	"github.com/leasefs/leasefs/lease/internal/errs"
+)
+
+// Magic numbers.
+const (
+	DeltaMagic    = 0x12212010
+	ResourceMagic = 0x06152010
+	ClearedMagic  = 0x11282016
+	IndexMagic    = 0x01042018
+)
+
+const (
+	deltaVersion    = 0x00030004
+	resourceVersion = 0x00060004
+
+	// FlagShortHold marks an owner that only passes through, to become a sharer.
+	FlagShortHold = 0x1
+	alignFlags    = 0xF0
+
+	leaderSummed = 168
+)
+
+// Owner is one life of a host: a host ID and the generation in which it joined.
+type Owner struct {
+	Host, Generation uint64
+}
+
+// Leader is the record at the head of a resource, and of each host's slot.
+type Leader struct {
+	Magic, Version, Flags, SectorSize uint32
+	NumHosts, MaxHosts                uint64
+	Owner                             Owner
+	Lver                              uint64
+	Lockspace                         string
+	Name                              string // of the resource; in a slot, of the host
+	Timestamp                         uint64 // 0 means free
+	Checksum                          uint32 // as read; Encode computes a new one
+	IOTimeout                         uint16
+	Writer                            Owner // in a slot, the event fields
+	WriteTimestamp                    uint64
+
+	unused1  uint64
+	unused2  uint16
+	computed uint32 // the checksum of the bytes that were read
+}
+
+// DecodeLeader decodes without judging; see CheckSlot and CheckResource.
+func DecodeLeader(b []byte) Leader {
+	return Leader{
+		Magic:          le.Uint32(b[0:]),
+		Version:        le.Uint32(b[4:]),
+		Flags:          le.Uint32(b[8:]),
+		SectorSize:     le.Uint32(b[12:]),
+		NumHosts:       le.Uint64(b[16:]),
+		MaxHosts:       le.Uint64(b[24:]),
+		Owner:          Owner{le.Uint64(b[32:]), le.Uint64(b[40:])},
+		Lver:           le.Uint64(b[48:]),
+		Lockspace:      getName(b[56:104]),
+		Name:           getName(b[104:152]),
+		Timestamp:      le.Uint64(b[152:]),
+		unused1:        le.Uint64(b[160:]),
+		Checksum:       le.Uint32(b[168:]),
+		unused2:        le.Uint16(b[172:]),
+		IOTimeout:      le.Uint16(b[174:]),
+		Writer:         Owner{le.Uint64(b[176:]), le.Uint64(b[184:])},
+		WriteTimestamp: le.Uint64(b[192:]),
+		computed:       checksum(b[:leaderSummed]),
+	}
+}
+
+// Encode writes the record with a fresh checksum.
+func (l Leader) Encode(b []byte) {
+	le.PutUint32(b[0:], l.Magic)
+	le.PutUint32(b[4:], l.Version)
+	le.PutUint32(b[8:], l.Flags)
+	le.PutUint32(b[12:], l.SectorSize)
+	le.PutUint64(b[16:], l.NumHosts)
+	le.PutUint64(b[24:], l.MaxHosts)
+	le.PutUint64(b[32:], l.Owner.Host)
+	le.PutUint64(b[40:], l.Owner.Generation)
+	le.PutUint64(b[48:], l.Lver)
+	putName(b[56:104], l.Lockspace)
+	putName(b[104:152], l.Name)
+	le.PutUint64(b[152:], l.Timestamp)
+	le.PutUint64(b[160:], l.unused1)
+	le.PutUint32(b[168:], checksum(b[:leaderSummed]))
+	le.PutUint16(b[172:], l.unused2)
+	le.PutUint16(b[174:], l.IOTimeout)
+	le.PutUint64(b[176:], l.Writer.Host)
+	le.PutUint64(b[184:], l.Writer.Generation)
+	le.PutUint64(b[192:], l.WriteTimestamp)
+}
+
+// Held reports whether the record names a present owner.
+func (l Leader) Held() bool { return l.Timestamp != 0 }
+
+// Geometry returns the shape that the record declares for its area.
+func (l Leader) Geometry() (Geometry, error) {
+	return storedGeometry(l.SectorSize, l.Flags&alignFlags>>4)
+}
+
+// Intact reports whether the decoded bytes matched their checksum.
+func (l Leader) Intact() bool { return l.Checksum == l.computed }
+
+// Field is one line of a record, as "sanlock direct read_leader" prints it.
+type Field struct {
+	Label, Value string
+}
+
+// ResourceFields lists the record as a resource's leader.
+func (l Leader) ResourceFields() []Field {
+	return l.fields("write_id", "write_generation", "write_timestamp")
+}
+
+// SlotFields lists the record as a host's slot.
+func (l Leader) SlotFields() []Field { return l.fields("extra1", "extra2", "extra3") }
+
+func (l Leader) fields(extra1, extra2, extra3 string) []Field {
+	hex := func(v uint32) string { return fmt.Sprintf("%#x", v) }
+	return []Field{
+		{"magic", hex(l.Magic)},
+		{"version", hex(l.Version)},
+		{"flags", hex(l.Flags)},
+		{"sector_size", fmt.Sprint(l.SectorSize)},
+		{"num_hosts", fmt.Sprint(l.NumHosts)},
+		{"max_hosts", fmt.Sprint(l.MaxHosts)},
+		{"owner_id", fmt.Sprint(l.Owner.Host)},
+		{"owner_generation", fmt.Sprint(l.Owner.Generation)},
+		{"lver", fmt.Sprint(l.Lver)},
+		{"space_name", l.Lockspace},
+		{"resource_name", l.Name},
+		{"timestamp", fmt.Sprint(l.Timestamp)},
+		{"checksum", hex(l.Checksum)},
+		{"io_timeout", fmt.Sprint(l.IOTimeout)},
+		{extra1, fmt.Sprint(l.Writer.Host)},
+		{extra2, fmt.Sprint(l.Writer.Generation)},
+		{extra3, fmt.Sprint(l.WriteTimestamp)},
+	}
+}
+
+// Flaw is why a record cannot be used. It is errs.Damaged or errs.Unsupported.
+type Flaw struct {
+	Code   int // sanlock's result code
+	kind   error
+	reason string
+}
+
+// sanlock's result codes for a bad leader.
+const (
+	CodeMagic     = -223
+	CodeVersion   = -224
+	CodeGeometry  = -225
+	CodeLockspace = -226
+	CodeName      = -227
+	CodeNumHosts  = -228
+	CodeChecksum  = -229
+)
+
+func (f *Flaw) Error() string { return fmt.Sprintf("%v: %s", f.kind, f.reason) }
+func (f *Flaw) Unwrap() error { return f.kind }
+
+// CheckSlot returns a *Flaw unless l is a usable slot of the lockspace.
+func (l Leader) CheckSlot(lockspace string) error {
+	return l.check(Leader{Magic: DeltaMagic, Version: deltaVersion, Flags: alignFlags, Lockspace: lockspace, Name: l.Name})
+}
+
+// CheckResource returns a *Flaw unless l is a usable leader of the resource.
+func (l Leader) CheckResource(lockspace, name string) error {
+	err := l.check(Leader{Magic: ResourceMagic, Version: resourceVersion, Flags: alignFlags | FlagShortHold, Lockspace: lockspace, Name: name})
+	if err != nil {
+		return err
+	}
+	g, _ := l.Geometry()
+	if l.NumHosts < 1 || l.NumHosts > l.MaxHosts || l.MaxHosts > uint64(g.MaxHosts()) {
+		return &Flaw{CodeNumHosts, errs.Damaged, fmt.Sprintf("num_hosts %d and max_hosts %d do not fit geometry %v", l.NumHosts, l.MaxHosts, g)}
+	}
+	return nil
+}
+
+// check tests in sanlock's order, so that the code is sanlock's. The words put
+// a bad checksum first: one flipped bit is damage, not a newer version.
+func (l Leader) check(want Leader) error {
+	var flaw Flaw
+	_, geometryErr := l.Geometry()
+	switch {
+	case l.Magic == ClearedMagic && want.Magic == ResourceMagic:
+		return &Flaw{CodeMagic, errs.Damaged, "the area was cleared"}
+	case l.Magic != want.Magic:
+		return &Flaw{CodeMagic, errs.Damaged, fmt.Sprintf("magic is %#x, not %#x", l.Magic, want.Magic)}
+	case l.Version>>16 != want.Version>>16:
+		flaw = Flaw{CodeVersion, errs.Unsupported, fmt.Sprintf("format version %d; only %d is known", l.Version>>16, want.Version>>16)}
+	case l.Lockspace != want.Lockspace:
+		flaw = Flaw{CodeLockspace, errs.Damaged, fmt.Sprintf("it belongs to lockspace %q, not %q", l.Lockspace, want.Lockspace)}
+	case l.Name != want.Name:
+		flaw = Flaw{CodeName, errs.Damaged, fmt.Sprintf("it is named %q, not %q", l.Name, want.Name)}
+	case !l.Intact():
+		flaw.Code = CodeChecksum
+	case l.Flags&^want.Flags != 0:
+		flaw = Flaw{CodeVersion, errs.Unsupported, fmt.Sprintf("unknown flags %#x", l.Flags&^want.Flags)}
+	case geometryErr != nil:
+		flaw = Flaw{CodeGeometry, errs.Damaged, fmt.Sprintf("sector size %d with flags %#x is not a geometry", l.SectorSize, l.Flags)}
+	default:
+		return nil
+	}
+	if !l.Intact() {
+		flaw.kind, flaw.reason = errs.Damaged, fmt.Sprintf("checksum is %#x, but the content sums to %#x", l.Checksum, l.computed)
+	}
+	return &flaw
+}

@@ -1,0 +1,104 @@
+package ondisk
+
+// Nonce tells apart hosts that are otherwise alike, such as clones.
+type Nonce [16]byte
+
+// Slot is a host's sector of the lockspace: its delta lease.
+type Slot struct {
+	Leader
+	// FenceTimeout is the host's W in seconds, or 0 if it publishes none.
+	FenceTimeout uint16
+	Nonce        Nonce
+	// Garbled says that bytes stand where W belongs but cannot be trusted, and
+	// so neither can IOTimeout.
+	Garbled bool
+}
+
+// The checksum covers the whole leader, which ties the record to the generation
+// and protects io_timeout.
+func slotExtension() extension { return extension{magic: 0x4853464c, start: 200, end: 256} } // "LFSH"
+
+// DecodeSlot decodes without judging; see CheckSlot.
+func DecodeSlot(sector []byte) Slot {
+	s := Slot{Leader: DecodeLeader(sector)}
+	x := slotExtension()
+	if x.present(sector) {
+		body := x.body(sector)
+		s.Nonce, s.FenceTimeout = Nonce(body), le.Uint16(body[16:])
+	} else {
+		s.Garbled = !Blank(sector[x.start:x.end])
+	}
+	return s
+}
+
+// Encode writes the slot with an empty host bitmap.
+func (s Slot) Encode(sector []byte) {
+	s.Leader.Encode(sector)
+	if s.FenceTimeout != 0 {
+		x := slotExtension()
+		body := x.body(sector)
+		copy(body, s.Nonce[:])
+		le.PutUint16(body[16:], s.FenceTimeout)
+		x.seal(sector)
+	}
+}
+
+// SlotBitmap lists the hosts that the slot's owner is asking for attention.
+func SlotBitmap(sector []byte) []int {
+	var hosts []int
+	for i := range 256 * 8 {
+		if sector[256+i/8]&(1<<(i%8)) != 0 {
+			hosts = append(hosts, i+1)
+		}
+	}
+	return hosts
+}
+
+// NewLockspace returns a whole lockspace area. Its first sector must be written
+// last: that is what makes the lockspace exist.
+func NewLockspace(g Geometry, name string, ioTimeout uint16) []byte {
+	area := make([]byte, g.Align)
+	slot := Leader{
+		Magic: DeltaMagic, Version: deltaVersion, Flags: g.leaderFlag(), SectorSize: uint32(g.SectorSize),
+		MaxHosts: 1, Lockspace: name, IOTimeout: ioTimeout,
+	}
+	for i := range g.MaxHosts() {
+		slot.Encode(g.Sector(area, i))
+	}
+	return area
+}
+
+// Settings mark a lockspace as made by leasefs. They are in its last sector.
+type Settings struct {
+	UUID      [16]byte
+	Hosts     uint32 // the highest host ID, and num_hosts of new resources
+	IOTimeout uint16 // the default T, in seconds
+}
+
+func settingsExtension() extension {
+	return extension{magic: 0x5353464c, start: 256, end: 512, from: 256} // "LFSS"
+}
+
+// SettingsOffset is where the settings' sector is in a lockspace area.
+func (g Geometry) SettingsOffset() int64 { return g.Align - g.Sectors(1) }
+
+// DecodeSettings returns the settings, if the sector has usable ones.
+func DecodeSettings(sector []byte, g Geometry) (Settings, bool) {
+	x := settingsExtension()
+	body := x.body(sector)
+	s := Settings{UUID: [16]byte(body), Hosts: le.Uint32(body[16:]), IOTimeout: le.Uint16(body[20:])}
+	if !x.present(sector) || s.Hosts < 1 || s.Hosts > uint32(g.MaxHosts()) || s.IOTimeout < 1 || s.IOTimeout > 255 {
+		return Settings{}, false
+	}
+	return s, true
+}
+
+// Encode writes the settings.
+func (s Settings) Encode(sector []byte) {
+	x := settingsExtension()
+	body := x.body(sector)
+	copy(body, s.UUID[:])
+	le.PutUint32(body[16:], s.Hosts)
+	le.PutUint16(body[20:], s.IOTimeout)
+	x.seal(sector)
+}
