@@ -16,7 +16,8 @@ import (
 // SectorSize. Its methods are safe for concurrent use, and keep no reference to
 // p once they return.
 type Device interface {
-	// Read fills p. A read of several sectors is not a snapshot.
+	// Read fills p. A read of several sectors is not a snapshot. With ErrPastEnd
+	// from a file, p has what there is and then zeros.
 	Read(p []byte, off int64, timeout time.Duration) error
 	// Write stores p. After an error, each sector may be old or new.
 	Write(p []byte, off int64, timeout time.Duration) error

@@ -104,7 +104,7 @@ func (f *File) run(write bool, p []byte, off int64, timeout time.Duration) error
 		}
 		err = <-t.done
 	}
-	if err == nil && !write {
+	if !write && (err == nil || err == ErrPastEnd) {
 		copy(p, t.buffer.bytes)
 	}
 	f.buffers.put(t.buffer)
@@ -166,6 +166,7 @@ func (f *File) transfer(t *transfer) error {
 			case err != nil:
 				return err
 			case n == 0 || n%f.sectorSize != 0:
+				clear(p[n:])
 				return ErrPastEnd
 			}
 			p, off = p[n:], off+int64(n)

@@ -21,14 +21,14 @@ type Env interface {
 	Random() uint64
 	// Go runs fn concurrently, and closes the result when fn has returned.
 	Go(fn func()) <-chan struct{}
-	// Wait returns when the timeout has passed or either channel is closed.
-	// A channel may be nil.
-	Wait(timeout time.Duration, a, b <-chan struct{})
+	// Wait returns when the timeout has passed or one of at most three
+	// channels is closed. Closing a channel is the only way to wake a task.
+	Wait(timeout time.Duration, wake ...<-chan struct{})
 }
 
 // Sleep waits for d, or returns the reason why ctx ended.
 func Sleep(ctx context.Context, e Env, d time.Duration) error {
-	e.Wait(max(d, 0), ctx.Done(), nil)
+	e.Wait(max(d, 0), ctx.Done())
 	return context.Cause(ctx)
 }
 
@@ -62,7 +62,11 @@ func (Real) Go(fn func()) <-chan struct{} {
 	return done
 }
 
-func (Real) Wait(timeout time.Duration, a, b <-chan struct{}) {
+func (Real) Wait(timeout time.Duration, wake ...<-chan struct{}) {
+	var c [3]<-chan struct{}
+	if copy(c[:], wake) < len(wake) {
+		panic("env: too many channels")
+	}
 	var expired <-chan time.Time
 	if timeout != Forever {
 		timer := time.NewTimer(timeout)
@@ -71,7 +75,8 @@ func (Real) Wait(timeout time.Duration, a, b <-chan struct{}) {
 	}
 	select {
 	case <-expired:
-	case <-a:
-	case <-b:
+	case <-c[0]:
+	case <-c[1]:
+	case <-c[2]:
 	}
 }

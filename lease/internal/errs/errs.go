@@ -6,7 +6,7 @@ import "errors"
 
 var (
 	Invalid      = errors.New("invalid value")
-	NameTooLong  = errors.New("name too long")
+	TooLong      = errors.New("too long")
 	Damaged      = errors.New("damaged")
 	Unsupported  = errors.New("unsupported")
 	NotLockspace = errors.New("not a lockspace")

@@ -145,9 +145,23 @@ func (l Leader) fields(extra1, extra2, extra3 string) []Field {
 
 // Flaw is why a record cannot be used. It is errs.Damaged or errs.Unsupported.
 type Flaw struct {
-	Code   int // sanlock's result code
-	kind   error
-	reason string
+	Code int // sanlock's result code
+	// Replaced says that the record is sound, but cleared or another's.
+	Replaced bool
+	kind     error
+	reason   string
+}
+
+func damaged(code int, reason string) *Flaw {
+	return &Flaw{Code: code, kind: errs.Damaged, reason: reason}
+}
+
+func replaced(code int, reason string) *Flaw {
+	return &Flaw{Code: code, Replaced: true, kind: errs.Damaged, reason: reason}
+}
+
+func unsupported(reason string) *Flaw {
+	return &Flaw{Code: CodeVersion, kind: errs.Unsupported, reason: reason}
 }
 
 // sanlock's result codes for a bad leader.
@@ -177,7 +191,7 @@ func (l Leader) CheckResource(lockspace, name string) error {
 	}
 	g, _ := l.Geometry()
 	if l.NumHosts < 1 || l.NumHosts > l.MaxHosts || l.MaxHosts > uint64(g.MaxHosts()) {
-		return &Flaw{CodeNumHosts, errs.Damaged, fmt.Sprintf("num_hosts %d and max_hosts %d do not fit geometry %v", l.NumHosts, l.MaxHosts, g)}
+		return damaged(CodeNumHosts, fmt.Sprintf("num_hosts %d and max_hosts %d do not fit geometry %v", l.NumHosts, l.MaxHosts, g))
 	}
 	return nil
 }
@@ -185,30 +199,30 @@ func (l Leader) CheckResource(lockspace, name string) error {
 // check tests in sanlock's order, so that the code is sanlock's. The words put
 // a bad checksum first: one flipped bit is damage, not a newer version.
 func (l Leader) check(want Leader) error {
-	var flaw Flaw
+	var flaw *Flaw
 	_, geometryErr := l.Geometry()
 	switch {
 	case l.Magic == ClearedMagic && want.Magic == ResourceMagic:
-		return &Flaw{CodeMagic, errs.Damaged, "the area was cleared"}
+		flaw = replaced(CodeMagic, "the area was cleared")
 	case l.Magic != want.Magic:
-		return &Flaw{CodeMagic, errs.Damaged, fmt.Sprintf("magic is %#x, not %#x", l.Magic, want.Magic)}
+		return damaged(CodeMagic, fmt.Sprintf("magic is %#x, not %#x", l.Magic, want.Magic))
 	case l.Version>>16 != want.Version>>16:
-		flaw = Flaw{CodeVersion, errs.Unsupported, fmt.Sprintf("format version %d; only %d is known", l.Version>>16, want.Version>>16)}
+		flaw = unsupported(fmt.Sprintf("its format version is %d, and only %d is known", l.Version>>16, want.Version>>16))
 	case l.Lockspace != want.Lockspace:
-		flaw = Flaw{CodeLockspace, errs.Damaged, fmt.Sprintf("it belongs to lockspace %q, not %q", l.Lockspace, want.Lockspace)}
+		flaw = replaced(CodeLockspace, fmt.Sprintf("it belongs to lockspace %q, not %q", l.Lockspace, want.Lockspace))
 	case l.Name != want.Name:
-		flaw = Flaw{CodeName, errs.Damaged, fmt.Sprintf("it is named %q, not %q", l.Name, want.Name)}
+		flaw = replaced(CodeName, fmt.Sprintf("it is named %q, not %q", l.Name, want.Name))
 	case !l.Intact():
-		flaw.Code = CodeChecksum
+		flaw = damaged(CodeChecksum, "")
 	case l.Flags&^want.Flags != 0:
-		flaw = Flaw{CodeVersion, errs.Unsupported, fmt.Sprintf("unknown flags %#x", l.Flags&^want.Flags)}
+		flaw = unsupported(fmt.Sprintf("it has unknown flags %#x", l.Flags&^want.Flags))
 	case geometryErr != nil:
-		flaw = Flaw{CodeGeometry, errs.Damaged, fmt.Sprintf("sector size %d with flags %#x is not a geometry", l.SectorSize, l.Flags)}
+		flaw = damaged(CodeGeometry, fmt.Sprintf("sector size %d with flags %#x is not a geometry", l.SectorSize, l.Flags))
 	default:
 		return nil
 	}
 	if !l.Intact() {
-		flaw.kind, flaw.reason = errs.Damaged, fmt.Sprintf("checksum is %#x, but the content sums to %#x", l.Checksum, l.computed)
+		return damaged(flaw.Code, fmt.Sprintf("checksum is %#x, but the content sums to %#x", l.Checksum, l.computed))
 	}
-	return &flaw
+	return flaw
 }

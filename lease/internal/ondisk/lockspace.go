@@ -79,9 +79,6 @@ func settingsExtension() extension {
 	return extension{magic: 0x5353464c, start: 256, end: 512, from: 256} // "LFSS"
 }
 
-// SettingsOffset is where the settings' sector is in a lockspace area.
-func (g Geometry) SettingsOffset() int64 { return g.Align - g.Sectors(1) }
-
 // DecodeSettings returns the settings, if the sector has usable ones.
 func DecodeSettings(sector []byte, g Geometry) (Settings, bool) {
 	x := settingsExtension()

@@ -1,0 +1,72 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/leasefs/leasefs/lease/internal/rindex"
+)
+
+// Create returns the resource with that name, making it for all hosts if there
+// is none. Of callers that race, exactly one is told that it was made. It waits
+// for the index, which takes 8T + W if a host has died while changing it.
+func (h *Host) Create(ctx context.Context, name string) (r Resource, made bool, err error) {
+	if err := checkName("resource name", name, MaxResourceName); err != nil {
+		return Resource{}, false, err
+	}
+	if r, err := h.ls.Lookup(name); !errors.Is(err, ErrNotFound) {
+		return r, false, err
+	}
+	err = h.withIndex(ctx, func(index *rindex.Index) (err error) {
+		r.at, made, err = index.Create(name, h.ls.info.Hosts)
+		return err
+	})
+	if err != nil {
+		return Resource{}, false, fmt.Errorf("creating %q: %w", name, err)
+	}
+	h.ls.names.remember(r.at)
+	return r, made, nil
+}
+
+// Delete removes the resource with that name, or returns a [*HeldError]. It
+// waits for the index as Create does.
+func (h *Host) Delete(ctx context.Context, name string) error {
+	err := h.withIndex(ctx, func(index *rindex.Index) error {
+		r, err := h.ls.Lookup(name)
+		if err != nil {
+			return err
+		}
+		l, err := h.acquire(ctx, &turn{resource: r, brief: true}, AcquireOptions{})
+		if err != nil {
+			return err
+		}
+		// The outcome is the entry's. A release that fails is retried, and an area
+		// that is not cleared gives no lease without its entry.
+		defer l.Release()
+		if err := index.Delete(r.at, l.token); err != nil {
+			return err
+		}
+		_ = l.claim.Clear()
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("deleting %q: %w", name, err)
+	}
+	return nil
+}
+
+func (h *Host) withIndex(ctx context.Context, change func(*rindex.Index) error) error {
+	if h.ls.index == nil {
+		return ErrNoIndex
+	}
+	index := *h.ls.index
+	index.Device = h.device
+	l, err := h.acquire(ctx, &turn{resource: Resource{index.Lease()}, patient: true, brief: true}, AcquireOptions{})
+	if err != nil {
+		return err
+	}
+	// The change stands or falls by itself, and a release that fails is retried.
+	defer l.Release()
+	return change(&index)
+}

@@ -1,0 +1,47 @@
+package lease
+
+import (
+	"fmt"
+
+	"github.com/leasefs/leasefs/lease/internal/errs"
+)
+
+// Errors to test for with errors.Is. Each comes wrapped in its particulars.
+var (
+	// ErrInvalid is returned, before any write, for a bad name or option.
+	ErrInvalid = errs.Invalid
+	// ErrTooLong is returned, before any write, for a name or a note over its limit.
+	ErrTooLong = errs.TooLong
+	// ErrNotLockspace is returned by Open when the storage does not begin with a lockspace.
+	ErrNotLockspace = errs.NotLockspace
+	// ErrDamaged is returned when a record that is needed fails its checks.
+	ErrDamaged = errs.Damaged
+	// ErrUnsupported is returned for a record of an unknown version or with
+	// unknown flags, and for storage of an unusable shape.
+	ErrUnsupported = errs.Unsupported
+	// ErrRefused is returned by Format for storage that is not blank, or is in use.
+	ErrRefused = errs.Refused
+	// ErrNoHostID is returned by Join when the host ID is in use, or none is free.
+	ErrNoHostID = errs.NoHostID
+	// ErrNotFound is returned when no resource has the name, and for a Resource
+	// that has been deleted.
+	ErrNotFound = errs.NotFound
+	// ErrNoIndex is returned by Create and Delete on storage without a resource index.
+	ErrNoIndex = errs.NoIndex
+	// ErrFull is returned by Host.Create when the storage or its index is full.
+	ErrFull = errs.Full
+	// ErrNotJoined is returned by a Host that has failed or left, and by its leases.
+	ErrNotJoined = errs.NotJoined
+)
+
+// HeldError reports that a host which may be alive holds the resource, or that
+// a caller on this host is ahead in the queue for it. Trying later may succeed.
+type HeldError struct {
+	Resource   string
+	HostID     int
+	Generation uint64
+}
+
+func (e *HeldError) Error() string {
+	return fmt.Sprintf("%q is held by host %d (generation %d)", e.Resource, e.HostID, e.Generation)
+}

@@ -1,0 +1,85 @@
+package lease
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/delta"
+)
+
+// Host is one generation of membership in a lockspace.
+type Host struct {
+	ls       *Lockspace
+	member   *delta.Member
+	options  JoinOptions
+	timeouts delta.Timeouts
+	device   blockio.Device // refuses writes once the membership has ended
+	queues   *queues
+
+	ctx  context.Context
+	stop context.CancelCauseFunc
+}
+
+func newHost(ls *Lockspace, m *delta.Member, o JoinOptions, t delta.Timeouts) *Host {
+	h := &Host{ls: ls, member: m, options: o, timeouts: t, device: m.Gate(ls.storage.Device)}
+	h.ctx, h.stop = context.WithCancelCause(m.Context())
+	h.queues = newQueues(ls.env, h.ctx, m.Owner())
+	return h
+}
+
+// Context ends when the host fails or leaves. Its cause is an [ErrNotJoined].
+func (h *Host) Context() context.Context { return h.ctx }
+
+// HostHealth is a host's own view of its membership.
+type HostHealth struct {
+	ID           int
+	Generation   uint64
+	FenceTimeout time.Duration
+	// SinceRenewal is the age of the last good renewal. At 8T the host fails.
+	SinceRenewal time.Duration
+	// Failing says that 6T have passed, and Trouble why the last renewal failed.
+	Failing bool
+	Trouble error
+	// Err is why the membership has ended, or nil.
+	Err error
+	// Grace is how long work under its leases may go on, once Err is set.
+	Grace time.Duration
+}
+
+// Health reports without I/O. It reads the clock, so unlike the context it is
+// up to date right after the process has been frozen.
+func (h *Host) Health() HostHealth {
+	err := h.check()
+	health, owner := h.member.Health(), h.member.Owner()
+	return HostHealth{
+		ID: int(owner.Host), Generation: owner.Generation, FenceTimeout: h.timeouts.Fence,
+		SinceRenewal: health.Age, Failing: health.Age >= h.timeouts.Warn(), Trouble: health.Trouble,
+		Err: err, Grace: health.Grace,
+	}
+}
+
+func (h *Host) check() error {
+	if err := h.member.Check(); err != nil {
+		return err
+	}
+	return context.Cause(h.ctx)
+}
+
+// Leave ends every wait and frees the host ID. While a lease is held it does
+// nothing, and returns a [*HeldError]. After any other error the host is out
+// all the same, and its ID is free once 8T + W have passed.
+func (h *Host) Leave() error {
+	if err := h.queues.unlessHeld(func() { h.stop(fmt.Errorf("%w: it has left", ErrNotJoined)) }); err != nil {
+		return err
+	}
+	if err := h.queues.awaitEmpty(context.Background()); err != nil {
+		return err
+	}
+	return h.member.Leave()
+}
+
+// Abandon makes the host fail: it stops renewing and writes nothing more, so
+// that its leases expire. Use it when work under a lease may not have stopped.
+func (h *Host) Abandon(reason error) { h.member.Abandon(reason) }

@@ -1,0 +1,166 @@
+package delta
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+// Config says how to join.
+type Config struct {
+	ID       uint64 // 0 to choose one
+	Limit    int    // the highest ID to choose
+	Name     string
+	Timeouts Timeouts
+	// Private skips the join delay. No other host may be able to reach the storage.
+	Private bool
+	// Previous is an ended membership whose holders are all gone. Its slot is
+	// taken back without waiting for it to look dead.
+	Previous *Member
+	// Verify, if set, must pass before the slot is claimed and before it counts.
+	Verify   func() error
+	Progress func(message string)
+}
+
+// maxCollisions bounds how often an automatic join starts over. Every collision
+// has a winner, so this is more hosts than start at once.
+const maxCollisions = 32
+
+type joiner struct {
+	Config
+	space *Space
+}
+
+// Join claims a host ID and keeps renewing it, until Leave or Abandon.
+func Join(ctx context.Context, s *Space, c Config) (*Member, error) {
+	j := joiner{c, s}
+	for collisions := 0; ; collisions++ {
+		id, err := j.choose(ctx)
+		if err != nil {
+			return nil, err
+		}
+		m, err := j.claim(ctx, id)
+		if err == nil {
+			m.start()
+			return m, nil
+		}
+		if !errors.Is(err, errs.NoHostID) || j.ID != 0 || collisions == maxCollisions {
+			return nil, err
+		}
+	}
+}
+
+// claim writes the slot and sees whether the write stands. Every joiner reads
+// the same T from the slot and writes within T of its read, so after 2T the
+// last of them has landed, and its writer alone finds its own bytes:
+//
+//	A: read--write--------------2T--------------read: B's bytes, refused
+//	B:    read----write--------------2T--------------read: its own, joined
+func (j *joiner) claim(ctx context.Context, id uint64) (*Member, error) {
+	e := j.space.env
+	if err := j.verify(); err != nil {
+		return nil, err
+	}
+	host, read, err := j.space.readOne(id, j.Timeouts.IO)
+	switch {
+	case err != nil:
+		return nil, err
+	case host.Problem != nil:
+		return nil, host.Problem
+	case !host.Liveness.Gone() && !j.inherits(host):
+		return nil, inUse(host)
+	}
+	stored := TimeoutsOf(host.Slot, j.space.table.assumed).IO
+	m := newMember(j.space, host, j.Config)
+	m.verifyLimit = min(stored, j.Timeouts.IO)
+	if err := m.writeWithin(read.began, stored, env.Timestamp(e)); err != nil {
+		return nil, err
+	}
+	if !j.Private {
+		j.report(fmt.Sprintf("claimed host ID %d; waiting %v to be sure that no other host did", id, 2*stored))
+		if err := m.confirm(ctx, e.Now()+2*stored); err != nil {
+			return nil, err
+		}
+		if err := j.verify(); err != nil {
+			return nil, err
+		}
+	}
+	m.joined, m.joinedAt = true, e.Now()
+	return m, nil
+}
+
+// confirm waits until the given time and then finds the claim standing. It
+// renews meanwhile, or a host with a short T would expire during a long wait.
+func (m *Member) confirm(ctx context.Context, until time.Duration) error {
+	e := m.space.env
+	for last := false; !last; {
+		if cause := env.Sleep(ctx, e, min(until-e.Now(), m.timeouts.Renew())); cause != nil {
+			// Failing to free the slot only leaves it to expire.
+			_ = m.rewriteClaim(0)
+			return cause
+		}
+		last = e.Now() >= until
+		if err := m.rewriteClaim(m.nextTimestamp()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// rewriteClaim writes the slot again if it is still ours. A rival's write that
+// this one replaces is found missing by the rival, 2T later.
+func (m *Member) rewriteClaim(timestamp uint64) error {
+	hosts, read, err := m.space.read(1, m.space.geometry.MaxHosts(), m.timeouts.IO)
+	if err != nil {
+		return err
+	}
+	if host := hosts[m.owner.Host-1]; host.Problem != nil {
+		return host.Problem
+	} else if !m.owns(host) {
+		return inUse(host)
+	}
+	return m.writeWithin(read.began, m.verifyLimit, timestamp)
+}
+
+// writeWithin writes the slot of a host that has not joined yet. A write that
+// ends too long after the read may have replaced a rival's finished claim, so
+// nothing more may be written.
+func (m *Member) writeWithin(readBegan, limit time.Duration, timestamp uint64) error {
+	e := m.space.env
+	left := readBegan + limit - e.Now()
+	if left > 0 {
+		if err := m.write(timestamp, left); err != nil {
+			return err
+		}
+	}
+	if took := e.Now() - readBegan; left <= 0 || took > limit {
+		return fmt.Errorf("claiming host ID %d took %v; the limit is the I/O timeout of %v", m.owner.Host, took.Round(time.Millisecond), limit)
+	}
+	return nil
+}
+
+func (j *joiner) report(message string) {
+	if j.Progress != nil {
+		j.Progress(message)
+	}
+}
+
+func (j *joiner) verify() error {
+	if j.Verify == nil {
+		return nil
+	}
+	return j.Verify()
+}
+
+// NewNonce returns 16 random bytes.
+func NewNonce(e env.Env) (n ondisk.Nonce) {
+	for i := range n {
+		n[i] = byte(e.Random())
+	}
+	return n
+}

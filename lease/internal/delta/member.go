@@ -1,0 +1,174 @@
+package delta
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+// Member is one generation of this host in a lockspace. Once it has ended, it
+// stays ended, whatever the storage does next.
+type Member struct {
+	space       *Space
+	owner       ondisk.Owner
+	nonce       ondisk.Nonce
+	timeouts    Timeouts
+	verifyLimit time.Duration // on a read and write of the slot, while joining
+	joined      bool
+	joinedAt    time.Duration
+	record      ondisk.Leader // as last written, or attempted; the slot's one writer owns it
+
+	ctx   context.Context
+	end   context.CancelCauseFunc
+	tasks []<-chan struct{}
+
+	mu      sync.Mutex
+	renewed time.Duration // taken before the last write that succeeded
+	acked   slotBytes     // what that write stored
+	trouble error         // why the latest renewal failed
+	killAt  time.Duration // set when the membership ends
+}
+
+func newMember(s *Space, from Host, c Config) *Member {
+	m := &Member{space: s, nonce: NewNonce(s.env), timeouts: c.Timeouts, record: from.Slot.Leader}
+	m.owner = ondisk.Owner{Host: from.ID, Generation: from.Slot.Owner.Generation + 1}
+	m.record.Owner, m.record.Name = m.owner, c.Name
+	m.record.IOTimeout = uint16(c.Timeouts.IO / time.Second)
+	m.ctx, m.end = context.WithCancelCause(context.Background())
+	return m
+}
+
+func (m *Member) slot() ondisk.Slot {
+	return ondisk.Slot{Leader: m.record, FenceTimeout: uint16(m.timeouts.Fence / time.Second), Nonce: m.nonce}
+}
+
+// wroteLast reports whether raw is the last write known to have landed in time.
+func (m *Member) wroteLast(raw slotBytes) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return raw == m.acked
+}
+
+// Owner returns the host ID and generation.
+func (m *Member) Owner() ondisk.Owner { return m.owner }
+
+// Context ends when the membership does. Its cause is errs.NotJoined.
+func (m *Member) Context() context.Context { return m.ctx }
+
+// Health is how renewal is going.
+type Health struct {
+	Age     time.Duration // of the last good renewal
+	Trouble error         // why the latest one failed
+	// Grace is how long holders may still run, once the membership has ended.
+	Grace time.Duration
+}
+
+// Health reports without I/O.
+func (m *Member) Health() Health {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := m.space.env.Now()
+	return Health{now - m.renewed, m.trouble, max(0, m.killAt-now)}
+}
+
+// Check returns why the membership has ended, if it has. It reads the clock
+// itself, so it is right even if every other goroutine has been frozen.
+func (m *Member) Check() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.expire()
+	return context.Cause(m.ctx)
+}
+
+func (m *Member) expire() {
+	if m.ctx.Err() != nil || m.space.env.Now()-m.renewed < m.timeouts.Fail() {
+		return
+	}
+	cause := fmt.Errorf("no renewal for %v", m.timeouts.Fail())
+	if m.trouble != nil {
+		cause = fmt.Errorf("%v: %v", cause, m.trouble)
+	}
+	m.finish(cause, m.timeouts.Fence/2)
+}
+
+// finish ends the membership, under m.mu. The first reason stands.
+func (m *Member) finish(reason error, grace time.Duration) {
+	if m.ctx.Err() == nil {
+		m.killAt = min(m.space.env.Now()+grace, m.renewed+m.timeouts.Kill())
+		m.end(fmt.Errorf("%w: %w", errs.NotJoined, reason))
+	}
+}
+
+func (m *Member) stop(reason error, grace time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.finish(reason, grace)
+}
+
+// Abandon stops renewing and writes nothing more, so that the leases expire.
+func (m *Member) Abandon(reason error) {
+	m.stop(reason, m.timeouts.Fence/2)
+	for _, done := range m.tasks {
+		m.space.env.Wait(env.Forever, done)
+	}
+}
+
+// Leave frees the slot, and with it every lease of this host. Nothing may be
+// using them. After an error the slot expires instead.
+func (m *Member) Leave() error {
+	err := m.Check()
+	m.Abandon(errors.New("it has left"))
+	if err != nil {
+		return err
+	}
+	if m.space.dev.Pending(0, math.MaxInt64) {
+		return blockio.ErrPending
+	}
+	host, err := m.space.Host(m.owner.Host, m.timeouts.IO)
+	switch {
+	case err != nil:
+		return err
+	case !m.owns(host):
+		return displaced(host)
+	case m.Health().Age >= m.timeouts.Fail():
+		return fmt.Errorf("%w: no renewal for %v", errs.NotJoined, m.timeouts.Fail())
+	}
+	return m.write(0, m.timeouts.IO)
+}
+
+// Judge is Space.Judge for a host that may itself be the owner in question.
+func (m *Member) Judge(owner ondisk.Owner) (Liveness, error) {
+	if owner == m.owner {
+		// Asked about a hold that we did not take: a late write gave our
+		// generation out twice. The twin lost its slot before we joined.
+		return m.space.outlived(owner.Host, m.space.env.Now()-m.joinedAt), nil
+	}
+	liveness, host, err := m.space.Judge(owner, m.timeouts.IO)
+	if err == nil {
+		err = host.Problem
+	}
+	return liveness, err
+}
+
+// Gate returns dev with writes refused once the membership has ended.
+func (m *Member) Gate(dev blockio.Device) blockio.Device { return gate{dev, m} }
+
+type gate struct {
+	blockio.Device
+	member *Member
+}
+
+func (g gate) Write(p []byte, off int64, timeout time.Duration) error {
+	if err := g.member.Check(); err != nil {
+		return err
+	}
+	return g.Device.Write(p, off, timeout)
+}

@@ -1,0 +1,109 @@
+package delta
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/env"
+)
+
+// expiryTick bounds the sleep before 8T: timers stand still while the machine
+// is suspended, and the lease does not.
+const expiryTick = 200 * time.Millisecond
+
+// start runs renewal and expiry apart, so that a hung renewal cannot put off
+// the news that it has failed.
+func (m *Member) start() {
+	m.tasks = []<-chan struct{}{m.space.env.Go(m.keepRenewing), m.space.env.Go(m.awaitExpiry)}
+}
+
+func (m *Member) awaitExpiry() {
+	for m.Check() == nil {
+		m.space.env.Wait(max(0, min(expiryTick, m.timeouts.Fail()-m.Health().Age)), m.ctx.Done())
+	}
+}
+
+func (m *Member) keepRenewing() {
+	retry := min(m.timeouts.IO/4, 500*time.Millisecond)
+	for env.Sleep(m.ctx, m.space.env, max(m.timeouts.Renew()-m.Health().Age, retry)) == nil {
+		err := m.renew()
+		m.mu.Lock()
+		m.trouble = err
+		m.mu.Unlock()
+	}
+}
+
+func (m *Member) renew() error {
+	// The whole area, so that the table has watched a host before we need to know.
+	hosts, err := m.space.Hosts(m.space.geometry.MaxHosts(), m.timeouts.IO)
+	if err != nil {
+		return err
+	}
+	host := hosts[m.owner.Host-1]
+	if !m.owns(host) {
+		if host, err = m.space.Host(m.owner.Host, m.timeouts.IO); err != nil {
+			return err
+		}
+	}
+	if !m.owns(host) {
+		err := displaced(host)
+		m.stop(err, m.graceAfter(host))
+		return err
+	}
+	if err := m.Check(); err != nil {
+		return err
+	}
+	return m.write(m.nextTimestamp(), m.timeouts.IO)
+}
+
+// graceAfter is how long holders get once the slot is found as given. If it
+// lets peers take our leases already, they get no time at all.
+func (m *Member) graceAfter(host Host) time.Duration {
+	if !host.Slot.Held() || host.Slot.Owner.Generation > m.owner.Generation {
+		return 0
+	}
+	// A rival's record may publish a shorter W than ours, and peers go by that.
+	return min(m.timeouts.Fence, TimeoutsOf(host.Slot, m.space.table.assumed).Fence) / 2
+}
+
+func (m *Member) owns(host Host) bool {
+	s := host.Slot
+	return host.Problem == nil && s.Owner == m.owner && s.Held() && s.FenceTimeout != 0 && s.Nonce == m.nonce
+}
+
+func displaced(host Host) error {
+	switch {
+	case host.Problem != nil:
+		return host.Problem
+	case !host.Slot.Held():
+		return fmt.Errorf("the slot of host %d was freed or formatted by someone else", host.ID)
+	}
+	return fmt.Errorf("the slot of host %d was overwritten by %q (generation %d)", host.ID, host.Slot.Name, host.Slot.Owner.Generation)
+}
+
+// nextTimestamp always differs from the last: a change is the only sign of life.
+func (m *Member) nextTimestamp() uint64 {
+	return max(env.Timestamp(m.space.env), m.record.Timestamp+1)
+}
+
+func (m *Member) write(timestamp uint64, timeout time.Duration) error {
+	s := m.space
+	m.record.Timestamp = timestamp
+	sector := s.geometry.NewSector()
+	m.slot().Encode(sector)
+	began := s.env.Now()
+	if err := s.dev.Write(sector, s.offset(m.owner.Host), timeout); err != nil {
+		return err
+	}
+	s.wrote(m.owner.Host, sector)
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.joined {
+		m.expire() // a renewal that ends after 8T is too late: peers may not have seen it
+	}
+	if m.ctx.Err() == nil {
+		m.renewed, m.acked = began, slotBytes(sector)
+	}
+	return nil
+}

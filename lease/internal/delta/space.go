@@ -1,0 +1,112 @@
+package delta
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+// Space is a lockspace area at the start of a device, and this host's memory
+// of the slots in it.
+type Space struct {
+	env      env.Env
+	dev      blockio.Device
+	geometry ondisk.Geometry
+
+	mu    sync.Mutex
+	table table
+}
+
+// NewSpace returns a Space that has read nothing yet. assumed are the timeouts
+// of a host that publishes none.
+func NewSpace(e env.Env, dev blockio.Device, g ondisk.Geometry, name string, assumed Timeouts) *Space {
+	return &Space{env: e, dev: dev, geometry: g, table: newTable(name, assumed)}
+}
+
+// Hosts reads the first count slots.
+func (s *Space) Hosts(count int, timeout time.Duration) ([]Host, error) {
+	hosts, _, err := s.read(1, count, timeout)
+	return hosts, err
+}
+
+// Host reads one slot.
+func (s *Space) Host(id uint64, timeout time.Duration) (Host, error) {
+	host, _, err := s.readOne(id, timeout)
+	return host, err
+}
+
+// Judge reads the slot of an owner found in a resource, and returns the
+// liveness of that generation of the host.
+func (s *Space) Judge(owner ondisk.Owner, timeout time.Duration) (Liveness, Host, error) {
+	host, read, err := s.readOne(owner.Host, timeout)
+	if err != nil {
+		return Unknown, Host{}, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.table.verdict(owner.Generation, host, read), host, nil
+}
+
+// rereads is how often a bad slot is read before it counts: some storage tears
+// a read that meets a write.
+const rereads = 3
+
+func (s *Space) readOne(id uint64, timeout time.Duration) (Host, interval, error) {
+	if id < 1 || id > uint64(s.geometry.MaxHosts()) {
+		return Host{}, interval{}, fmt.Errorf("%w: host ID %d is outside 1 to %d", errs.Damaged, id, s.geometry.MaxHosts())
+	}
+	for try := 1; ; try++ {
+		hosts, read, err := s.read(id, 1, timeout)
+		if err != nil {
+			return Host{}, read, err
+		}
+		if hosts[0].Problem == nil || try == rereads {
+			return hosts[0], read, nil
+		}
+	}
+}
+
+func (s *Space) read(first uint64, count int, timeout time.Duration) ([]Host, interval, error) {
+	buf := make([]byte, s.geometry.Sectors(count))
+	read := interval{began: s.env.Now()}
+	if err := s.dev.Read(buf, s.offset(first), timeout); err != nil {
+		return nil, read, err
+	}
+	read.ended = s.env.Now()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	hosts := make([]Host, count)
+	for i := range hosts {
+		hosts[i] = s.table.observe(first+uint64(i), s.geometry.Sector(buf, i), read)
+	}
+	return hosts, read, nil
+}
+
+// wrote shows the table our own write, so that this host knows itself as live.
+func (s *Space) wrote(id uint64, sector []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.env.Now()
+	s.table.observe(id, sector, interval{now, now})
+	s.table.slots[id].moving = true
+}
+
+func (s *Space) offset(id uint64) int64 { return s.geometry.Sectors(int(id) - 1) }
+
+// outlived reports whether any earlier user of a slot has stopped, given that
+// the slot has been ours for this long.
+func (s *Space) outlived(id uint64, ours time.Duration) Liveness {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	timeouts := s.table.assumed.cautious()
+	if h, ok := s.table.slots[id]; ok {
+		timeouts = timeouts.atLeast(h.largest)
+	}
+	return timeouts.after(ours, Unknown)
+}

@@ -1,0 +1,81 @@
+// Package delta keeps a host's claim on a host ID alive on shared storage, and
+// judges whether other hosts still keep theirs.
+//
+// A host claims an ID by writing its slot, waiting out any rival's write, and
+// reading the slot back. It then renews by writing a new timestamp.
+//
+// Timestamps are compared only for change, never with the reader's clock. Hosts
+// need not agree on the time, but their clocks must run at nearly the same rate.
+package delta
+
+import (
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+// DefaultFence is sanlock's watchdog timeout, and the longest W of a leasefs host.
+const DefaultFence = 60 * time.Second
+
+// Timeouts are one host's T and W. Its timetable counts from its last renewal:
+//
+//	0     2T      6T     8T      8T+W/2    8T+W
+//	|-----|-------|------|-------|---------|
+//	      renew   warn   fail    kill      dead: others take its leases
+type Timeouts struct {
+	IO    time.Duration // T
+	Fence time.Duration // W
+}
+
+func (t Timeouts) Renew() time.Duration { return 2 * t.IO }
+func (t Timeouts) Warn() time.Duration  { return 6 * t.IO }
+func (t Timeouts) Fail() time.Duration  { return 8 * t.IO }
+func (t Timeouts) Kill() time.Duration  { return t.Fail() + t.Fence/2 }
+func (t Timeouts) Dead() time.Duration  { return t.Fail() + t.Fence }
+
+func (t Timeouts) atLeast(u Timeouts) Timeouts {
+	return Timeouts{max(t.IO, u.IO), max(t.Fence, u.Fence)}
+}
+
+// cautious is what to allow a host whose own record is lost, t being the usual.
+func (t Timeouts) cautious() Timeouts { return t.atLeast(Timeouts{Fence: DefaultFence}) }
+
+// TimeoutsOf returns what a slot publishes, and the assumed values for the rest.
+func TimeoutsOf(slot ondisk.Slot, assumed Timeouts) Timeouts {
+	timeouts := assumed
+	if slot.IOTimeout != 0 {
+		timeouts.IO = time.Duration(slot.IOTimeout) * time.Second
+	}
+	if slot.FenceTimeout != 0 {
+		timeouts.Fence = time.Duration(slot.FenceTimeout) * time.Second
+	}
+	if slot.Garbled {
+		timeouts = timeouts.atLeast(assumed.cautious())
+	}
+	return timeouts
+}
+
+// Liveness is what one host can tell about another.
+type Liveness string
+
+const (
+	Free    Liveness = "free"    // it has left
+	Live    Liveness = "live"    // it was seen to renew within 8T
+	Unknown Liveness = "unknown" // not watched for long enough, or unreadable
+	Failing Liveness = "failing" // silent for 8T; it is stopping its holders
+	Dead    Liveness = "dead"    // silent for 8T + W
+)
+
+// Gone reports whether the host's leases are there for the taking.
+func (l Liveness) Gone() bool { return l == Free || l == Dead }
+
+// after judges a host that has been silent this long; before 8T it is as given.
+func (t Timeouts) after(silent time.Duration, early Liveness) Liveness {
+	switch {
+	case silent > t.Dead():
+		return Dead
+	case silent > t.Fail():
+		return Failing
+	}
+	return early
+}

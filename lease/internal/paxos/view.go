@@ -1,0 +1,126 @@
+package paxos
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+// view is what one read showed. Its sectors were not read at one instant.
+type view struct {
+	leader    ondisk.Leader
+	unanimous bool        // every disk that was read has this leader
+	blocks    []hostBlock // those ever written, by host ID
+}
+
+type hostBlock struct {
+	host uint64
+	ondisk.Block
+}
+
+func (v view) block(host uint64) ondisk.Block {
+	for _, b := range v.blocks {
+		if b.host == host {
+			return b.Block
+		}
+	}
+	return ondisk.Block{}
+}
+
+// highestLver is the latest instance that any host has begun.
+func (v view) highestLver() uint64 {
+	var lver uint64
+	for _, b := range v.blocks {
+		lver = max(lver, b.Lver)
+	}
+	return lver
+}
+
+// nextMbal is the host's ballot number in the round after the highest seen.
+func (v view) nextMbal(host uint64) (uint64, error) {
+	var top uint64
+	for _, b := range v.blocks {
+		top = max(top, b.Mbal)
+	}
+	stride := v.leader.MaxHosts
+	switch {
+	case top == 0:
+		return host, nil
+	case top > math.MaxUint64-2*stride:
+		return 0, fmt.Errorf("%w: ballot number %d cannot be exceeded", errs.Damaged, top)
+	}
+	return top - top%stride + stride + host, nil
+}
+
+// outranks reports whether some host has begun a later ballot than b's.
+func (v view) outranks(b ondisk.Block) bool {
+	return slices.ContainsFunc(v.blocks, func(o hostBlock) bool {
+		return o.Lver > b.Lver || o.Lver == b.Lver && o.Mbal > b.Mbal
+	})
+}
+
+// accepted returns the value of the highest ballot that any host has accepted
+// for lver, or the zero Value. A tie goes to the lowest host ID, as in sanlock.
+func (v view) accepted(lver uint64) (ondisk.Value, error) {
+	var best ondisk.Block
+	for _, b := range v.blocks {
+		if b.Lver != lver || b.Value.Owner.Host == 0 {
+			continue
+		}
+		if b.Value.Owner.Host > v.leader.NumHosts {
+			return ondisk.Value{}, fmt.Errorf("%w: the dblock of host %d proposes host %d; num_hosts is %d",
+				errs.Damaged, b.host, b.Value.Owner.Host, v.leader.NumHosts)
+		}
+		if b.Bal > best.Bal {
+			best = b.Block
+		}
+	}
+	return best.Value, nil
+}
+
+// sharers lists the hosts whose mode block says SHARED, alive or not.
+func (v view) sharers() []ondisk.Owner {
+	var owners []ondisk.Owner
+	for _, b := range v.blocks {
+		if b.Shared && b.SharedGeneration != 0 {
+			owners = append(owners, ondisk.Owner{Host: b.host, Generation: b.SharedGeneration})
+		}
+	}
+	return owners
+}
+
+// merge keeps the latest state of each record among the disks' copies.
+func merge(copies []view) view {
+	v := copies[0]
+	for _, c := range copies[1:] {
+		v.unanimous = v.unanimous && c.leader == v.leader
+		if c.leader.Lver > v.leader.Lver || c.leader.Lver == v.leader.Lver && !c.leader.Held() {
+			v.leader = c.leader
+		}
+		for _, b := range c.blocks {
+			i, found := slices.BinarySearchFunc(v.blocks, b.host, func(o hostBlock, host uint64) int { return cmp.Compare(o.host, host) })
+			if found {
+				v.blocks[i].Block = later(v.blocks[i].Block, b.Block)
+			} else {
+				v.blocks = slices.Insert(v.blocks, i, b)
+			}
+		}
+	}
+	return v
+}
+
+func later(a, b ondisk.Block) ondisk.Block {
+	if cmp.Or(cmp.Compare(a.Lver, b.Lver), cmp.Compare(a.Mbal, b.Mbal), cmp.Compare(a.Bal, b.Bal)) < 0 {
+		a, b = b, a
+	}
+	a.Released = a.Released || a.Lver == b.Lver && b.Released
+	if b.Shared && !a.Shared {
+		// Nothing orders mode blocks, so a sharer on any disk counts.
+		a.Shared, a.SharedGeneration = true, b.SharedGeneration
+	}
+	return a
+}

@@ -1,0 +1,89 @@
+package lease
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/delta"
+)
+
+// JoinOptions say how to join.
+type JoinOptions struct {
+	// HostID is from 1 to Info.Hosts. With 0 one is chosen, unless the lockspace
+	// is not leasefs's: then its owner hands them out.
+	HostID int
+	// HostName is shown to other hosts, and required. Safety does not depend on
+	// its being unique.
+	HostName string
+	// FenceTimeout is this host's W, 2 to 60 seconds: how long it gets to stop its
+	// work after losing its leases. The default is 60, or less if sanlock's is.
+	FenceTimeout time.Duration
+	// Progress, if set, is told about a wait before it begins.
+	Progress func(message string)
+}
+
+// CheckJoin returns the error that Join would give for these options, without I/O.
+func (ls *Lockspace) CheckJoin(o JoinOptions) error {
+	switch {
+	case ls.options.ReadOnly:
+		return fmt.Errorf("%w: a lockspace opened read-only cannot be joined", ErrInvalid)
+	case ls.info.Problem != nil:
+		return ls.info.Problem
+	case o.HostID == 0 && !ls.ours():
+		return fmt.Errorf("%w: leasefs did not make lockspace %q, so it needs a host ID from its owner", ErrInvalid, ls.info.Name)
+	case o.HostID < 0 || o.HostID > ls.info.Hosts:
+		return fmt.Errorf("%w: host ID %d; lockspace %q allows 1 to %d", ErrInvalid, o.HostID, ls.info.Name, ls.info.Hosts)
+	case o.HostName == "" || strings.Contains(o.HostName, "\x00"):
+		return fmt.Errorf("%w: host name %q is empty or has a NUL", ErrInvalid, o.HostName)
+	}
+	if err := checkSeconds("the fence timeout", o.FenceTimeout, minFenceTimeout, maxFenceTimeout); err != nil {
+		return err
+	}
+	if limit := ls.options.SanlockWatchdogTimeout; o.FenceTimeout > limit {
+		return fmt.Errorf("%w: the fence timeout is %gs, but sanlock hosts would take our leases after their watchdog timeout of %gs",
+			ErrInvalid, o.FenceTimeout.Seconds(), limit.Seconds())
+	}
+	return checkLength("host name", o.HostName, MaxHostName)
+}
+
+// Join claims a host ID. That takes 2T, and up to 8T + W more if the ID's last
+// user did not leave. The context limits only the joining.
+func (ls *Lockspace) Join(ctx context.Context, o JoinOptions) (*Host, error) {
+	return ls.join(ctx, o, delta.Config{})
+}
+
+// Rejoin joins again, as a new generation, after h has failed. That frees h's
+// leases at once, so all work under them must have ended; it waits until they
+// have been released. It fails while a write that timed out may still land.
+func (h *Host) Rejoin(ctx context.Context) (*Host, error) {
+	if h.member.Check() == nil {
+		return nil, fmt.Errorf("%w: the host is still joined", ErrInvalid)
+	}
+	if err := h.queues.awaitEmpty(ctx); err != nil {
+		return nil, err
+	}
+	if h.ls.storage.Device.Pending(0, math.MaxInt64) {
+		return nil, blockio.ErrPending
+	}
+	return h.ls.join(ctx, h.options, delta.Config{Previous: h.member})
+}
+
+func (ls *Lockspace) join(ctx context.Context, o JoinOptions, c delta.Config) (*Host, error) {
+	if err := ls.CheckJoin(o); err != nil {
+		return nil, err
+	}
+	o.FenceTimeout = cmp.Or(o.FenceTimeout, min(maxFenceTimeout, ls.options.SanlockWatchdogTimeout))
+	c.ID, c.Limit, c.Name = uint64(o.HostID), ls.info.Hosts, o.HostName
+	c.Timeouts = delta.Timeouts{IO: ls.info.IOTimeout, Fence: o.FenceTimeout}
+	c.Progress, c.Verify = o.Progress, ls.checkUnchanged
+	member, err := delta.Join(ctx, ls.space, c)
+	if err != nil {
+		return nil, err
+	}
+	return newHost(ls, member, o, c.Timeouts), nil
+}

@@ -1,0 +1,85 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+// readStart reads the first size bytes, or zeros where the storage has none.
+func readStart(dev blockio.Device, size int64) ([]byte, error) {
+	buf := make([]byte, min(size, dev.Capacity()))
+	if err := dev.Read(buf, 0, formatTimeout); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+		return nil, err
+	}
+	return buf, nil
+}
+
+func checkBlank(dev blockio.Device, size int64) error {
+	buf, err := readStart(dev, size)
+	if err != nil || ondisk.Blank(buf) {
+		return err
+	}
+	if l := ondisk.DecodeLeader(buf); l.Magic == ondisk.DeltaMagic {
+		return fmt.Errorf("%w: it holds lockspace %q", ErrRefused, l.Lockspace)
+	}
+	at := slices.IndexFunc(buf, func(b byte) bool { return b != 0 })
+	return fmt.Errorf("%w: it has data at byte %d, and the first %d must be zeros", ErrRefused, at, size)
+}
+
+// awaitSilence returns once every host with a slot on the storage has left or
+// is dead. It trusts no geometry, since what it overwrites may be damaged.
+func awaitSilence(ctx context.Context, e env.Env, dev blockio.Device, progress func(string)) error {
+	first, err := readBusySlots(dev)
+	if err != nil || len(first) == 0 {
+		return err
+	}
+	since, wait := e.Now(), time.Duration(0)
+	for _, slot := range first {
+		if err := slot.CheckSlot(slot.Lockspace); errors.Is(err, ErrUnsupported) {
+			return fmt.Errorf("%w: host %q has not left, and its silence proves nothing: its slot is %v", ErrRefused, slot.Name, err)
+		}
+		wait = max(wait, delta.TimeoutsOf(slot, delta.Timeouts{IO: defaultIOTimeout, Fence: delta.DefaultFence}).Dead())
+	}
+	if progress != nil {
+		progress(fmt.Sprintf("host %q has not left; watching for a sign of life for %v", first[0].Name, wait))
+	}
+	for last := false; !last; {
+		if err := env.Sleep(ctx, e, 500*time.Millisecond); err != nil {
+			return err
+		}
+		last = e.Now()-since > wait
+		now, err := readBusySlots(dev)
+		if err != nil || len(now) == 0 {
+			return err
+		}
+		for _, slot := range now {
+			if !slices.Contains(first, slot) {
+				return fmt.Errorf("%w: host %d (%q) is using lockspace %q", ErrRefused, slot.Owner.Host, slot.Name, slot.Lockspace)
+			}
+		}
+	}
+	return nil
+}
+
+func readBusySlots(dev blockio.Device) ([]ondisk.Slot, error) {
+	const largestLockspace = 8 * ondisk.MiB
+	buf, err := readStart(dev, largestLockspace)
+	var slots []ondisk.Slot
+	for sector := range slices.Chunk(buf, ondisk.MinSector) {
+		if ondisk.Magic(sector) != ondisk.DeltaMagic {
+			continue
+		}
+		if slot := ondisk.DecodeSlot(sector); slot.Held() {
+			slots = append(slots, slot)
+		}
+	}
+	return slots, err
+}
