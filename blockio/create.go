@@ -61,17 +61,17 @@ func (f *File) Publish() error {
 	return nil
 }
 
-// Reserve fails, before any content changes, if the first size bytes cannot be
-// stored. A file system that cannot reserve space passes unchecked.
-func (f *File) Reserve(size int64) error {
+// Reserve fails, before any content changes, if a range cannot be stored.
+// A file system that cannot reserve space passes unchecked.
+func (f *File) Reserve(off, size int64) error {
 	if f.capacity != math.MaxInt64 {
-		if size > f.capacity {
-			return fmt.Errorf("%s holds %d bytes and %d are needed: %w", f.path, f.capacity, size, ErrPastEnd)
+		if off > f.capacity-size {
+			return fmt.Errorf("%s holds %d bytes and %d are needed: %w", f.path, f.capacity, off+size, ErrPastEnd)
 		}
 		return nil
 	}
 	return f.withFD(func(fd int) error {
-		err := unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, 0, size)
+		err := unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, off, size)
 		if err == unix.ENOSPC || err == unix.EDQUOT || err == unix.EFBIG {
 			return fmt.Errorf("%s needs %d bytes: %w", f.path, size, err)
 		}

@@ -64,7 +64,7 @@ func simulate(t *testing.T, seed uint64, l layout, story func(*cluster)) {
 
 func (c *cluster) format(o FormatOptions) error {
 	o.Align = align
-	return format(background, c.Host, c.disk.Attach(c.Host), func(int64) error { return nil }, "jobs", o)
+	return format(background, c.Host, c.disk.Attach(c.Host), func(_, _ int64) error { return nil }, "jobs", o)
 }
 
 func (c *cluster) must(err error) {

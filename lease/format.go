@@ -108,7 +108,7 @@ func openToFormat(path string, newFile bool) (*blockio.File, error) {
 	return file, err
 }
 
-func format(ctx context.Context, e env.Env, dev blockio.Device, reserve func(int64) error, name string, o FormatOptions) error {
+func format(ctx context.Context, e env.Env, dev blockio.Device, reserve func(off, size int64) error, name string, o FormatOptions) error {
 	g, settings, err := o.resolve(e, dev)
 	if err != nil {
 		return err
@@ -122,7 +122,7 @@ func format(ctx context.Context, e env.Env, dev blockio.Device, reserve func(int
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return err
 	}
-	if err := reserve(size); err != nil {
+	if err := reserve(0, size); err != nil {
 		return err
 	}
 	// The first sector makes the lockspace exist, so it goes first and comes last.
@@ -146,7 +146,7 @@ func (o FormatOptions) resolve(e env.Env, dev blockio.Device) (ondisk.Geometry, 
 		sectorSize = ondisk.MaxSector // the only size that goes with it
 	}
 	g, err := ondisk.NewGeometry(sectorSize, o.Align)
-	hosts := cmp.Or(o.Hosts, defaultHosts)
+	hosts := cmp.Or(o.Hosts, DefaultHosts)
 	switch least := (rindex.FirstArea + 1) * g.Align; {
 	case err != nil:
 	case g.SectorSize < dev.SectorSize():

@@ -30,21 +30,28 @@ type JoinOptions struct {
 // CheckJoin returns the error that Join would give for these options, without I/O.
 func (ls *Lockspace) CheckJoin(o JoinOptions) error {
 	switch {
-	case ls.options.ReadOnly:
-		return fmt.Errorf("%w: a lockspace opened read-only cannot be joined", ErrInvalid)
 	case ls.info.Problem != nil:
 		return ls.info.Problem
 	case o.HostID == 0 && !ls.ours():
 		return fmt.Errorf("%w: leasefs did not make lockspace %q, so it needs a host ID from its owner", ErrInvalid, ls.info.Name)
 	case o.HostID < 0 || o.HostID > ls.info.Hosts:
 		return fmt.Errorf("%w: host ID %d; lockspace %q allows 1 to %d", ErrInvalid, o.HostID, ls.info.Name, ls.info.Hosts)
+	}
+	return o.Check(ls.options)
+}
+
+// Check is the part of [Lockspace.CheckJoin] that needs no lockspace yet.
+func (o JoinOptions) Check(open Options) error {
+	switch {
+	case open.ReadOnly:
+		return fmt.Errorf("%w: a lockspace opened read-only cannot be joined", ErrInvalid)
 	case o.HostName == "" || strings.Contains(o.HostName, "\x00"):
 		return fmt.Errorf("%w: host name %q is empty or has a NUL", ErrInvalid, o.HostName)
 	}
 	if err := checkSeconds("the fence timeout", o.FenceTimeout, minFenceTimeout, maxFenceTimeout); err != nil {
 		return err
 	}
-	if limit := ls.options.SanlockWatchdogTimeout; o.FenceTimeout > limit {
+	if limit := cmp.Or(open.SanlockWatchdogTimeout, delta.DefaultFence); o.FenceTimeout > limit {
 		return fmt.Errorf("%w: the fence timeout is %gs, but sanlock hosts would take our leases after their watchdog timeout of %gs",
 			ErrInvalid, o.FenceTimeout.Seconds(), limit.Seconds())
 	}
@@ -60,7 +67,8 @@ func (ls *Lockspace) Join(ctx context.Context, o JoinOptions) (*Host, error) {
 // Rejoin joins again, as a new generation, after h has failed. That frees h's
 // leases at once, so all work under them must have ended; it waits until they
 // have been released. It fails while a write that timed out may still land.
-func (h *Host) Rejoin(ctx context.Context) (*Host, error) {
+// progress replaces that of the options, and may be nil.
+func (h *Host) Rejoin(ctx context.Context, progress func(message string)) (*Host, error) {
 	if h.member.Check() == nil {
 		return nil, fmt.Errorf("%w: the host is still joined", ErrInvalid)
 	}
@@ -70,7 +78,9 @@ func (h *Host) Rejoin(ctx context.Context) (*Host, error) {
 	if h.ls.storage.Device.Pending(0, math.MaxInt64) {
 		return nil, blockio.ErrPending
 	}
-	return h.ls.join(ctx, h.options, delta.Config{Previous: h.member})
+	o := h.options
+	o.Progress = progress
+	return h.ls.join(ctx, o, delta.Config{Previous: h.member})
 }
 
 func (ls *Lockspace) join(ctx context.Context, o JoinOptions, c delta.Config) (*Host, error) {

@@ -256,16 +256,16 @@ func TestRejoinWaitsForOldHoldersAndStuckWrites(t *testing.T) {
 		n.device.Fate = nil
 		ctx, cancel := context.WithCancel(background)
 		c.Go(func() { c.Sleep(5 * ioLimit); cancel() })
-		_, err := n.Rejoin(ctx)
+		_, err := n.Rejoin(ctx, nil)
 		c.wantErr(err, context.Canceled)
 		c.wantErr(l.Release(), ErrNotJoined)
-		_, err = n.Rejoin(background)
+		_, err = n.Rejoin(background, nil)
 		c.wantErr(err, blockio.ErrPending)
 
 		// The late write may have replaced a successor's record, so it is waited out.
 		c.Sleep(20 * ioLimit)
 		began := c.world.Now()
-		n.Host, err = n.Rejoin(background)
+		n.Host, err = n.Rejoin(background, nil)
 		c.must(err)
 		if took := c.world.Now() - began; took < deadTime || n.Health().Generation != 2 {
 			t.Errorf("rejoined after %v as %+v", took, n.Health())
@@ -285,7 +285,7 @@ func TestRejoinRefusesAnotherLockspace(t *testing.T) {
 		if took := c.world.Now() - began; took < deadTime {
 			t.Errorf("formatted after watching for %v", took)
 		}
-		_, err := n.Rejoin(background)
+		_, err := n.Rejoin(background, nil)
 		c.wantErr(err, ErrNotLockspace)
 	})
 }

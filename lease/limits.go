@@ -18,8 +18,10 @@ const (
 	MaxNote          = ondisk.MaxNote
 )
 
+// DefaultHosts is the default of [FormatOptions].Hosts.
+const DefaultHosts = 64
+
 const (
-	defaultHosts     = 64
 	defaultIOTimeout = 10 * time.Second
 	maxIOTimeout     = 255 * time.Second
 	minFenceTimeout  = 2 * time.Second

@@ -74,7 +74,7 @@ func (s *storm) fate(n *node) sim.Fate {
 
 func (s *storm) rejoin(n *node) {
 	for n.Health().Err != nil {
-		if h, err := n.Rejoin(background); err == nil {
+		if h, err := n.Rejoin(background, nil); err == nil {
 			n.Host = h
 		}
 		s.Sleep(ioLimit)

@@ -14,7 +14,7 @@ import (
 // Config says how to join.
 type Config struct {
 	ID       uint64 // 0 to choose one
-	Limit    int    // the highest ID to choose
+	Limit    int    // the highest ID in the lockspace
 	Name     string
 	Timeouts Timeouts
 	// Private skips the join delay. No other host may be able to reach the storage.
@@ -115,7 +115,7 @@ func (m *Member) confirm(ctx context.Context, until time.Duration) error {
 // rewriteClaim writes the slot again if it is still ours. A rival's write that
 // this one replaces is found missing by the rival, 2T later.
 func (m *Member) rewriteClaim(timestamp uint64) error {
-	hosts, read, err := m.space.read(1, m.space.geometry.MaxHosts(), m.timeouts.IO)
+	hosts, read, err := m.space.read(1, m.slots, m.timeouts.IO)
 	if err != nil {
 		return err
 	}

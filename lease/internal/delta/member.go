@@ -21,6 +21,7 @@ type Member struct {
 	owner       ondisk.Owner
 	nonce       ondisk.Nonce
 	timeouts    Timeouts
+	slots       int           // how many are watched
 	verifyLimit time.Duration // on a read and write of the slot, while joining
 	joined      bool
 	joinedAt    time.Duration
@@ -38,7 +39,7 @@ type Member struct {
 }
 
 func newMember(s *Space, from Host, c Config) *Member {
-	m := &Member{space: s, nonce: NewNonce(s.env), timeouts: c.Timeouts, record: from.Slot.Leader}
+	m := &Member{space: s, nonce: NewNonce(s.env), timeouts: c.Timeouts, slots: c.Limit, record: from.Slot.Leader}
 	m.owner = ondisk.Owner{Host: from.ID, Generation: from.Slot.Owner.Generation + 1}
 	m.record.Owner, m.record.Name = m.owner, c.Name
 	m.record.IOTimeout = uint16(c.Timeouts.IO / time.Second)

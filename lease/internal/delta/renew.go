@@ -34,8 +34,8 @@ func (m *Member) keepRenewing() {
 }
 
 func (m *Member) renew() error {
-	// The whole area, so that the table has watched a host before we need to know.
-	hosts, err := m.space.Hosts(m.space.geometry.MaxHosts(), m.timeouts.IO)
+	// Every slot, so that the table has watched a host before we need to know.
+	hosts, err := m.space.Hosts(m.slots, m.timeouts.IO)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,128 @@
+// Package cli is the leasefs command: its flags, messages and exit statuses.
+package cli
+
+import (
+	"fmt"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/leasefs/leasefs/lease/direct"
+	"github.com/urfave/cli/v2"
+)
+
+const release = "0.1.0"
+
+// Main runs the command line, and returns the exit status.
+func Main(args []string) int {
+	app := &cli.App{
+		Name:    "leasefs",
+		Usage:   "leases on shared storage, as files",
+		Version: version(),
+		Description: `Examples:
+  leasefs init /dev/mapper/shared jobs            # once, on any host
+  leasefs mount /dev/mapper/shared /mnt/leases    # on every host
+  flock -n /mnt/leases/jobs/backup ./backup.sh    # runs on one host at a time
+  cat /mnt/leases/jobs/backup                     # who has it?`,
+		Commands:       []*cli.Command{initCommand(), mountCommand(), umountCommand(), directCommand()},
+		OnUsageError:   onUsageError,
+		ExitErrHandler: func(*cli.Context, error) {},
+		Action: func(c *cli.Context) error {
+			if c.Args().Present() {
+				return usage(fmt.Sprintf("unknown command %q; see leasefs --help", c.Args().First()))
+			}
+			return usage("name a command: init, mount, umount or direct; see leasefs --help")
+		},
+	}
+	for _, command := range app.Commands {
+		command.OnUsageError, command.HideHelpCommand = onUsageError, true
+	}
+	args, err := flagsFirst(app, args)
+	if err == nil {
+		err = app.Run(args)
+	}
+	if err != nil && err.Error() != "" {
+		say(err.Error())
+	}
+	return exitStatus(err)
+}
+
+// say tells the user something that is not the command's result.
+func say(message string) { fmt.Fprintln(os.Stderr, "leasefs:", message) }
+
+func onUsageError(c *cli.Context, err error, _ bool) error {
+	return usage(fmt.Sprintf("%v; see %s --help", err, c.Command.HelpName))
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, s := range info.Settings {
+			if s.Key == "vcs.revision" {
+				return fmt.Sprintf("%s (%.12s)", release, s.Value)
+			}
+		}
+	}
+	return release
+}
+
+// flagsFirst moves a command's flags ahead of its operands, where the parser
+// looks for them.
+func flagsFirst(app *cli.App, args []string) ([]string, error) {
+	if len(args) < 2 || app.Command(args[1]) == nil || app.Command(args[1]).SkipFlagParsing {
+		return args, nil
+	}
+	command := app.Command(args[1])
+	flags, operands := slices.Clone(args[:2]), []string{"--"}
+	for rest := args[2:]; len(rest) > 0; rest = rest[1:] {
+		switch arg := rest[0]; {
+		case arg == "--":
+			return slices.Concat(flags, operands, rest[1:]), nil
+		case arg == "--help" || arg == "-h":
+			return []string{args[0], args[1], arg}, nil
+		case len(arg) < 2 || arg[0] != '-':
+			operands = append(operands, arg)
+		case !takesValue(command, strings.TrimLeft(arg, "-")):
+			flags = append(flags, arg)
+		case len(rest) == 1:
+			return nil, usage(arg + " needs a value")
+		default:
+			flags, rest = append(flags, arg, rest[1]), rest[1:]
+		}
+	}
+	return append(flags, operands...), nil
+}
+
+func takesValue(command *cli.Command, name string) bool {
+	return slices.ContainsFunc(command.Flags, func(f cli.Flag) bool {
+		_, isSwitch := f.(*cli.BoolFlag)
+		return !isSwitch && slices.Contains(f.Names(), name)
+	})
+}
+
+func directCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "direct",
+		Usage:     "work on storage as \"sanlock direct\" does, without joining",
+		UsageText: "leasefs direct init|read_leader|dump [options]",
+		Description: `Options, output and exit status (0 or 1) are sanlock's. init overwrites without asking.
+
+  init -s name:0:path:offset [-o io_timeout] [-Z 512|4096 -A 1M|2M|4M|8M]
+  init -r lockspace:name:path:offset [-n num_hosts] [-z 1] [-Z ... -A ...]
+  read_leader -s name:host_id:path:offset
+  read_leader -r lockspace:name:path:offset
+  dump path[:offset[:size]] [-f 1|2] [-Z ... -A ...]
+
+Examples:
+  leasefs direct dump leases.img -f 1
+  leasefs direct read_leader -r jobs:backup:leases.img:3M`,
+		SkipFlagParsing: true,
+		Action: func(c *cli.Context) error {
+			args := c.Args().Slice()
+			if slices.Contains(args, "--help") || len(args) == 1 && args[0] == "-h" {
+				return cli.ShowCommandHelp(c.Lineage()[1], "direct")
+			}
+			return exitWith(direct.Run(args, os.Stdout, os.Stderr))
+		},
+	}
+}

@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/leasefs/leasefs/lease"
+	"github.com/urfave/cli/v2"
+)
+
+func initCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "init",
+		Usage:     "format a lockspace on a block device or a file",
+		UsageText: "leasefs init [options] STORAGE NAME",
+		Description: `Prints the lockspace's UUID. A missing file is made, and grows as resources are added.
+
+Examples:
+  leasefs init /dev/mapper/shared jobs
+  leasefs init --hosts 8 --io-timeout 2 /srv/nfs/leases.img jobs`,
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "hosts", Usage: "allow host IDs up to `N`", DefaultText: "64"},
+			&cli.StringFlag{Name: "io-timeout", Usage: "the hosts' default I/O timeout `T`, 1 to 255 s", DefaultText: "10s"},
+			&cli.StringFlag{Name: "sector-size", Usage: "`SIZE` of a sector: 512 or 4096", DefaultText: "the storage's"},
+			&cli.StringFlag{Name: "align", Usage: "`SIZE` of an area: 1M, or with 4096-byte sectors also 2M, 4M or 8M", DefaultText: "1M for 512, 8M for 4096"},
+			&cli.BoolFlag{Name: "force", Usage: "overwrite storage that is not blank, once no host shows a sign of life", DisableDefaultText: true},
+		},
+		Action: runInit,
+	}
+}
+
+func runInit(c *cli.Context) error {
+	if c.NArg() != 2 {
+		return usage("init takes STORAGE and NAME, as in: leasefs init /dev/mapper/shared jobs")
+	}
+	path, name := c.Args().Get(0), c.Args().Get(1)
+	v := values{Context: c}
+	o := lease.FormatOptions{
+		Hosts: v.hosts(), IOTimeout: v.ioTimeout(), Force: c.Bool("force"), Progress: say,
+		SectorSize: int(v.size("sector-size", "512 or 4096")), Align: v.size("align", "1M, 2M, 4M or 8M"),
+	}
+	if v.err != nil {
+		return v.err
+	}
+	var err error
+	if o.NewFile, err = needsNewFile(path); err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	info, err := lease.Format(ctx, path, name, o)
+	switch {
+	case errors.Is(err, os.ErrExist):
+		return fmt.Errorf("%s: %w: someone else has just made it", path, lease.ErrRefused)
+	case errors.Is(err, lease.ErrRefused) && !o.Force:
+		return fmt.Errorf("%w; check the path, and use --force only if its content may be lost", err)
+	case err != nil:
+		return err
+	}
+	announceFormat(path, name, o.NewFile)
+	_, err = fmt.Println(info.UUID)
+	return err
+}

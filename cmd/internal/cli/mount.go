@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/leasefs/leasefs/cmd/internal/daemon"
+	"github.com/leasefs/leasefs/cmd/internal/logs"
+	"github.com/leasefs/leasefs/fs"
+	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
+)
+
+func runMount(c *cli.Context) error {
+	m, err := readMountFlags(c)
+	if err != nil {
+		return err
+	}
+	if daemon.InBackground() {
+		daemon.Adopt()
+	} else if !m.foreground {
+		status, err := daemon.Start()
+		return cmp.Or(err, exitWith(status))
+	}
+	// A reader of our output that goes away must not take the daemon with it.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+
+	log, err := logs.Open(m.log)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	err = m.serve(ctx, log)
+	if err != nil && !m.log.ToStderr() {
+		log.Error("stopped", "error", err)
+	}
+	return err
+}
+
+func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
+	pidFile, err := daemon.PreparePIDFile(m.pidFile)
+	if err != nil {
+		return err
+	}
+	defer pidFile.Remove()
+	m.join.Progress = m.progress(log.Logger)
+	lockspaces, err := m.openLockspaces(ctx)
+	defer func() {
+		for _, l := range lockspaces {
+			l.Lockspace.Close()
+		}
+	}()
+	if err != nil {
+		return err
+	}
+	server, err := fs.Mount(ctx, m.mountpoint, lockspaces, fs.Options{Group: m.group, Logger: log.Logger})
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, server.Stop)()
+	if err = pidFile.Publish(); err == nil {
+		log.Info("mounted", "mountpoint", m.mountpoint)
+		err = daemon.Ready(log.File())
+	}
+	if err != nil {
+		server.Stop()
+	}
+	if err := cmp.Or(err, server.Wait()); err != nil {
+		return err
+	}
+	log.Info("unmounted", "mountpoint", m.mountpoint)
+	return nil
+}
+
+// progress tells of a wait in the log, and also to someone who is watching.
+func (m *mountFlags) progress(log *slog.Logger) func(string) {
+	watched := !m.log.ToStderr() && term.IsTerminal(syscall.Stderr)
+	return func(message string) {
+		if log.Info(message); watched {
+			say(message)
+		}
+	}
+}

@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/leasefs/leasefs/cmd/internal/logs"
+	"github.com/leasefs/leasefs/lease"
+	"github.com/urfave/cli/v2"
+)
+
+func mountCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "mount",
+		Usage:     "join lockspaces and show their leases as files",
+		UsageText: "leasefs mount [options] STORAGE... MOUNTPOINT",
+		Description: `Returns once leases can be taken. Joining takes twice the I/O timeout.
+
+Examples:
+  leasefs mount /dev/mapper/shared /mnt/leases
+  leasefs mount --create jobs leases.img mnt
+  leasefs mount --read-only /dev/mapper/shared /mnt/look`,
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "create", Usage: "first make the storage file, lockspace `NAME` and the mountpoint, where missing"},
+			&cli.StringFlag{Name: "hosts", Usage: "with --create, allow host IDs up to `N`", DefaultText: "64"},
+			&cli.StringFlag{Name: "uuid", Usage: "refuse any lockspace but the one with this `UUID`"},
+			&cli.StringFlag{Name: "host-id", Usage: "join as host `N`", DefaultText: "a free one"},
+			&cli.StringFlag{Name: "host-name", Usage: "the `NAME` that other hosts see", DefaultText: "this machine's, and a digest"},
+			&cli.StringFlag{Name: "io-timeout", Usage: "the limit `T` on one I/O, 1 to 255 s; leases are lost after 8T without renewal", DefaultText: "the lockspace's"},
+			&cli.StringFlag{Name: "fence-timeout", Usage: "the time `W` to stop holders of a lost lease, 2 to 60 s", DefaultText: "60s"},
+			&cli.StringFlag{Name: "sanlock-watchdog-timeout", Usage: "the `W` of sanlock hosts in the lockspace", DefaultText: "60s"},
+			&cli.BoolFlag{Name: "read-only", Usage: "browse: write nothing, join nothing", DisableDefaultText: true},
+			&cli.StringFlag{Name: "group", Usage: "let members of `GROUP` take leases"},
+			&cli.BoolFlag{Name: "foreground", Usage: "do not go into the background", DisableDefaultText: true},
+			&cli.StringFlag{Name: "pid-file", Usage: "write the daemon's process ID to `FILE`"},
+			&cli.StringFlag{Name: "log-file", Usage: "append the log to `FILE`", DefaultText: "syslog, or stderr in the foreground"},
+			&cli.StringFlag{Name: "log-level", Usage: "the least `LEVEL` to log: debug, info, warn or error", Value: "info"},
+			&cli.StringFlag{Name: "log-format", Usage: "the log's `FORMAT`: text or json", Value: "text"},
+		},
+		Action: runMount,
+	}
+}
+
+type mountFlags struct {
+	storage    []string
+	mountpoint string
+	create     string
+	uuid       string
+	format     lease.FormatOptions
+	open       lease.Options
+	join       lease.JoinOptions
+	hostIDSet  bool
+	group      *uint32
+	foreground bool
+	pidFile    string
+	log        logs.Options
+}
+
+func readMountFlags(c *cli.Context) (*mountFlags, error) {
+	args := c.Args().Slice()
+	if len(args) < 2 || args[len(args)-1] == "" {
+		return nil, usage("mount takes STORAGE and MOUNTPOINT, as in: leasefs mount /dev/mapper/shared /mnt/leases")
+	}
+	v := values{Context: c}
+	m := &mountFlags{
+		storage: args[:len(args)-1], mountpoint: args[len(args)-1],
+		create: v.text("create"), uuid: strings.ToLower(v.text("uuid")), group: v.group("group"),
+		foreground: c.Bool("foreground"), pidFile: v.text("pid-file"), hostIDSet: c.IsSet("host-id"),
+	}
+	m.format = lease.FormatOptions{Hosts: v.hosts(), IOTimeout: v.ioTimeout()}
+	m.open = lease.Options{
+		ReadOnly: c.Bool("read-only"), IOTimeout: v.ioTimeout(),
+		SanlockWatchdogTimeout: v.seconds("sanlock-watchdog-timeout", 2, 3600),
+	}
+	m.join = lease.JoinOptions{
+		HostName:     cmp.Or(v.text("host-name"), defaultHostName(m.mountpoint)),
+		FenceTimeout: cmp.Or(v.seconds("fence-timeout", 2, 60), min(time.Minute, cmp.Or(m.open.SanlockWatchdogTimeout, time.Minute))),
+	}
+	// The limit that is worth telling is the lockspace's, which comes later.
+	if m.join.HostID = v.number("host-id", 0, 1<<30); m.hostIDSet && v.err != nil && m.join.HostID <= 0 {
+		v.err = usage(fmt.Sprintf("--host-id is %q; use a number from 1 to the lockspace's --hosts", c.String("host-id")))
+	}
+	m.log = logs.Options{File: v.text("log-file"), Syslog: !m.foreground, JSON: c.String("log-format") == "json"}
+	if !m.log.JSON && c.String("log-format") != "text" {
+		v.refuse("log-format", "text or json")
+	}
+	if m.log.Level.UnmarshalText([]byte(c.String("log-level"))) != nil {
+		v.refuse("log-level", "debug, info, warn or error")
+	}
+	if m.uuid != "" && !regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`).MatchString(m.uuid) {
+		v.refuse("uuid", "the UUID that init printed")
+	}
+	return m, cmp.Or(v.err, m.checkCombination())
+}
+
+func (m *mountFlags) checkCombination() error {
+	switch {
+	case m.create == "" && m.format.Hosts != 0:
+		return usage("--hosts goes with --create; an existing lockspace keeps what init gave it")
+	case m.create != "" && m.open.ReadOnly:
+		return usage("--create writes, and --read-only does not; choose one")
+	case m.hostIDSet && m.open.ReadOnly:
+		return usage("--host-id joins, and --read-only does not; choose one")
+	case m.create != "" && len(m.storage) > 1:
+		return usage(fmt.Sprintf("--create takes one STORAGE, not %d", len(m.storage)))
+	}
+	return nil
+}
+
+// defaultHostName differs between mounts of one machine, and stays over reboots.
+func defaultHostName(mountpoint string) string {
+	// Whatever of these is missing only makes the name less telling.
+	machine, _ := os.Hostname()
+	identity, _ := os.ReadFile("/etc/machine-id")
+	path, _ := filepath.Abs(mountpoint)
+	digest := sha256.Sum256(fmt.Appendf(nil, "leasefs\x00%s\x00%s\x00%s", identity, machine, path))
+	machine, _, _ = strings.Cut(machine, ".")
+	return fmt.Sprintf("%s-%x", machine[:min(len(machine), lease.MaxHostName-9)], digest[:4])
+}

@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// needsNewFile reports whether the storage is missing and may be made. A share
+// that is missing must never turn into a private lockspace, where every host
+// would win every lock.
+func needsNewFile(path string) (bool, error) {
+	if path == "" {
+		return false, usage("the storage's path is empty")
+	}
+	if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) {
+		return false, nil
+	}
+	refuse := func(reason string) (bool, error) {
+		return false, usage(fmt.Sprintf("%s does not exist, and is not made because %s", path, reason))
+	}
+	if target, err := os.Readlink(path); err == nil {
+		return refuse(fmt.Sprintf("it is a link to %s; is the storage attached?", target))
+	}
+	dir, err := realPath(filepath.Dir(path))
+	if err != nil {
+		return refuse(fmt.Sprintf("there is no directory %s; is the share mounted?", filepath.Dir(path)))
+	}
+	if within(dir, "/dev") {
+		return refuse("it is under /dev; is the device attached?")
+	}
+	share, err := unmountedShare(dir)
+	if share != "" {
+		return refuse(fmt.Sprintf("fstab lists %s, which is not mounted; mount it first", share))
+	}
+	return err == nil, err
+}
+
+func realPath(path string) (string, error) {
+	// Links first: ".." after a link is not where Abs would put it.
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil || filepath.IsAbs(path) {
+		return path, err
+	}
+	cwd, err := unix.Getwd()
+	return filepath.Join(cwd, path), err
+}
+
+func within(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
+
+// unmountedShare returns an fstab mountpoint above dir that has nothing mounted.
+func unmountedShare(dir string) (string, error) {
+	fstab, err := os.ReadFile(cmp.Or(os.Getenv("LIBMOUNT_FSTAB"), "/etc/fstab"))
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return "", err
+	}
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+	for line := range strings.Lines(string(fstab)) {
+		fields := strings.Fields(line)
+		if len(fields) < 2 || fields[0][0] == '#' || fields[1][0] != '/' {
+			continue
+		}
+		point := filepath.Clean(unescape.Replace(fields[1]))
+		// A mounted share may be hung, so only the table is asked about it.
+		if mounted, err := isMountpoint(point); err != nil || mounted {
+			continue
+		}
+		if point, err = realPath(point); err == nil && within(dir, point) {
+			if mounted, err := isMountpoint(point); !mounted {
+				return point, err
+			}
+		}
+	}
+	return "", nil
+}
+
+func isMountpoint(path string) (bool, error) {
+	mounts, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(path))
+	return len(mounts) > 0, err
+}
+
+func announceFormat(path, name string, newFile bool) {
+	if abs, err := realPath(path); err == nil && newFile {
+		say(fmt.Sprintf("made a new file %s with lockspace %q; only hosts that share this very file exclude each other", abs, name))
+	} else {
+		say(fmt.Sprintf("formatted %s as lockspace %q", path, name))
+	}
+	var st unix.Statfs_t
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && unix.Statfs(path, &st) == nil && st.Type == unix.TMPFS_MAGIC {
+		say(fmt.Sprintf("warning: %s is on tmpfs, which no other machine sees and a reboot empties", path))
+	}
+}

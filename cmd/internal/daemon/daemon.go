@@ -1,0 +1,105 @@
+// Package daemon puts a command in the background once it is known to work.
+//
+// The command runs again as a child in its own session. The parent returns when
+// the child is ready, or with the child's failure.
+package daemon
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	childVariable = "LEASEFS_IN_BACKGROUND"
+	readyFD       = 3
+)
+
+// InBackground reports whether this process is the child.
+func InBackground() bool { return os.Getenv(childVariable) != "" }
+
+// Start runs the child, and returns 0 once it is ready or else its exit status.
+// Until then the child shares our output, and gets our interrupts.
+func Start() (int, error) {
+	// A descriptor that we inherited may be a lock, which the daemon would keep for ever.
+	inherited, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range inherited {
+		if fd, _ := strconv.Atoi(entry.Name()); fd > syscall.Stderr {
+			syscall.CloseOnExec(fd)
+		}
+	}
+	ready, theirs, err := os.Pipe()
+	if err != nil {
+		return 0, err
+	}
+	defer ready.Close()
+	child := &exec.Cmd{
+		Path: "/proc/self/exe", Args: os.Args, Env: append(os.Environ(), childVariable+"=1"),
+		Stdout: os.Stdout, Stderr: os.Stderr, ExtraFiles: []*os.File{theirs},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer signal.Stop(signals)
+	err = child.Start()
+	theirs.Close()
+	if err != nil {
+		return 0, fmt.Errorf("starting the daemon: %w", err)
+	}
+	go func() { _ = child.Process.Signal(<-signals) }() // it may have exited
+	if n, _ := ready.Read(make([]byte, 1)); n == 1 {
+		return 0, nil
+	}
+	if child.Wait() != nil && child.ProcessState.ExitCode() > 0 {
+		return child.ProcessState.ExitCode(), nil
+	}
+	return 0, fmt.Errorf("the daemon ended before it was ready: %v", child.ProcessState)
+}
+
+// Adopt is the child's first step.
+func Adopt() {
+	syscall.CloseOnExec(readyFD)
+	_ = os.WriteFile("/proc/self/comm", []byte("leasefs"), 0) // ps would say "exe"
+}
+
+// Ready lets the parent return. The child's output goes to the file from then
+// on, or with nil nowhere. In the foreground it does nothing.
+func Ready(output *os.File) error {
+	if !InBackground() {
+		return nil
+	}
+	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	fd := int(cmp.Or(output, null).Fd())
+	if err := errors.Join(os.Chdir("/"), unix.Dup3(fd, syscall.Stdout, 0), unix.Dup3(fd, syscall.Stderr, 0)); err != nil {
+		return err
+	}
+	_, _ = unix.Write(readyFD, []byte{1}) // the parent may have been killed
+	return unix.Close(readyFD)
+}
+
+// AwaitExit reports whether a process that is not our child exits within the timeout.
+func AwaitExit(pid int, timeout time.Duration) bool {
+	pidfd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return true
+	}
+	defer unix.Close(pidfd)
+	for until := time.Now().Add(timeout); ; {
+		n, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, int(max(0, time.Until(until).Milliseconds())))
+		if err != unix.EINTR {
+			return n > 0
+		}
+	}
+}

@@ -1,0 +1,134 @@
+// Package logs gives the daemon a log that never makes it wait. Holders must be
+// stopped on time even if the log's disk hangs or its reader has stopped.
+package logs
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"log/slog"
+	"log/syslog"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/lmittmann/tint"
+	"golang.org/x/term"
+)
+
+const (
+	backlog      = 4096 // lines
+	flushTimeout = time.Second
+)
+
+// Options say where the log goes: to File, or else to syslog or stderr.
+type Options struct {
+	File   string
+	Syslog bool
+	JSON   bool
+	Level  slog.Level
+}
+
+// ToStderr reports whether the log is on standard error.
+func (o Options) ToStderr() bool { return o.File == "" && !o.Syslog }
+
+// Log is an open log.
+type Log struct {
+	*slog.Logger
+	file  *os.File
+	queue *queue
+}
+
+// Open opens the log.
+func Open(o Options) (*Log, error) {
+	l := &Log{}
+	var sink io.Writer = os.Stderr
+	if o.File != "" {
+		var err error
+		if l.file, err = os.OpenFile(o.File, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644); err != nil {
+			return nil, fmt.Errorf("the log file: %w", err)
+		}
+		sink = l.file
+	} else if o.Syslog {
+		sink = &syslogSink{}
+	}
+	l.queue = newQueue(sink, func(count uint64) { l.Warn("the log could not keep up", "lines_dropped", count) })
+	switch {
+	case o.JSON:
+		l.Logger = slog.New(slog.NewJSONHandler(l.queue, &slog.HandlerOptions{Level: o.Level}))
+	case o.ToStderr() && term.IsTerminal(int(os.Stderr.Fd())):
+		l.Logger = slog.New(tint.NewTextHandler(l.queue, &tint.Options{Level: o.Level, NoColor: os.Getenv("NO_COLOR") != ""}))
+	default:
+		l.Logger = slog.New(slog.NewTextHandler(l.queue, &slog.HandlerOptions{Level: o.Level}))
+	}
+	return l, nil
+}
+
+// File returns the log's file, or nil.
+func (l *Log) File() *os.File { return l.file }
+
+// Close gives the lines that are queued a moment to get out.
+func (l *Log) Close() {
+	timeout := time.After(flushTimeout)
+	select {
+	case l.queue.lines <- nil:
+	case <-timeout:
+		return
+	}
+	select {
+	case <-l.queue.done:
+	case <-timeout:
+	}
+}
+
+// queue drops lines rather than wait for its sink.
+type queue struct {
+	lines   chan []byte // nil ends it
+	dropped atomic.Uint64
+	done    chan struct{}
+}
+
+func newQueue(sink io.Writer, report func(dropped uint64)) *queue {
+	q := &queue{lines: make(chan []byte, backlog), done: make(chan struct{})}
+	go func() {
+		defer close(q.done)
+		for line := <-q.lines; line != nil; line = <-q.lines {
+			_, _ = sink.Write(line) // there is nowhere to tell of a failure
+			if len(q.lines) == 0 && q.dropped.Load() > 0 {
+				report(q.dropped.Swap(0))
+			}
+		}
+	}()
+	return q
+}
+
+func (q *queue) Write(line []byte) (int, error) {
+	select {
+	case q.lines <- bytes.Clone(line):
+	default:
+		q.dropped.Add(1)
+	}
+	return len(line), nil
+}
+
+// syslogSink connects when it can: at boot, syslog may start after us.
+type syslogSink struct {
+	writer *syslog.Writer
+}
+
+func (s *syslogSink) Write(line []byte) (n int, err error) {
+	if s.writer == nil {
+		if s.writer, err = syslog.New(syslog.LOG_DAEMON, "leasefs"); err != nil {
+			return 0, err
+		}
+	}
+	send := s.writer.Info
+	// The level is the second field, in text and in JSON.
+	switch head := line[:min(len(line), 64)]; {
+	case bytes.Contains(head, []byte("ERROR")):
+		send = s.writer.Err
+	case bytes.Contains(head, []byte("WARN")):
+		send = s.writer.Warning
+	}
+	return len(line), send(string(line))
+}

@@ -1,0 +1,174 @@
+package fs
+
+import (
+	"errors"
+	"strconv"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/lease"
+)
+
+// child is one entry of a directory.
+type child struct {
+	place
+	resource lease.Resource
+}
+
+func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	dir := f.nodes.get(in.NodeId)
+	if dir.kind == rootDir {
+		return f.lookupSpace(name, out)
+	}
+	c, err := dir.space.lookup(dir.kind, name)
+	if errors.Is(err, lease.ErrNotFound) && f.retries.creating(in.Pid, c.place) {
+		err = nil // the open that follows will make it
+	}
+	if err == nil {
+		f.enter(c.place, c.resource, out)
+	}
+	// The caller may be on its way to a lease, so trouble is ENOLCK here too.
+	return dir.space.status(err, syscall.ENOLCK, "look up", name)
+}
+
+func (f *fileSystem) lookupSpace(name string, out *fuse.EntryOut) fuse.Status {
+	for _, s := range f.spaces {
+		if s.name == name {
+			f.enter(place{spaceDir, s, name}, lease.Resource{}, out)
+			return fuse.OK
+		}
+	}
+	if len(name) > lease.MaxLockspaceName {
+		return fuse.Status(syscall.ENAMETOOLONG)
+	}
+	return fuse.ENOENT
+}
+
+func (s *space) lookup(dir kind, name string) (c child, err error) {
+	switch {
+	case dir == hostsDir:
+		c.place = place{hostFile, s, name}
+		if id, _ := strconv.Atoi(name); strconv.Itoa(id) != name {
+			return c, lease.ErrNotFound
+		} else {
+			_, err = s.ls.Host(id)
+		}
+	case name == hostsName:
+		c.place = place{hostsDir, s, name}
+	case name == statusName:
+		c.place = place{statusFile, s, name}
+	default:
+		c.place = place{resourceFile, s, name}
+		c.resource, err = s.find(name)
+	}
+	return c, err
+}
+
+// find returns the resource that has the name now. In trouble it makes do with
+// the last one known, so that the lock or the read is what fails.
+func (s *space) find(name string) (lease.Resource, error) {
+	if !isFileName(name) && len(name) <= lease.MaxResourceName {
+		return lease.Resource{}, lease.ErrNotFound
+	}
+	n, _ := s.fs.nodes.at(place{resourceFile, s, name})
+	known := n.resource != lease.Resource{}
+	if known && s.hasFailed() {
+		return n.resource, nil
+	}
+	r, err := s.ls.Lookup(name)
+	if known && err != nil && !errors.Is(err, lease.ErrNotFound) {
+		s.log.Warn("cannot look up", "name", name, "error", err)
+		return n.resource, nil
+	}
+	return r, err
+}
+
+func (f *fileSystem) list(dir node) ([]child, error) {
+	s := dir.space
+	var children []child
+	switch dir.kind {
+	case rootDir:
+		for _, s := range f.spaces {
+			children = append(children, child{place: place{spaceDir, s, s.name}})
+		}
+	case hostsDir:
+		hosts, err := s.ls.Hosts()
+		if err != nil {
+			return nil, err
+		}
+		for _, h := range hosts {
+			children = append(children, child{place: place{hostFile, s, strconv.Itoa(h.ID)}})
+		}
+	case spaceDir:
+		resources, err := s.ls.Resources()
+		if err != nil {
+			return nil, err
+		}
+		children = []child{{place: place{hostsDir, s, hostsName}}, {place: place{statusFile, s, statusName}}}
+		for _, r := range resources {
+			if isFileName(r.Name()) {
+				children = append(children, child{place{resourceFile, s, r.Name()}, r})
+			}
+		}
+	}
+	return children, nil
+}
+
+func (f *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	out.Fh = f.handles.add(newHandle(f.nodes.get(in.NodeId), in.Flags))
+	return fuse.OK
+}
+
+func (f *fileSystem) ReleaseDir(in *fuse.ReleaseIn) { f.handles.remove(in.Fh) }
+
+// ReadDirPlus is the only kind of listing that the kernel asks of us.
+func (f *fileSystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	h := f.handles.get(in.Fh)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if in.Offset == 0 || h.children == nil {
+		children, err := f.list(h.node)
+		if err != nil {
+			return h.node.space.status(err, syscall.EIO, "list", h.node.name)
+		}
+		h.children = append([]child{{place: place{name: "."}}, {place: place{name: ".."}}}, children...)
+	}
+	for _, c := range h.children[min(in.Offset, uint64(len(h.children))):] {
+		// The node comes first, since the entry carries its number.
+		var entry fuse.EntryOut
+		if c.kind != rootDir {
+			f.enter(c.place, c.resource, &entry)
+		}
+		room := out.AddDirLookupEntry(fuse.DirEntry{Name: c.name, Mode: c.kind.mode(), Ino: entry.NodeId})
+		if room == nil {
+			f.nodes.forget(entry.NodeId, 1)
+			break
+		}
+		*room = entry
+	}
+	return fuse.OK
+}
+
+// The tree's shape comes from the storage, so these are never allowed.
+
+func (f *fileSystem) Mknod(<-chan struct{}, *fuse.MknodIn, string, *fuse.EntryOut) fuse.Status {
+	return fuse.EPERM
+}
+
+func (f *fileSystem) Mkdir(<-chan struct{}, *fuse.MkdirIn, string, *fuse.EntryOut) fuse.Status {
+	return fuse.EPERM
+}
+
+func (f *fileSystem) Rmdir(<-chan struct{}, *fuse.InHeader, string) fuse.Status { return fuse.EPERM }
+
+func (f *fileSystem) Rename(<-chan struct{}, *fuse.RenameIn, string, string) fuse.Status {
+	return fuse.EPERM
+}
+
+func (f *fileSystem) Link(<-chan struct{}, *fuse.LinkIn, string, *fuse.EntryOut) fuse.Status {
+	return fuse.EPERM
+}
+
+func (f *fileSystem) Symlink(<-chan struct{}, *fuse.InHeader, string, string, *fuse.EntryOut) fuse.Status {
+	return fuse.EPERM
+}

@@ -1,0 +1,63 @@
+package fs
+
+import (
+	"errors"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/fuseconn"
+	"github.com/leasefs/leasefs/lease"
+)
+
+// refusal is an errno meant for the caller. An errno from the storage is not:
+// its EIO would make flock(1) reopen the file for writing, and wait.
+type refusal syscall.Errno
+
+func (r refusal) Error() string { return syscall.Errno(r).Error() }
+
+const (
+	errBrowsing  = refusal(syscall.EROFS)
+	errBusy      = refusal(syscall.EBUSY)
+	errDenied    = refusal(syscall.EACCES)
+	errExists    = refusal(syscall.EEXIST)
+	errLookAgain = refusal(syscall.ESTALE)
+	errNoLock    = refusal(syscall.ENOLCK)
+	errNoteFull  = refusal(syscall.EFBIG)
+	errWouldWait = refusal(syscall.EAGAIN)
+)
+
+// status is the one place where an error becomes an errno. Anything that is not
+// an answer in itself is trouble: it is logged, and gives the errno for that.
+func (s *space) status(err error, trouble syscall.Errno, action, name string) fuse.Status {
+	errno := trouble
+	refused, isRefusal := errors.AsType[refusal](err)
+	switch {
+	case err == nil:
+		return fuse.OK
+	case isRefusal:
+		errno = syscall.Errno(refused)
+	case isHeld(err):
+		errno = syscall.EAGAIN
+	case errors.Is(err, fuseconn.ErrInterrupted):
+		errno = syscall.EINTR
+	case errors.Is(err, lease.ErrNotFound):
+		errno = syscall.ENOENT
+	case errors.Is(err, lease.ErrTooLong):
+		errno = syscall.ENAMETOOLONG
+	case errors.Is(err, lease.ErrInvalid):
+		errno = syscall.EINVAL
+	case errors.Is(err, lease.ErrNoIndex):
+		errno = syscall.EPERM
+	case errors.Is(err, lease.ErrFull):
+		errno = syscall.ENOSPC
+		fallthrough
+	default:
+		s.log.Error("cannot "+action, "name", name, "error", err)
+	}
+	return fuse.Status(errno)
+}
+
+func isHeld(err error) bool {
+	_, held := errors.AsType[*lease.HeldError](err)
+	return held
+}

@@ -1,0 +1,112 @@
+package fs
+
+import (
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/lease"
+)
+
+// handle is an open file description: the thing that holds a lease.
+type handle struct {
+	node     node
+	flags    int
+	resource lease.Resource
+
+	hold    atomic.Pointer[hold] // stays set once lost, so that it never holds again
+	locking chan struct{}        // has a value while a call changes hold
+	waiting atomic.Bool          // that call is waiting for a holder
+	hint    atomic.Bool          // its open waited, and a try would come too late
+
+	mu       sync.Mutex
+	text     []byte  // of a file, as of the last read from offset 0
+	children []child // of a directory, likewise
+}
+
+func newHandle(n node, flags uint32) *handle {
+	return &handle{node: n, flags: int(flags), resource: n.resource, locking: make(chan struct{}, 1)}
+}
+
+func (h *handle) writable() bool { return h.flags&syscall.O_ACCMODE != syscall.O_RDONLY }
+
+type handleTable struct {
+	mu      sync.Mutex
+	last    uint64
+	handles map[uint64]*handle
+}
+
+func (t *handleTable) add(h *handle) uint64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.handles == nil {
+		t.handles = map[uint64]*handle{}
+	}
+	t.last++
+	t.handles[t.last] = h
+	return t.last
+}
+
+func (t *handleTable) get(fh uint64) *handle {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.handles[fh]
+}
+
+func (t *handleTable) remove(fh uint64) *handle {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	h := t.handles[fh]
+	delete(t.handles, fh)
+	return h
+}
+
+func (f *fileSystem) opened(h *handle, out *fuse.OpenOut) {
+	// Without NOFLUSH, a killed holder would hang in close while we are frozen.
+	out.Fh, out.OpenFlags = f.handles.add(h), fuse.FOPEN_DIRECT_IO|fuse.FOPEN_NOFLUSH
+}
+
+// Release is the last close. Later requests must see that it has begun, so that
+// much happens before it returns.
+func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
+	h := f.handles.remove(in.Fh)
+	hold := h.hold.Load()
+	if hold == nil {
+		return
+	}
+	if release, err := hold.drop(true); err == nil {
+		go func() { h.node.space.status(release(), syscall.ENOLCK, "release", h.node.name) }()
+	}
+}
+
+// Flush tells kernels that do not know NOFLUSH to stop sending it.
+func (f *fileSystem) Flush(<-chan struct{}, *fuse.FlushIn) fuse.Status { return fuse.ENOSYS }
+
+func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+	h := f.handles.get(in.Fh)
+	var err error = errNoLock
+	if hold := h.hold.Load(); hold != nil {
+		err = hold.editNote(func(note string) string { return note + string(data) })
+	}
+	return uint32(len(data)), h.node.space.status(err, syscall.ENOLCK, "write the note", h.node.name)
+}
+
+func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, _ []byte) (fuse.ReadResult, fuse.Status) {
+	if in.ReadFlags&fuse.READ_LOCKOWNER == 0 {
+		// A page cache fill would be padded to fileSize. sendfile users fall back to read.
+		return nil, fuse.EINVAL
+	}
+	h := f.handles.get(in.Fh)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if in.Offset == 0 || h.text == nil {
+		text, err := h.render()
+		if err != nil {
+			return nil, h.node.space.status(err, syscall.EIO, "read", h.node.name)
+		}
+		h.text = text
+	}
+	rest := h.text[min(in.Offset, uint64(len(h.text))):]
+	return fuse.ReadResultData(rest[:min(len(rest), int(in.Size))]), fuse.OK
+}

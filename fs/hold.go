@@ -1,0 +1,122 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/leasefs/leasefs/fs/internal/holders"
+	"github.com/leasefs/leasefs/fs/internal/proc"
+	"github.com/leasefs/leasefs/lease"
+)
+
+var errNoGuard = errors.New("the guard is not running")
+
+// hold is a lease that has been granted to an open file description.
+type hold struct {
+	session  *session
+	lease    *lease.Lease
+	resource lease.Resource
+	taker    proc.Process
+	posted   int  // its number on the board
+	marked   bool // we marked the descriptor, and so should unmark it
+	closed   bool // it is off the board; guarded by fs.mu
+
+	noteMu sync.Mutex
+	note   string
+}
+
+// grant records a hold that is about to be handed out. After an error the lease
+// has no holder, and is the caller's to release.
+func (s *session) grant(h *hold, how holders.Hold) error {
+	s.space.fs.mu.Lock()
+	defer s.space.fs.mu.Unlock()
+	h.posted = s.board.Post(how)
+	err := s.stopped()
+	if err == nil && !s.guarded() {
+		err = errNoGuard
+	}
+	if err != nil {
+		s.board.Remove(h.posted)
+		return err
+	}
+	s.holds[h.resource] = h
+	return nil
+}
+
+// stopped returns, under fs.mu, why no lease may be granted or released now.
+func (s *session) stopped() error {
+	if err := context.Cause(s.ctx); err != nil {
+		return err
+	}
+	if s.board.Stopping() {
+		return errGuardActed
+	}
+	return s.host.Health().Err
+}
+
+// answered notes that the taker has its reply.
+func (h *hold) answered() {
+	s := h.session
+	s.space.fs.mu.Lock()
+	defer s.space.fs.mu.Unlock()
+	if !h.closed && !s.over {
+		s.board.Answered(h.posted)
+	}
+}
+
+// lost returns why the hold is no longer good, if it is not.
+func (h *hold) lost() error { return h.session.host.Health().Err }
+
+// drop ends a hold whose descriptor was closed or else unlocked. It does not
+// block: the caller runs the release. Once holders are being stopped there is
+// none, since their descendants may outlive the descriptor.
+func (h *hold) drop(closed bool) (release func() error, err error) {
+	s := h.session
+	s.space.fs.mu.Lock()
+	defer s.space.fs.mu.Unlock()
+	err = s.stopped()
+	if (err == nil || closed) && !s.over {
+		h.closed = true
+		s.board.Remove(h.posted)
+	}
+	if err != nil {
+		return nil, err
+	}
+	delete(s.holds, h.resource)
+	s.calls.Add(1)
+	settled := s.space.beginClosing(h.resource.Name())
+	return func() error {
+		defer s.calls.Done()
+		defer settled()
+		return h.lease.Release()
+	}, nil
+}
+
+// editNote changes the note to what edit makes of it.
+func (h *hold) editNote(edit func(string) string) error {
+	h.noteMu.Lock()
+	defer h.noteMu.Unlock()
+	note := edit(h.note)
+	if len(note) > lease.MaxNote {
+		return errNoteFull
+	}
+	if note == h.note {
+		return nil
+	}
+	if err := h.lease.SetNote(note); err != nil {
+		return err
+	}
+	h.note = note
+	return nil
+}
+
+// holdOn returns this mount's hold on r, or nil.
+func (s *space) holdOn(r lease.Resource) *hold {
+	s.fs.mu.Lock()
+	defer s.fs.mu.Unlock()
+	if s.session == nil {
+		return nil
+	}
+	return s.session.holds[r]
+}

@@ -1,0 +1,54 @@
+package holders
+
+import (
+	"slices"
+
+	"github.com/leasefs/leasefs/fs/internal/proc"
+)
+
+// sighting is one process as a scan saw it.
+type sighting struct {
+	proc.Process
+	files []proc.File
+	brand uint64
+}
+
+const (
+	// pidSlack covers forks that had their PID before the scan, but were not in /proc yet.
+	pidSlack = 32
+	// maxChases bounds a scan on a machine that forks faster than we read.
+	maxChases = 200
+)
+
+// scan shows visit every process, and reports whether it is sure to have. A
+// chain of processes that each fork and exit is never in a listing, so it then
+// chases the PIDs given out meanwhile, until there are no new ones.
+func scan(device uint64, visit func(sighting)) bool {
+	see := func(pid int) {
+		if p, err := proc.Read(pid); err == nil {
+			visit(sighting{p, proc.Files(pid, device), proc.LockLimit(pid)})
+		}
+	}
+	last := proc.LastPID()
+	pids, err := proc.List()
+	for _, pid := range pids {
+		see(pid)
+	}
+	for from, chases := max(1, last-pidSlack), 0; err == nil && chases < maxChases; chases++ {
+		now := proc.LastPID()
+		if now < last {
+			return false // wrapped around
+		}
+		if from > now {
+			return true
+		}
+		// Newest first: that is the one most likely to be still there.
+		for pid := now; pid >= from; pid-- {
+			if _, listed := slices.BinarySearch(pids, pid); !listed {
+				see(pid)
+			}
+		}
+		from, last = now+1, now
+	}
+	return false
+}

@@ -1,0 +1,140 @@
+// Package proc reads what /proc says about processes. Any of them may exit at
+// any moment, so every error just means "cannot tell".
+package proc
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// ID names a process for good, although its PID may be reused.
+type ID struct {
+	PID   int
+	Start uint64 // in clock ticks since boot
+}
+
+// Process is a process's place in the tree.
+type Process struct {
+	ID
+	Parent  int
+	Command string
+}
+
+// Read describes a process.
+func Read(pid int) (Process, error) {
+	text, err := readFile(pid, "stat")
+	if err != nil {
+		return Process{}, err
+	}
+	// The command may hold anything, parentheses too.
+	first, last := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
+	fields := strings.Fields(text[last+1:])
+	if first < 0 || last < first || len(fields) < 20 {
+		return Process{}, fmt.Errorf("/proc/%d/stat has an unknown form", pid)
+	}
+	p := Process{ID: ID{PID: pid}, Command: text[first+1 : last]}
+	if p.Parent, err = strconv.Atoi(fields[1]); err != nil {
+		return Process{}, err
+	}
+	p.Start, err = strconv.ParseUint(fields[19], 10, 64)
+	return p, err
+}
+
+// Status is a thread's /proc status.
+type Status string
+
+// ReadStatus reads the status of a thread.
+func ReadStatus(tid int) (Status, error) {
+	text, err := readFile(tid, "status")
+	return Status(text), err
+}
+
+// PID returns the thread's process.
+func (s Status) PID() int { return int(first(numbers(string(s), "Tgid", 10))) }
+
+// RunsAs reports whether the user may signal the process: it is the real or saved user.
+func (s Status) RunsAs(uid uint32) bool {
+	ids := numbers(string(s), "Uid", 10)
+	return len(ids) > 2 && (ids[0] == uint64(uid) || ids[2] == uint64(uid))
+}
+
+// InGroup reports whether gid is a supplementary group.
+func (s Status) InGroup(gid uint32) bool {
+	return slices.Contains(numbers(string(s), "Groups", 10), uint64(gid))
+}
+
+// Signals returns the signals about to be delivered: bit n-1 for signal n.
+func (s Status) Signals() uint64 {
+	set := func(label string) uint64 { return first(numbers(string(s), label, 16)) }
+	return (set("SigPnd") | set("ShdPnd")) &^ set("SigBlk") &^ set("SigIgn")
+}
+
+// numbers returns the values on a "label:" line that is not the first.
+func numbers(text, label string, base int) []uint64 {
+	_, rest, _ := strings.Cut(text, "\n"+label+":")
+	line, _, _ := strings.Cut(rest, "\n")
+	var values []uint64
+	for field := range strings.FieldsSeq(line) {
+		if v, err := strconv.ParseUint(field, base, 64); err == nil {
+			values = append(values, v)
+		}
+	}
+	return values
+}
+
+func first(values []uint64) uint64 {
+	if len(values) == 0 {
+		return 0
+	}
+	return values[0]
+}
+
+// List returns the PIDs of all processes.
+func List() ([]int, error) { return listNumbers("/proc") }
+
+// LastPID returns the PID that the kernel gave out last, or 0.
+func LastPID() int {
+	text, _ := os.ReadFile("/proc/loadavg")
+	pid, _ := strconv.Atoi(string(bytes.TrimSpace(text[bytes.LastIndexByte(text, ' ')+1:])))
+	return pid
+}
+
+func listNumbers(path string) ([]int, error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	var values []int
+	for _, name := range names {
+		if v, err := strconv.Atoi(name); err == nil {
+			values = append(values, v)
+		}
+	}
+	return values, err
+}
+
+// readFile is on the path of every grant, so it spares os.ReadFile's extra calls.
+func readFile(pid int, name string) (string, error) {
+	fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return "", err
+	}
+	defer unix.Close(fd)
+	for buf := make([]byte, 0, 2048); ; buf = slices.Grow(buf, len(buf)) {
+		n, err := unix.Read(fd, buf[len(buf):cap(buf)])
+		if err != nil {
+			return "", err
+		}
+		if buf = buf[:len(buf)+n]; len(buf) < cap(buf) {
+			return string(buf), nil
+		}
+	}
+}

@@ -1,0 +1,153 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/holders"
+	"github.com/leasefs/leasefs/lease"
+)
+
+// take gets the lease for a handle that has none.
+func (f *fileSystem) take(ctx context.Context, in *fuse.InHeader, h *handle, wait bool) error {
+	s := h.node.space
+	return s.withSession(ctx, func(ctx context.Context, session *session) error {
+		c, err := callerOf(in)
+		if err != nil {
+			return err
+		}
+		if !h.writable() && !f.mayWrite(c) {
+			return errDenied
+		}
+		if !wait {
+			s.settle(h.node.name)
+		}
+		l, err := session.host.Acquire(ctx, h.resource, lease.AcquireOptions{
+			NoWait: !wait, PID: c.PID, Command: c.Command, Waiting: func() { h.waiting.Store(true) },
+		})
+		if err != nil {
+			return err
+		}
+		hold := &hold{session: session, lease: l, resource: h.resource, taker: c.Process}
+		how := holders.Hold{Inode: h.node.id, Access: h.flags & syscall.O_ACCMODE, UID: c.Uid, Taker: c.ID}
+		if !h.writable() {
+			how.Marked = holders.Mark(c.PID, c.tid, f.conn.Device, h.node.id, true)
+			hold.marked = how.Marked && h.flags&syscall.O_APPEND == 0
+		}
+		if err := session.grant(hold, how); err != nil {
+			f.unmark(in, h, hold)
+			return errors.Join(err, l.Release())
+		}
+		h.hold.Store(hold)
+		f.conn.Request(in).AfterReply = hold.answered
+		return nil
+	})
+}
+
+func (f *fileSystem) unmark(in *fuse.InHeader, h *handle, hold *hold) {
+	if !hold.marked {
+		return
+	}
+	if c, err := callerOf(in); err == nil {
+		holders.Mark(c.PID, c.tid, f.conn.Device, h.node.id, false)
+	}
+}
+
+// GetLk, like every fcntl lock, is refused. Left to the kernel they would be
+// granted on all hosts at once.
+func (f *fileSystem) GetLk(<-chan struct{}, *fuse.LkIn, *fuse.LkOut) fuse.Status {
+	return fuse.Status(errNoLock)
+}
+
+func (f *fileSystem) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status {
+	ctx, cancel := f.untilRealSignal(&in.InHeader)
+	defer cancel()
+	return f.flock(ctx, in, false)
+}
+
+// SetLkw gives way to any signal: flock -w needs that, and the kernel restarts
+// the call for the others.
+func (f *fileSystem) SetLkw(_ <-chan struct{}, in *fuse.LkIn) fuse.Status {
+	return f.flock(f.conn.Request(&in.InHeader).Context, in, true)
+}
+
+func (f *fileSystem) flock(ctx context.Context, in *fuse.LkIn, wait bool) fuse.Status {
+	h := f.handles.get(in.Fh)
+	action := "lock"
+	var err error
+	switch {
+	case in.LkFlags&fuse.FUSE_LK_FLOCK == 0:
+		err = errors.New("fcntl and lockf locks are not supported; use flock")
+	case h.node.kind != resourceFile:
+		err = errors.New("it is not a resource")
+	case in.Lk.Typ == syscall.F_UNLCK:
+		action, err = "release", f.unlock(ctx, &in.InHeader, h)
+	case in.Lk.Typ == syscall.F_RDLCK:
+		err = errors.New("shared leases are not supported")
+	default:
+		err = f.lock(ctx, &in.InHeader, h, wait)
+	}
+	if errors.Is(err, lease.ErrNotFound) {
+		err = errLookAgain
+	}
+	return h.node.space.status(err, syscall.ENOLCK, action, h.node.name)
+}
+
+// inTurn runs fn when no other call is locking or unlocking the handle.
+func (h *handle) inTurn(ctx context.Context, fn func() error) error {
+	select {
+	case h.locking <- struct{}{}:
+	default:
+		select {
+		case h.locking <- struct{}{}:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	defer func() {
+		h.waiting.Store(false)
+		<-h.locking
+	}()
+	return fn()
+}
+
+func (f *fileSystem) lock(ctx context.Context, in *fuse.InHeader, h *handle, wait bool) error {
+	if h.hint.Swap(false) && !wait {
+		h.node.space.log.Warn(`"flock -n" came after an open for writing, which had already waited for the lease; `+
+			`write "9<FILE" or "flock -n FILE COMMAND"`, "name", h.node.name)
+	}
+	if !wait && h.waiting.Load() && h.hold.Load() == nil {
+		return errWouldWait
+	}
+	return h.inTurn(ctx, func() error {
+		if hold := h.hold.Load(); hold == nil {
+			return f.take(ctx, in, h, wait)
+		} else if err := hold.lost(); err != nil {
+			return fmt.Errorf("this descriptor's lease was lost: %w", err)
+		}
+		return nil
+	})
+}
+
+func (f *fileSystem) unlock(ctx context.Context, in *fuse.InHeader, h *handle) error {
+	if h.hold.Load() == nil {
+		h.node.space.settle(h.node.name) // another thread may be unlocking it
+		return nil
+	}
+	return h.inTurn(ctx, func() error {
+		hold := h.hold.Load()
+		if hold == nil {
+			return nil
+		}
+		release, err := hold.drop(false)
+		if err != nil {
+			return err
+		}
+		h.hold.Store(nil)
+		f.unmark(in, h, hold)
+		return release()
+	})
+}

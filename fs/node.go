@@ -1,0 +1,178 @@
+package fs
+
+import (
+	"math/rand/v2"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/lease"
+)
+
+const (
+	// cacheTime is how long the kernel may trust a name that exists. Absence is
+	// never cached, so a resource made elsewhere shows at once.
+	cacheTime = time.Second
+	// fileSize is every file's. With 0, tools that use sendfile read nothing;
+	// with the true one, a cached size cuts a longer text short.
+	fileSize = 4096
+
+	hostsName  = ".hosts"
+	statusName = ".status"
+)
+
+type kind int
+
+const (
+	rootDir kind = iota
+	spaceDir
+	hostsDir
+	statusFile
+	hostFile
+	resourceFile
+)
+
+func (k kind) mode() uint32 {
+	switch k {
+	case rootDir, spaceDir:
+		return syscall.S_IFDIR | 0o755
+	case hostsDir:
+		return syscall.S_IFDIR | 0o555
+	case resourceFile:
+		return syscall.S_IFREG | 0o644
+	}
+	return syscall.S_IFREG | 0o444
+}
+
+// place is where something is in the tree.
+type place struct {
+	kind  kind
+	space *space
+	name  string
+}
+
+// node is a place that the kernel knows. A resource's node stands for its name;
+// it is an open file that sticks to one resource.
+type node struct {
+	place
+	id       uint64 // also its inode number
+	lookups  uint64
+	resource lease.Resource // what the name last stood for; zero if it is yet to be made
+}
+
+type nodeTable struct {
+	mu      sync.Mutex
+	last    uint64
+	byID    map[uint64]*node
+	byPlace map[place]*node
+}
+
+func newNodeTable() *nodeTable {
+	// Holders are found by device and inode, and a later mount may get the same
+	// device number while a guard is still looking.
+	t := &nodeTable{last: 1 + rand.Uint64N(1<<30), byPlace: map[place]*node{}}
+	t.byID = map[uint64]*node{fuse.FUSE_ROOT_ID: {id: fuse.FUSE_ROOT_ID, lookups: 1}}
+	return t
+}
+
+// get returns a copy of a node. The kernel names only those that it was given.
+func (t *nodeTable) get(id uint64) node {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return *t.byID[id]
+}
+
+func (t *nodeTable) at(p place) (node, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n := t.byPlace[p]; n != nil {
+		return *n, true
+	}
+	return node{}, false
+}
+
+// add counts one more reference by the kernel.
+func (t *nodeTable) add(p place, r lease.Resource) node {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n := t.byPlace[p]
+	if n == nil {
+		t.last++
+		n = &node{place: p, id: t.last}
+		t.byPlace[p], t.byID[n.id] = n, n
+	}
+	n.lookups++
+	n.resource = r
+	return *n
+}
+
+// unlink gives the place a new node next time.
+func (t *nodeTable) unlink(p place) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.byPlace, p)
+}
+
+func (t *nodeTable) forget(id, count uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n := t.byID[id]
+	if n == nil || id == fuse.FUSE_ROOT_ID {
+		return
+	}
+	if n.lookups -= min(count, n.lookups); n.lookups == 0 {
+		if delete(t.byID, id); t.byPlace[n.place] == n {
+			delete(t.byPlace, n.place)
+		}
+	}
+}
+
+func (f *fileSystem) Forget(id, count uint64) { f.nodes.forget(id, count) }
+
+// attr has nothing of a lease's state in it, so that "ls -l" reads no leases.
+func (f *fileSystem) attr(n node) fuse.Attr {
+	a := fuse.Attr{Ino: n.id, Mode: n.kind.mode(), Nlink: 1, Size: fileSize, Blksize: fileSize, Owner: f.owner}
+	if f.grouped && a.Mode&0o200 != 0 {
+		a.Mode |= 0o020
+	}
+	a.SetTimes(&f.mounted, &f.mounted, &f.mounted)
+	return a
+}
+
+// enter gives the kernel a reference to a place.
+func (f *fileSystem) enter(p place, r lease.Resource, out *fuse.EntryOut) node {
+	n := f.nodes.add(p, r)
+	out.NodeId, out.Attr = n.id, f.attr(n)
+	out.SetAttrTimeout(cacheTime)
+	if p.kind != resourceFile || r != (lease.Resource{}) {
+		out.SetEntryTimeout(cacheTime)
+	}
+	return n
+}
+
+func (f *fileSystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	out.Attr = f.attr(f.nodes.get(in.NodeId))
+	out.SetTimeout(cacheTime)
+	return fuse.OK
+}
+
+func (f *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	if in.Valid&(fuse.FATTR_MODE|fuse.FATTR_UID|fuse.FATTR_GID) != 0 {
+		return fuse.EPERM
+	}
+	n := f.nodes.get(in.NodeId)
+	out.Attr = f.attr(n)
+	out.SetTimeout(cacheTime)
+	if fh, ok := in.GetFh(); ok && in.Valid&fuse.FATTR_SIZE != 0 {
+		if h := f.handles.get(fh).hold.Load(); h != nil && h.lost() == nil {
+			return n.space.status(h.editNote(func(string) string { return "" }), syscall.ENOLCK, "empty the note", n.name)
+		}
+	}
+	return fuse.OK
+}
+
+func (f *fileSystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	*out = fuse.StatfsOut{Bsize: fileSize, Frsize: fileSize, NameLen: lease.MaxResourceName}
+	return fuse.OK
+}

@@ -1,0 +1,69 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/proc"
+	"github.com/leasefs/leasefs/lease"
+)
+
+func (f *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	h := newHandle(f.nodes.get(in.NodeId), in.Flags)
+	var err error
+	if h.node.kind == resourceFile {
+		err = f.openResource(&in.InHeader, h)
+	} else if h.writable() {
+		err = errDenied
+	}
+	if err == nil {
+		f.opened(h, out)
+	}
+	return h.node.space.status(err, syscall.ENOLCK, "open", h.node.name)
+}
+
+// openResource opens whatever has the node's name, starting over if that is
+// deleted meanwhile.
+func (f *fileSystem) openResource(in *fuse.InHeader, h *handle) (err error) {
+	ctx, cancel := f.untilRealSignal(in)
+	defer cancel()
+	retry := f.retries.take(in.Pid, h.node.place)
+	// Taking the lease checks that the resource exists, so it needs no look-up first.
+	for look := !h.writable() || h.resource == (lease.Resource{}); ; look = true {
+		if look {
+			if h.resource, err = f.findOrCreate(ctx, in, h.node.place, retry); err != nil || !h.writable() {
+				return err
+			}
+		}
+		err = f.take(ctx, in, h, h.flags&syscall.O_NONBLOCK == 0)
+		if h.hint.Store(h.waiting.Swap(false)); !errors.Is(err, lease.ErrNotFound) {
+			return err
+		}
+	}
+}
+
+// findOrCreate does for a name that has gone what the kernel would have done
+// had it known. It does not pass on O_CREAT, and can be sent back only once.
+func (f *fileSystem) findOrCreate(ctx context.Context, in *fuse.InHeader, p place, retry retryState) (lease.Resource, error) {
+	r, err := p.space.find(p.name)
+	if !errors.Is(err, lease.ErrNotFound) {
+		return r, err
+	}
+	if retry != retryCreating {
+		flags, known := proc.OpenFlags(int(in.Pid))
+		switch {
+		case retry == firstTry && (!known || flags&syscall.O_CREAT == 0):
+			f.retries.note(in.Pid, p, retryOpening)
+			return r, errLookAgain
+		case !known || flags&syscall.O_CREAT == 0:
+			return r, err
+		}
+		if c, err := callerOf(in); err != nil || !f.mayWrite(c) {
+			return r, errDenied
+		}
+	}
+	r, _, err = p.space.create(ctx, p.name)
+	return r, err
+}

@@ -1,0 +1,122 @@
+package fs
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/leasefs/leasefs/lease"
+)
+
+// page is a file's text: "label value" lines.
+type page []byte
+
+func (p *page) add(label, value string) {
+	*p = fmt.Appendf(*p, "%s %s\n", label, lease.Printable(value))
+}
+
+func (p *page) addFields(fields []lease.Field) {
+	for _, f := range fields {
+		p.add(f.Label, f.Value)
+	}
+}
+
+func (p *page) addProblem(err error) {
+	if err != nil {
+		p.add("problem", err.Error())
+	}
+}
+
+func (h *handle) render() ([]byte, error) {
+	switch s := h.node.space; h.node.kind {
+	case statusFile:
+		return s.renderStatus(), nil
+	case hostFile:
+		id, _ := strconv.Atoi(h.node.name) // checked by the look-up
+		return s.renderHost(id)
+	}
+	return h.renderResource()
+}
+
+func (h *handle) renderResource() (page, error) {
+	s := h.node.space
+	s.settle(h.node.name)
+	local := s.holdOn(h.resource)
+	status, err := s.ls.Inspect(h.resource)
+	if errors.Is(err, lease.ErrNotFound) {
+		return nil, errLookAgain
+	} else if err != nil {
+		return nil, err
+	}
+	var p page
+	p.addFields(status.Leader)
+	p.add("state", string(status.State))
+	for _, holder := range status.Holders {
+		p.add("holder", fmt.Sprintf("%d %d %s %s", holder.HostID, holder.Generation, holder.Liveness, holder.HostName))
+	}
+	for _, holder := range status.Holders {
+		if holder.PID != 0 {
+			p.add("process", fmt.Sprintf("%d %d %s", holder.HostID, holder.PID, holder.Command))
+		}
+		if holder.Note != "" {
+			p.add("note", strings.TrimSuffix(holder.Note, "\n"))
+		}
+	}
+	// A descriptor whose hold was lost must not pick up its successor's token.
+	own := h.hold.Load()
+	if local != nil && local.lost() == nil && local.lease.Context().Err() == nil && (own == nil || own == local) {
+		p.add("token", fmt.Sprint(local.lease.Token()))
+	}
+	p.addProblem(status.Problem)
+	return p, nil
+}
+
+func (s *space) renderHost(id int) (page, error) {
+	host, err := s.ls.Host(id)
+	var p page
+	p.addFields(host.Slot)
+	p.add("state", string(host.Liveness))
+	p.add("fence_timeout", fmt.Sprint(host.FenceTimeout.Seconds()))
+	p.addProblem(host.Problem)
+	return p, err
+}
+
+// renderStatus does no I/O, so it answers whatever the storage does.
+func (s *space) renderStatus() page {
+	s.fs.mu.Lock()
+	state, problem, session := s.state, s.problem, s.session
+	s.fs.mu.Unlock()
+
+	info := s.ls.Info()
+	var health lease.HostHealth
+	hostName, protection := "", "none"
+	if join := s.config.Join; join != nil {
+		hostName, protection, health.FenceTimeout = join.HostName, "guard", join.FenceTimeout
+	}
+	if session != nil {
+		health = session.host.Health()
+	}
+	switch {
+	case state == browsing:
+		problem = info.Problem
+	case state != joined:
+	case health.Err != nil:
+		state, problem = failed, health.Err
+	case health.Failing:
+		state, problem = "failing", health.Trouble
+	}
+	var p page
+	p.add("state", string(state))
+	p.add("uuid", info.UUID)
+	p.add("host_id", fmt.Sprint(health.ID))
+	p.add("generation", fmt.Sprint(health.Generation))
+	p.add("host_name", hostName)
+	p.add("storage", s.config.Storage)
+	p.add("io_timeout", fmt.Sprint(info.IOTimeout.Seconds()))
+	p.add("fence_timeout", fmt.Sprint(health.FenceTimeout.Seconds()))
+	p.add("protection", protection)
+	p.add("last_renewal_seconds", fmt.Sprint(int(health.SinceRenewal.Seconds())))
+	p.addProblem(problem)
+	return p
+}

@@ -1,0 +1,171 @@
+package direct
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"strings"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+// dumper prints areas without validating them.
+type dumper struct {
+	out        io.Writer
+	dev        blockio.Device
+	geometry   ondisk.Geometry
+	detail     int // -f
+	start, end int64
+	sized      bool // with a size, areas of unknown content are skipped rather than the end
+}
+
+func dump(args []string, out io.Writer) error {
+	o, err := parseOptions(args, "foZA", 1)
+	if err != nil {
+		return err
+	}
+	d := dumper{out: out}
+	path, targetErr := d.parseTarget(o.operands)
+	var geometryErr error
+	d.geometry, geometryErr = o.geometry()
+	d.detail, err = o.number("-f", math.MaxInt32)
+	if err := cmp.Or(targetErr, geometryErr, err); err != nil {
+		return err
+	}
+	file, err := blockio.Open(path, blockio.ReadOnly)
+	if err != nil {
+		fmt.Fprintf(out, "Device %s not found.\n", path)
+		return err
+	}
+	defer file.Close()
+	if d.dev = file; d.geometry == (ondisk.Geometry{}) {
+		if d.geometry, err = d.findGeometry(); err != nil {
+			fmt.Fprintln(out, "Cannot find sector_size and align_size, set with -A and -Z.")
+			return err
+		}
+	}
+	return d.areas()
+}
+
+func (d *dumper) parseTarget(operands []string) (path string, err error) {
+	var f []string
+	if len(operands) == 1 {
+		f = splitFields(operands[0])
+	}
+	if len(f) == 0 || len(f) > 3 {
+		return "", fmt.Errorf("%w: dump needs path[:offset[:size]]", errs.Invalid)
+	}
+	f = append(f, "0", "0")
+	start, startErr := ParseSize(f[1])
+	size, sizeErr := ParseSize(f[2])
+	d.start, d.end, d.sized = start, math.MaxInt64, size > 0
+	if d.sized {
+		d.end = start + size
+	}
+	return unescape(f[0]), cmp.Or(startErr, sizeErr)
+}
+
+func (d *dumper) findGeometry() (ondisk.Geometry, error) {
+	for at := d.start; at < d.end; at += ondisk.MiB {
+		leader, err := leaderAt(d.dev, at)
+		if errors.Is(err, blockio.ErrPastEnd) {
+			break
+		} else if err != nil {
+			return ondisk.Geometry{}, err
+		}
+		if g, err := leader.Geometry(); isLeader(leader.Magic) && err == nil {
+			return g, nil
+		}
+	}
+	return ondisk.Geometry{}, errors.New("there is no lockspace or resource to take the geometry from")
+}
+
+func (d *dumper) areas() error {
+	fmt.Fprintf(d.out, "%8s %36s %48s %10s %4s %4s lver", "offset", "lockspace", "resource", "timestamp", "own", "gen")
+	d.endLine("/req/mode")
+	area := make([]byte, d.geometry.Align)
+	for at := d.start; at < d.end; at += d.geometry.Align {
+		if err := d.dev.Read(area, at, ioTimeout); errors.Is(err, blockio.ErrPastEnd) {
+			break
+		} else if err != nil {
+			return err
+		}
+		switch magic := ondisk.Magic(area); {
+		case magic == ondisk.DeltaMagic:
+			d.lockspace(at, area)
+		case magic == ondisk.ResourceMagic:
+			d.resource(at, area)
+		case magic == ondisk.IndexMagic:
+			d.index(at, area)
+		case !d.sized:
+			return nil
+		}
+	}
+	return nil
+}
+
+// endLine ends a line, first adding the detail if -f asks for it.
+func (d *dumper) endLine(detail string) {
+	if d.detail == 0 {
+		detail = ""
+	}
+	fmt.Fprintln(d.out, detail)
+}
+
+// pad counts bytes, as C does.
+func pad(name string, width int) string {
+	name = ondisk.Printable(name)
+	return strings.Repeat(" ", max(0, width-len(name))) + name
+}
+
+func (d *dumper) leader(at int64, l ondisk.Leader) {
+	fmt.Fprintf(d.out, "%08d %s %s %010d %04d %04d", at, pad(l.Lockspace, 36), pad(l.Name, 48), l.Timestamp, l.Owner.Host, l.Owner.Generation)
+}
+
+func (d *dumper) lockspace(at int64, area []byte) {
+	for i := range d.geometry.MaxHosts() {
+		sector := d.geometry.Sector(area, i)
+		slot := ondisk.DecodeLeader(sector)
+		if slot.Owner == (ondisk.Owner{}) {
+			continue
+		}
+		d.leader(at+d.geometry.Sectors(i), slot)
+		var bits strings.Builder
+		for _, host := range ondisk.SlotBitmap(sector) {
+			fmt.Fprintf(&bits, " %d", host)
+		}
+		d.endLine(bits.String())
+	}
+}
+
+func (d *dumper) resource(at int64, area []byte) {
+	l, request := ondisk.DecodeLeader(area), ondisk.DecodeRequest(d.geometry.Sector(area, 1))
+	d.leader(at, l)
+	fmt.Fprintf(d.out, " %d", l.Lver)
+	d.endLine(fmt.Sprintf("/%d/%d", request.Lver, request.ForceMode))
+	for host := uint64(1); host <= min(l.NumHosts, uint64(d.geometry.MaxHosts())); host++ {
+		b, _ := ondisk.DecodeBlock(d.geometry.Sector(area, ondisk.BlockSector(host)))
+		if v := b.Value; d.detail >= 2 && b.Mbal|v.Owner.Host|b.Lver != 0 {
+			fmt.Fprintf(d.out, "dblock[%04d] mbal %d bal %d inp %d inp2 %d inp3 %d lver %d sum %x\n",
+				host-1, b.Mbal, b.Bal, v.Owner.Host, v.Owner.Generation, v.Timestamp, b.Lver, b.Checksum)
+		}
+		if b.Shared {
+			fmt.Fprintf(d.out, "%106s%04d %04d SH\n", "", host, b.SharedGeneration)
+		}
+	}
+}
+
+func (d *dumper) index(at int64, area []byte) {
+	h := ondisk.DecodeIndexHeader(area)
+	lockspace := pad(h.Lockspace, 36)
+	fmt.Fprintf(d.out, "%08d %s rindex_header %#x %d %d %d\n", at, lockspace, h.Flags, h.SectorSize, h.MaxResources, h.Offset)
+	for within := d.geometry.Sectors(1); d.detail > 0 && within < d.geometry.Align; within += ondisk.EntrySize {
+		if e := ondisk.DecodeEntry(area[within:]); e != (ondisk.Entry{}) {
+			fmt.Fprintf(d.out, "%08d %s rentry %s %d\n", at+within, lockspace, ondisk.Printable(e.Name), e.Offset)
+		}
+	}
+}
