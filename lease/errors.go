@@ -9,29 +9,29 @@ import (
 // Errors to test for with errors.Is. Each comes wrapped in its particulars.
 var (
 	// ErrInvalid is returned, before any write, for a bad name or option.
-	ErrInvalid = errs.Invalid
+	ErrInvalid = errs.ErrInvalid
 	// ErrTooLong is returned, before any write, for a name or a note over its limit.
-	ErrTooLong = errs.TooLong
+	ErrTooLong = errs.ErrTooLong
 	// ErrNotLockspace is returned by Open when the storage does not begin with a lockspace.
-	ErrNotLockspace = errs.NotLockspace
+	ErrNotLockspace = errs.ErrNotLockspace
 	// ErrDamaged is returned when a record that is needed fails its checks.
-	ErrDamaged = errs.Damaged
+	ErrDamaged = errs.ErrDamaged
 	// ErrUnsupported is returned for a record of an unknown version or with
 	// unknown flags, and for storage of an unusable shape.
-	ErrUnsupported = errs.Unsupported
+	ErrUnsupported = errs.ErrUnsupported
 	// ErrRefused is returned by Format for storage that is not blank, or is in use.
-	ErrRefused = errs.Refused
+	ErrRefused = errs.ErrRefused
 	// ErrNoHostID is returned by Join when the host ID is in use, or none is free.
-	ErrNoHostID = errs.NoHostID
+	ErrNoHostID = errs.ErrNoHostID
 	// ErrNotFound is returned when no resource has the name, and for a Resource
 	// that has been deleted.
-	ErrNotFound = errs.NotFound
+	ErrNotFound = errs.ErrNotFound
 	// ErrNoIndex is returned by Create and Delete on storage without a resource index.
-	ErrNoIndex = errs.NoIndex
+	ErrNoIndex = errs.ErrNoIndex
 	// ErrFull is returned by Host.Create when the storage or its index is full.
-	ErrFull = errs.Full
+	ErrFull = errs.ErrFull
 	// ErrNotJoined is returned by a Host that has failed or left, and by its leases.
-	ErrNotJoined = errs.NotJoined
+	ErrNotJoined = errs.ErrNotJoined
 )
 
 // HeldError reports that a host which may be alive holds the resource, or that

@@ -80,7 +80,7 @@ func code(err error) int {
 	switch {
 	case err == nil:
 		return 0
-	case errors.Is(err, errs.Invalid), errors.Is(err, errs.TooLong):
+	case errors.Is(err, errs.ErrInvalid), errors.Is(err, errs.ErrTooLong):
 		return -int(syscall.EINVAL)
 	case errors.Is(err, blockio.ErrPastEnd):
 		return -int(syscall.EMSGSIZE)
@@ -103,7 +103,7 @@ func readRecord(dev blockio.Device, off int64) ([]byte, error) {
 	sector := make([]byte, dev.SectorSize())
 	within := off % int64(len(sector))
 	if within%ondisk.MinSector != 0 {
-		return nil, fmt.Errorf("%w: offset %d is not a multiple of %d", errs.Invalid, off, ondisk.MinSector)
+		return nil, fmt.Errorf("%w: offset %d is not a multiple of %d", errs.ErrInvalid, off, ondisk.MinSector)
 	}
 	return sector[within:], dev.Read(sector, off-within, ioTimeout)
 }

@@ -57,7 +57,7 @@ func (d *dumper) parseTarget(operands []string) (path string, err error) {
 		f = splitFields(operands[0])
 	}
 	if len(f) == 0 || len(f) > 3 {
-		return "", fmt.Errorf("%w: dump needs path[:offset[:size]]", errs.Invalid)
+		return "", fmt.Errorf("%w: dump needs path[:offset[:size]]", errs.ErrInvalid)
 	}
 	f = append(f, "0", "0")
 	start, startErr := ParseSize(f[1])

@@ -28,7 +28,7 @@ func initArea(args []string) error {
 		return err
 	}
 	if wipe == 0 && (a.lockspace == "" || !a.isLockspace && a.resource == "") {
-		return fmt.Errorf("%w: a name is empty", errs.Invalid)
+		return fmt.Errorf("%w: a name is empty", errs.ErrInvalid)
 	}
 	file, err := a.open(blockio.ReadWrite)
 	if err != nil {
@@ -54,10 +54,10 @@ func (a area) checkTarget(file *blockio.File, g ondisk.Geometry) (ondisk.Geometr
 		g, _ = ondisk.NewGeometry(file.SectorSize(), 0)
 	}
 	if g.SectorSize < file.SectorSize() {
-		return g, fmt.Errorf("%w: sector size %d is below the storage's %d", errs.Invalid, g.SectorSize, file.SectorSize())
+		return g, fmt.Errorf("%w: sector size %d is below the storage's %d", errs.ErrInvalid, g.SectorSize, file.SectorSize())
 	}
 	if a.offset%g.Align != 0 {
-		return g, fmt.Errorf("%w: offset %d is not a multiple of the align size %d", errs.Invalid, a.offset, g.Align)
+		return g, fmt.Errorf("%w: offset %d is not a multiple of the align size %d", errs.ErrInvalid, a.offset, g.Align)
 	}
 	sector, err := readRecord(file, a.offset)
 	if err != nil && !errors.Is(err, blockio.ErrPastEnd) {
@@ -65,7 +65,7 @@ func (a area) checkTarget(file *blockio.File, g ondisk.Geometry) (ondisk.Geometr
 	}
 	old := ondisk.DecodeLeader(sector)
 	for _, err := range []error{old.CheckSlot(old.Lockspace), old.CheckResource(old.Lockspace, old.Name)} {
-		if errors.Is(err, errs.Unsupported) {
+		if errors.Is(err, errs.ErrUnsupported) {
 			return g, fmt.Errorf("the record at offset %d is left as it is: it is %w", a.offset, err)
 		}
 	}

@@ -37,7 +37,7 @@ func (a area) readLeader(g ondisk.Geometry) (ondisk.Leader, error) {
 	case !a.isLockspace:
 		return leader, describe(leader.CheckResource(a.lockspace, a.resource))
 	case a.hostID == 0:
-		return ondisk.Leader{}, fmt.Errorf("%w: host ID 0; slots begin at 1", errs.Invalid)
+		return ondisk.Leader{}, fmt.Errorf("%w: host ID 0; slots begin at 1", errs.ErrInvalid)
 	}
 	sectorSize := int64(cmp.Or(g.SectorSize, int(leader.SectorSize)))
 	if g.SectorSize == 0 && (!isLeader(leader.Magic) || sectorSize != ondisk.MinSector && sectorSize != ondisk.MaxSector) {

@@ -26,9 +26,9 @@ func parseOptions(args []string, letters string, operands int) (options, error) 
 		case !strings.HasPrefix(arg, "-") && len(o.operands) < operands:
 			o.operands = append(o.operands, arg)
 		case len(arg) != 2 || arg[0] != '-' || !strings.Contains(letters, arg[1:]):
-			return o, fmt.Errorf("%w: unexpected %q; the options are -%s", errs.Invalid, arg, strings.Join(strings.Split(letters, ""), " -"))
+			return o, fmt.Errorf("%w: unexpected %q; the options are -%s", errs.ErrInvalid, arg, strings.Join(strings.Split(letters, ""), " -"))
 		case i+1 == len(args):
-			return o, fmt.Errorf("%w: %s needs a value", errs.Invalid, arg)
+			return o, fmt.Errorf("%w: %s needs a value", errs.ErrInvalid, arg)
 		default:
 			i++
 			o.values[arg] = args[i]
@@ -45,7 +45,7 @@ func (o options) number(option string, most int) (int, error) {
 func parseNumber(what, text string, most int) (int, error) {
 	n, err := strconv.Atoi(text)
 	if err != nil || n < 0 || n > most {
-		return 0, fmt.Errorf("%w: %s is %q; use a number up to %d", errs.Invalid, what, text, most)
+		return 0, fmt.Errorf("%w: %s is %q; use a number up to %d", errs.ErrInvalid, what, text, most)
 	}
 	return n, nil
 }
@@ -76,7 +76,7 @@ func ParseSize(text string) (int64, error) {
 	}[strings.ToUpper(text[len(digits):])]
 	n, err := strconv.ParseUint(digits, 10, 62)
 	if !known || err != nil || bits.Len64(n)+shift > 62 {
-		return 0, fmt.Errorf("%w: %q is not a size such as 4096, 4K or 1MiB", errs.Invalid, text)
+		return 0, fmt.Errorf("%w: %q is not a size such as 4096, 4K or 1MiB", errs.ErrInvalid, text)
 	}
 	return int64(n << shift), nil
 }
@@ -95,7 +95,7 @@ func (o options) area() (area, error) {
 	s, r := o.values["-s"], o.values["-r"]
 	switch {
 	case (s == "") == (r == ""):
-		return area{}, fmt.Errorf("%w: give either -s name:host_id:path:offset or -r lockspace:name:path:offset", errs.Invalid)
+		return area{}, fmt.Errorf("%w: give either -s name:host_id:path:offset or -r lockspace:name:path:offset", errs.ErrInvalid)
 	case s != "":
 		return parseLockspace(s)
 	}
@@ -105,7 +105,7 @@ func (o options) area() (area, error) {
 func parseLockspace(text string) (a area, err error) {
 	f := splitFields(text)
 	if len(f) < 3 || len(f) > 4 {
-		return a, fmt.Errorf("%w: %q is not name:host_id:path:offset", errs.Invalid, text)
+		return a, fmt.Errorf("%w: %q is not name:host_id:path:offset", errs.ErrInvalid, text)
 	}
 	// sanlock stores the backslash of an escaped colon in this one name.
 	a = area{isLockspace: true, lockspace: f[0]}
@@ -124,7 +124,7 @@ func parseResource(text string) (a area, err error) {
 		}
 	}
 	if len(f) < 3 || len(f) > 4 {
-		return a, fmt.Errorf("%w: %q is not lockspace:name:path:offset, on one disk", errs.Invalid, text)
+		return a, fmt.Errorf("%w: %q is not lockspace:name:path:offset, on one disk", errs.ErrInvalid, text)
 	}
 	a = area{lockspace: unescape(f[0]), resource: unescape(f[1])}
 	return a, a.locate(f[2:])
@@ -134,7 +134,7 @@ func parseResource(text string) (a area, err error) {
 func (a *area) locate(fields []string) (err error) {
 	for _, name := range []string{a.lockspace, a.resource} {
 		if len(name) > ondisk.NameSize {
-			return fmt.Errorf("%w: name %q is %d bytes; the limit is %d", errs.TooLong, name, len(name), ondisk.NameSize)
+			return fmt.Errorf("%w: name %q is %d bytes; the limit is %d", errs.ErrTooLong, name, len(name), ondisk.NameSize)
 		}
 	}
 	if a.path = unescape(fields[0]); len(fields) > 1 {

@@ -88,7 +88,7 @@ func (j *joiner) inherits(h Host) bool {
 
 func (j *joiner) refusal(hosts []Host) error {
 	if j.ID == 0 {
-		return fmt.Errorf("%w: none of the %d host IDs is free; unmount on another host", errs.NoHostID, j.Limit)
+		return fmt.Errorf("%w: none of the %d host IDs is free; unmount on another host", errs.ErrNoHostID, j.Limit)
 	}
 	if hosts[0].Problem != nil {
 		return hosts[0].Problem
@@ -97,5 +97,5 @@ func (j *joiner) refusal(hosts []Host) error {
 }
 
 func inUse(h Host) error {
-	return fmt.Errorf("%w: host ID %d is in use by %q; choose another, or let leasefs choose", errs.NoHostID, h.ID, h.Slot.Name)
+	return fmt.Errorf("%w: host ID %d is in use by %q; choose another, or let leasefs choose", errs.ErrNoHostID, h.ID, h.Slot.Name)
 }

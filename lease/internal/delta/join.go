@@ -49,7 +49,7 @@ func Join(ctx context.Context, s *Space, c Config) (*Member, error) {
 			m.start()
 			return m, nil
 		}
-		if !errors.Is(err, errs.NoHostID) || j.ID != 0 || collisions == maxCollisions {
+		if !errors.Is(err, errs.ErrNoHostID) || j.ID != 0 || collisions == maxCollisions {
 			return nil, err
 		}
 	}

@@ -61,7 +61,7 @@ func (m *Member) wroteLast(raw slotBytes) bool {
 // Owner returns the host ID and generation.
 func (m *Member) Owner() ondisk.Owner { return m.owner }
 
-// Context ends when the membership does. Its cause is errs.NotJoined.
+// Context ends when the membership does. Its cause is errs.ErrNotJoined.
 func (m *Member) Context() context.Context { return m.ctx }
 
 // Health is how renewal is going.
@@ -104,7 +104,7 @@ func (m *Member) expire() {
 func (m *Member) finish(reason error, grace time.Duration) {
 	if m.ctx.Err() == nil {
 		m.killAt = min(m.space.env.Now()+grace, m.renewed+m.timeouts.Kill())
-		m.end(fmt.Errorf("%w: %w", errs.NotJoined, reason))
+		m.end(fmt.Errorf("%w: %w", errs.ErrNotJoined, reason))
 	}
 }
 
@@ -140,7 +140,7 @@ func (m *Member) Leave() error {
 	case !m.owns(host):
 		return displaced(host)
 	case m.Health().Age >= m.timeouts.Fail():
-		return fmt.Errorf("%w: no renewal for %v", errs.NotJoined, m.timeouts.Fail())
+		return fmt.Errorf("%w: no renewal for %v", errs.ErrNotJoined, m.timeouts.Fail())
 	}
 	return m.write(0, m.timeouts.IO)
 }

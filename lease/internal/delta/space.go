@@ -58,7 +58,7 @@ const rereads = 3
 
 func (s *Space) readOne(id uint64, timeout time.Duration) (Host, interval, error) {
 	if id < 1 || id > uint64(s.geometry.MaxHosts()) {
-		return Host{}, interval{}, fmt.Errorf("%w: host ID %d is outside 1 to %d", errs.Damaged, id, s.geometry.MaxHosts())
+		return Host{}, interval{}, fmt.Errorf("%w: host ID %d is outside 1 to %d", errs.ErrDamaged, id, s.geometry.MaxHosts())
 	}
 	for try := 1; ; try++ {
 		hosts, read, err := s.read(id, 1, timeout)

@@ -30,7 +30,7 @@ func NewGeometry(sectorSize int, align int64) (Geometry, error) {
 	case Geometry{512, MiB}, Geometry{4096, MiB}, Geometry{4096, 2 * MiB}, Geometry{4096, 4 * MiB}, Geometry{4096, 8 * MiB}:
 		return g, nil
 	}
-	return Geometry{}, fmt.Errorf("%w: sector size and align size %v; use 512/1M, 4096/1M, 4096/2M, 4096/4M or 4096/8M", errs.Invalid, g)
+	return Geometry{}, fmt.Errorf("%w: sector size and align size %v; use 512/1M, 4096/1M, 4096/2M, 4096/4M or 4096/8M", errs.ErrInvalid, g)
 }
 
 func (g Geometry) String() string {
@@ -63,7 +63,7 @@ func (g Geometry) leaderFlag() uint32 { return g.indexFlag() << 4 }
 func storedGeometry(sectorSize, flags uint32) (Geometry, error) {
 	g, err := NewGeometry(int(sectorSize), int64(flags)*MiB)
 	if err != nil || bits.OnesCount32(flags) > 1 {
-		return Geometry{}, fmt.Errorf("%w: sector size %d with align flags %#x is not a geometry", errs.Damaged, sectorSize, flags)
+		return Geometry{}, fmt.Errorf("%w: sector size %d with align flags %#x is not a geometry", errs.ErrDamaged, sectorSize, flags)
 	}
 	return g, nil
 }

@@ -56,15 +56,15 @@ func (h IndexHeader) Check(g Geometry, lockspace string, offset int64) (int, err
 	stored, _ := h.Geometry()
 	switch {
 	case h.Magic != IndexMagic:
-		return 0, fmt.Errorf("%w: the index's magic is %#x, not %#x", errs.Damaged, h.Magic, IndexMagic)
+		return 0, fmt.Errorf("%w: the index's magic is %#x, not %#x", errs.ErrDamaged, h.Magic, IndexMagic)
 	case h.Version>>16 != indexVersion>>16 || h.Flags&^0xF != 0:
-		return 0, fmt.Errorf("%w: the index has version %#x and flags %#x", errs.Unsupported, h.Version, h.Flags)
+		return 0, fmt.Errorf("%w: the index has version %#x and flags %#x", errs.ErrUnsupported, h.Version, h.Flags)
 	case h.Lockspace != lockspace:
-		return 0, fmt.Errorf("%w: the index belongs to lockspace %q, not %q", errs.Damaged, h.Lockspace, lockspace)
+		return 0, fmt.Errorf("%w: the index belongs to lockspace %q, not %q", errs.ErrDamaged, h.Lockspace, lockspace)
 	case h.Offset != uint64(offset):
-		return 0, fmt.Errorf("%w: the index at offset %d was made for offset %d", errs.Damaged, offset, h.Offset)
+		return 0, fmt.Errorf("%w: the index at offset %d was made for offset %d", errs.ErrDamaged, offset, h.Offset)
 	case stored != g:
-		return 0, fmt.Errorf("%w: the index's sector size %d and flags %#x are not its lockspace's %v", errs.Damaged, h.SectorSize, h.Flags, g)
+		return 0, fmt.Errorf("%w: the index's sector size %d and flags %#x are not its lockspace's %v", errs.ErrDamaged, h.SectorSize, h.Flags, g)
 	case h.MaxResources == 0 || h.MaxResources > uint32(g.MaxResources()):
 		return g.MaxResources(), nil
 	}

@@ -143,7 +143,7 @@ func (l Leader) fields(extra1, extra2, extra3 string) []Field {
 	}
 }
 
-// Flaw is why a record cannot be used. It is errs.Damaged or errs.Unsupported.
+// Flaw is why a record cannot be used. It is errs.ErrDamaged or errs.ErrUnsupported.
 type Flaw struct {
 	Code int // sanlock's result code
 	// Replaced says that the record is sound, but cleared or another's.
@@ -153,15 +153,15 @@ type Flaw struct {
 }
 
 func damaged(code int, reason string) *Flaw {
-	return &Flaw{Code: code, kind: errs.Damaged, reason: reason}
+	return &Flaw{Code: code, kind: errs.ErrDamaged, reason: reason}
 }
 
 func replaced(code int, reason string) *Flaw {
-	return &Flaw{Code: code, Replaced: true, kind: errs.Damaged, reason: reason}
+	return &Flaw{Code: code, Replaced: true, kind: errs.ErrDamaged, reason: reason}
 }
 
 func unsupported(reason string) *Flaw {
-	return &Flaw{Code: CodeVersion, kind: errs.Unsupported, reason: reason}
+	return &Flaw{Code: CodeVersion, kind: errs.ErrUnsupported, reason: reason}
 }
 
 // sanlock's result codes for a bad leader.

@@ -120,7 +120,7 @@ func (c *Claim) nextLver(v view) (uint64, error) {
 		return 0, fmt.Errorf("host ID %d is above the resource's num_hosts of %d", c.me.Host, l.NumHosts)
 	}
 	if max(l.Lver, v.highestLver()) == math.MaxUint64 {
-		return 0, fmt.Errorf("%w: its lver cannot rise any further", errs.Damaged)
+		return 0, fmt.Errorf("%w: its lver cannot rise any further", errs.ErrDamaged)
 	}
 	lver := l.Lver + 1
 	switch own := v.block(c.me.Host); {

@@ -93,7 +93,7 @@ func (a *Area) readCopy(d Disk, host uint64) (v view, err error) {
 		buf := make([]byte, a.Geometry.Sectors(sectors))
 		if err := d.Device.Read(buf, d.Offset, a.Timeout); err != nil {
 			if errors.Is(err, blockio.ErrPastEnd) {
-				err = fmt.Errorf("%w: %w", errs.Damaged, err)
+				err = fmt.Errorf("%w: %w", errs.ErrDamaged, err)
 			}
 			return view{}, err
 		}
@@ -111,7 +111,7 @@ func (a *Area) decode(d Disk, buf []byte, host uint64) (view, error) {
 	}
 	g, _ := v.leader.Geometry()
 	if g.SectorSize < d.Device.SectorSize() {
-		return v, fmt.Errorf("%w: it has %d-byte sectors on storage with %d", errs.Unsupported, g.SectorSize, d.Device.SectorSize())
+		return v, fmt.Errorf("%w: it has %d-byte sectors on storage with %d", errs.ErrUnsupported, g.SectorSize, d.Device.SectorSize())
 	}
 	enough := g == a.Geometry && min(host, v.leader.NumHosts) <= uint64(a.NumHosts)
 	a.Geometry, a.NumHosts = g, int(v.leader.NumHosts)
@@ -126,7 +126,7 @@ func (a *Area) decode(d Disk, buf []byte, host uint64) (view, error) {
 		b, intact := ondisk.DecodeBlock(sector)
 		if !intact {
 			// Never skipped: it could hide a higher ballot, the decision or a sharer.
-			return v, fmt.Errorf("%w: the dblock of host %d fails its checksum", errs.Damaged, id)
+			return v, fmt.Errorf("%w: the dblock of host %d fails its checksum", errs.ErrDamaged, id)
 		}
 		v.blocks = append(v.blocks, hostBlock{id, b})
 	}

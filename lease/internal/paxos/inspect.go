@@ -11,7 +11,7 @@ type Hold struct {
 
 // Inspect reads the first disk and returns the leader and the holds, which
 // account for RELEASED flags and mode blocks. With an error that is
-// errs.Damaged or errs.Unsupported it still returns the leader as read.
+// errs.ErrDamaged or errs.ErrUnsupported it still returns the leader as read.
 func (a *Area) Inspect() (ondisk.Leader, []Hold, error) {
 	v, err := a.readCopy(a.Disks[0], everyHost)
 	if err != nil {

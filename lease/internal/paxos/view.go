@@ -51,7 +51,7 @@ func (v view) nextMbal(host uint64) (uint64, error) {
 	case top == 0:
 		return host, nil
 	case top > math.MaxUint64-2*stride:
-		return 0, fmt.Errorf("%w: ballot number %d cannot be exceeded", errs.Damaged, top)
+		return 0, fmt.Errorf("%w: ballot number %d cannot be exceeded", errs.ErrDamaged, top)
 	}
 	return top - top%stride + stride + host, nil
 }
@@ -73,7 +73,7 @@ func (v view) accepted(lver uint64) (ondisk.Value, error) {
 		}
 		if b.Value.Owner.Host > v.leader.NumHosts {
 			return ondisk.Value{}, fmt.Errorf("%w: the dblock of host %d proposes host %d; num_hosts is %d",
-				errs.Damaged, b.host, b.Value.Owner.Host, v.leader.NumHosts)
+				errs.ErrDamaged, b.host, b.Value.Owner.Host, v.leader.NumHosts)
 		}
 		if b.Bal > best.Bal {
 			best = b.Block

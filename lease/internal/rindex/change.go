@@ -48,7 +48,7 @@ func (x *Index) Delete(r Resource, lver uint64) error {
 	}
 	entry := x.entryOf(r.Offset)
 	if t.entry(entry).Name != r.Name {
-		return errs.NotFound
+		return errs.ErrNotFound
 	}
 	ledger, err := t.ledger()
 	if err != nil {
@@ -95,19 +95,19 @@ func (t table) formatFreeArea(ledger ondisk.Ledger, leader ondisk.Leader) (int, 
 	x := t.index
 	fits := int(min(int64(x.entries), x.Device.Capacity()/x.Geometry.Align-FirstArea))
 	used := min(int(ledger.Used), fits)
-	full := fmt.Errorf("%w: the storage and its index hold %d", errs.Full, max(fits, 0))
+	full := fmt.Errorf("%w: the storage and its index hold %d", errs.ErrFull, max(fits, 0))
 	if used < fits {
 		err := x.formatArea(used, leader, ledger.Lver)
 		if !noSpace(err) {
 			return used, err
 		}
-		full = fmt.Errorf("%w: %w", errs.Full, err)
+		full = fmt.Errorf("%w: %w", errs.ErrFull, err)
 	}
 	for step := range used {
 		if i := (int(ledger.LastDeleted) + 1 + step) % used; t.free(i) {
 			err := x.formatArea(i, leader, ledger.Lver)
 			if noSpace(err) {
-				err = fmt.Errorf("%w: %w", errs.Full, err)
+				err = fmt.Errorf("%w: %w", errs.ErrFull, err)
 			}
 			return i, err
 		}
@@ -129,13 +129,13 @@ func (x *Index) formatArea(entry int, leader ondisk.Leader, floor uint64) error 
 		return err
 	}
 	if l := ondisk.DecodeLeader(old); l.Intact() && (l.Magic == ondisk.ResourceMagic || l.Magic == ondisk.ClearedMagic) {
-		if err := l.CheckResource(l.Lockspace, l.Name); errors.Is(err, errs.Unsupported) {
+		if err := l.CheckResource(l.Lockspace, l.Name); errors.Is(err, errs.ErrUnsupported) {
 			return fmt.Errorf("the free area at offset %d is %w", at, err)
 		}
 		floor = max(floor, l.Lver)
 	}
 	if floor > math.MaxUint64-lverMargin {
-		return fmt.Errorf("%w: lver %d cannot be exceeded", errs.Damaged, floor)
+		return fmt.Errorf("%w: lver %d cannot be exceeded", errs.ErrDamaged, floor)
 	}
 	if floor > 0 {
 		leader.Lver = floor + lverMargin
