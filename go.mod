@@ -3,6 +3,7 @@ module github.com/leasefs/leasefs
 go 1.26.0
 
 require (
+	github.com/google/go-cmp v0.7.0
 	github.com/hanwen/go-fuse/v2 v2.12.1
 	github.com/lmittmann/tint v1.2.1
 	github.com/moby/sys/mountinfo v0.7.3

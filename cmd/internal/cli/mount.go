@@ -10,7 +10,6 @@ import (
 
 	"github.com/leasefs/leasefs/cmd/internal/daemon"
 	"github.com/leasefs/leasefs/cmd/internal/logs"
-	"github.com/leasefs/leasefs/fs"
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 )
@@ -50,16 +49,8 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 	}
 	defer pidFile.Remove()
 	m.join.Progress = m.progress(log.Logger)
-	lockspaces, err := m.openLockspaces(ctx)
-	defer func() {
-		for _, l := range lockspaces {
-			l.Lockspace.Close()
-		}
-	}()
-	if err != nil {
-		return err
-	}
-	server, err := fs.Mount(ctx, m.mountpoint, lockspaces, fs.Options{Group: m.group, Logger: log.Logger})
+	server, lockspaces, err := m.mount(ctx, log.Logger)
+	defer closeAll(lockspaces)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
@@ -12,6 +13,27 @@ import (
 	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease"
 )
+
+// mount returns a server, and the lockspaces to close after it.
+func (m *mountFlags) mount(ctx context.Context, log *slog.Logger) (*fs.Server, []fs.Lockspace, error) {
+	for again := m.create != ""; ; again = false {
+		lockspaces, err := m.openLockspaces(ctx)
+		if err != nil {
+			return nil, lockspaces, err
+		}
+		server, err := fs.Mount(ctx, m.mountpoint, lockspaces, fs.Options{Group: m.group, Logger: log})
+		if !again || !errors.Is(err, lease.ErrNotLockspace) {
+			return server, lockspaces, err
+		}
+		closeAll(lockspaces) // another --create formatted it under us
+	}
+}
+
+func closeAll(lockspaces []fs.Lockspace) {
+	for _, l := range lockspaces {
+		l.Lockspace.Close()
+	}
+}
 
 // openLockspaces returns what it has opened, even with an error.
 func (m *mountFlags) openLockspaces(ctx context.Context) ([]fs.Lockspace, error) {
@@ -110,8 +132,8 @@ func (m *mountFlags) createFile(ctx context.Context, path string) ([]fs.Lockspac
 	return []fs.Lockspace{l}, err
 }
 
-// formatLag is how long storage that is neither blank nor a lockspace is given,
-// in case another host is in the middle of formatting it.
+// formatLag is the time given to other hosts that found the same storage blank,
+// and are formatting it too. The last of them decides its UUID.
 const formatLag = time.Second
 
 func (m *mountFlags) openOrFormat(ctx context.Context, path string) (*lease.Lockspace, error) {
@@ -126,7 +148,8 @@ func (m *mountFlags) openOrFormat(ctx context.Context, path string) (*lease.Lock
 	_, formatErr := lease.Format(ctx, path, m.create, m.format)
 	if formatErr == nil {
 		announceFormat(path, m.create, false)
-	} else if errors.Is(formatErr, lease.ErrRefused) {
+	}
+	if formatErr == nil || errors.Is(formatErr, lease.ErrRefused) {
 		time.Sleep(formatLag)
 	}
 	if ls, err = lease.Open(path, m.open); err != nil {

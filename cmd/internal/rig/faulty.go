@@ -1,0 +1,132 @@
+package rig
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	gofs "github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/blockio"
+)
+
+// serveFile makes a node appear as a file, until the test ends.
+func serveFile(t testing.TB, node gofs.InodeEmbedder) string {
+	t.Helper()
+	NeedRoot(t)
+	dir, root := Dir(t), &gofs.Inode{}
+	server, err := gofs.Mount(dir, root, &gofs.Options{
+		MountOptions: fuse.MountOptions{DirectMountStrict: true, DisableXAttrs: true, DisableSplice: true},
+		OnAdd: func(ctx context.Context) {
+			root.AddChild("file", root.NewPersistentInode(ctx, node, gofs.StableAttr{}), false)
+		},
+	})
+	Must(t, err)
+	t.Cleanup(func() {
+		_ = server.Unmount() // it may be busy with a process that is exiting
+		_ = syscall.Unmount(dir, syscall.MNT_DETACH|syscall.MNT_FORCE)
+	})
+	return filepath.Join(dir, "file")
+}
+
+// Fault is how storage misbehaves.
+type Fault int
+
+const (
+	Healthy    Fault = iota
+	Hang             // every call waits until the fault ends, and then takes effect
+	HangWrites       // the same, for writes alone
+	Fail             // every call gives EIO
+	SlowReads        // a read is answered after most of T, with what it found at first
+)
+
+// FaultyPath is one host's own way to a file, which can go wrong.
+type FaultyPath struct {
+	gofs.Inode
+	Path string
+
+	file    *blockio.File
+	mu      sync.Mutex
+	fault   Fault
+	failAt  int64
+	changed chan struct{}
+}
+
+// NewFaultyPath returns a healthy way to the file.
+func NewFaultyPath(t testing.TB, storage string) *FaultyPath {
+	t.Helper()
+	file, err := blockio.Open(storage, blockio.ReadWrite)
+	Must(t, err)
+	t.Cleanup(func() { file.Close() })
+	p := &FaultyPath{file: file, changed: make(chan struct{})}
+	p.Path = serveFile(t, p)
+	return p
+}
+
+// Set changes the fault. It ends with the test at the latest.
+func (p *FaultyPath) Set(t testing.TB, fault Fault) {
+	p.set(fault)
+	t.Cleanup(func() { p.set(Healthy) })
+}
+
+func (p *FaultyPath) set(fault Fault) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	close(p.changed)
+	p.fault, p.failAt, p.changed = fault, 0, make(chan struct{})
+}
+
+// pass waits out a hang, and returns the fault that is left.
+func (p *FaultyPath) pass(write bool, off int64) Fault {
+	for {
+		p.mu.Lock()
+		if p.failAt != 0 && off >= p.failAt {
+			p.fault = Fail
+		}
+		fault, changed := p.fault, p.changed
+		p.mu.Unlock()
+		if fault != Hang && (fault != HangWrites || !write) {
+			return fault
+		}
+		<-changed
+	}
+}
+
+func (p *FaultyPath) Getattr(_ context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
+	out.Mode, out.Size = 0o600, 1<<40
+	return 0
+}
+
+func (p *FaultyPath) Open(context.Context, uint32) (gofs.FileHandle, uint32, syscall.Errno) {
+	return nil, fuse.FOPEN_DIRECT_IO | fuse.FOPEN_NOFLUSH | fuse.FOPEN_PARALLEL_DIRECT_WRITES, 0
+}
+
+func (p *FaultyPath) Read(_ context.Context, _ gofs.FileHandle, buf []byte, off int64) (fuse.ReadResult, syscall.Errno) {
+	fault := p.pass(false, off)
+	if err := p.file.Read(buf, off, Patience); fault == Fail || err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+		return nil, syscall.EIO
+	}
+	if fault == SlowReads {
+		time.Sleep(T * 6 / 10)
+	}
+	return fuse.ReadResultData(buf), 0
+}
+
+func (p *FaultyPath) Write(_ context.Context, _ gofs.FileHandle, data []byte, off int64) (uint32, syscall.Errno) {
+	if p.pass(true, off) == Fail || p.file.Write(data, off, Patience) != nil {
+		return 0, syscall.EIO
+	}
+	return uint32(len(data)), 0
+}
+
+// FailAt makes every call fail from the first that reaches the offset.
+func (p *FaultyPath) FailAt(t testing.TB, offset int64) {
+	p.Set(t, Healthy)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.failAt = offset
+}

@@ -1,0 +1,168 @@
+package rig
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// The timeouts of test lockspaces, and the name of their one lockspace.
+const (
+	T         = time.Second
+	W         = 2 * time.Second
+	Lockspace = "jobs"
+)
+
+// Storage returns a formatted file.
+func Storage(t testing.TB, flags ...string) string {
+	t.Helper()
+	path := filepath.Join(Dir(t), "leases.img")
+	Init(t, path, flags...)
+	return path
+}
+
+// Init formats storage.
+func Init(t testing.TB, path string, flags ...string) {
+	t.Helper()
+	if r := Leasefs(t, append([]string{"init", path, Lockspace, "--io-timeout", "1"}, flags...)...).Wait(); r.Status != 0 {
+		t.Fatalf("init: %+v", r)
+	}
+}
+
+// Host is a mount and its daemon.
+type Host struct {
+	*Job
+	Mountpoint string
+
+	pidFile string
+	args    []string
+}
+
+// StartMount starts a daemon in the foreground; see Ready.
+func StartMount(t testing.TB, storage string, flags ...string) *Host {
+	t.Helper()
+	NeedRoot(t)
+	dir := Dir(t)
+	h := &Host{Mountpoint: filepath.Join(dir, "mnt"), pidFile: filepath.Join(dir, "pid")}
+	Must(t, os.Mkdir(h.Mountpoint, 0o755))
+	h.args = slices.Concat([]string{"mount", "--foreground", "--fence-timeout", "2", "--pid-file", h.pidFile, storage}, flags, []string{h.Mountpoint})
+	t.Cleanup(func() { _ = syscall.Unmount(h.Mountpoint, syscall.MNT_DETACH) }) // only a killed daemon leaves it
+	h.start(t)
+	return h
+}
+
+func (h *Host) start(t testing.TB) {
+	job := Leasefs(t, h.args...)
+	h.Job = job
+	t.Cleanup(func() {
+		job.Signal(syscall.SIGCONT)
+		job.Signal(syscall.SIGTERM)
+		// 2 is a panic, and 66 a data race.
+		if r := job.Wait(); t.Failed() || r.Status == 2 || r.Status == 66 {
+			t.Errorf("the daemon on %s ended with %d:\n%s", h.Mountpoint, r.Status, r.Stderr)
+		}
+	})
+}
+
+// Ready waits until leases can be taken.
+func (h *Host) Ready() *Host {
+	h.t.Helper()
+	Eventually(h.t, "the mount is ready", func() bool {
+		if !h.Running() {
+			h.t.Fatalf("mount: %+v", h.Wait())
+		}
+		return atoi(Read(h.pidFile)) == h.PID
+	})
+	return h
+}
+
+// Restart runs the same mount command again.
+func (h *Host) Restart() *Host {
+	h.t.Helper()
+	h.start(h.t)
+	return h.Ready()
+}
+
+// Mount returns a mount that is ready.
+func Mount(t testing.TB, storage string, flags ...string) *Host {
+	t.Helper()
+	return StartMount(t, storage, flags...).Ready()
+}
+
+// Mounts mounts each storage, all at once.
+func Mounts(t testing.TB, storage ...string) []*Host {
+	t.Helper()
+	var hosts []*Host
+	for _, s := range storage {
+		hosts = append(hosts, StartMount(t, s))
+	}
+	for _, h := range hosts {
+		h.Ready()
+	}
+	return hosts
+}
+
+// Cluster returns mounts of one new file.
+func Cluster(t testing.TB, count int) []*Host {
+	t.Helper()
+	NeedRoot(t)
+	return Mounts(t, slices.Repeat([]string{Storage(t)}, count)...)
+}
+
+// Path returns the path of a file in the lockspace.
+func (h *Host) Path(name string) string { return filepath.Join(h.Mountpoint, Lockspace, name) }
+
+// Label returns a line's value from a file in the lockspace. It is read by a
+// child, since a reader can be taken for a holder.
+func (h *Host) Label(name, label string) string {
+	out, _ := exec.Command("cat", h.Path(name)).Output()
+	return Label(string(out), label)
+}
+
+// Label returns the value of the first line with that label.
+func Label(text, label string) string {
+	for line := range strings.Lines(text) {
+		if value, ok := strings.CutPrefix(line, label+" "); ok {
+			return strings.TrimSuffix(value, "\n")
+		}
+	}
+	return ""
+}
+
+// Await waits until a file in the lockspace has that line.
+func (h *Host) Await(name, label, value string) {
+	h.t.Helper()
+	Eventually(h.t, name+" says "+label+" "+value, func() bool {
+		time.Sleep(20 * time.Millisecond)
+		return h.Label(name, label) == value
+	})
+}
+
+// AwaitLog waits until the daemon has logged the words.
+func (h *Host) AwaitLog(words string) {
+	h.t.Helper()
+	Eventually(h.t, "the log says "+words, func() bool { return strings.Contains(h.Stderr(), words) })
+}
+
+// Hold starts a job that holds a resource until it is signalled.
+func (h *Host) Hold(name string) *Job {
+	h.t.Helper()
+	return Start(h.t, `exec 9>"$1" || exit; echo held; exec sleep 600`, h.Path(name)).AwaitOutput("held")
+}
+
+// Guard returns the process ID of the daemon's first guard.
+func (h *Host) Guard() (pid int) {
+	h.t.Helper()
+	Eventually(h.t, "there is a guard", func() bool {
+		if children := Children(h.PID); len(children) > 0 && Read(procPath(children[0], "comm")) == "lease-guard\n" {
+			pid = children[0]
+		}
+		return pid != 0
+	})
+	return pid
+}
