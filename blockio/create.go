@@ -14,7 +14,7 @@ import (
 // Stage makes an empty file that appears at path only on [File.Publish], so
 // that nobody sees it half written. It does not make directories.
 func Stage(path string) (*File, error) {
-	temp := filepath.Join(filepath.Dir(path), ".leasefs-"+rand.Text())
+	temp := dirOf(path) + ".leasefs-" + rand.Text()
 	f, err := open(temp, path, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL)
 	if err != nil {
 		// A file system that refuses O_DIRECT has made the file by then.
@@ -36,6 +36,12 @@ func Stage(path string) (*File, error) {
 	return f, nil
 }
 
+// dirOf returns a prefix for names beside path. It leaves "link/.." to the kernel.
+func dirOf(path string) string {
+	dir, _ := filepath.Split(path)
+	return dir
+}
+
 // Publish gives a staged file its name. It never replaces another file: if the
 // name is taken the error is [os.ErrExist].
 func (f *File) Publish() error {
@@ -50,7 +56,7 @@ func (f *File) Publish() error {
 		return &os.PathError{Op: "create", Path: f.path, Err: err}
 	}
 	f.staged = ""
-	dir, err := os.Open(filepath.Dir(f.path))
+	dir, err := os.Open(dirOf(f.path) + ".")
 	if err != nil {
 		return err
 	}

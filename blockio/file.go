@@ -11,8 +11,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxStuck bounds the threads that dead storage can pin.
-const maxStuck = 1024
+// Each call that is stuck pins a thread. A place that hangs is soon refused, so
+// that it cannot use up the limit of those that work.
+const (
+	maxStuckAtOffset = 8
+	maxStuck         = 4096
+)
 
 // File is a [Device] on a regular file or a block device.
 type File struct {
@@ -123,7 +127,13 @@ func (f *File) admit(t *transfer) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if len(f.stuck) >= maxStuck {
+	here := 0
+	for _, stuck := range f.stuck {
+		if stuck.off == t.off {
+			here++
+		}
+	}
+	if here >= maxStuckAtOffset || len(f.stuck) >= maxStuck {
 		return ErrPending
 	}
 	return nil

@@ -48,6 +48,7 @@ func (h *Host) Acquire(ctx context.Context, r Resource, o AcquireOptions) (*Leas
 
 func (h *Host) acquire(ctx context.Context, t *turn, o AcquireOptions) (*Lease, error) {
 	l := &Lease{host: h, turn: t, area: h.ls.area(t.resource, h.device)}
+	l.area.Exists = l.checkExists
 	waiting := func() {
 		if o.Waiting != nil {
 			o.Waiting()
@@ -109,11 +110,6 @@ func (l *Lease) win(ctx context.Context, tag ondisk.Tag, waiting func()) error {
 func (l *Lease) confirm() error {
 	h := l.host
 	h.ls.numHosts.Store(int64(l.area.NumHosts))
-	// A late write can bring a deleted resource's leader back, but not its entry.
-	// Nobody can delete it from here on, since that takes the lease.
-	if err := l.checkExists(); err != nil {
-		return err
-	}
 	if err := h.check(); err != nil {
 		return err
 	}
@@ -122,7 +118,7 @@ func (l *Lease) confirm() error {
 
 func (l *Lease) checkExists() error {
 	ls, r := l.host.ls, l.turn.resource
-	if ls.index != nil && r.at == ls.index.Lease() {
+	if l.turn.unlisted {
 		return nil
 	}
 	return ls.checkExists(r)

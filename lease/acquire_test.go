@@ -29,7 +29,7 @@ func TestUncontendedCycleDoesOnlyItsIO(t *testing.T) {
 		}
 		c.must(n.take(r).Release())
 		const scan, block, leader = "write=false sector 0+7", "write=true sector 2+1", "write=true sector 0+1"
-		want := []string{scan, block, scan, block, scan, leader, "write=false index+1", "write=false sector 0+3", leader, block}
+		want := []string{scan, "write=false index+1", block, scan, block, scan, leader, "write=false sector 0+3", leader, block}
 		if !slices.Equal(got, want) {
 			t.Errorf("got  %q\nwant %q", got, want)
 		}
@@ -122,7 +122,7 @@ func TestCancellingAtAnyStepLeavesNothingHeld(t *testing.T) {
 		// A rival's ballot aborts phase 2, so that there is a proposal to take back.
 		ios, reached := 0, false
 		nodes[0].device.Fate = func(io sim.IO) sim.Fate {
-			if ios++; ios == 5 {
+			if ios++; ios == 6 {
 				c.putBlock(r, 3, ondisk.Block{Mbal: 3, Lver: 1})
 			}
 			if ios == step {
@@ -247,7 +247,7 @@ func TestStalledProposersValueIsAdoptedAndItStillWins(t *testing.T) {
 	simulate(t, 1, layout{}, func(c *cluster) {
 		nodes := c.join(2)
 		r := nodes[0].create("r")
-		nodes[0].at(5, func(sim.IO) sim.Fate { return sim.Fate{Delay: 900 * time.Millisecond} })
+		nodes[0].at(6, func(sim.IO) sim.Fate { return sim.Fate{Delay: 900 * time.Millisecond} })
 		var l *Lease
 		done := nodes[0].machine.Go(func() { l = nodes[0].take(r) })
 		c.Sleep(10 * time.Millisecond)

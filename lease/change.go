@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
@@ -12,6 +13,26 @@ import (
 // is none. Of callers that race, exactly one is told that it was made. It waits
 // for the index, which takes 8T + W if a host has died while changing it.
 func (h *Host) Create(ctx context.Context, name string) (r Resource, made bool, err error) {
+	return h.create(ctx, name, func(rindex.Resource) error { return nil })
+}
+
+// CreateHeld makes a resource whose first holder is the caller. If the name is
+// taken the error is os.ErrExist.
+func (h *Host) CreateHeld(ctx context.Context, name string, o AcquireOptions) (l *Lease, err error) {
+	_, made, err := h.create(ctx, name, func(r rindex.Resource) (err error) {
+		l, err = h.acquire(ctx, &turn{resource: Resource{r}, patient: true, unlisted: true}, o)
+		return err
+	})
+	if err == nil && !made {
+		err = fmt.Errorf("creating %q: %w", name, os.ErrExist)
+	}
+	if err != nil && l != nil {
+		return nil, errors.Join(err, l.Release())
+	}
+	return l, err
+}
+
+func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Resource) error) (r Resource, made bool, err error) {
 	if err := checkName("resource name", name, MaxResourceName); err != nil {
 		return Resource{}, false, err
 	}
@@ -19,7 +40,7 @@ func (h *Host) Create(ctx context.Context, name string) (r Resource, made bool, 
 		return r, false, err
 	}
 	err = h.withIndex(ctx, func(index *rindex.Index) (err error) {
-		r.at, made, err = index.Create(name, h.ls.info.Hosts)
+		r.at, made, err = index.Create(rindex.New{Name: name, NumHosts: h.ls.info.Hosts, Creator: h.member.Owner().Host}, prepare)
 		return err
 	})
 	if err != nil {
@@ -62,7 +83,7 @@ func (h *Host) withIndex(ctx context.Context, change func(*rindex.Index) error) 
 	}
 	index := *h.ls.index
 	index.Device = h.device
-	l, err := h.acquire(ctx, &turn{resource: Resource{index.Lease()}, patient: true, brief: true}, AcquireOptions{})
+	l, err := h.acquire(ctx, &turn{resource: Resource{index.Lease()}, patient: true, brief: true, unlisted: true}, AcquireOptions{})
 	if err != nil {
 		return err
 	}

@@ -3,10 +3,13 @@ package lease
 import (
 	"bytes"
 	"fmt"
+	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
@@ -82,6 +85,94 @@ func TestResurrectedLeaderGivesNoLease(t *testing.T) {
 		copy(c.disk.Sector(old.at.Offset), late)
 		c.wantErr(nodes[0].tryErr(old), ErrNotFound)
 	})
+}
+
+// A deletion leaves the leader valid. One host goes for it by an old Resource
+// while another makes the name again, in the same area.
+func TestRecreationUnderABallotGivesOneHolder(t *testing.T) {
+	eachStep(t, layout{areas: 1}, 2, func(c *cluster, step int) bool {
+		nodes := c.join(2)
+		stale, maker := nodes[0], nodes[1]
+		r := maker.create("r")
+		maker.once(func(io sim.IO) bool { return io.Write && ondisk.Magic(io.Bytes) == ondisk.ClearedMagic }, sim.Fate{Err: syscall.EIO})
+		c.must(maker.Delete(background, "r"))
+		reached := stale.at(step, func(sim.IO) sim.Fate { return sim.Fate{Delay: 100 * time.Millisecond} })
+		done := stale.machine.Go(func() {
+			if _, err := stale.try(r); err == nil {
+				c.Error("the old Resource gave a lease too")
+			}
+		})
+		c.Sleep(20 * time.Millisecond)
+		maker.take(maker.create("r"))
+		c.Await(done)
+		return *reached
+	})
+}
+
+// Host 1 proposes itself and gives up, and host 2's commit of that is slow. By
+// the time it lands, the resource has been used, deleted and made again.
+func TestLateCommitFromAnAreasEarlierLifeHoldsNothing(t *testing.T) {
+	simulate(t, 1, layout{areas: 1}, func(c *cluster) {
+		nodes := c.join(3)
+		r := nodes[2].create("r")
+		nodes[0].at(6, func(sim.IO) sim.Fate { return sim.Fate{Err: syscall.EIO} })
+		c.wantErr(nodes[0].tryErr(r), syscall.EIO)
+		nodes[1].once(writeTo(r.at.Offset), sim.Fate{Delay: 200 * time.Millisecond})
+		nodes[1].machine.Go(func() { _ = nodes[1].tryErr(r) })
+		c.Sleep(20 * time.Millisecond)
+		nodes[1].machine.Crash()
+		for range 5 {
+			c.must(nodes[2].tryErr(r))
+		}
+		c.must(nodes[2].Delete(background, "r"))
+		nodes[2].create("r")
+		if c.Sleep(time.Second); c.leader(r).Lver != 1 {
+			t.Fatalf("the late commit did not land: %+v", c.leader(r))
+		}
+		l, err := nodes[2].try(r)
+		if c.must(err); l.Token() <= 7 {
+			t.Errorf("token %d follows 7", l.Token())
+		}
+	})
+}
+
+func TestWaiterForADeletedNameDoesNotHoldItsAreasNextOne(t *testing.T) {
+	simulate(t, 1, layout{areas: 1}, func(c *cluster) {
+		nodes := c.join(2)
+		r := nodes[1].create("r")
+		l := nodes[1].take(r)
+		nodes[0].machine.Go(func() {
+			_, err := nodes[0].Acquire(background, r, AcquireOptions{})
+			c.wantErr(err, ErrNotFound)
+		})
+		c.Sleep(2 * time.Second)
+		nodes[0].at(1, func(sim.IO) sim.Fate { return sim.Fate{Delay: 300 * time.Millisecond} })
+		c.Sleep(100 * time.Millisecond)
+		c.must(l.Release())
+		c.must(nodes[1].Delete(background, "r"))
+		c.must(nodes[0].tryErr(nodes[1].create("other")))
+	})
+}
+
+func TestCreateHeldIsTheFirstHolder(t *testing.T) {
+	for seed := range uint64(5) {
+		simulate(t, seed, layout{}, func(c *cluster) {
+			nodes := c.join(2)
+			nodes[0].device.Fate = func(sim.IO) sim.Fate { return sim.Fate{Delay: 10 * time.Millisecond} }
+			rival := nodes[1].machine.Go(func() {
+				r, err := nodes[1].ls.Lookup("r")
+				for ; err != nil; r, err = nodes[1].ls.Lookup("r") {
+					c.Sleep(5 * time.Millisecond)
+				}
+				c.wantHeldBy(nodes[1].tryErr(r), 1)
+			})
+			_, err := nodes[0].CreateHeld(background, "r", AcquireOptions{})
+			c.must(err)
+			c.Await(rival)
+			_, err = nodes[1].CreateHeld(background, "r", AcquireOptions{})
+			c.wantErr(err, os.ErrExist)
+		})
+	}
 }
 
 func TestAreasAreReusedLastAndTokensRise(t *testing.T) {

@@ -173,6 +173,21 @@ func (n *node) at(count int, fn func(sim.IO) sim.Fate) (reached *bool) {
 	return reached
 }
 
+// once gives the fate to the node's first I/O that matches.
+func (n *node) once(matches func(sim.IO) bool, fate sim.Fate) {
+	n.device.Fate = func(io sim.IO) sim.Fate {
+		if !matches(io) {
+			return sim.Fate{}
+		}
+		n.device.Fate = nil
+		return fate
+	}
+}
+
+func writeTo(offset int64) func(sim.IO) bool {
+	return func(io sim.IO) bool { return io.Write && io.Offset == offset }
+}
+
 func (n *node) crash(sim.IO) sim.Fate {
 	n.machine.Crash()
 	n.machine.Sleep(0)

@@ -117,7 +117,7 @@ func format(ctx context.Context, e env.Env, dev blockio.Device, reserve func(off
 	if o.Force {
 		err = awaitSilence(ctx, e, dev, o.Progress)
 	} else {
-		err = checkBlank(dev, size)
+		err = checkBlank(dev, g)
 	}
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return err

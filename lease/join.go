@@ -59,7 +59,8 @@ func (o JoinOptions) Check(open Options) error {
 }
 
 // Join claims a host ID. That takes 2T, and up to 8T + W more if the ID's last
-// user did not leave. The context limits only the joining.
+// user did not leave. The context limits only the joining; a claim that is
+// cut short is left to expire.
 func (ls *Lockspace) Join(ctx context.Context, o JoinOptions) (*Host, error) {
 	return ls.join(ctx, o, delta.Config{})
 }
@@ -72,6 +73,7 @@ func (h *Host) Rejoin(ctx context.Context, progress func(message string)) (*Host
 	if h.member.Check() == nil {
 		return nil, fmt.Errorf("%w: the host is still joined", ErrInvalid)
 	}
+	h.Abandon(ErrNotJoined) // waits for a renewal that is still under way
 	if err := h.queues.awaitEmpty(ctx); err != nil {
 		return nil, err
 	}

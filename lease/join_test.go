@@ -109,15 +109,52 @@ func TestShortTimeoutsSurviveALongJoinDelay(t *testing.T) {
 	})
 }
 
-func TestCancelledJoinFreesItsSlot(t *testing.T) {
+// Both claim generation 1, so a late write that freed the slot would be believed.
+func TestCancelledJoinWritesNoMore(t *testing.T) {
 	simulate(t, 1, layout{}, func(c *cluster) {
+		n := c.boot(Options{})
 		ctx, cancel := context.WithCancel(background)
-		c.Go(func() { c.Sleep(ioLimit); cancel() })
-		_, err := c.boot(Options{}).ls.Join(ctx, JoinOptions{HostID: 1, HostName: "h"})
-		c.wantErr(err, context.Canceled)
-		if slot := ondisk.DecodeSlot(c.slot(1)); slot.Held() || slot.Owner.Generation != 1 {
-			t.Errorf("the slot is %+v", slot)
+		var claim []byte
+		c.Go(func() { c.Sleep(ioLimit); claim = bytes.Clone(c.slot(1)); cancel() })
+		_, err := n.ls.Join(ctx, JoinOptions{HostID: 1, HostName: "h"})
+		if c.wantErr(err, context.Canceled); !ondisk.DecodeSlot(claim).Held() || !bytes.Equal(c.slot(1), claim) {
+			t.Errorf("the slot is %+v", ondisk.DecodeSlot(c.slot(1)))
 		}
+	})
+}
+
+// A rival's claim lands on a host with a long T, and publishes a short one.
+func TestLateClaimWithShortTimeoutsIsNoticedInTime(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		slow, rival := c.boot(Options{IOTimeout: 10 * time.Second}), c.boot(Options{})
+		rival.once(func(io sim.IO) bool { return io.Write }, sim.Fate{Delay: 2500 * time.Millisecond})
+		rival.machine.Go(func() { c.wantErr(rival.join(2), blockio.ErrTimeout) })
+		c.must(slow.join(2))
+		r := slow.create("r")
+		slow.take(r)
+		c.Sleep(time.Second)
+		c.join(1)[0].take(r)
+		if h := slow.Health(); h.Err == nil || h.Grace > 0 {
+			t.Errorf("the old holder may still run: %+v", h)
+		}
+	})
+}
+
+func TestRejoinWaitsForItsLastRenewal(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		n := c.join(1)[0]
+		n.device.Fate = func(io sim.IO) sim.Fate {
+			switch {
+			case !io.Write || ondisk.DecodeLeader(io.Bytes).Owner.Generation != 1:
+				return sim.Fate{}
+			case n.member.Health().Age < 7500*time.Millisecond:
+				return sim.Fate{Err: syscall.EIO}
+			}
+			return sim.Fate{Delay: 900 * time.Millisecond}
+		}
+		c.Await(n.Context().Done())
+		_, err := n.Rejoin(background, nil)
+		c.must(err)
 	})
 }
 

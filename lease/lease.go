@@ -40,6 +40,9 @@ type Lease struct {
 // [ErrNotJoined], and work under the lease must stop.
 func (l *Lease) Context() context.Context { return l.ctx }
 
+// Resource returns what the lease is on.
+func (l *Lease) Resource() Resource { return l.turn.resource }
+
 // Token returns the fencing token. Each grant of a resource's name, on any host,
 // has a higher one than all before it.
 func (l *Lease) Token() uint64 { return l.token }

@@ -11,6 +11,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
 
 // readStart reads the first size bytes, or zeros where the storage has none.
@@ -22,16 +23,28 @@ func readStart(dev blockio.Device, size int64) ([]byte, error) {
 	return buf, nil
 }
 
-func checkBlank(dev blockio.Device, size int64) error {
-	buf, err := readStart(dev, size)
-	if err != nil || ondisk.Blank(buf) {
+// checkBlank looks at all that formatting writes, and at the start of each area
+// that a resource could get.
+func checkBlank(dev blockio.Device, g ondisk.Geometry) error {
+	buf, err := readStart(dev, rindex.FirstArea*g.Align)
+	if err != nil {
 		return err
 	}
 	if l := ondisk.DecodeLeader(buf); l.Magic == ondisk.DeltaMagic {
 		return fmt.Errorf("%w: it holds lockspace %q", ErrRefused, l.Lockspace)
 	}
-	at := slices.IndexFunc(buf, func(b byte) bool { return b != 0 })
-	return fmt.Errorf("%w: it has data at byte %d, and the first %d must be zeros", ErrRefused, at, size)
+	for at, next := int64(0), int64(len(buf)); ; at, next = next, next+g.Align {
+		if i := slices.IndexFunc(buf, func(b byte) bool { return b != 0 }); i >= 0 {
+			return fmt.Errorf("%w: it has data at byte %d, and must be all zeros", ErrRefused, at+int64(i))
+		}
+		if err != nil || next >= int64(rindex.FirstArea+g.MaxResources())*g.Align {
+			return nil
+		}
+		buf = buf[:ondisk.MaxSector]
+		if err = dev.Read(buf, next, formatTimeout); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+			return err
+		}
+	}
 }
 
 // awaitSilence returns once every host with a slot on the storage has left or

@@ -36,6 +36,7 @@ type turn struct {
 	resource Resource
 	patient  bool // it waits for holders
 	brief    bool // the engine's own hold, which ends by itself
+	unlisted bool // the resource has no entry in the index, or none yet
 	stage    stage
 
 	called chan struct{} // closed when it is first, or sent away
@@ -85,7 +86,7 @@ func (q *queues) add(t *turn) (blocked bool, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	line := q.lines[t.resource.at.Offset]
-	blocked = slices.ContainsFunc(line, (*turn).blocks)
+	blocked = slices.ContainsFunc(line, func(o *turn) bool { return o.resource == t.resource && o.blocks() })
 	if err := context.Cause(q.host); err != nil {
 		return blocked, err
 	}

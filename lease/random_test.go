@@ -25,7 +25,7 @@ type storm struct {
 func TestRandomFaultsNeverGiveTwoHolders(t *testing.T) {
 	grants := 0
 	for seed := range *seeds {
-		simulate(t, seed, layout{areas: 2}, func(c *cluster) {
+		simulate(t, seed, layout{areas: 1 + int(seed%2)}, func(c *cluster) {
 			s := &storm{cluster: c}
 			nodes := c.join(2 + int(seed%3))
 			together(nodes, func(_ int, n *node) {

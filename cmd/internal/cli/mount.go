@@ -27,7 +27,7 @@ func runMount(c *cli.Context) error {
 	}
 	// A reader of our output that goes away must not take the daemon with it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(c.Context, daemon.StopSignals()...)
 	defer stop()
 
 	log, err := logs.Open(m.log)

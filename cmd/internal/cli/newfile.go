@@ -28,7 +28,7 @@ func needsNewFile(path string) (bool, error) {
 	if target, err := os.Readlink(path); err == nil {
 		return refuse(fmt.Sprintf("it is a link to %s; is the storage attached?", target))
 	}
-	dir, err := realPath(filepath.Dir(path))
+	dir, err := realParent(path)
 	if err != nil {
 		return refuse(fmt.Sprintf("there is no directory %s; is the share mounted?", filepath.Dir(path)))
 	}
@@ -40,6 +40,12 @@ func needsNewFile(path string) (bool, error) {
 		return refuse(fmt.Sprintf("fstab lists %s, which is not mounted; mount it first", share))
 	}
 	return err == nil, err
+}
+
+// realParent does not use filepath.Dir, which drops "link/.." unresolved.
+func realParent(path string) (string, error) {
+	dir, _ := filepath.Split(path)
+	return realPath(cmp.Or(dir, "."))
 }
 
 func realPath(path string) (string, error) {

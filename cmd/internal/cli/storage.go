@@ -89,6 +89,11 @@ func (m *mountFlags) checkHostID(limit int) error {
 
 func (m *mountFlags) createLockspace(ctx context.Context) (opened []fs.Lockspace, err error) {
 	path := m.storage[0]
+	// An error here only skips this check.
+	file, _ := filepath.Abs(path)
+	if mountpoint, _ := filepath.Abs(m.mountpoint); within(file, mountpoint) {
+		return nil, usage(fmt.Sprintf("%s is inside the mountpoint %s, which must be empty", path, m.mountpoint))
+	}
 	missing, err := needsNewFile(path)
 	if err != nil {
 		return nil, err

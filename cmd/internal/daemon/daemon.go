@@ -26,6 +26,14 @@ const (
 // InBackground reports whether this process is the child.
 func InBackground() bool { return os.Getenv(childVariable) != "" }
 
+// StopSignals are the signals that end a daemon. Under nohup, SIGHUP is not one.
+func StopSignals() []os.Signal {
+	if signal.Ignored(syscall.SIGHUP) {
+		return []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+	}
+	return []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP}
+}
+
 // Start runs the child, and returns 0 once it is ready or else its exit status.
 // Until then the child shares our output, and gets our interrupts.
 func Start() (int, error) {
@@ -47,7 +55,7 @@ func Start() (int, error) {
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Notify(signals, StopSignals()...)
 	defer signal.Stop(signals)
 	err = child.Start()
 	theirs.Close()

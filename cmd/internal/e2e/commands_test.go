@@ -32,8 +32,8 @@ func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 	dir := rig.Dir(t)
 	rig.Start(t, `set -e; cd "$1"; "$LEASEFS" init ok.img jobs --hosts 8 --io-timeout 1; cp ok.img twin.img; cp "$2" v5.img
 		head -c 1500000 ok.img >short.img; head -c 700 ok.img >stub.img; echo precious >text; : >empty
-		truncate -s 2M late.img; echo precious >>late.img
-		mkdir mnt full share; touch full/x; ln -s nowhere link; mkfifo fifo
+		truncate -s 2M late.img; echo precious >>late.img; truncate -s 9M later.img; echo x >>later.img
+		mkdir mnt full share share/sub; ln -s share/sub down; touch full/x; ln -s nowhere link; mkfifo fifo
 		echo "server:/x $PWD/share nfs defaults" >fstab`, dir, image(t, "v5-fresh")).Want(0)
 	before := snapshot(t, dir)
 	long := strings.Repeat("n", 48)
@@ -57,6 +57,9 @@ func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 		{"init new.img jobs --align 1MB", 64, `"1MB"`},
 		{"init text jobs", 65, "data at byte 0"},
 		{"init late.img jobs", 65, "data at byte 2097152"},
+		{"init later.img jobs", 65, "data at byte 9437184"},
+		{"init down/../new.img jobs", 64, "not mounted"},
+		{"mount --create jobs new/new.img new", 64, "inside the mountpoint"},
 		{"init ok.img other", 65, `holds lockspace "jobs"`},
 		{"init fifo jobs", 65, "not a regular file"},
 		{"init no/such/dir.img jobs", 64, "no directory no/such"},
@@ -220,12 +223,11 @@ func TestEveryWayOfUnmountingLeaves(t *testing.T) {
 		h.Want(0)
 		rig.Leasefs(t, "direct", "read_leader", "-s", "jobs:1:"+storage+":0").Want(0, "\ntimestamp 0\n")
 	}
-	// An interrupted join gives its slot back too.
 	h := rig.StartMount(t, storage, "--host-id", "1")
 	h.AwaitLog("claimed host ID 1")
 	h.Signal(syscall.SIGINT)
 	h.Want(74, "interrupt")
-	rig.Leasefs(t, "direct", "read_leader", "-s", "jobs:1:"+storage+":0").Want(0, "owner_generation 4", "\ntimestamp 0\n")
+	rig.Start(t, `! mountpoint "$1"`, h.Mountpoint).Want(0)
 }
 
 func TestBrowsingWritesNothing(t *testing.T) {

@@ -78,7 +78,7 @@ func (j *joiner) claim(ctx context.Context, id uint64) (*Member, error) {
 	stored := TimeoutsOf(host.Slot, j.space.table.assumed).IO
 	m := newMember(j.space, host, j.Config)
 	m.verifyLimit = min(stored, j.Timeouts.IO)
-	if err := m.writeWithin(read.began, stored, env.Timestamp(e)); err != nil {
+	if err := m.writeWithin(read.began, stored); err != nil {
 		return nil, err
 	}
 	if !j.Private {
@@ -100,12 +100,12 @@ func (m *Member) confirm(ctx context.Context, until time.Duration) error {
 	e := m.space.env
 	for last := false; !last; {
 		if cause := env.Sleep(ctx, e, min(until-e.Now(), m.timeouts.Renew())); cause != nil {
-			// Failing to free the slot only leaves it to expire.
-			_ = m.rewriteClaim(0)
+			// The slot is left to expire. A write that freed it could land on a
+			// rival of the same generation, and free all its leases.
 			return cause
 		}
 		last = e.Now() >= until
-		if err := m.rewriteClaim(m.nextTimestamp()); err != nil {
+		if err := m.rewriteClaim(); err != nil {
 			return err
 		}
 	}
@@ -114,7 +114,7 @@ func (m *Member) confirm(ctx context.Context, until time.Duration) error {
 
 // rewriteClaim writes the slot again if it is still ours. A rival's write that
 // this one replaces is found missing by the rival, 2T later.
-func (m *Member) rewriteClaim(timestamp uint64) error {
+func (m *Member) rewriteClaim() error {
 	hosts, read, err := m.space.read(1, m.slots, m.timeouts.IO)
 	if err != nil {
 		return err
@@ -124,17 +124,17 @@ func (m *Member) rewriteClaim(timestamp uint64) error {
 	} else if !m.owns(host) {
 		return inUse(host)
 	}
-	return m.writeWithin(read.began, m.verifyLimit, timestamp)
+	return m.writeWithin(read.began, m.verifyLimit)
 }
 
 // writeWithin writes the slot of a host that has not joined yet. A write that
 // ends too long after the read may have replaced a rival's finished claim, so
 // nothing more may be written.
-func (m *Member) writeWithin(readBegan, limit time.Duration, timestamp uint64) error {
+func (m *Member) writeWithin(readBegan, limit time.Duration) error {
 	e := m.space.env
 	left := readBegan + limit - e.Now()
 	if left > 0 {
-		if err := m.write(timestamp, left); err != nil {
+		if err := m.write(m.nextTimestamp(), left); err != nil {
 			return err
 		}
 	}

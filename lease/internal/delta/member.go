@@ -41,7 +41,7 @@ type Member struct {
 func newMember(s *Space, from Host, c Config) *Member {
 	m := &Member{space: s, nonce: NewNonce(s.env), timeouts: c.Timeouts, slots: c.Limit, record: from.Slot.Leader}
 	m.owner = ondisk.Owner{Host: from.ID, Generation: from.Slot.Owner.Generation + 1}
-	m.record.Owner, m.record.Name = m.owner, c.Name
+	m.record.Owner, m.record.Name, m.record.Timestamp = m.owner, c.Name, 0
 	m.record.IOTimeout = uint16(c.Timeouts.IO / time.Second)
 	m.ctx, m.end = context.WithCancelCause(context.Background())
 	return m

@@ -1,6 +1,7 @@
 package delta
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -10,6 +11,10 @@ import (
 // expiryTick bounds the sleep before 8T: timers stand still while the machine
 // is suspended, and the lease does not.
 const expiryTick = 200 * time.Millisecond
+
+// slotCheck bounds the time between two looks at our slot, whatever our T. A
+// rival's late claim there has us judged by its timeouts, which may be the least.
+const slotCheck = 2 * time.Second
 
 // start runs renewal and expiry apart, so that a hung renewal cannot put off
 // the news that it has failed.
@@ -25,7 +30,12 @@ func (m *Member) awaitExpiry() {
 
 func (m *Member) keepRenewing() {
 	retry := min(m.timeouts.IO/4, 500*time.Millisecond)
-	for env.Sleep(m.ctx, m.space.env, max(m.timeouts.Renew()-m.Health().Age, retry)) == nil {
+	due := func() time.Duration { return m.timeouts.Renew() - m.Health().Age }
+	for env.Sleep(m.ctx, m.space.env, min(max(due(), retry), slotCheck)) == nil {
+		if due() > 0 {
+			_ = m.checkSlot() // if reads fail, so will the renewal
+			continue
+		}
 		err := m.renew()
 		m.mu.Lock()
 		m.trouble = err
@@ -36,34 +46,29 @@ func (m *Member) keepRenewing() {
 func (m *Member) renew() error {
 	// Every slot, so that the table has watched a host before we need to know.
 	hosts, err := m.space.Hosts(m.slots, m.timeouts.IO)
-	if err != nil {
-		return err
+	if err == nil && !m.owns(hosts[m.owner.Host-1]) {
+		err = m.checkSlot()
 	}
-	host := hosts[m.owner.Host-1]
-	if !m.owns(host) {
-		if host, err = m.space.Host(m.owner.Host, m.timeouts.IO); err != nil {
-			return err
-		}
-	}
-	if !m.owns(host) {
-		err := displaced(host)
-		m.stop(err, m.graceAfter(host))
-		return err
-	}
-	if err := m.Check(); err != nil {
+	if err = cmp.Or(err, m.Check()); err != nil {
 		return err
 	}
 	return m.write(m.nextTimestamp(), m.timeouts.IO)
 }
 
-// graceAfter is how long holders get once the slot is found as given. If it
-// lets peers take our leases already, they get no time at all.
-func (m *Member) graceAfter(host Host) time.Duration {
-	if !host.Slot.Held() || host.Slot.Owner.Generation > m.owner.Generation {
-		return 0
+// checkSlot ends the membership if the slot is no longer ours.
+func (m *Member) checkSlot() error {
+	host, err := m.space.Host(m.owner.Host, m.timeouts.IO)
+	if err != nil || m.owns(host) {
+		return err
 	}
-	// A rival's record may publish a shorter W than ours, and peers go by that.
-	return min(m.timeouts.Fence, TimeoutsOf(host.Slot, m.space.table.assumed).Fence) / 2
+	// A slot that is free, or a successor's, lets peers take our leases already.
+	grace := min(m.timeouts.IO/2, time.Second)
+	if !host.Slot.Held() || host.Slot.Owner.Generation > m.owner.Generation {
+		grace = 0
+	}
+	err = displaced(host)
+	m.stop(err, grace)
+	return err
 }
 
 func (m *Member) owns(host Host) bool {

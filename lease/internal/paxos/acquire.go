@@ -78,6 +78,9 @@ func (c *Claim) round(ctx context.Context) (won bool, err error) {
 		return false, err
 	}
 	lver, err := c.nextLver(first)
+	if err == nil && c.area.Exists != nil {
+		err = c.area.Exists()
+	}
 	if err != nil {
 		return false, err
 	}
@@ -141,8 +144,16 @@ func (c *Claim) checkOwner(v view) error {
 	// sanlock sets RELEASED before it frees a leader that it wrote itself. Going
 	// ahead then would make that write a late one.
 	trustFlag := l.Writer.Host != l.Owner.Host || l.Owner.Host == c.me.Host
-	look := trustFlag || v.block(l.Owner.Host).Lver > l.Lver
-	if done, err := c.finished(l.Owner, l.Lver, look, trustFlag); done || err != nil {
+	overtaken := v.highestLver() > l.Lver
+	if trustFlag || overtaken {
+		b, err := c.blockOf(l.Owner)
+		// A leader that its owner's block knows nothing of is a late write, from
+		// before the area was formatted again.
+		if err != nil || b.Released && trustFlag || b.Lver > l.Lver || overtaken && b.Lver < l.Lver {
+			return err
+		}
+	}
+	if liveness, err := c.judge(l.Owner); err != nil || liveness.Gone() {
 		return err
 	}
 	conflict := &Conflict{Owner: l.Owner}
@@ -152,18 +163,17 @@ func (c *Claim) checkOwner(v view) error {
 	return conflict
 }
 
-// finished reports whether the owner chosen for lver will make no more use of
-// it. With look it also reads the owner's block, now that the choice is known:
-// a flag in the same read as the leader might be older than the leader.
-func (c *Claim) finished(owner ondisk.Owner, lver uint64, look, trustFlag bool) (bool, error) {
-	if look {
-		v, err := c.area.read(owner.Host)
-		if err != nil {
-			return false, err
-		}
-		if b := v.block(owner.Host); b.Lver > lver || b.Released && trustFlag {
-			return true, nil
-		}
+// blockOf reads an owner's block anew, now that it is known to be the owner: a
+// flag in the same read as the leader might be older than the leader.
+func (c *Claim) blockOf(owner ondisk.Owner) (ondisk.Block, error) {
+	v, err := c.area.read(owner.Host)
+	return v.block(owner.Host), err
+}
+
+// finished reports whether the owner chosen for lver will make no more use of it.
+func (c *Claim) finished(owner ondisk.Owner, lver uint64) (bool, error) {
+	if b, err := c.blockOf(owner); err != nil || b.Released || b.Lver > lver {
+		return err == nil, err
 	}
 	liveness, err := c.judge(owner)
 	return err == nil && liveness.Gone(), err
@@ -189,7 +199,7 @@ func (c *Claim) checkSharers(v view) error {
 // leader back, which the winner's own cannot.
 func (c *Claim) yield(ctx context.Context, value ondisk.Value, lver uint64) error {
 	for wait, patient := c.patience(), true; ; {
-		done, err := c.finished(value.Owner, lver, true, true)
+		done, err := c.finished(value.Owner, lver)
 		if err != nil {
 			return err
 		}

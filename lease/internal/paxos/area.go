@@ -36,6 +36,10 @@ type Area struct {
 	// leader corrects.
 	Geometry ondisk.Geometry
 	NumHosts int
+	// Exists, if set, must pass between the read that allows a ballot and the
+	// ballot. A leader can outlive its resource; but if the resource exists then,
+	// deleting or replacing it later aborts the ballot.
+	Exists func() error
 }
 
 // everyHost asks a read for all blocks, where otherwise it gets one host's.

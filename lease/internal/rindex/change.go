@@ -15,28 +15,38 @@ import (
 // reach: one for a ballot under way, and one that newer sanlocks skip.
 const lverMargin = 2
 
+// New describes a resource to make.
+type New struct {
+	Name     string
+	NumHosts int
+	Creator  uint64 // the caller's host ID
+}
+
 // Create returns the resource of that name, and whether it had to be made.
-func (x *Index) Create(name string, numHosts int) (Resource, bool, error) {
+// prepare gets a new one when it is formatted, but no other host can use it yet.
+func (x *Index) Create(n New, prepare func(Resource) error) (Resource, bool, error) {
 	t, err := x.load()
 	if err != nil {
 		return Resource{}, false, err
 	}
 	for i := range x.entries {
-		if t.entry(i).Name == name {
-			return Resource{name, x.areaOf(i)}, false, nil
+		if t.entry(i).Name == n.Name {
+			return Resource{n.Name, x.areaOf(i)}, false, nil
 		}
 	}
 	ledger, err := t.ledger()
 	if err != nil {
 		return Resource{}, false, err
 	}
-	leader := ondisk.NewResourceLeader(x.Geometry, x.Lockspace, name, numHosts)
-	entry, err := t.formatFreeArea(ledger, leader)
+	entry, err := t.formatFreeArea(ledger, n)
 	if err != nil {
 		return Resource{}, false, err
 	}
-	r := Resource{name, x.areaOf(entry)}
-	return r, true, t.set(entry, ondisk.Entry{Offset: uint64(r.Offset), Name: name})
+	r := Resource{n.Name, x.areaOf(entry)}
+	if err := prepare(r); err != nil {
+		return Resource{}, false, err
+	}
+	return r, true, t.set(entry, ondisk.Entry{Offset: uint64(r.Offset), Name: n.Name})
 }
 
 // Delete removes the entry of r, whose lease the caller holds at lver. The lver
@@ -91,13 +101,13 @@ func (t table) ledger() (ondisk.Ledger, error) {
 
 // formatFreeArea puts a resource in an area that was never used or, failing
 // that, in one freed long ago: a stalled host may still write to a deleted one.
-func (t table) formatFreeArea(ledger ondisk.Ledger, leader ondisk.Leader) (int, error) {
+func (t table) formatFreeArea(ledger ondisk.Ledger, n New) (int, error) {
 	x := t.index
 	fits := int(min(int64(x.entries), x.Device.Capacity()/x.Geometry.Align-FirstArea))
 	used := min(int(ledger.Used), fits)
 	full := fmt.Errorf("%w: the storage and its index hold %d", errs.ErrFull, max(fits, 0))
 	if used < fits {
-		err := x.formatArea(used, leader, ledger.Lver)
+		err := x.formatArea(used, n, ledger.Lver)
 		if !noSpace(err) {
 			return used, err
 		}
@@ -105,7 +115,7 @@ func (t table) formatFreeArea(ledger ondisk.Ledger, leader ondisk.Leader) (int, 
 	}
 	for step := range used {
 		if i := (int(ledger.LastDeleted) + 1 + step) % used; t.free(i) {
-			err := x.formatArea(i, leader, ledger.Lver)
+			err := x.formatArea(i, n, ledger.Lver)
 			if noSpace(err) {
 				err = fmt.Errorf("%w: %w", errs.ErrFull, err)
 			}
@@ -121,9 +131,9 @@ func noSpace(err error) bool {
 
 // formatArea writes a resource whose lver is above floor, and above anything
 // that the area's earlier resource reached.
-func (x *Index) formatArea(entry int, leader ondisk.Leader, floor uint64) error {
+func (x *Index) formatArea(entry int, n New, floor uint64) error {
 	g, at := x.Geometry, x.areaOf(entry)
-	headSectors := ondisk.HeadSectors(int(leader.NumHosts))
+	leader := ondisk.NewResourceLeader(g, x.Lockspace, n.Name, n.NumHosts)
 	old, err := x.readOrBlank(at)
 	if err != nil {
 		return err
@@ -145,8 +155,12 @@ func (x *Index) formatArea(entry int, leader ondisk.Leader, floor uint64) error 
 			return err
 		}
 	}
+	head := ondisk.NewResource(leader, g.Sectors(ondisk.HeadSectors(int(leader.NumHosts))))
+	if leader.Lver > 0 {
+		// A late commit from the area's earlier life can replace the leader, but not this.
+		ondisk.Block{Lver: leader.Lver}.Encode(g.Sector(head, ondisk.BlockSector(n.Creator)))
+	}
 	// The leader goes last: a host that remembers this name here may act on it.
-	head := ondisk.NewResource(leader, g.Sectors(headSectors))
 	if err := x.write(head[g.SectorSize:], at+g.Sectors(1)); err != nil {
 		return err
 	}
