@@ -4,8 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"sync"
+	"os"
 	"syscall"
 	"time"
 
@@ -25,7 +24,7 @@ const (
 
 var (
 	errSlow      = errors.New("creating is taking long")
-	errIndexBusy = fmt.Errorf("the index was not to be had for %v; a host may have died while changing it, so try again after its timeout", indexPatience)
+	errIndexBusy = fmt.Errorf("gave up after %v; a host may have died while changing the index, so try again after its timeout", indexPatience)
 )
 
 func (f *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
@@ -55,28 +54,43 @@ func (f *fileSystem) createAndOpen(ctx context.Context, in *fuse.CreateIn, p pla
 	if canRetry {
 		patience, cause = createPatience, errSlow
 	}
-	limited, cancel := context.WithTimeoutCause(ctx, patience, cause)
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, cause)
 	defer cancel()
-	r, made, err := p.space.create(limited, p.name)
-	if err != nil {
+	h := newHandle(f.enter(p, lease.Resource{}, &out.EntryOut), in.Flags)
+	if err := f.createFor(ctx, in, h, !canRetry); err != nil {
+		f.nodes.forget(h.node.id, 1)
 		return err
 	}
-	if !made && in.Flags&syscall.O_EXCL != 0 {
-		return errExists
-	}
-	h := newHandle(f.enter(p, r, &out.EntryOut), in.Flags)
-	if canRetry {
-		ctx = limited
-	}
-	if h.writable() {
-		if err := f.take(ctx, &in.InHeader, h, !canRetry && in.Flags&syscall.O_NONBLOCK == 0); err != nil {
-			f.nodes.forget(h.node.id, 1)
-			return err
-		}
-		h.hint.Store(h.waiting.Swap(false))
-	}
-	f.opened(h, &out.OpenOut)
+	f.enter(p, h.resource, &out.EntryOut)
+	f.nodes.forget(h.node.id, 1)
+	f.opened(&in.InHeader, h, &out.OpenOut)
 	return nil
+}
+
+func (f *fileSystem) createFor(ctx context.Context, in *fuse.CreateIn, h *handle, wait bool) (err error) {
+	s, exclusive := h.node.space, in.Flags&syscall.O_EXCL != 0
+	if exclusive && h.writable() {
+		// Held from the start, or another host could get in first and make us wait.
+		return f.takeWith(ctx, &in.InHeader, h, func(ctx context.Context, host *lease.Host, o lease.AcquireOptions) (*lease.Lease, error) {
+			l, err := host.CreateHeld(ctx, h.node.name, o)
+			if errors.Is(err, os.ErrExist) {
+				return nil, errExists
+			} else if err == nil {
+				h.resource = l.Resource()
+				s.known.set(h.node.name, h.resource)
+			}
+			return l, err
+		})
+	}
+	made := false
+	switch h.resource, made, err = s.create(ctx, h.node.name); {
+	case err == nil && exclusive && !made:
+		return errExists
+	case err != nil || !h.writable():
+		return err
+	}
+	defer h.waiting.Store(false)
+	return f.take(ctx, &in.InHeader, h, wait && in.Flags&syscall.O_NONBLOCK == 0)
 }
 
 func (s *space) create(ctx context.Context, name string) (r lease.Resource, made bool, err error) {
@@ -84,6 +98,7 @@ func (s *space) create(ctx context.Context, name string) (r lease.Resource, made
 		r, made, err = session.host.Create(ctx, name)
 		return err
 	})
+	s.known.set(name, r)
 	return r, made, err
 }
 
@@ -102,67 +117,9 @@ func (f *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) f
 	err := s.withSession(ctx, func(ctx context.Context, session *session) error { return session.host.Delete(ctx, name) })
 	if err == nil {
 		f.nodes.unlink(place{resourceFile, s, name})
+		s.known.set(name, lease.Resource{})
 	} else if isHeld(err) {
 		err = errBusy
 	}
 	return s.status(err, syscall.ENOLCK, "delete", name)
-}
-
-// retryState says whether a thread's open has had its one ESTALE, and why.
-type retryState int
-
-const (
-	firstTry retryState = iota
-	retryOpening
-	retryCreating
-)
-
-// retryMemory is how long the kernel may take to come back. It need not: the
-// thread can be killed, or find that the name is gone.
-const retryMemory = 5 * time.Second
-
-type retryKey struct {
-	tid uint32
-	place
-}
-
-type retry struct {
-	state retryState
-	at    time.Time
-}
-
-type retryTable struct {
-	mu      sync.Mutex
-	retries map[retryKey]retry
-}
-
-func (t *retryTable) note(tid uint32, p place, state retryState) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.retries == nil {
-		t.retries = map[retryKey]retry{}
-	}
-	maps.DeleteFunc(t.retries, func(_ retryKey, r retry) bool { return time.Since(r.at) > retryMemory })
-	t.retries[retryKey{tid, p}] = retry{state, time.Now()}
-}
-
-func (t *retryTable) state(key retryKey) retryState {
-	if r := t.retries[key]; time.Since(r.at) <= retryMemory {
-		return r.state
-	}
-	return firstTry
-}
-
-func (t *retryTable) creating(tid uint32, p place) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.state(retryKey{tid, p}) == retryCreating
-}
-
-func (t *retryTable) take(tid uint32, p place) retryState {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	key := retryKey{tid, p}
-	defer delete(t.retries, key)
-	return t.state(key)
 }

@@ -48,11 +48,11 @@ func (s *space) lookup(dir kind, name string) (c child, err error) {
 	switch {
 	case dir == hostsDir:
 		c.place = place{hostFile, s, name}
-		if id, _ := strconv.Atoi(name); strconv.Itoa(id) != name {
+		id, _ := strconv.Atoi(name)
+		if strconv.Itoa(id) != name {
 			return c, lease.ErrNotFound
-		} else {
-			_, err = s.ls.Host(id)
 		}
+		_, err = s.ls.Host(id)
 	case name == hostsName:
 		c.place = place{hostsDir, s, name}
 	case name == statusName:
@@ -62,25 +62,6 @@ func (s *space) lookup(dir kind, name string) (c child, err error) {
 		c.resource, err = s.find(name)
 	}
 	return c, err
-}
-
-// find returns the resource that has the name now. In trouble it makes do with
-// the last one known, so that the lock or the read is what fails.
-func (s *space) find(name string) (lease.Resource, error) {
-	if !isFileName(name) && len(name) <= lease.MaxResourceName {
-		return lease.Resource{}, lease.ErrNotFound
-	}
-	n, _ := s.fs.nodes.at(place{resourceFile, s, name})
-	known := n.resource != lease.Resource{}
-	if known && s.hasFailed() {
-		return n.resource, nil
-	}
-	r, err := s.ls.Lookup(name)
-	if known && err != nil && !errors.Is(err, lease.ErrNotFound) {
-		s.log.Warn("cannot look up", "name", name, "error", err)
-		return n.resource, nil
-	}
-	return r, err
 }
 
 func (f *fileSystem) list(dir node) ([]child, error) {
@@ -100,7 +81,7 @@ func (f *fileSystem) list(dir node) ([]child, error) {
 			children = append(children, child{place: place{hostFile, s, strconv.Itoa(h.ID)}})
 		}
 	case spaceDir:
-		resources, err := s.ls.Resources()
+		resources, err := s.resources()
 		if err != nil {
 			return nil, err
 		}

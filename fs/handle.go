@@ -14,6 +14,8 @@ type handle struct {
 	node     node
 	flags    int
 	resource lease.Resource
+	opener   caller // known only where it matters: a user's descriptor for reading
+	opened   atomic.Bool
 
 	hold    atomic.Pointer[hold] // stays set once lost, so that it never holds again
 	locking chan struct{}        // has a value while a call changes hold
@@ -62,7 +64,11 @@ func (t *handleTable) remove(fh uint64) *handle {
 	return h
 }
 
-func (f *fileSystem) opened(h *handle, out *fuse.OpenOut) {
+func (f *fileSystem) opened(in *fuse.InHeader, h *handle, out *fuse.OpenOut) {
+	if in.Uid != 0 && !h.writable() {
+		h.opener, _ = callerOf(in)
+	}
+	h.opened.Store(true)
 	// Without NOFLUSH, a killed holder would hang in close while we are frozen.
 	out.Fh, out.OpenFlags = f.handles.add(h), fuse.FOPEN_DIRECT_IO|fuse.FOPEN_NOFLUSH
 }

@@ -4,13 +4,17 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/holders"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"github.com/leasefs/leasefs/lease"
 )
 
-var errNoGuard = errors.New("the guard is not running")
+var (
+	errNoGuard    = errors.New("the guard is not running")
+	errNoWatchdog = errors.New("the watchdog cannot be fed")
+)
 
 // hold is a lease that has been granted to an open file description.
 type hold struct {
@@ -18,8 +22,8 @@ type hold struct {
 	lease    *lease.Lease
 	resource lease.Resource
 	taker    proc.Process
-	posted   int  // its number on the board
-	marked   bool // we marked the descriptor, and so should unmark it
+	posted   int // its number on the board
+	inode    uint64
 	closed   bool // it is off the board; guarded by fs.mu
 
 	noteMu sync.Mutex
@@ -28,13 +32,18 @@ type hold struct {
 
 // grant records a hold that is about to be handed out. After an error the lease
 // has no holder, and is the caller's to release.
-func (s *session) grant(h *hold, how holders.Hold) error {
+func (s *session) grant(h *hold, how holders.Hold) (err error) {
 	s.space.fs.mu.Lock()
 	defer s.space.fs.mu.Unlock()
-	h.posted = s.board.Post(how)
-	err := s.stopped()
+	if h.posted, err = s.board.Post(how); err != nil {
+		return err
+	}
+	err = s.stopped()
 	if err == nil && !s.guarded() {
 		err = errNoGuard
+	}
+	if err == nil && s.space.fs.unfed.Load() {
+		err = errNoWatchdog
 	}
 	if err != nil {
 		s.board.Remove(h.posted)
@@ -60,7 +69,7 @@ func (h *hold) answered() {
 	s := h.session
 	s.space.fs.mu.Lock()
 	defer s.space.fs.mu.Unlock()
-	if !h.closed && !s.over {
+	if !h.closed {
 		s.board.Answered(h.posted)
 	}
 }
@@ -68,20 +77,38 @@ func (h *hold) answered() {
 // lost returns why the hold is no longer good, if it is not.
 func (h *hold) lost() error { return h.session.host.Health().Err }
 
+func (h *hold) open() bool { return !h.closed }
+
+// close takes the hold off the board, under fs.mu.
+func (h *hold) close() {
+	if !h.closed {
+		h.closed = true
+		h.session.board.Remove(h.posted)
+	}
+}
+
+// pinned reports whether the holder is being stopped, for whichever lockspace.
+func (h *hold) pinned() bool {
+	f := h.session.space.fs
+	return f.pins.Pinned(f.conn.Device, h.inode)
+}
+
 // drop ends a hold whose descriptor was closed or else unlocked. It does not
-// block: the caller runs the release. Once holders are being stopped there is
-// none, since their descendants may outlive the descriptor.
+// block: the caller runs the release. While holders are being stopped that is
+// refused or put off, since their descendants may outlive the descriptor.
 func (h *hold) drop(closed bool) (release func() error, err error) {
 	s := h.session
 	s.space.fs.mu.Lock()
 	defer s.space.fs.mu.Unlock()
 	err = s.stopped()
-	if (err == nil || closed) && !s.over {
-		h.closed = true
-		s.board.Remove(h.posted)
+	if err == nil || closed {
+		h.close()
 	}
 	if err != nil {
 		return nil, err
+	}
+	if closed && h.pinned() {
+		return h.dropLater, nil
 	}
 	delete(s.holds, h.resource)
 	s.calls.Add(1)
@@ -91,6 +118,17 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 		defer settled()
 		return h.lease.Release()
 	}, nil
+}
+
+// dropLater releases a pinned hold when it may, unless the session ends first.
+func (h *hold) dropLater() error {
+	for h.session.ctx.Err() == nil && h.pinned() {
+		time.Sleep(pinPoll)
+	}
+	if release, err := h.drop(true); err == nil {
+		return release()
+	}
+	return nil
 }
 
 // editNote changes the note to what edit makes of it.

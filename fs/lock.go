@@ -8,13 +8,25 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/holders"
+	"github.com/leasefs/leasefs/fs/internal/proc"
 	"github.com/leasefs/leasefs/lease"
 )
 
+// acquirer gets a lease from the engine.
+type acquirer func(context.Context, *lease.Host, lease.AcquireOptions) (*lease.Lease, error)
+
 // take gets the lease for a handle that has none.
 func (f *fileSystem) take(ctx context.Context, in *fuse.InHeader, h *handle, wait bool) error {
-	s := h.node.space
-	return s.withSession(ctx, func(ctx context.Context, session *session) error {
+	return f.takeWith(ctx, in, h, func(ctx context.Context, host *lease.Host, o lease.AcquireOptions) (*lease.Lease, error) {
+		if o.NoWait = !wait; o.NoWait {
+			h.node.space.settle(h.node.name)
+		}
+		return host.Acquire(ctx, h.resource, o)
+	})
+}
+
+func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle, acquire acquirer) error {
+	return h.node.space.withSession(ctx, func(ctx context.Context, session *session) error {
 		c, err := callerOf(in)
 		if err != nil {
 			return err
@@ -22,23 +34,21 @@ func (f *fileSystem) take(ctx context.Context, in *fuse.InHeader, h *handle, wai
 		if !h.writable() && !f.mayWrite(c) {
 			return errDenied
 		}
-		if !wait {
-			s.settle(h.node.name)
+		if err := holders.Stoppable(c.PID, c.tid); err != nil {
+			return fmt.Errorf("process %d could not be stopped if the lease were lost, since the daemon may not trace or signal it: %v", c.PID, err)
 		}
-		l, err := session.host.Acquire(ctx, h.resource, lease.AcquireOptions{
-			NoWait: !wait, PID: c.PID, Command: c.Command, Waiting: func() { h.waiting.Store(true) },
-		})
+		l, err := acquire(ctx, session.host, lease.AcquireOptions{PID: c.PID, Command: c.Command, Waiting: func() { h.waiting.Store(true) }})
 		if err != nil {
 			return err
 		}
-		hold := &hold{session: session, lease: l, resource: h.resource, taker: c.Process}
-		how := holders.Hold{Inode: h.node.id, Access: h.flags & syscall.O_ACCMODE, UID: c.Uid, Taker: c.ID}
-		if !h.writable() {
-			how.Marked = holders.Mark(c.PID, c.tid, f.conn.Device, h.node.id, true)
-			hold.marked = how.Marked && h.flags&syscall.O_APPEND == 0
+		hold := &hold{session: session, lease: l, resource: l.Resource(), taker: c.Process, inode: h.node.id}
+		how := holders.Hold{Inode: h.node.id, Access: h.flags & syscall.O_ACCMODE, UID: c.Uid, Takers: [2]proc.ID{c.ID}}
+		if h.opener.Uid == c.Uid {
+			how.Takers[1] = h.opener.ID // "flock 9" takes the lease for its shell
 		}
+		how.Marked = f.mark(c, h, true)
 		if err := session.grant(hold, how); err != nil {
-			f.unmark(in, h, hold)
+			f.mark(c, h, false)
 			return errors.Join(err, l.Release())
 		}
 		h.hold.Store(hold)
@@ -47,13 +57,12 @@ func (f *fileSystem) take(ctx context.Context, in *fuse.InHeader, h *handle, wai
 	})
 }
 
-func (f *fileSystem) unmark(in *fuse.InHeader, h *handle, hold *hold) {
-	if !hold.marked {
-		return
+// mark makes a descriptor's flags show whether it holds, and reports whether they do.
+func (f *fileSystem) mark(c caller, h *handle, holding bool) bool {
+	if !h.opened.Load() {
+		return holders.Holding(h.flags) == holding // there is no descriptor yet
 	}
-	if c, err := callerOf(in); err == nil {
-		holders.Mark(c.PID, c.tid, f.conn.Device, h.node.id, false)
-	}
+	return holders.Mark(c.PID, c.tid, f.conn.Device, h.node.id, holding)
 }
 
 // GetLk, like every fcntl lock, is refused. Left to the kernel they would be
@@ -147,7 +156,9 @@ func (f *fileSystem) unlock(ctx context.Context, in *fuse.InHeader, h *handle) e
 			return err
 		}
 		h.hold.Store(nil)
-		f.unmark(in, h, hold)
+		if c, err := callerOf(in); err == nil {
+			f.mark(c, h, false)
+		}
 		return release()
 	})
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
-	"github.com/leasefs/leasefs/fs/internal/guard"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -33,6 +32,9 @@ type Lockspace struct {
 type Options struct {
 	// Group, if set, is the ID of a group whose members may take leases too.
 	Group *uint32
+	// Watchdog, if set, is "wdmd" or the path of a watchdog device. The machine is
+	// then reset if a holder is about to outlive its lease.
+	Watchdog string
 	// Logger must not block: stopping holders waits for it. The default discards.
 	Logger *slog.Logger
 }
@@ -49,7 +51,8 @@ type Server struct {
 type fileSystem struct {
 	fuse.RawFileSystem // for the requests that we do not know
 
-	conn    *fuseconn.Conn
+	conn *fuseconn.Conn
+	fencing
 	log     *slog.Logger
 	owner   fuse.Owner
 	grouped bool
@@ -77,7 +80,7 @@ var errUnmounting = errors.New("the file system is being unmounted")
 // to close, after [Server.Wait].
 func Mount(ctx context.Context, mountpoint string, lockspaces []Lockspace, o Options) (*Server, error) {
 	f := newFileSystem(lockspaces, o)
-	if err := f.attach(mountpoint); err != nil {
+	if err := f.attach(mountpoint, o.Watchdog); err != nil {
 		for _, l := range lockspaces {
 			if l.Host != nil {
 				err = errors.Join(err, l.Host.Leave())
@@ -118,7 +121,7 @@ func newFileSystem(lockspaces []Lockspace, o Options) *fileSystem {
 	return f
 }
 
-func (f *fileSystem) attach(mountpoint string) error {
+func (f *fileSystem) attach(mountpoint, watchdog string) error {
 	if len(f.spaces) == 0 {
 		return fmt.Errorf("%w: there is no lockspace to mount", lease.ErrInvalid)
 	}
@@ -134,10 +137,14 @@ func (f *fileSystem) attach(mountpoint string) error {
 		return err
 	}
 	readOnly := !slices.ContainsFunc(f.spaces, func(s *space) bool { return s.config.Join != nil })
-	if f.conn, err = fuseconn.Mount(cmp.Or(strings.Join(sources, ","), "leasefs"), path, readOnly); err != nil {
-		return err
+	if !readOnly {
+		if err := f.openFencing(watchdog); err != nil {
+			return err
+		}
 	}
-	guard.Protect()
+	if f.conn, err = fuseconn.Mount(cmp.Or(strings.Join(sources, ","), "leasefs"), path, readOnly); err != nil {
+		return errors.Join(err, f.closeFencing())
+	}
 	f.conn.Serve(f, slog.NewLogLogger(f.log.Handler(), slog.LevelDebug))
 	return nil
 }
@@ -156,7 +163,7 @@ func (s *Server) run() {
 		f.shutDown(fuseconn.ErrClosed)
 	}
 	spaces.Wait()
-	f.leaveErr = errors.Join(append(results, f.conn.Detach())...)
+	f.leaveErr = errors.Join(append(results, f.closeFencing(), f.conn.Detach())...)
 	close(f.left)
 	f.conn.Close()
 	s.err = f.leaveErr

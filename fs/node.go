@@ -83,15 +83,6 @@ func (t *nodeTable) get(id uint64) node {
 	return *t.byID[id]
 }
 
-func (t *nodeTable) at(p place) (node, bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if n := t.byPlace[p]; n != nil {
-		return *n, true
-	}
-	return node{}, false
-}
-
 // add counts one more reference by the kernel.
 func (t *nodeTable) add(p place, r lease.Resource) node {
 	t.mu.Lock()

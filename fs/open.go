@@ -19,7 +19,7 @@ func (f *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 		err = errDenied
 	}
 	if err == nil {
-		f.opened(h, out)
+		f.opened(&in.InHeader, h, out)
 	}
 	return h.node.space.status(err, syscall.ENOLCK, "open", h.node.name)
 }
@@ -54,7 +54,7 @@ func (f *fileSystem) findOrCreate(ctx context.Context, in *fuse.InHeader, p plac
 	if retry != retryCreating {
 		flags, known := proc.OpenFlags(int(in.Pid))
 		switch {
-		case retry == firstTry && (!known || flags&syscall.O_CREAT == 0):
+		case retry == firstTry && !known:
 			f.retries.note(in.Pid, p, retryOpening)
 			return r, errLookAgain
 		case !known || flags&syscall.O_CREAT == 0:

@@ -41,6 +41,9 @@ func (h *handle) render() ([]byte, error) {
 
 func (h *handle) renderResource() (page, error) {
 	s := h.node.space
+	if err := s.known.hanging(); err != nil {
+		return nil, err
+	}
 	s.settle(h.node.name)
 	local := s.holdOn(h.resource)
 	status, err := s.ls.Inspect(h.resource)
@@ -92,7 +95,7 @@ func (s *space) renderStatus() page {
 	var health lease.HostHealth
 	hostName, protection := "", "none"
 	if join := s.config.Join; join != nil {
-		hostName, protection, health.FenceTimeout = join.HostName, "guard", join.FenceTimeout
+		hostName, protection, health.FenceTimeout = join.HostName, s.fs.protection, join.FenceTimeout
 	}
 	if session != nil {
 		health = session.host.Health()

@@ -5,18 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/guard"
+	"github.com/leasefs/leasefs/fs/internal/shared"
 	"github.com/leasefs/leasefs/lease"
 )
 
 const (
 	// watchTick is how often the guard is told of renewals.
 	watchTick = 100 * time.Millisecond
+	// pinPoll is how often a release that is put off looks whether it may go ahead.
+	pinPoll = 20 * time.Millisecond
 	// unmountLag is how long after the end of a connection its unmount may show.
 	unmountLag = 250 * time.Millisecond
 )
@@ -28,34 +30,27 @@ var (
 
 // session is one generation of membership, and the holds granted under it.
 type session struct {
-	space *space
-	host  *lease.Host
-	board *guard.Board
-	guard *guard.Process // nil while it cannot be restarted; set under fs.mu
+	*post
+	host *lease.Host
 
 	// ctx ends when the session grants no more. calls counts what still uses it.
 	ctx   context.Context
 	end   context.CancelCauseFunc
 	calls sync.WaitGroup
 
-	// Guarded by fs.mu.
-	holds map[lease.Resource]*hold // until their leases are given up
-	over  bool                     // the board is gone
+	// holds are here until their leases are given up. Guarded by fs.mu.
+	holds map[lease.Resource]*hold
 }
 
-func newSession(space *space, host *lease.Host) (*session, error) {
-	s := &session{space: space, host: host, holds: map[lease.Resource]*hold{}}
-	health := host.Health()
-	var err error
-	s.board, err = guard.NewBoard(space.fs.conn.Device, 1+rand.Uint32N(1<<30), s.timeLeft(health), health.FenceTimeout/2)
-	if err != nil {
-		return nil, fmt.Errorf("starting the guard: %w", err)
+func newSession(p *post, host *lease.Host) *session {
+	s := &session{post: p, host: host, holds: map[lease.Resource]*hold{}}
+	s.ctx, s.end = context.WithCancelCause(p.space.fs.ctx)
+	s.postHealth()
+	s.keepGuard()
+	if dog := p.space.fs.watchdog; dog != nil {
+		p.space.fs.fed(dog.Feed()) // wdmd must know the deadline before the first grant
 	}
-	if s.guard, err = guard.Start(s.board); err != nil {
-		return nil, errors.Join(err, s.board.Close())
-	}
-	s.ctx, s.end = context.WithCancelCause(space.fs.ctx)
-	return s, nil
+	return s
 }
 
 func (s *session) timeLeft(h lease.HostHealth) time.Duration {
@@ -105,45 +100,26 @@ func (s *session) watch() error {
 }
 
 func (s *session) postHealth() lease.HostHealth {
-	now := guard.Now() // before the age is taken, so the deadline errs early
+	now := shared.Now() // before the age is taken, so the deadline errs early
 	health := s.host.Health()
-	s.board.Renewed(now + s.timeLeft(health))
+	failAt := now + s.timeLeft(health)
+	s.board.Renewed(failAt, health.FenceTimeout/2)
+	if dog := s.space.fs.watchdog; dog != nil && !s.board.HoldersGone() {
+		dog.Protect(s.space.number, failAt+health.FenceTimeout)
+	}
 	return health
-}
-
-func (s *session) guarded() bool {
-	if s.guard == nil {
-		return false
-	}
-	select {
-	case <-s.guard.Done():
-		return false
-	default:
-		return true
-	}
-}
-
-func (s *session) keepGuard() {
-	if s.guarded() {
-		return
-	}
-	if s.guard != nil {
-		s.space.log.Warn("the guard has died; starting another")
-		s.guard.Dismiss()
-	}
-	process, err := guard.Start(s.board)
-	if err != nil && s.guard != nil {
-		s.space.log.Error("no lease is granted until there is a guard again", "error", err)
-	}
-	s.space.fs.mu.Lock()
-	defer s.space.fs.mu.Unlock()
-	s.guard = process
 }
 
 // finish stops the holders, and only then gives up their leases and the host ID.
 func (s *session) finish(lost bool, reason error) error {
+	proven := s.stopHolders()
+	s.takeDown()
+	s.awaitUnpinned()
+	if dog := s.space.fs.watchdog; dog != nil {
+		dog.Clear(s.space.number)
+	}
 	// Abandon waits for a renewal that may be hung, so the holders come first.
-	if proven := s.stopHolders(); lost {
+	if lost {
 		s.host.Abandon(reason)
 	} else if !proven {
 		s.host.Abandon(errUnproven)
@@ -153,24 +129,19 @@ func (s *session) finish(lost bool, reason error) error {
 	s.space.fs.mu.Lock()
 	holds := slices.Collect(maps.Values(s.holds))
 	clear(s.holds)
-	s.over = true
 	s.space.fs.mu.Unlock()
 	for _, h := range holds {
 		// Leaving frees what this cannot, and so does expiry.
 		_ = h.lease.Release()
 	}
-	if s.guard != nil {
-		s.guard.Dismiss()
-	}
-	err := s.board.Close()
 	if lost {
-		return err
+		return nil
 	}
 	if err := s.host.Leave(); err != nil {
 		return fmt.Errorf("lockspace %q was not left cleanly, so its leases and host ID stay taken until they expire: %w", s.space.name, err)
 	}
 	s.space.log.Info("left")
-	return err
+	return nil
 }
 
 // stopHolders returns when no holder is left, and reports whether the kernel
@@ -178,20 +149,40 @@ func (s *session) finish(lost bool, reason error) error {
 func (s *session) stopHolders() bool {
 	conn := s.space.fs.conn
 	// An unmount can swallow the RELEASE of a file that was closed just before.
-	if closed := s.openHolds() == 0 || s.disconnected() && conn.Unmounted(unmountLag); closed && !s.board.Stopping() {
+	if closed := s.countHolds((*hold).open) == 0 || s.disconnected() && conn.Unmounted(unmountLag); closed && !s.board.Stopping() {
 		return true
 	}
-	s.board.StopHolders(guard.Stop{
-		Terminate: s.board.KillBy(guard.Now() + s.postHealth().FenceTimeout/2),
-		Report:    func(step string, holders []string) { s.space.log.Warn(step, "holders", holders) },
-		Settled: func() bool {
+	s.postHealth()
+	// With this context it cannot fail.
+	_ = s.board.StopHolders(context.Background(), guard.Stop{
+		Terminate: s.board.Begin(), Daemon: true, Report: s.space.reportStop,
+		Tended: func() bool {
 			if health := s.postHealth(); health.Err != nil {
-				s.board.KillBy(guard.Now() + health.Grace)
+				s.board.KillWithin(health.Grace)
 			}
-			return s.openHolds() == 0 || s.disconnected()
+			s.keepGuard()
+			return !s.disconnected()
 		},
 	})
-	return s.openHolds() == 0 || conn.Detach() == nil && conn.Unmounted(unmountLag)
+	return s.countHolds((*hold).open) == 0 || conn.Detach() == nil && conn.Unmounted(unmountLag)
+}
+
+// takeDown empties the board of holds whose close never came, and so lets the
+// guard finish too.
+func (s *session) takeDown() {
+	s.space.fs.mu.Lock()
+	defer s.space.fs.mu.Unlock()
+	for _, h := range s.holds {
+		h.close()
+	}
+}
+
+// awaitUnpinned waits for other lockspaces to finish with the jobs that held leases here.
+func (s *session) awaitUnpinned() {
+	for s.countHolds((*hold).pinned) > 0 {
+		s.postHealth()
+		time.Sleep(pinPoll)
+	}
 }
 
 func (s *session) disconnected() bool {
@@ -203,11 +194,11 @@ func (s *session) disconnected() bool {
 	}
 }
 
-func (s *session) openHolds() (count int) {
+func (s *session) countHolds(which func(*hold) bool) (count int) {
 	s.space.fs.mu.Lock()
 	defer s.space.fs.mu.Unlock()
 	for _, h := range s.holds {
-		if !h.closed {
+		if which(h) {
 			count++
 		}
 	}

@@ -2,12 +2,10 @@ package fs
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
-	"time"
 	"unicode"
 
 	"github.com/leasefs/leasefs/lease"
@@ -29,7 +27,10 @@ type space struct {
 	config Lockspace
 	ls     *lease.Lockspace
 	name   string
+	number int // among the mount's
 	log    *slog.Logger
+	post   *post // run's own
+	known  lastKnown
 
 	// Guarded by fs.mu.
 	state   spaceState
@@ -40,7 +41,7 @@ type space struct {
 }
 
 func newSpace(f *fileSystem, config Lockspace) *space {
-	s := &space{fs: f, config: config, ls: config.Lockspace, name: config.Lockspace.Info().Name}
+	s := &space{fs: f, number: len(f.spaces), config: config, ls: config.Lockspace, name: config.Lockspace.Info().Name}
 	s.log = f.log.With("lockspace", s.name)
 	s.state, s.changed, s.closing = joining, make(chan struct{}), map[string][]chan struct{}{}
 	if config.Join == nil {
@@ -73,98 +74,6 @@ func (s *space) setState(state spaceState, problem error) {
 	s.state, s.problem = state, problem
 	close(s.changed)
 	s.changed = make(chan struct{})
-}
-
-// run keeps the lockspace joined until the mount ends. It sends the outcome of
-// the first join, and returns that of leaving.
-func (s *space) run(ready chan<- error) error {
-	if s.config.Join == nil {
-		ready <- nil
-		s.browse()
-		return nil
-	}
-	session, err := s.join()
-	if err != nil {
-		err = fmt.Errorf("lockspace %q: %w", s.name, err)
-		s.setState(failed, err)
-	}
-	ready <- err
-	for session != nil {
-		err := session.run()
-		if s.fs.ctx.Err() != nil {
-			return err
-		}
-		session = s.rejoin(session.host)
-	}
-	return nil
-}
-
-// browse watches the hosts, since only time shows which of them live.
-func (s *space) browse() {
-	for {
-		if _, err := s.ls.Hosts(); err != nil {
-			s.log.Warn("cannot read the hosts", "error", err)
-		}
-		if !s.sleep(2 * s.ls.Info().IOTimeout) {
-			return
-		}
-	}
-}
-
-func (s *space) sleep(d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-s.fs.ctx.Done():
-		return false
-	}
-}
-
-func (s *space) join() (*session, error) {
-	host := s.config.Host
-	if host == nil {
-		var err error
-		if host, err = s.ls.Join(s.fs.ctx, *s.config.Join); err != nil {
-			return nil, err
-		}
-	}
-	return s.begin(host)
-}
-
-// rejoin tries until it succeeds, or the mount ends.
-func (s *space) rejoin(old *lease.Host) *session {
-	for last := ""; s.fs.ctx.Err() == nil; s.sleep(s.ls.Info().IOTimeout / 2) {
-		host, err := old.Rejoin(s.fs.ctx, func(message string) {
-			s.setState(joining, nil)
-			s.log.Info(message)
-		})
-		if err == nil {
-			var session *session
-			if session, err = s.begin(host); err == nil {
-				return session
-			}
-		}
-		s.setState(failed, err)
-		if err.Error() != last && s.fs.ctx.Err() == nil {
-			s.log.Warn("cannot rejoin yet", "error", err)
-			last = err.Error()
-		}
-	}
-	return nil
-}
-
-func (s *space) begin(host *lease.Host) (*session, error) {
-	session, err := newSession(s, host)
-	if err != nil {
-		return nil, errors.Join(err, host.Leave())
-	}
-	s.fs.mu.Lock()
-	s.session = session
-	s.fs.mu.Unlock()
-	s.setState(joined, nil)
-	health := host.Health()
-	s.log.Info("joined", "host_id", health.ID, "generation", health.Generation)
-	return session, nil
 }
 
 // withSession runs fn as a joined host, sitting out a join in progress. fn's

@@ -2,6 +2,7 @@ package fs
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,7 +13,10 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
+	"github.com/leasefs/leasefs/fs/internal/guard"
+	"github.com/leasefs/leasefs/fs/internal/shared"
 	"github.com/leasefs/leasefs/lease"
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
@@ -58,7 +62,7 @@ func Unmount(mountpoint string, force bool) (pid int, err error) {
 	})
 	switch {
 	case disconnected(err):
-		return 0, fuseconn.Detach(path)
+		return 0, detachDead(m)
 	case err != nil:
 		return 0, &os.PathError{Op: "unmount", Path: mountpoint, Err: err}
 	case len(reply.Holds) > 0:
@@ -67,6 +71,15 @@ func Unmount(mountpoint string, force bool) (pid int, err error) {
 		return reply.PID, errors.New(reply.Error)
 	}
 	return reply.PID, nil
+}
+
+// detachDead first sees the holders of a daemon that has died to their end.
+func detachDead(m *mountinfo.Info) error {
+	runDir, err := shared.RunDir()
+	if err == nil {
+		err = guard.StopOrphans(context.Background(), runDir, "", unix.Mkdev(uint32(m.Major), uint32(m.Minor)), nil)
+	}
+	return errors.Join(err, fuseconn.Detach(m.Mountpoint))
 }
 
 func askToUnmount(path string, force bool) (reply unmountReply, err error) {

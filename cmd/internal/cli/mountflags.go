@@ -35,6 +35,7 @@ Examples:
 			&cli.StringFlag{Name: "io-timeout", Usage: "the limit `T` on one I/O, 1 to 255 s; leases are lost after 8T without renewal", DefaultText: "the lockspace's"},
 			&cli.StringFlag{Name: "fence-timeout", Usage: "the time `W` to stop holders of a lost lease, 2 to 60 s", DefaultText: "60s"},
 			&cli.StringFlag{Name: "sanlock-watchdog-timeout", Usage: "the `W` of sanlock hosts in the lockspace", DefaultText: "60s"},
+			&cli.StringFlag{Name: "watchdog", Usage: "reset the machine rather than let a holder outlive its lease, through `WHAT`: none, wdmd or a device", Value: "none"},
 			&cli.BoolFlag{Name: "read-only", Usage: "browse: write nothing, join nothing", DisableDefaultText: true},
 			&cli.StringFlag{Name: "group", Usage: "let members of `GROUP` take leases"},
 			&cli.BoolFlag{Name: "foreground", Usage: "do not go into the background", DisableDefaultText: true},
@@ -57,6 +58,7 @@ type mountFlags struct {
 	join       lease.JoinOptions
 	hostIDSet  bool
 	group      *uint32
+	watchdog   string
 	foreground bool
 	pidFile    string
 	log        logs.Options
@@ -72,6 +74,9 @@ func readMountFlags(c *cli.Context) (*mountFlags, error) {
 		storage: args[:len(args)-1], mountpoint: args[len(args)-1],
 		create: v.text("create"), uuid: strings.ToLower(v.text("uuid")), group: v.group("group"),
 		foreground: c.Bool("foreground"), pidFile: v.text("pid-file"), hostIDSet: c.IsSet("host-id"),
+	}
+	if m.watchdog = v.text("watchdog"); m.watchdog == "none" {
+		m.watchdog = ""
 	}
 	m.format = lease.FormatOptions{Hosts: v.hosts(), IOTimeout: v.ioTimeout()}
 	m.open = lease.Options{
@@ -105,6 +110,8 @@ func (m *mountFlags) checkCombination() error {
 		return usage("--hosts goes with --create; an existing lockspace keeps what init gave it")
 	case m.create != "" && m.open.ReadOnly:
 		return usage("--create writes, and --read-only does not; choose one")
+	case m.watchdog != "" && m.open.ReadOnly:
+		return usage("--watchdog protects holders, and --read-only has none; choose one")
 	case m.hostIDSet && m.open.ReadOnly:
 		return usage("--host-id joins, and --read-only does not; choose one")
 	case m.create != "" && len(m.storage) > 1:

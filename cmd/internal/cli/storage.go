@@ -21,7 +21,7 @@ func (m *mountFlags) mount(ctx context.Context, log *slog.Logger) (*fs.Server, [
 		if err != nil {
 			return nil, lockspaces, err
 		}
-		server, err := fs.Mount(ctx, m.mountpoint, lockspaces, fs.Options{Group: m.group, Logger: log})
+		server, err := fs.Mount(ctx, m.mountpoint, lockspaces, fs.Options{Group: m.group, Watchdog: m.watchdog, Logger: log})
 		if !again || !errors.Is(err, lease.ErrNotLockspace) {
 			return server, lockspaces, err
 		}

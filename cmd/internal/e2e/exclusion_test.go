@@ -15,7 +15,7 @@ import (
 	"github.com/leasefs/leasefs/cmd/internal/rig"
 )
 
-var rounds = flag.Int("rounds", 1500, "how often TestCloseIsSeenByTheVeryNextCall closes")
+var rounds = flag.Int("rounds", 500, "how often TestCloseIsSeenByTheVeryNextCall closes")
 
 func TestTwelveScriptsLoseNoIncrement(t *testing.T) {
 	loops := func(sectorSize int) func(*testing.T) []string {

@@ -34,7 +34,8 @@ func Start(t testing.TB, script string, args ...string) *Job {
 	t.Helper()
 	j := &Job{t: t, dir: Dir(t), script: script, exited: make(chan struct{})}
 	j.cmd = exec.Command("bash", append([]string{"-c", script, "job"}, args...)...)
-	j.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	// The signal cleans up after a test that is itself killed.
+	j.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM}
 	// Files rather than pipes, which a child that lives on would keep open.
 	stdout, err := os.Create(filepath.Join(j.dir, "stdout"))
 	Must(t, err)

@@ -39,6 +39,7 @@ type Host struct {
 	*Job
 	Mountpoint string
 
+	script  string
 	pidFile string
 	args    []string
 }
@@ -46,9 +47,16 @@ type Host struct {
 // StartMount starts a daemon in the foreground; see Ready.
 func StartMount(t testing.TB, storage string, flags ...string) *Host {
 	t.Helper()
+	return StartMountBy(t, `exec "$LEASEFS" "$@"`, storage, flags...)
+}
+
+// StartMountBy is StartMount through a script, which must exec leasefs with "$@".
+// The script may make a mount namespace.
+func StartMountBy(t testing.TB, script, storage string, flags ...string) *Host {
+	t.Helper()
 	NeedRoot(t)
 	dir := Dir(t)
-	h := &Host{Mountpoint: filepath.Join(dir, "mnt"), pidFile: filepath.Join(dir, "pid")}
+	h := &Host{script: script, Mountpoint: filepath.Join(dir, "mnt"), pidFile: filepath.Join(dir, "pid")}
 	Must(t, os.Mkdir(h.Mountpoint, 0o755))
 	h.args = slices.Concat([]string{"mount", "--foreground", "--fence-timeout", "2", "--pid-file", h.pidFile, storage}, flags, []string{h.Mountpoint})
 	t.Cleanup(func() { _ = syscall.Unmount(h.Mountpoint, syscall.MNT_DETACH) }) // only a killed daemon leaves it
@@ -57,7 +65,7 @@ func StartMount(t testing.TB, storage string, flags ...string) *Host {
 }
 
 func (h *Host) start(t testing.TB) {
-	job := Leasefs(t, h.args...)
+	job := Start(t, h.script, h.args...)
 	h.Job = job
 	t.Cleanup(func() {
 		job.Signal(syscall.SIGCONT)
@@ -116,6 +124,9 @@ func Cluster(t testing.TB, count int) []*Host {
 
 // Path returns the path of a file in the lockspace.
 func (h *Host) Path(name string) string { return filepath.Join(h.Mountpoint, Lockspace, name) }
+
+// PathInside is Path for a mount in a namespace of its own.
+func (h *Host) PathInside(name string) string { return procPath(h.PID, "root") + h.Path(name) }
 
 // Label returns a line's value from a file in the lockspace. It is read by a
 // child, since a reader can be taken for a holder.

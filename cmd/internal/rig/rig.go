@@ -7,6 +7,7 @@ package rig
 
 import (
 	"cmp"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -144,10 +145,13 @@ func Confined(t *testing.T, setup func() []string, body func(paths []string)) {
 		body(filepath.SplitList(paths))
 		return
 	}
-	args := slices.Clone(os.Args)
-	args = slices.DeleteFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "-test.") })
-	job := Start(t, `paths=$1; shift; `+confinedVariable+`=$paths exec "$@"`,
-		slices.Concat([]string{joinList(setup())}, args, []string{"-test.run=^" + t.Name() + "$"})...)
+	args := []string{joinList(setup()), os.Args[0], "-test.run=^" + t.Name() + "$"}
+	flag.Visit(func(f *flag.Flag) {
+		if !strings.HasPrefix(f.Name, "test.") {
+			args = append(args, fmt.Sprintf("-%s=%s", f.Name, f.Value))
+		}
+	})
+	job := Start(t, `paths=$1; shift; `+confinedVariable+`=$paths exec "$@"`, args...)
 	if r := job.WaitUpTo(10 * Patience); r.Status != 0 {
 		t.Errorf("exit status %d\n%s%s", r.Status, r.Stdout, r.Stderr)
 	}

@@ -2,7 +2,10 @@ package guard
 
 import (
 	"errors"
+	"fmt"
+	"math"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,32 +13,42 @@ import (
 
 	"github.com/leasefs/leasefs/fs/internal/holders"
 	"github.com/leasefs/leasefs/fs/internal/proc"
+	"github.com/leasefs/leasefs/fs/internal/shared"
 	"golang.org/x/sys/unix"
 )
 
-// maxHolds is above the largest index. Pages that are never used cost nothing.
-const maxHolds = 1 << 17
+const (
+	// maxHolds is above the largest index. Space is set aside as it is needed.
+	maxHolds    = 1 << 17
+	holdsAtOnce = 512
 
-// Board is memory that the daemon shares with its guard. Posting a hold there
-// costs no system call and cannot block, and the board outlives either process.
+	// boardSuffix changes with layout, so that no release misreads another's file.
+	boardSuffix = ".holds1"
+)
+
+// Board is a file that the daemon and its guard have mapped. Posting a hold
+// there cannot block, and the board outlives both of them.
 type Board struct {
-	file   *os.File
-	mapped []byte
+	memory shared.Memory
+	path   string
+	claim  *os.File // locked by the daemon for as long as it lives
 	*layout
 
 	mu   sync.Mutex // among the daemon's goroutines
 	free []int
 }
 
-// layout is shared only between processes of one executable.
 type layout struct {
-	scope holders.Scope
-	grace time.Duration // from SIGTERM to SIGKILL
+	scope     holders.Scope
+	lockspace int // its number on the watchdog
 
-	failAt atomic.Int64 // when the lease is lost, unless it is renewed
-	killAt atomic.Int64 // 0 until someone begins to stop the holders
-	used   atomic.Int64 // entries that have ever been
-	holds  [maxHolds]entry
+	grace   atomic.Int64 // from SIGTERM to SIGKILL
+	failAt  atomic.Int64 // when the lease is lost, unless it is renewed
+	heardAt atomic.Int64 // when the daemon last said so
+	killAt  atomic.Int64 // 0 until someone begins to stop the holders
+	gone    atomic.Bool  // they have all exited
+	used    atomic.Int64 // entries that have ever been
+	holds   [maxHolds]entry
 }
 
 type entry struct {
@@ -44,69 +57,114 @@ type entry struct {
 	hold    holders.Hold
 }
 
-// NewBoard returns a board with no holds, for a lease with this much time left.
-func NewBoard(device uint64, brand uint32, left, grace time.Duration) (*Board, error) {
+// Place says which lockspace a board is for, and where.
+type Place struct {
+	RunDir    string
+	Key       string // the same for every mount of the lockspace, and fit for a file name
+	Device    uint64
+	Lockspace int
+}
+
+// NewBoard returns a board with no holds and no deadline.
+func NewBoard(p Place) (*Board, error) {
 	self, err := proc.Read(os.Getpid())
 	if err != nil {
 		return nil, err
 	}
-	fd, err := unix.MemfdCreate("leasefs-holds", unix.MFD_CLOEXEC)
+	// It gets its name once it is locked, or it would look like an orphan.
+	claim, err := os.CreateTemp(p.RunDir, p.Key+"-*")
 	if err != nil {
 		return nil, err
 	}
-	file := os.NewFile(uintptr(fd), "leasefs-holds")
-	if err := file.Truncate(int64(unsafe.Sizeof(layout{}))); err != nil {
-		file.Close()
-		return nil, err
+	defer os.Remove(claim.Name())
+	var b *Board
+	if err = errors.Join(unix.Flock(int(claim.Fd()), unix.LOCK_EX), claim.Truncate(int64(unsafe.Sizeof(layout{}))), reserve(claim, 0)); err == nil {
+		b, err = openBoard(claim.Name())
 	}
-	b, err := mapBoard(file)
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, claim.Close())
 	}
-	b.scope, b.grace = holders.Scope{Device: device, Brand: brand, Daemon: self.ID}, grace
-	b.Renewed(Now() + left)
+	b.scope, b.lockspace = holders.Scope{Device: p.Device, Brand: holders.NewBrand(), Daemon: self.ID}, p.Lockspace
+	b.Renewed(math.MaxInt64/2, 0)
+	b.claim, b.path = claim, claim.Name()+boardSuffix
+	if err := os.Rename(claim.Name(), b.path); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
 	return b, nil
 }
 
-func mapBoard(file *os.File) (*Board, error) {
-	mapped, err := unix.Mmap(int(file.Fd()), 0, int(unsafe.Sizeof(layout{})), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+// reserve makes room for the entries from i on: touching a page that a full
+// file system cannot back would be fatal.
+func reserve(file *os.File, i int) error {
+	end := unsafe.Offsetof(layout{}.holds) + uintptr(min(i+holdsAtOnce, maxHolds))*unsafe.Sizeof(entry{})
+	if err := unix.Fallocate(int(file.Fd()), 0, 0, int64(end)); err != nil && err != unix.EOPNOTSUPP {
+		return fmt.Errorf("%s: %w", filepath.Dir(file.Name()), err)
+	}
+	return nil
+}
+
+func openBoard(path string) (*Board, error) {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
-		file.Close()
 		return nil, err
 	}
-	return &Board{file: file, mapped: mapped, layout: (*layout)(unsafe.Pointer(&mapped[0]))}, nil
+	return mapBoard(file, path)
 }
 
-// Close unmaps the board. Nothing may use it afterwards.
-func (b *Board) Close() error { return errors.Join(unix.Munmap(b.mapped), b.file.Close()) }
-
-// Now is the clock of the board's deadlines. It counts suspension.
-func Now() time.Duration {
-	var ts unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &ts) // the engine has already relied on it
-	return time.Duration(ts.Nano())
+func mapBoard(file *os.File, path string) (*Board, error) {
+	if info, err := file.Stat(); err != nil || info.Size() != int64(unsafe.Sizeof(layout{})) {
+		return nil, errors.Join(fmt.Errorf("%s is not a list of holds", path), err, file.Close())
+	}
+	memory, err := shared.Map(file, unsafe.Sizeof(layout{}))
+	if err != nil {
+		return nil, err
+	}
+	return &Board{memory: memory, path: path, layout: (*layout)(memory.Start())}, nil
 }
 
-// Renewed moves the time at which the lease is lost.
-func (b *Board) Renewed(failAt time.Duration) { b.failAt.Store(int64(failAt)) }
+// Close removes a board whose holders are gone. Nothing may use it afterwards.
+func (b *Board) Close() error {
+	err := os.Remove(b.path)
+	if errors.Is(err, os.ErrNotExist) {
+		err = nil // a guard and a new mount may both have seen to it
+	}
+	if b.claim != nil {
+		err = errors.Join(err, b.claim.Close())
+	}
+	return errors.Join(err, b.memory.Close())
+}
+
+// Renewed sets when the lease is lost, and how long holders get after SIGTERM.
+func (b *Board) Renewed(failAt, grace time.Duration) {
+	b.grace.Store(int64(grace))
+	b.failAt.Store(int64(failAt))
+	b.heardAt.Store(int64(shared.Now()))
+}
 
 // Post adds a hold that is about to be granted, and returns its number. The
 // caller must then check Stopping: either the stopper sees the hold, or the
 // caller sees the stopper.
-func (b *Board) Post(h holders.Hold) int {
+func (b *Board) Post(h holders.Hold) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	var i int
-	if last := len(b.free) - 1; last >= 0 {
-		i, b.free = b.free[last], b.free[:last]
-	} else {
-		i = int(b.used.Add(1)) - 1
+	if len(b.free) == 0 {
+		next := int(b.used.Load())
+		if next > 0 && next%holdsAtOnce == 0 {
+			if err := reserve(b.claim, next); err != nil {
+				return 0, err
+			}
+		}
+		b.free = append(b.free, next)
+		b.used.Add(1)
 	}
+	last := len(b.free) - 1
+	i := b.free[last]
+	b.free = b.free[:last]
 	e := &b.holds[i]
 	e.hold = h
 	e.pending.Store(true)
 	e.version.Add(1)
-	return i
+	return i, nil
 }
 
 // Answered says that the taker has been told of hold i.
@@ -138,14 +196,22 @@ func (b *Board) posted() []holders.Hold {
 // holders. From then on no lease may be granted or released.
 func (b *Board) Stopping() bool { return b.killAt.Load() != 0 }
 
-// KillBy begins the stopping, or hastens its SIGKILL. It reports whether it was
-// the one to begin, and so owes the holders their SIGTERM.
-func (b *Board) KillBy(at time.Duration) (first bool) {
-	at = min(at, time.Duration(b.failAt.Load())+b.grace)
+// HoldersGone reports whether the guard has stopped them all by itself.
+func (b *Board) HoldersGone() bool { return b.gone.Load() }
+
+// Begin begins the stopping, with the whole grace. It reports whether it was
+// the first to, and so owes the holders their SIGTERM.
+func (b *Board) Begin() (first bool) { return b.KillWithin(time.Duration(b.grace.Load())) }
+
+// KillWithin is Begin with less grace, and also hastens a stopping under way.
+func (b *Board) KillWithin(grace time.Duration) (first bool) {
+	at := min(int64(shared.Now()+grace), b.failAt.Load()+b.grace.Load())
 	for {
 		old := b.killAt.Load()
-		if old != 0 && old <= int64(at) || b.killAt.CompareAndSwap(old, int64(at)) {
+		if old != 0 && old <= at || b.killAt.CompareAndSwap(old, at) {
 			return old == 0
 		}
 	}
 }
+
+func (b *Board) untilKill() time.Duration { return time.Duration(b.killAt.Load()) - shared.Now() }

@@ -6,6 +6,7 @@
 package guard
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -14,6 +15,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/leasefs/leasefs/fs/internal/shared"
+	"github.com/leasefs/leasefs/fs/internal/watchdog"
 	"golang.org/x/sys/unix"
 )
 
@@ -21,13 +24,20 @@ const (
 	// name does not contain "leasefs", so "pkill -9 leasefs" leaves the guard to do its job.
 	name = "lease-guard"
 
-	boardFD = 3
-	linkFD  = 4
+	boardFD    = 3
+	linkFD     = 4
+	watchdogFD = 5 // and the next
+
+	boardVariable    = "LEASEFS_GUARD_BOARD"
+	watchdogVariable = "LEASEFS_GUARD_WATCHDOG"
 
 	// tick is how often the guard looks at the board, and headStart how long a
 	// daemon that is only busy gets to act first.
 	tick      = 100 * time.Millisecond
 	headStart = 200 * time.Millisecond
+
+	// daemonSilence is how long a daemon that has not posted counts as frozen.
+	daemonSilence = time.Second
 
 	startTimeout = 10 * time.Second
 )
@@ -47,22 +57,43 @@ func run() error {
 	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE)
 	_ = os.WriteFile("/proc/self/comm", []byte(name), 0) // only for ps
 	Protect()
-	b, err := mapBoard(os.NewFile(boardFD, "board"))
+	b, err := mapBoard(os.NewFile(boardFD, "board"), os.Getenv(boardVariable))
 	if err != nil {
 		return err
 	}
+	if os.Getenv(watchdogVariable) == "" {
+		return b.guard(func() {})
+	}
+	dog, err := watchdog.Inherit(os.NewFile(watchdogFD, "watchdog"), os.NewFile(watchdogFD+1, "deadlines"))
+	if err != nil {
+		return err
+	}
+	stopFeeding := dog.KeepFed(func(error) {}) // the daemon reports trouble; we have no log
+	lockspace := b.lockspace
+	err = b.guard(func() { dog.Clear(lockspace) })
+	// The guards of other lockspaces may not have finished.
+	for !dog.Idle() {
+		time.Sleep(tick)
+	}
+	stopFeeding()
+	return errors.Join(err, dog.Disarm())
+}
+
+// guard returns when the daemon and its holders are all gone.
+func (b *Board) guard(holdersGone func()) error {
 	// A daemon that has died already still needs its holders stopped.
 	_, _ = unix.Write(linkFD, []byte{1})
-	for !daemonGone(tick) && !b.Stopping() && Now() < time.Duration(b.failAt.Load())+headStart {
+	for !daemonGone(tick) && !b.Stopping() && shared.Now() < time.Duration(b.failAt.Load())+headStart {
 	}
-	first := b.KillBy(Now() + b.grace)
-	b.StopHolders(Stop{Terminate: first, Settled: func() bool {
-		return len(b.posted()) == 0 || Now() > time.Duration(b.killAt.Load())
+	err := b.StopHolders(context.Background(), Stop{Terminate: b.Begin(), Tended: func() bool {
+		return !daemonGone(0) && shared.Now()-time.Duration(b.heardAt.Load()) < daemonSilence
 	}})
+	b.gone.Store(true)
 	// A frozen daemon may go on, and must not take our exit for a crash.
-	for !daemonGone(time.Hour) {
+	for holdersGone(); !daemonGone(time.Hour); {
 	}
-	return nil
+	holdersGone()
+	return errors.Join(err, b.Close())
 }
 
 // daemonGone waits up to the timeout for the daemon's end of the link to close.
@@ -71,9 +102,6 @@ func daemonGone(timeout time.Duration) bool {
 	return err == nil && n > 0
 }
 
-// Protect keeps this process from the OOM killer, where that is allowed.
-func Protect() { _ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0) }
-
 // Process is a running guard.
 type Process struct {
 	cmd  *exec.Cmd
@@ -81,8 +109,9 @@ type Process struct {
 	done chan struct{}
 }
 
-// Start starts a guard for the board, and returns once it is watching.
-func Start(b *Board) (*Process, error) {
+// Start starts a guard for the board, and returns once it is watching. The
+// watchdog may be nil.
+func Start(b *Board, dog *watchdog.Watchdog) (*Process, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
@@ -91,9 +120,13 @@ func Start(b *Board) (*Process, error) {
 	p := &Process{link: os.NewFile(uintptr(pair[0]), "guard link"), done: make(chan struct{})}
 	p.cmd = &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{name}, Dir: "/",
-		ExtraFiles: []*os.File{b.file, theirs},
+		Env:        append(os.Environ(), boardVariable+"="+b.path),
+		ExtraFiles: []*os.File{b.memory.File, theirs},
 		// Its own session keeps it from signals to the daemon's group.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if dog != nil {
+		p.cmd.Env, p.cmd.ExtraFiles = append(p.cmd.Env, watchdogVariable+"=1"), append(p.cmd.ExtraFiles, dog.Files()...)
 	}
 	err = p.cmd.Start()
 	theirs.Close()

@@ -12,24 +12,40 @@ import (
 // Hold says how to recognize the open file description that holds a lease.
 type Hold struct {
 	Inode uint64
-	// Access is its O_ACCMODE, and Marked says that Mark has tagged it.
+	// Access is its O_ACCMODE. Marked says that its flags show that it holds.
 	Access int
 	Marked bool
-	// UID and Taker took the lease. They limit whom a hold can get killed.
-	UID   uint32
-	Taker proc.ID
+	// UID took the lease, in the first of the Takers. The second, if any, opened
+	// the file for it. They limit whom a hold can get killed.
+	UID    uint32
+	Takers [2]proc.ID
 	// Pending says that the taker has not been answered yet, so it may have no
 	// descriptor to show.
 	Pending bool
 }
 
-// markFlag means nothing on a read-only descriptor, and shows in every copy.
-const markFlag = unix.O_APPEND
+// Holding reports whether a descriptor's flags are those of a holder. The marks
+// are flags that mean nothing here, and show in every copy of a descriptor: one
+// for reading gets O_APPEND while it holds, and one for writing O_NOATIME while
+// it does not.
+func Holding(flags int) bool {
+	if flags&unix.O_ACCMODE == unix.O_RDONLY {
+		return flags&unix.O_APPEND != 0
+	}
+	return flags&unix.O_NOATIME == 0
+}
 
-// Mark sets or clears the mark on the descriptor in a thread's flock call, so
-// that a holder can be told from readers and waiters. It reports whether that
+func flipMark(flags int) int {
+	if flags&unix.O_ACCMODE == unix.O_RDONLY {
+		return flags ^ unix.O_APPEND
+	}
+	return flags ^ unix.O_NOATIME
+}
+
+// Mark makes the descriptor in a thread's flock call show whether it holds, so
+// that holders can be told from readers and waiters. It reports whether that
 // worked, which takes the right to trace the process.
-func Mark(pid, tid int, device, inode uint64, on bool) bool {
+func Mark(pid, tid int, device, inode uint64, holding bool) bool {
 	_, args, err := proc.Syscall(tid)
 	if err != nil {
 		return false
@@ -41,7 +57,8 @@ func Mark(pid, tid int, device, inode uint64, on bool) bool {
 	defer unix.Close(pidfd)
 	// The number is looked up in the first thread's table, which may not be tid's.
 	theirs := int(args[0])
-	if f, ok := proc.FileOf(pid, theirs, device); !ok || f.Inode != inode {
+	isOurs := func(f proc.File, ok bool) bool { return ok && f.Device == device && f.Inode == inode }
+	if !isOurs(proc.FileOf(pid, theirs)) {
 		return false
 	}
 	fd, err := unix.PidfdGetfd(pidfd, theirs, 0)
@@ -50,19 +67,23 @@ func Mark(pid, tid int, device, inode uint64, on bool) bool {
 	}
 	defer unix.Close(fd)
 	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
-	if got, ok := proc.InodeOf(fd, "", device); err != nil || !ok || got != inode {
+	if err != nil || !isOurs(proc.Identify(fd, "")) {
 		return false
 	}
-	if flags &^= markFlag; on {
-		flags |= markFlag
+	if Holding(flags) != holding {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETFL, flipMark(flags))
 	}
-	if _, err = unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags); err != nil || tid == pid {
+	if err != nil || tid == pid {
 		return err == nil
 	}
-	f, ok := proc.FileOf(tid, theirs, device)
-	return ok && f.Inode == inode && f.Flags&markFlag == flags&markFlag
+	f, ok := proc.FileOf(tid, theirs)
+	return isOurs(f, ok) && Holding(f.Flags) == holding
 }
 
-func (h Hold) matches(f proc.File, needMark bool) bool {
-	return f.Inode == h.Inode && f.Flags&unix.O_ACCMODE == h.Access && (!needMark || f.Flags&markFlag != 0)
+// Stoppable returns why this process could not find and signal another.
+func Stoppable(pid, tid int) error {
+	if err := proc.Traceable(tid); err != nil {
+		return err
+	}
+	return unix.Kill(pid, 0)
 }

@@ -23,10 +23,10 @@ const (
 // scan shows visit every process, and reports whether it is sure to have. A
 // chain of processes that each fork and exit is never in a listing, so it then
 // chases the PIDs given out meanwhile, until there are no new ones.
-func scan(device uint64, visit func(sighting)) bool {
+func scan(visit func(sighting)) bool {
 	see := func(pid int) {
 		if p, err := proc.Read(pid); err == nil {
-			visit(sighting{p, proc.Files(pid, device), proc.LockLimit(pid)})
+			visit(sighting{p, proc.Files(pid), proc.LockLimit(pid)})
 		}
 	}
 	last := proc.LastPID()

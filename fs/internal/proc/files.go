@@ -13,13 +13,13 @@ import (
 
 // File is an open descriptor.
 type File struct {
-	Inode uint64
-	Flags int
+	Device, Inode uint64
+	Flags         int
 }
 
-// Files returns what a process has open on a device. It sends no request to a
+// Files returns what a process has open that could be leases. It sends no request to a
 // file system, so it works when that is frozen or dead.
-func Files(pid int, device uint64) []File {
+func Files(pid int) []File {
 	var files []File
 	var scanned []int
 	// Threads may have tables of their own, and the first may have exited.
@@ -30,7 +30,7 @@ func Files(pid int, device uint64) []File {
 		}
 		fds, _ := listNumbers(fmt.Sprintf("/proc/%d/fd", tid))
 		for _, fd := range fds {
-			if f, ok := FileOf(tid, fd, device); ok {
+			if f, ok := FileOf(tid, fd); ok {
 				files = append(files, f)
 			}
 		}
@@ -47,22 +47,29 @@ func sameTable(a, b int) bool {
 	return errno == 0 && order == 0
 }
 
-// FileOf describes one descriptor of a thread, if it is on the device.
-func FileOf(tid, fd int, device uint64) (File, bool) {
-	inode, ok := InodeOf(unix.AT_FDCWD, fmt.Sprintf("/proc/%d/fd/%d", tid, fd), device)
+// FileOf describes one descriptor of a thread, if it could be a lease's.
+func FileOf(tid, fd int) (File, bool) {
+	f, ok := Identify(unix.AT_FDCWD, fmt.Sprintf("/proc/%d/fd/%d", tid, fd))
 	if !ok {
 		return File{}, false
 	}
 	info, err := readFile(tid, "fdinfo/"+strconv.Itoa(fd))
-	return File{inode, int(first(numbers(info, "flags", 8)))}, err == nil
+	f.Flags = int(first(numbers(info, "flags", 8)))
+	return f, err == nil
 }
 
-// InodeOf returns the inode at a path, or with none of dirfd, if it is on the
-// device. The mount ID would not do: each bind mount and namespace has its own.
-func InodeOf(dirfd int, path string, device uint64) (uint64, bool) {
+// Identify returns the file at a path, or with none dirfd, if it could be on a
+// FUSE mount. The mount ID would not do: each bind mount and namespace has its own.
+func Identify(dirfd int, path string) (File, bool) {
 	var st unix.Statx_t
-	err := unix.Statx(dirfd, path, unix.AT_STATX_DONT_SYNC|unix.AT_EMPTY_PATH, unix.STATX_INO, &st)
-	return st.Ino, err == nil && unix.Mkdev(st.Dev_major, st.Dev_minor) == device
+	err := unix.Statx(dirfd, path, unix.AT_STATX_DONT_SYNC|unix.AT_EMPTY_PATH, unix.STATX_TYPE|unix.STATX_INO, &st)
+	return File{Device: unix.Mkdev(st.Dev_major, st.Dev_minor), Inode: st.Ino}, err == nil && st.Dev_major == 0 && st.Mode&unix.S_IFMT == unix.S_IFREG
+}
+
+// Traceable returns why this process may not look at a thread's descriptors.
+func Traceable(tid int) error {
+	_, err := unix.Readlink(fmt.Sprintf("/proc/%d/exe", tid), make([]byte, 1))
+	return err
 }
 
 // Syscall returns the number and arguments of the call that a thread is waiting

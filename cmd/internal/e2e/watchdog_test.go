@@ -1,0 +1,158 @@
+package e2e
+
+import (
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/leasefs/leasefs/cmd/internal/rig"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	watchdogOptions = unix.WDIOF_MAGICCLOSE | unix.WDIOF_SETTIMEOUT | unix.WDIOF_KEEPALIVEPING
+	// With this W the device's timeout is 2 s, and SIGKILL comes well before a reset.
+	watchedFence = 12 * time.Second
+	// unstoppable holds a user's lease in a process of another's.
+	unstoppable = `touch "$1"; exec 9<"$1"; ` + asNobody + `flock 9 || exit; echo held; exec sleep 600`
+)
+
+// watched is a mount of two lockspaces with a watchdog.
+type watched struct {
+	*rig.Host
+	t       *testing.T
+	storage string
+	path    *rig.FaultyPath
+	dog     *rig.Watchdog
+}
+
+func newWatched(t *testing.T) *watched {
+	rig.NeedRoot(t)
+	w := &watched{t: t, storage: rig.Storage(t), dog: rig.NewWatchdog(t, time.Second, watchdogOptions)}
+	w.path = rig.NewFaultyPath(t, w.storage)
+	second := filepath.Join(rig.Dir(t), "second.img")
+	rig.Leasefs(t, "init", second, "second", "--io-timeout", "1").Want(0)
+	w.Host = rig.Mount(t, w.path.Path, second, "--host-id", "1", "--group", "65534", "--watchdog", w.dog.Path, "--fence-timeout", watchedFence.String())
+	return w
+}
+
+func awaitDisarmed(t *testing.T, dog *rig.Watchdog) {
+	t.Helper()
+	rig.Eventually(t, "the watchdog has stopped", func() bool {
+		reset, deadline := dog.State()
+		if !reset.IsZero() {
+			t.Fatal("the machine would have been reset")
+		}
+		return deadline.IsZero()
+	})
+}
+
+func (w *watched) wantResetInTime(slot *slotWatch) {
+	w.t.Helper()
+	var reset time.Time
+	rig.Eventually(w.t, "the watchdog fires", func() bool { reset, _ = w.dog.State(); return !reset.IsZero() })
+	if after, _, _ := slot.last(); reset.Sub(after) > 8*rig.T+watchedFence {
+		w.t.Errorf("the reset came %v after the last renewal", reset.Sub(after))
+	}
+}
+
+func TestWatchdogDevice(t *testing.T) {
+	t.Parallel()
+	const ignoresTerm = `trap '' TERM; exec 9>"$1"; echo held; exec sleep 600`
+	for name, story := range map[string]func(*testing.T, *watched){
+		"holders that die cause no reset": func(t *testing.T, w *watched) {
+			wantEqual(t, "protection", w.Label(".status", "protection"), "watchdog")
+			holder := rig.Start(t, ignoresTerm, w.Path("r")).AwaitOutput("held")
+			w.path.Set(t, rig.Fail)
+			holder.Want(137)
+			time.Sleep(watchedFence / 2)
+			rig.Leasefs(t, "umount", w.Mountpoint).Want(0)
+			awaitDisarmed(t, w.dog)
+		},
+		"the guards carry on for a frozen daemon": func(t *testing.T, w *watched) {
+			holder := rig.Start(t, ignoresTerm, w.Path("r")).AwaitOutput("held")
+			w.Signal(syscall.SIGSTOP)
+			holder.Want(137)
+			time.Sleep(watchedFence / 2)
+			w.Signal(syscall.SIGKILL)
+			awaitDisarmed(t, w.dog)
+			w.Restart()
+		},
+		"a holder that is left resets the machine": func(t *testing.T, w *watched) {
+			rig.Start(t, unstoppable, w.Path("r")).AwaitOutput("held")
+			slot := watchSlot(t, w.storage)
+			w.path.Set(t, rig.Hang)
+			w.wantResetInTime(slot)
+			w.path.Set(t, rig.Healthy)
+		},
+		"so does the death of everyone": func(t *testing.T, w *watched) {
+			w.Hold("r")
+			slot := watchSlot(t, w.storage)
+			w.Signal(syscall.SIGSTOP)
+			for _, guard := range rig.Children(w.PID) {
+				rig.Must(t, syscall.Kill(guard, syscall.SIGKILL))
+			}
+			w.Signal(syscall.SIGKILL)
+			rig.StartMount(t, w.storage, "--watchdog", w.dog.Path).Want(74, "left it to reset the machine")
+			w.wantResetInTime(slot)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			story(t, newWatched(t))
+		})
+	}
+}
+
+func TestUnfitWatchdogIsRefusedAndDisarmed(t *testing.T) {
+	t.Parallel()
+	rig.NeedRoot(t)
+	storage := rig.Storage(t)
+	for words, dog := range map[string]*rig.Watchdog{
+		"its timeout is 31s, which needs a fence timeout of at least 62s": rig.NewWatchdog(t, 31*time.Second, watchdogOptions),
+		"stops when its user dies":                                        rig.NewWatchdog(t, time.Second, unix.WDIOF_SETTIMEOUT),
+	} {
+		rig.StartMount(t, storage, "--watchdog", dog.Path, "--fence-timeout", "60").Want(64, words)
+		awaitDisarmed(t, dog)
+	}
+	before := rig.Read(storage)
+	rig.StartMount(t, storage, "--watchdog", storage).Want(64, "not a watchdog")
+	wantEqual(t, "the file is unchanged", rig.Read(storage) == before, true)
+}
+
+func TestWdmd(t *testing.T) {
+	t.Parallel()
+	const ioTimeout, fence = 3 * time.Second, time.Minute
+	rig.NeedRoot(t)
+	storage, dog := rig.Storage(t), rig.NewWatchdog(t, time.Second, watchdogOptions)
+	wdmd, script := dog.StartWdmd(t)
+	mount := func(storage string, flags ...string) *rig.Host {
+		return rig.StartMountBy(t, script, storage, append([]string{"--watchdog", "wdmd", "--host-id", "1", "--group", "65534"}, flags...)...)
+	}
+	mount(storage).Want(64, "wdmd resets after 60s, and the fence timeout is 2s")
+	mount(storage, "--fence-timeout", "60").Want(64, "an I/O timeout of at least 3s")
+	fit := []string{"--fence-timeout", fence.String(), "--io-timeout", ioTimeout.String()}
+
+	// One that leaves and one that is killed must both have signed off: wdmd would
+	// not feed again otherwise.
+	left, killed := mount(rig.Storage(t), fit...), mount(rig.Storage(t), fit...)
+	rig.Start(t, `cat "$1"`, left.Ready().PathInside(".status")).Want(0, "protection wdmd")
+	left.Signal(syscall.SIGTERM)
+	killed.Ready().Signal(syscall.SIGKILL)
+
+	path := rig.NewFaultyPath(t, storage)
+	h := mount(path.Path, fit...).Ready()
+	holder := rig.Start(t, unstoppable, h.PathInside("r")).AwaitOutput("held")
+	slot := watchSlot(t, storage)
+	path.Set(t, rig.Fail)
+	h.AwaitLog("has failed")
+	time.Sleep(12 * time.Second) // more than one of wdmd's rounds
+	after, _, _ := slot.last()
+	_, starved := dog.State()
+	if starved.IsZero() || starved.Sub(after) > 8*ioTimeout+fence {
+		t.Errorf("the reset is due %v after the last renewal\n%s", starved.Sub(after), wdmd.Stderr())
+	}
+	holder.Signal(syscall.SIGKILL)
+	rig.Eventually(t, "wdmd feeds again", func() bool { reset, deadline := dog.State(); return reset.IsZero() && deadline.After(starved) })
+}

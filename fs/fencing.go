@@ -1,0 +1,88 @@
+package fs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"sync/atomic"
+
+	"github.com/leasefs/leasefs/fs/internal/guard"
+	"github.com/leasefs/leasefs/fs/internal/holders"
+	"github.com/leasefs/leasefs/fs/internal/shared"
+	"github.com/leasefs/leasefs/fs/internal/watchdog"
+	"github.com/leasefs/leasefs/lease"
+)
+
+// fencing is what a mount that joins needs for stopping holders.
+type fencing struct {
+	protection  string // as .status has it
+	runDir      string
+	pins        *holders.Pins
+	watchdog    *watchdog.Watchdog // nil if there is none
+	stopFeeding func()
+	unfed       atomic.Bool // feeding fails, so the watchdog may not be there for us
+}
+
+func (f *fileSystem) openFencing(spec string) (err error) {
+	if f.runDir, err = shared.RunDir(); err != nil {
+		return err
+	}
+	if f.pins, err = holders.OpenPins(f.runDir); err != nil {
+		return err
+	}
+	guard.Protect()
+	if f.protection = "guard"; spec == "" {
+		return nil
+	}
+	if f.protection = "watchdog"; spec == watchdog.Wdmd {
+		f.protection = "wdmd"
+	}
+	if err := f.openWatchdog(spec); err != nil {
+		return errors.Join(err, f.pins.Close())
+	}
+	f.stopFeeding = f.watchdog.KeepFed(f.fed)
+	return nil
+}
+
+func (f *fileSystem) openWatchdog(spec string) (err error) {
+	if len(f.spaces) > watchdog.MaxLockspaces {
+		return fmt.Errorf("%w: %d lockspaces; a watchdog serves at most %d", lease.ErrInvalid, len(f.spaces), watchdog.MaxLockspaces)
+	}
+	needs := watchdog.Needs{IO: math.MaxInt64, Fence: math.MaxInt64}
+	for _, s := range f.spaces {
+		if s.config.Join == nil {
+			continue
+		}
+		if s.config.Join.FenceTimeout == 0 {
+			return fmt.Errorf("%w: a watchdog needs the fence timeout to be given", lease.ErrInvalid)
+		}
+		needs = watchdog.Needs{IO: min(needs.IO, s.ls.Info().IOTimeout), Fence: min(needs.Fence, s.config.Join.FenceTimeout)}
+	}
+	if f.watchdog, err = watchdog.Open(spec, f.runDir, needs); errors.Is(err, watchdog.ErrUnfit) {
+		err = fmt.Errorf("%w: %w", lease.ErrInvalid, err)
+	}
+	return err
+}
+
+// fed takes the outcome of a feeding.
+func (f *fileSystem) fed(err error) {
+	if was := f.unfed.Swap(err != nil); err != nil && !was {
+		f.log.Error("cannot feed the watchdog; no lease is granted until that works again", "error", err)
+	}
+}
+
+// closeFencing disarms the watchdog. Every holder and guard must be gone.
+func (f *fileSystem) closeFencing() error {
+	if f.pins == nil {
+		return nil
+	}
+	var err error
+	if f.watchdog != nil {
+		f.stopFeeding()
+		if err = f.watchdog.Disarm(); err != nil {
+			err = fmt.Errorf("the watchdog was not disarmed, and may reset the machine: %w", err)
+		}
+	}
+	return cmp.Or(err, f.pins.Close())
+}

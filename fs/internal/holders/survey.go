@@ -1,0 +1,134 @@
+package holders
+
+import (
+	"math"
+	"slices"
+
+	"github.com/leasefs/leasefs/fs/internal/proc"
+	"golang.org/x/sys/unix"
+)
+
+// survey is one scan in progress: it decides who is a holder.
+type survey struct {
+	*Tracker
+	holds   map[uint64][]Hold // by inode
+	pending []proc.ID
+	all     map[int]sighting
+	// loose admits descriptors without the mark, for holds that were never found.
+	loose   func(Hold, proc.Process) bool
+	quiet   bool
+	changed bool
+}
+
+func (s *survey) spared(p proc.Process) bool {
+	return p.PID == 1 || p.PID == s.self || p.ID == s.scope.Daemon
+}
+
+// settle considers everyone again, now that every parent is known.
+func (s *survey) settle() {
+	for s.changed = true; s.changed; {
+		s.changed = false
+		for _, p := range s.all {
+			s.consider(p)
+		}
+	}
+}
+
+func (s *survey) consider(p sighting) {
+	if s.spared(p.Process) {
+		return
+	}
+	for _, f := range p.files {
+		for _, h := range s.holds[f.Inode] {
+			if f.Device != s.scope.Device || f.Flags&unix.O_ACCMODE != h.Access {
+				continue
+			}
+			if !h.Marked || Holding(f.Flags) {
+				s.found[h.Inode] = true
+				s.record(p, h.UID)
+			} else if s.loose != nil && !s.found[h.Inode] && s.loose(h, p.Process) {
+				s.record(p, h.UID)
+			}
+		}
+	}
+	if slices.Contains(s.pending, p.ID) {
+		s.record(p, anyone)
+	}
+	if p.brand>>32 == uint64(s.scope.Brand) {
+		s.record(p, uint32(p.brand&math.MaxUint32))
+	}
+	if parent := s.tracked[s.parent(p.Process).ID]; parent != nil {
+		s.record(p, parent.authority)
+	}
+}
+
+// parent returns the zero Process if the parent's PID has been reused since.
+func (s *survey) parent(p proc.Process) proc.Process {
+	if parent := s.all[p.Parent].Process; parent.Start <= p.Start {
+		return parent
+	}
+	return proc.Process{}
+}
+
+// underTaker reports whether p is, or descends from, a taker of the hold.
+func (s *survey) underTaker(h Hold, p proc.Process) bool {
+	for steps := len(s.all); steps > 0 && p.PID != 0 && !s.spared(p); steps-- {
+		if slices.Contains(h.Takers[:], p.ID) {
+			return true
+		}
+		p = s.parent(p)
+	}
+	return false
+}
+
+// widen returns anyone if p is under the taker of one of the user's holds.
+func (s *survey) widen(p proc.Process, user uint32) uint32 {
+	for _, holds := range s.holds {
+		if user == anyone || slices.ContainsFunc(holds, func(h Hold) bool { return h.UID == user && s.underTaker(h, p) }) {
+			return anyone
+		}
+	}
+	return user
+}
+
+func (s *survey) record(p sighting, authority uint32) {
+	t := s.tracked[p.ID]
+	if t == nil {
+		pidfd, err := openProcess(p.ID)
+		if err != nil {
+			// Gone, or else out of descriptors, which proves nothing.
+			s.quiet = s.quiet && err == unix.ESRCH
+			return
+		}
+		t = &tracked{Process: p.Process, pidfd: pidfd, authority: authority}
+		s.tracked[p.ID], s.quiet, s.changed = t, false, true
+	} else if t.authority == anyone {
+		s.pin(p)
+		return
+	}
+	if authority = s.widen(p.Process, authority); authority != anyone && !t.ours {
+		// Passing a descriptor must not get another user's process killed.
+		if status, err := proc.ReadStatus(p.PID); err != nil || !status.RunsAs(authority) {
+			return
+		}
+	}
+	if s.pin(p); t.ours && authority != anyone {
+		return
+	}
+	t.authority, t.ours, s.changed = authority, true, true
+	if s.killing {
+		t.signal(unix.SIGKILL)
+	}
+	// Another lockspace's brand stays: its pins make us wait for those children.
+	// Where branding is not allowed, only scans follow them.
+	if theirs := uint32(p.brand >> 32); theirs&^brandMask != brandPrefix || theirs == s.scope.Brand {
+		brand := uint64(s.scope.Brand)<<32 | uint64(authority)
+		_ = unix.Prlimit(p.PID, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: brand, Max: brand}, nil)
+	}
+}
+
+func (s *survey) pin(p sighting) {
+	if s.pins != nil {
+		_ = s.pins.pin(p.files) // stopping must go ahead regardless
+	}
+}

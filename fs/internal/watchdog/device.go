@@ -1,0 +1,110 @@
+package watchdog
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// keepAliveLag is allowed between deciding on a keepalive and its arrival.
+const keepAliveLag = 250 * time.Millisecond
+
+func (w *Watchdog) openDevice(path, runDir string, needs Needs) error {
+	var st unix.Stat_t
+	if err := unix.Stat(path, &st); err != nil {
+		return err
+	}
+	name, err := inspect(st)
+	if err != nil {
+		return err
+	}
+	// Opening the device feeds it, which would save the holders of a mount that crashed.
+	marker := filepath.Join(runDir, name+".armed")
+	file, err := os.OpenFile(marker, os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, os.ErrExist) {
+		return fmt.Errorf("%w: another mount has it, or crashed and left it to reset the machine (see %s)", unix.EBUSY, marker)
+	} else if err != nil {
+		return err
+	}
+	file.Close()
+	copy(w.marker[:len(w.marker)-1], marker)
+
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return errors.Join(err, os.Remove(marker))
+	}
+	w.file = os.NewFile(uintptr(fd), path)
+	info, err := unix.IoctlGetWatchdogInfo(fd)
+	if err != nil {
+		// Whatever it is, it must not be written to.
+		return errors.Join(fmt.Errorf("%w: it is not a watchdog: %v", ErrUnfit, err), w.file.Close(), os.Remove(marker))
+	}
+	if err := w.configure(fd, info, needs); err != nil {
+		return errors.Join(err, w.disarmDevice(), w.file.Close())
+	}
+	return nil
+}
+
+// inspect names a device by what it is, and refuses one that is better left unopened.
+func inspect(st unix.Stat_t) (name string, err error) {
+	const misc, legacyWatchdog = 10, 130 // /dev/watchdog, which is watchdog0
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		return fmt.Sprintf("watchdog-%d-%d", st.Dev, st.Ino), nil // one that FUSE emulates
+	case unix.S_IFCHR:
+	default:
+		return "", fmt.Errorf("%w: it is not a character device", ErrUnfit)
+	}
+	major, minor := unix.Major(st.Rdev), unix.Minor(st.Rdev)
+	name = "watchdog0"
+	if major != misc || minor != legacyWatchdog {
+		target, _ := os.Readlink(fmt.Sprintf("/sys/dev/char/%d:%d", major, minor))
+		if name = filepath.Base(target); !strings.HasPrefix(name, "watchdog") {
+			name = fmt.Sprintf("watchdog-%d-%d", major, minor)
+		}
+	}
+	if text, _ := os.ReadFile("/sys/class/watchdog/" + name + "/nowayout"); strings.TrimSpace(string(text)) == "1" {
+		return "", fmt.Errorf("%w: it has nowayout set, so every unmount would reset the machine", ErrUnfit)
+	}
+	return name, nil
+}
+
+// configure sets a timeout D. The close when the last process dies counts as a
+// keepalive, so the reset may come 2D after the last one that we meant. With D
+// at W/6, feeding goes on until well after the SIGKILL at W/2.
+func (w *Watchdog) configure(fd int, info *unix.WatchdogInfo, needs Needs) error {
+	if info.Options&unix.WDIOF_MAGICCLOSE == 0 {
+		return fmt.Errorf("%w: it stops when its user dies", ErrUnfit)
+	}
+	// A device that refuses, or rounds, is judged by the timeout that it reports.
+	_ = unix.IoctlSetPointerInt(fd, unix.WDIOC_SETTIMEOUT, max(1, int(needs.Fence/6/time.Second)))
+	seconds, err := unix.IoctlGetUint32(fd, unix.WDIOC_GETTIMEOUT)
+	if err != nil || seconds == 0 {
+		return fmt.Errorf("%w: it does not tell its timeout", ErrUnfit)
+	}
+	timeout := time.Duration(seconds) * time.Second
+	if 2*timeout > needs.Fence {
+		return fmt.Errorf("%w: its timeout is %ds, which needs a fence timeout of at least %ds, not %gs", ErrUnfit, seconds, 2*seconds, needs.Fence.Seconds())
+	}
+	w.lead = 2*timeout + keepAliveLag
+	return w.keepAlive()
+}
+
+func (w *Watchdog) keepAlive() error {
+	return unix.IoctlSetPointerInt(int(w.file.Fd()), unix.WDIOC_KEEPALIVE, 0)
+}
+
+func (w *Watchdog) disarmDevice() error {
+	if _, err := w.file.WriteString("V"); err != nil {
+		return err
+	}
+	if err := os.Remove(unix.ByteSliceToString(w.marker[:])); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return nil // another guard came first
+}

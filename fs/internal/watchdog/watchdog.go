@@ -1,0 +1,155 @@
+// Package watchdog has the machine reset when holders would outlive their lease.
+//
+// Each lockspace has a deadline in memory that the daemon and the guards share.
+// Any of them feeds the watchdog for as long as every deadline allows, so the
+// death of one process resets nothing, and no process can vouch for too long.
+package watchdog
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/leasefs/leasefs/fs/internal/shared"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// Wdmd names sanlock's watchdog daemon, where otherwise a path names a device.
+	Wdmd = "wdmd"
+	// MaxLockspaces is how many one watchdog can serve.
+	MaxLockspaces = 256
+
+	feedInterval = 200 * time.Millisecond
+)
+
+// ErrUnfit is returned by Open for a watchdog that cannot keep the promise.
+var ErrUnfit = errors.New("the watchdog cannot promise a reset by 8T + W")
+
+// Needs are the least timeouts among the lockspaces to serve.
+type Needs struct {
+	IO, Fence time.Duration
+}
+
+// Watchdog is an armed watchdog.
+type Watchdog struct {
+	file   *os.File // the device, or the connection to wdmd
+	memory shared.Memory
+	*table
+}
+
+type table struct {
+	wdmd   bool
+	lead   time.Duration // from the last moment we vouch for until the reset, at most
+	idle   time.Duration // how far ahead to vouch when no lockspace needs protection
+	marker [unix.PathMax]byte
+	// deadAt is when other hosts may take a lockspace's leases; 0 if it has no holders to fear.
+	deadAt [MaxLockspaces]atomic.Int64
+}
+
+// Open arms the watchdog that spec names. It must then be fed, and in the end disarmed.
+func Open(spec, runDir string, needs Needs) (*Watchdog, error) {
+	fd, err := unix.MemfdCreate("leasefs-watchdog", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), "leasefs-watchdog")
+	if err := file.Truncate(int64(unsafe.Sizeof(table{}))); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	w, err := Inherit(nil, file)
+	if err != nil {
+		return nil, err
+	}
+	if w.wdmd = spec == Wdmd; w.wdmd {
+		err = w.connect(needs)
+	} else {
+		err = w.openDevice(spec, runDir, needs)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("watchdog %s: %w", spec, err), w.memory.Close())
+	}
+	return w, nil
+}
+
+// Files returns what another process needs for Inherit.
+func (w *Watchdog) Files() []*os.File { return []*os.File{w.file, w.memory.File} }
+
+// Inherit shares the watchdog of the process that passed on its Files.
+func Inherit(file, memory *os.File) (*Watchdog, error) {
+	m, err := shared.Map(memory, unsafe.Sizeof(table{}))
+	if err != nil {
+		return nil, err
+	}
+	return &Watchdog{file, m, (*table)(m.Start())}, nil
+}
+
+// Protect has the machine reset by deadAt, unless that is moved or cleared.
+func (w *Watchdog) Protect(lockspace int, deadAt time.Duration) {
+	w.deadAt[lockspace].Store(int64(deadAt))
+}
+
+// Clear says that the lockspace has no holder left.
+func (w *Watchdog) Clear(lockspace int) { w.Protect(lockspace, 0) }
+
+// Idle reports whether every lockspace is clear.
+func (w *Watchdog) Idle() bool { return w.earliest() == math.MaxInt64 }
+
+func (w *Watchdog) earliest() time.Duration {
+	earliest := int64(math.MaxInt64)
+	for i := range w.deadAt {
+		if at := w.deadAt[i].Load(); at != 0 {
+			earliest = min(earliest, at)
+		}
+	}
+	return time.Duration(earliest)
+}
+
+// Feed vouches for the machine, as far as the deadlines allow.
+func (w *Watchdog) Feed() error {
+	until := w.earliest() - w.lead
+	if w.wdmd {
+		if w.Idle() {
+			until = shared.Now() + w.idle
+		}
+		return w.vouch(until)
+	}
+	if shared.Now() >= until {
+		return nil
+	}
+	return w.keepAlive()
+}
+
+// KeepFed feeds until stop is called, and passes on the outcome of each feeding.
+func (w *Watchdog) KeepFed(outcome func(error)) (stop func()) {
+	quit, done := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(done)
+		for {
+			outcome(w.Feed())
+			select {
+			case <-quit:
+				return
+			case <-time.After(feedInterval):
+			}
+		}
+	}()
+	return func() {
+		close(quit)
+		<-done
+	}
+}
+
+// Disarm lets the machine run on once every process has closed the watchdog,
+// and closes it in this one. Nothing may feed it any more.
+func (w *Watchdog) Disarm() error {
+	disarm := w.disarmDevice
+	if w.wdmd {
+		disarm = w.signOff
+	}
+	return errors.Join(disarm(), w.file.Close(), w.memory.Close())
+}
