@@ -188,6 +188,7 @@ func (ls *Lockspace) area(r Resource, dev blockio.Device) *paxos.Area {
 		Name:      r.Name(),
 		Timeout:   ls.info.IOTimeout,
 		Geometry:  ls.storage.Geometry,
+		Scratch:   &ls.scratch,
 		NumHosts:  int(ls.numHosts.Load()),
 	}
 }

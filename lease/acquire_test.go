@@ -28,8 +28,10 @@ func TestUncontendedCycleDoesOnlyItsIO(t *testing.T) {
 			return sim.Fate{}
 		}
 		c.must(n.take(r).Release())
+		c.must(n.take(r).Release())
 		const scan, block, leader = "write=false sector 0+7", "write=true sector 2+1", "write=true sector 0+1"
 		want := []string{scan, "write=false index+1", block, scan, block, scan, leader, "write=false sector 0+3", leader, block}
+		want = append(want, slices.Delete(slices.Clone(want), 2, 4)...) // the last winner skips phase 1
 		if !slices.Equal(got, want) {
 			t.Errorf("got  %q\nwant %q", got, want)
 		}
@@ -151,11 +153,14 @@ func TestFaultAtAnyStepIsTroubleAndLeavesNothingHeld(t *testing.T) {
 		"lands late":       {Delay: 3 * ioLimit},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachStep(t, layout{}, 10, func(c *cluster, step int) bool {
+			eachStep(t, layout{}, 18, func(c *cluster, step int) bool {
 				nodes := c.join(2)
 				r := nodes[0].create("r")
 				reached := nodes[0].at(step, func(sim.IO) sim.Fate { return fate })
 				err := nodes[0].tryErr(r)
+				if err == nil {
+					err = nodes[0].tryErr(r) // as the last winner
+				}
 				if _, held := errors.AsType[*HeldError](err); held || *reached != (err != nil) {
 					c.Errorf("fault reached: %v, but the result is %v", *reached, err)
 				}
@@ -259,6 +264,21 @@ func TestStalledProposersValueIsAdoptedAndItStillWins(t *testing.T) {
 		if leader := c.leader(r); l.Token() != 1 || leader.Writer.Host != 1 {
 			t.Errorf("host 1 should hold lver 1 by its own ballot: token %d, %+v", l.Token(), leader)
 		}
+	})
+}
+
+// Host 1 runs ballot 1 too if its first read missed every block. It has chosen
+// itself by the time the last winner's ballot 1 lands.
+func TestLastWinnersShortcutYieldsToHostOnesFirstBallot(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		nodes := c.join(2)
+		r := nodes[1].create("r")
+		c.must(nodes[1].tryErr(r))
+		nodes[1].at(3, func(sim.IO) sim.Fate {
+			c.putBlock(r, 1, ondisk.Block{Mbal: 1, Bal: 1, Lver: 2, Value: ondisk.Value{Owner: ondisk.Owner{Host: 1, Generation: 1}, Timestamp: 9}})
+			return sim.Fate{}
+		})
+		c.wantHeldBy(nodes[1].tryErr(r), 1)
 	})
 }
 

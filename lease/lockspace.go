@@ -11,6 +11,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/paxos"
 	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
 
@@ -58,6 +59,7 @@ type Lockspace struct {
 	space    *delta.Space
 	index    *rindex.Index // nil if there is none
 	names    names
+	scratch  paxos.Scratch
 	numHosts atomic.Int64 // of the last resource read, and so the guess for the next
 }
 

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -24,7 +25,8 @@ func BenchmarkUncontendedCycle(b *testing.B) {
 	storage := writtenFile(b)
 	rig.Init(b, storage)
 	path := rig.Mount(b, storage).Path("r")
-	var viaOpen, viaFlock, viaSanlock []time.Duration
+	var viaOpen, viaFlock, viaSanlock, bare []time.Duration
+	floor := bareCycle(b)
 	for b.Loop() {
 		viaOpen = append(viaOpen, cycles(b, func() error { return tryOpen(path, syscall.O_WRONLY|syscall.O_CREAT) })...)
 		viaFlock = append(viaFlock, cycles(b, func() error {
@@ -36,6 +38,7 @@ func BenchmarkUncontendedCycle(b *testing.B) {
 			return syscall.Flock(fd, syscall.LOCK_EX)
 		})...)
 		_ = rig.Read(path) // waits for the last release
+		bare = append(bare, cycles(b, floor)...)
 		viaSanlock = append(viaSanlock, theirs()...)
 	}
 	b.ReportMetric(0, "ns/op")
@@ -43,9 +46,32 @@ func BenchmarkUncontendedCycle(b *testing.B) {
 	for _, row := range []struct {
 		name  string
 		times []time.Duration
-	}{{"leasefs open, close", viaOpen}, {"leasefs open, flock, close", viaFlock}, {"sanlock acquire, release", viaSanlock}} {
+	}{{"leasefs open, close", viaOpen}, {"leasefs open, flock, close", viaFlock}, {"sanlock acquire, release", viaSanlock}, {"leasefs's I/Os, bare", bare}} {
 		median := percentile(row.times, 50)
 		fmt.Printf("%-28s %10v %10v %16.1f\n", row.name, median, percentile(row.times, 99), float64(percentile(viaSanlock, 50))/float64(median))
+	}
+}
+
+// bareCycle returns the reads and writes of one cycle, with nothing around them.
+func bareCycle(b *testing.B) func() error {
+	const scan, sector, write = 66 * 512, 512, 0
+	fd, err := syscall.Open(writtenFile(b), syscall.O_RDWR|syscall.O_DIRECT|syscall.O_DSYNC, 0)
+	rig.Must(b, err)
+	buf, err := syscall.Mmap(-1, 0, scan, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
+	rig.Must(b, err)
+	b.Cleanup(func() { rig.Must(b, errors.Join(syscall.Close(fd), syscall.Munmap(buf))) })
+	return func() (err error) {
+		for _, size := range []int{scan, sector, write, scan, write, scan / 2, write, write} {
+			if size == write {
+				_, err = syscall.Pwrite(fd, buf[:sector], 0)
+			} else {
+				_, err = syscall.Pread(fd, buf[:size], 0)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
 	}
 }
 

@@ -14,6 +14,8 @@ package paxos
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
@@ -40,6 +42,28 @@ type Area struct {
 	// ballot. A leader can outlive its resource; but if the resource exists then,
 	// deleting or replacing it later aborts the ballot.
 	Exists func() error
+	// Scratch, if set, saves allocating for each read.
+	Scratch *Scratch
+}
+
+// Scratch is memory for reads, which areas can share.
+type Scratch struct {
+	pool sync.Pool
+}
+
+func (s *Scratch) get() *[]byte {
+	if s != nil {
+		if buf, ok := s.pool.Get().(*[]byte); ok {
+			return buf
+		}
+	}
+	return new([]byte)
+}
+
+func (s *Scratch) put(buf *[]byte) {
+	if s != nil {
+		s.pool.Put(buf)
+	}
 }
 
 // everyHost asks a read for all blocks, where otherwise it gets one host's.
@@ -89,12 +113,16 @@ func (a *Area) writeThenRead(write func(Disk) error, host uint64) (view, error) 
 
 // readCopy reads one disk. After damage, the view has whatever leader was read.
 func (a *Area) readCopy(d Disk, host uint64) (v view, err error) {
+	scratch := a.Scratch.get()
+	defer a.Scratch.put(scratch)
 	for range rereads {
 		sectors := 1
 		if host != 0 {
 			sectors = ondisk.HeadSectors(int(min(host, uint64(a.NumHosts))))
 		}
-		buf := make([]byte, a.Geometry.Sectors(sectors))
+		size := int(a.Geometry.Sectors(sectors))
+		*scratch = slices.Grow((*scratch)[:0], size)
+		buf := (*scratch)[:size]
 		if err := d.Device.Read(buf, d.Offset, a.Timeout); err != nil {
 			if errors.Is(err, blockio.ErrPastEnd) {
 				err = fmt.Errorf("%w: %w", errs.ErrDamaged, err)

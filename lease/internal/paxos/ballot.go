@@ -3,6 +3,7 @@ package paxos
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
@@ -15,6 +16,9 @@ var errAborted = errors.New("ballot aborted")
 // the value chosen, which may name another host, and the last scan. After an
 // error in phase 2 our value may yet be chosen.
 func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
+	if c.wonLast(first, lver) {
+		return c.firstBallot(first, lver)
+	}
 	mbal, err := first.nextMbal(c.me.Host)
 	if err != nil {
 		return ondisk.Value{}, view{}, err
@@ -36,20 +40,43 @@ func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
 		return ondisk.Value{}, view{}, err
 	}
 	if value.Owner.Host == 0 {
-		value = ondisk.Value{Owner: c.me, Timestamp: env.Timestamp(c.env)}
-		c.lver = lver
+		value = c.propose(lver)
 	}
 
 	// Phase 2: accept the value. It is chosen unless a higher ballot has begun.
 	block.Bal, block.Value = mbal, value
 	if value.Owner == c.me && c.lver == lver {
-		c.tag.Generation, c.tag.Lver = c.me.Generation, lver
 		block.Tag = c.tag
 	}
 	if scan, err = c.writeThenScan(block, first.leader); err != nil {
 		return ondisk.Value{}, view{}, fmt.Errorf("ballot %d phase 2: %w", mbal, err)
 	}
 	return value, scan, nil
+}
+
+// propose returns our own value. From here on the claim must be released.
+func (c *Claim) propose(lver uint64) ondisk.Value {
+	c.lver, c.tag.Generation, c.tag.Lver = lver, c.me.Generation, lver
+	return ondisk.Value{Owner: c.me, Timestamp: env.Timestamp(c.env)}
+}
+
+// wonLast reports whether we won and freed the lver before this one, and have
+// not begun this one. That is true of one host at most.
+func (c *Claim) wonLast(v view, lver uint64) bool {
+	l, own := v.leader, v.block(c.me.Host)
+	return len(c.area.Disks) == 1 && !l.Held() && l.Lver == lver-1 && l.Owner == c.me && own.Lver == l.Lver && own.Value.Owner == c.me
+}
+
+// firstBallot runs ballot 1, which needs no phase 1: there is no lower one to
+// shut out or to learn from. Host 1 may use that number too, so any rival at
+// all aborts it.
+func (c *Claim) firstBallot(first view, lver uint64) (ondisk.Value, view, error) {
+	value := c.propose(lver)
+	scan, err := c.writeThenScan(ondisk.Block{Mbal: 1, Bal: 1, Value: value, Lver: lver, Tag: c.tag}, first.leader)
+	if err == nil && slices.ContainsFunc(scan.blocks, func(b hostBlock) bool { return b.host != c.me.Host && b.Lver >= lver }) {
+		err = errAborted
+	}
+	return value, scan, err
 }
 
 // writeThenScan aborts if a later ballot has begun, or if the leader is no
