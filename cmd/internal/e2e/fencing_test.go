@@ -141,9 +141,7 @@ func TestHoldersAreGoneBeforeTheNextHostStarts(t *testing.T) {
 		"daemon stopped, then ends": {fail: signal(syscall.SIGSTOP), mend: func(h *handover) { h.old.Signal(syscall.SIGKILL); restart(h) }},
 		"daemon stopped, then runs": {fail: signal(syscall.SIGSTOP), mend: signal(syscall.SIGCONT)},
 		"guard killed, then daemon": {mend: restart, fail: func(h *handover) {
-			guard := h.old.Guard()
-			rig.Must(h.t, syscall.Kill(guard, syscall.SIGKILL))
-			rig.Eventually(h.t, "there is another guard", func() bool { return h.old.Guard() != guard })
+			h.old.ReplaceGuard()
 			h.old.Signal(syscall.SIGKILL)
 		}},
 		"connection aborted": {mend: restart, mayLeave: true, fail: func(h *handover) {

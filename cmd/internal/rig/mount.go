@@ -177,3 +177,11 @@ func (h *Host) Guard() (pid int) {
 	})
 	return pid
 }
+
+// ReplaceGuard kills the guard, and waits for the daemon to start another.
+func (h *Host) ReplaceGuard() {
+	h.t.Helper()
+	guard := h.Guard()
+	Must(h.t, syscall.Kill(guard, syscall.SIGKILL))
+	Eventually(h.t, "there is another guard", func() bool { return h.Guard() != guard })
+}

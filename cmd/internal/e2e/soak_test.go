@@ -1,0 +1,165 @@
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/leasefs/leasefs/cmd/internal/rig"
+)
+
+var soakTime = flag.Duration("soak", 10*time.Second, "how long TestSoak injects faults")
+
+// soakWorker takes $1 over and over, and logs each section's token to $2. The
+// logging is done by a child that has no descriptor and ignores SIGTERM, and it
+// goes on for as long as the file $3 says that its host is in trouble.
+const soakWorker = `exec 2>/dev/null; export f=$1 log=$2 trouble=$3 who=$4
+	section() {
+		token=$(sed -n 's/^token //p' <&9); [ -n "$token" ] || return
+		( trap '' TERM
+		  for ((i = RANDOM % 5; i >= 0; i--)); do echo "$token $who" >>"$log"; sleep 0.05; done
+		  while [ -e "$trouble" ]; do echo "$token $who" >>"$log"; sleep 0.05; done ) 9<&- &
+		wait
+	}
+	while [ ! -e "$log.stop" ] && [ -e "${log%/*}" ]; do
+		case $((RANDOM % 4)) in
+		0) ( section ) 9<>"$f" ;;
+		1) ( flock 9 && section ) 9<"$f" ;;
+		2) ( flock -n 9 && section ) 9<"$f" ;;
+		3) ( flock -w 0.$((RANDOM % 9 + 1)) 9 && section ) 9<"$f" ;;
+		esac
+		sleep 0.1
+	done`
+
+// soakHost is a mount that has at most one fault at a time.
+type soakHost struct {
+	*rig.Host
+	path    *rig.FaultyPath
+	trouble string
+	mend    func() // nil while it is healthy
+	mendAt  time.Time
+}
+
+// soakFaults each begin a fault, and return what ends it.
+func soakFaults(t *testing.T) map[string]func(*soakHost) func() {
+	storage := func(f rig.Fault) func(*soakHost) func() {
+		return func(h *soakHost) func() {
+			h.path.Set(t, f)
+			return func() { h.path.Set(t, rig.Healthy) }
+		}
+	}
+	fatal := func(end func(*soakHost)) func(*soakHost) func() {
+		return func(h *soakHost) func() {
+			end(h)
+			return func() {
+				if r := h.Wait(); r.Status == 2 || r.Status == 66 {
+					t.Fatalf("the daemon crashed:\n%s", r.Stderr)
+				}
+				h.Restart()
+			}
+		}
+	}
+	return map[string]func(*soakHost) func(){
+		"storage hangs": storage(rig.Hang), "storage errors": storage(rig.Fail),
+		"writes land late": storage(rig.HangWrites), "reads are slow": storage(rig.SlowReads),
+		"daemon stopped": func(h *soakHost) func() {
+			h.Signal(syscall.SIGSTOP)
+			return func() { h.Signal(syscall.SIGCONT) }
+		},
+		"daemon killed": fatal(func(h *soakHost) { h.Signal(syscall.SIGKILL) }),
+		"guard killed, then daemon": fatal(func(h *soakHost) {
+			h.ReplaceGuard()
+			h.Signal(syscall.SIGKILL)
+		}),
+		"connection aborted": fatal(func(h *soakHost) { _ = syscall.Unmount(h.Mountpoint, syscall.MNT_FORCE) }),
+	}
+}
+
+// TestSoak is what scripts/soak runs, for longer.
+func TestSoak(t *testing.T) {
+	t.Parallel()
+	rig.NeedRoot(t)
+	storage, dir := rig.Storage(t, "--hosts", "5"), rig.Dir(t)
+	resources := []string{"a", "b"}
+	var hosts []*soakHost
+	for i := range 3 {
+		path := rig.NewFaultyPath(t, storage)
+		hosts = append(hosts, &soakHost{Host: rig.StartMount(t, path.Path), path: path, trouble: filepath.Join(dir, fmt.Sprint("trouble", i))})
+	}
+	var workers []*rig.Job
+	for i, h := range hosts {
+		for j, name := range slices.Repeat(resources, 2) {
+			rig.Start(t, `touch "$1"`, h.Ready().Path(name)).Want(0)
+			workers = append(workers, rig.Start(t, soakWorker, h.Path(name), filepath.Join(dir, name), h.trouble, fmt.Sprint(i, ".", j)))
+		}
+	}
+
+	injected := injectFaults(t, hosts, time.Now().Add(*soakTime))
+	for _, name := range resources {
+		rig.Must(t, os.WriteFile(filepath.Join(dir, name+".stop"), nil, 0o644))
+	}
+	for _, w := range workers {
+		w.Wait()
+	}
+	sections := 0
+	for _, name := range resources {
+		sections += checkSections(t, rig.Read(filepath.Join(dir, name)))
+		for _, h := range hosts {
+			h.Await(".status", "state", "joined")
+			rig.Start(t, `flock "$1" true`, h.Path(name)).Want(0)
+		}
+	}
+	if sections == 0 || len(injected) == 0 {
+		t.Error("nothing was put to the test")
+	}
+	fmt.Printf("soak: %v, %d critical sections checked, faults: %v\n", *soakTime, sections, injected)
+}
+
+func injectFaults(t *testing.T, hosts []*soakHost, until time.Time) map[string]int {
+	faults, injected := soakFaults(t), map[string]int{}
+	names := slices.Sorted(maps.Keys(faults))
+	for troubled := 0; troubled > 0 || time.Now().Before(until); time.Sleep(rand.N(rig.T)) {
+		switch h := hosts[rand.N(len(hosts))]; {
+		case h.mend != nil && time.Now().After(h.mendAt):
+			rig.Must(t, os.Remove(h.trouble))
+			h.mend()
+			h.mend, h.mendAt = nil, time.Now().Add(rand.N(2*dead))
+			troubled--
+		case h.mend == nil && time.Now().After(h.mendAt) && time.Now().Before(until) && h.Label(".status", "state") == "joined":
+			name := names[rand.N(len(names))]
+			t.Logf("%s: %s on %s", time.Now().Format(time.TimeOnly), name, h.Mountpoint)
+			rig.Must(t, os.WriteFile(h.trouble, nil, 0o644))
+			time.Sleep(rand.N(rig.T)) // time for one of its workers to get in
+			h.mend, h.mendAt = faults[name](h), time.Now().Add(rand.N(2*dead))
+			injected[name]++
+			troubled++
+		}
+	}
+	return injected
+}
+
+// checkSections counts the sections in a log. Two that overlap make a token fall.
+func checkSections(t *testing.T, log string) (sections int) {
+	var last int
+	var lastWho string
+	for number, line := range strings.Split(strings.TrimSpace(log), "\n") {
+		var token int
+		var who string
+		if _, err := fmt.Sscan(line, &token, &who); err != nil || token < last || token == last && who != lastWho {
+			t.Fatalf("line %d is %q, after token %d of worker %s", number+1, line, last, lastWho)
+		}
+		if token > last {
+			sections++
+		}
+		last, lastWho = token, who
+	}
+	return sections
+}
