@@ -2,10 +2,12 @@ package fs
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
 	"sync/atomic"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/guard"
 	"github.com/leasefs/leasefs/fs/internal/holders"
@@ -24,7 +26,7 @@ type fencing struct {
 	unfed       atomic.Bool // feeding fails, so the watchdog may not be there for us
 }
 
-func (f *fileSystem) openFencing(spec string) (err error) {
+func (f *fileSystem) openFencing(ctx context.Context, spec string) (err error) {
 	if f.runDir, err = shared.RunDir(); err != nil {
 		return err
 	}
@@ -38,18 +40,19 @@ func (f *fileSystem) openFencing(spec string) (err error) {
 	if f.protection = "watchdog"; spec == watchdog.Wdmd {
 		f.protection = "wdmd"
 	}
-	if err := f.openWatchdog(spec); err != nil {
+	if err := f.openWatchdog(ctx, spec); err != nil {
 		return errors.Join(err, f.pins.Close())
 	}
 	f.stopFeeding = f.watchdog.KeepFed(f.fed)
 	return nil
 }
 
-func (f *fileSystem) openWatchdog(spec string) (err error) {
+func (f *fileSystem) openWatchdog(ctx context.Context, spec string) (err error) {
 	if len(f.spaces) > watchdog.MaxLockspaces {
 		return fmt.Errorf("%w: %d lockspaces; a watchdog serves at most %d", lease.ErrInvalid, len(f.spaces), watchdog.MaxLockspaces)
 	}
 	needs := watchdog.Needs{IO: math.MaxInt64, Fence: math.MaxInt64}
+	progress := func(message string) { f.log.Info(message) }
 	for _, s := range f.spaces {
 		if s.config.Join == nil {
 			continue
@@ -57,12 +60,24 @@ func (f *fileSystem) openWatchdog(spec string) (err error) {
 		if s.config.Join.FenceTimeout == 0 {
 			return fmt.Errorf("%w: a watchdog needs the fence timeout to be given", lease.ErrInvalid)
 		}
+		if s.config.Join.Progress != nil {
+			progress = s.config.Join.Progress
+		}
 		needs = watchdog.Needs{IO: min(needs.IO, s.ls.Info().IOTimeout), Fence: min(needs.Fence, s.config.Join.FenceTimeout)}
 	}
-	if f.watchdog, err = watchdog.Open(spec, f.runDir, needs); errors.Is(err, watchdog.ErrUnfit) {
-		err = fmt.Errorf("%w: %w", lease.ErrInvalid, err)
+	// The guards of a daemon that has died keep the device until its holders are gone.
+	for began, first := time.Now(), true; ; first = false {
+		f.watchdog, err = watchdog.Open(spec, f.runDir, needs)
+		switch {
+		case errors.Is(err, watchdog.ErrUnfit):
+			return fmt.Errorf("%w: %w", lease.ErrInvalid, err)
+		case !errors.Is(err, watchdog.ErrInUse) || time.Since(began) > needs.Fence || ctx.Err() != nil:
+			return err
+		case first:
+			progress(fmt.Sprintf("watchdog %s is in use; waiting up to %v, in case an earlier mount's holders are being stopped", spec, needs.Fence))
+		}
+		time.Sleep(watchTick)
 	}
-	return err
 }
 
 // fed takes the outcome of a feeding.

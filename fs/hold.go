@@ -13,6 +13,7 @@ import (
 
 var (
 	errNoGuard    = errors.New("the guard is not running")
+	errPinned     = errors.New("its holder is being stopped for another lease")
 	errNoWatchdog = errors.New("the watchdog cannot be fed")
 )
 
@@ -24,7 +25,10 @@ type hold struct {
 	taker    proc.Process
 	posted   int // its number on the board
 	inode    uint64
-	closed   bool // it is off the board; guarded by fs.mu
+
+	// Guarded by fs.mu.
+	closed    bool // it is off the board
+	lingering bool // its descriptor is closed, but another lockspace is still stopping its job
 
 	noteMu sync.Mutex
 	note   string
@@ -77,7 +81,8 @@ func (h *hold) answered() {
 // lost returns why the hold is no longer good, if it is not.
 func (h *hold) lost() error { return h.session.host.Health().Err }
 
-func (h *hold) open() bool { return !h.closed }
+func (h *hold) onBoard() bool { return !h.closed }
+func (h *hold) open() bool    { return !h.closed && !h.lingering }
 
 // close takes the hold off the board, under fs.mu.
 func (h *hold) close() {
@@ -100,16 +105,21 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 	s := h.session
 	s.space.fs.mu.Lock()
 	defer s.space.fs.mu.Unlock()
-	err = s.stopped()
-	if err == nil || closed {
+	switch err := s.stopped(); {
+	case err != nil && closed:
 		h.close()
-	}
-	if err != nil {
 		return nil, err
-	}
-	if closed && h.pinned() {
+	case err != nil:
+		return nil, err
+	case !h.pinned():
+	case !closed:
+		return nil, errPinned
+	default:
+		h.lingering = true
+		s.board.Linger(h.posted)
 		return h.dropLater, nil
 	}
+	h.close()
 	delete(s.holds, h.resource)
 	s.calls.Add(1)
 	settled := s.space.beginClosing(h.resource.Name())
@@ -120,10 +130,12 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 	}, nil
 }
 
-// dropLater releases a pinned hold when it may, unless the session ends first.
+// dropLater releases a pinned hold when it may. A session that ends first sees to it.
 func (h *hold) dropLater() error {
-	for h.session.ctx.Err() == nil && h.pinned() {
-		time.Sleep(pinPoll)
+	for ; h.pinned(); time.Sleep(pinPoll) {
+		if h.session.ctx.Err() != nil {
+			return nil
+		}
 	}
 	if release, err := h.drop(true); err == nil {
 		return release()

@@ -109,7 +109,6 @@ func (s *space) rejoin(old *lease.Host) *lease.Host {
 			s.post = fresh
 			used.close()
 		}
-		s.post.keepGuard()
 		return old.Rejoin(s.fs.ctx, func(message string) {
 			s.setState(joining, nil)
 			s.log.Info(message)

@@ -80,7 +80,7 @@ var errUnmounting = errors.New("the file system is being unmounted")
 // to close, after [Server.Wait].
 func Mount(ctx context.Context, mountpoint string, lockspaces []Lockspace, o Options) (*Server, error) {
 	f := newFileSystem(lockspaces, o)
-	if err := f.attach(mountpoint, o.Watchdog); err != nil {
+	if err := f.attach(ctx, mountpoint, o.Watchdog); err != nil {
 		for _, l := range lockspaces {
 			if l.Host != nil {
 				err = errors.Join(err, l.Host.Leave())
@@ -121,7 +121,7 @@ func newFileSystem(lockspaces []Lockspace, o Options) *fileSystem {
 	return f
 }
 
-func (f *fileSystem) attach(mountpoint, watchdog string) error {
+func (f *fileSystem) attach(ctx context.Context, mountpoint, watchdog string) error {
 	if len(f.spaces) == 0 {
 		return fmt.Errorf("%w: there is no lockspace to mount", lease.ErrInvalid)
 	}
@@ -138,7 +138,7 @@ func (f *fileSystem) attach(mountpoint, watchdog string) error {
 	}
 	readOnly := !slices.ContainsFunc(f.spaces, func(s *space) bool { return s.config.Join != nil })
 	if !readOnly {
-		if err := f.openFencing(watchdog); err != nil {
+		if err := f.openFencing(ctx, watchdog); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,9 @@ package fs
 import (
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/guard"
 )
@@ -12,7 +15,10 @@ import (
 type post struct {
 	space *space
 	board *guard.Board
-	guard *guard.Process // nil while it cannot be restarted; set under fs.mu
+	guard atomic.Pointer[guard.Process] // the latest, which may have died
+
+	closing chan struct{}
+	keeper  sync.WaitGroup
 }
 
 func (s *space) newPost() (*post, error) {
@@ -25,42 +31,46 @@ func (s *space) newPost() (*post, error) {
 	if err != nil {
 		return nil, errors.Join(err, board.Close())
 	}
-	return &post{s, board, process}, nil
+	p := &post{space: s, board: board, closing: make(chan struct{})}
+	p.guard.Store(process)
+	p.keeper.Go(p.keepGuard)
+	return p, nil
 }
 
 func (p *post) guarded() bool {
-	if p.guard == nil {
-		return false
-	}
 	select {
-	case <-p.guard.Done():
+	case <-p.guard.Load().Done():
 		return false
 	default:
 		return true
 	}
 }
 
+// keepGuard runs apart from the stopping of holders, since a start can stall.
 func (p *post) keepGuard() {
-	if p.guarded() {
-		return
+	for failing := false; ; {
+		select {
+		case <-p.guard.Load().Done():
+		case <-p.closing:
+			return
+		}
+		process, err := guard.Start(p.board, p.space.fs.watchdog)
+		if err == nil {
+			p.space.log.Warn("the guard died, and another has been started")
+			p.guard.Swap(process).Dismiss()
+		} else if !failing {
+			p.space.log.Error("no lease is granted until there is a guard again", "error", err)
+		}
+		if failing = err != nil; failing {
+			time.Sleep(watchTick)
+		}
 	}
-	if p.guard != nil {
-		p.space.log.Warn("the guard has died; starting another")
-		p.guard.Dismiss()
-	}
-	process, err := guard.Start(p.board, p.space.fs.watchdog)
-	if err != nil && p.guard != nil {
-		p.space.log.Error("no lease is granted until there is a guard again", "error", err)
-	}
-	p.space.fs.mu.Lock()
-	defer p.space.fs.mu.Unlock()
-	p.guard = process
 }
 
 func (p *post) close() {
-	if p.guard != nil {
-		p.guard.Dismiss()
-	}
+	close(p.closing)
+	p.keeper.Wait()
+	p.guard.Load().Dismiss()
 	if err := p.board.Close(); err != nil {
 		p.space.log.Warn("cannot remove the list of holds", "error", err)
 	}

@@ -46,7 +46,6 @@ func newSession(p *post, host *lease.Host) *session {
 	s := &session{post: p, host: host, holds: map[lease.Resource]*hold{}}
 	s.ctx, s.end = context.WithCancelCause(p.space.fs.ctx)
 	s.postHealth()
-	s.keepGuard()
 	if dog := p.space.fs.watchdog; dog != nil {
 		p.space.fs.fed(dog.Feed()) // wdmd must know the deadline before the first grant
 	}
@@ -71,7 +70,7 @@ func (s *session) run() error {
 	return s.finish(lost, reason)
 }
 
-// watch keeps the guard alive and informed, until there is a reason to stop.
+// watch keeps the guard informed, until there is a reason to stop.
 func (s *session) watch() error {
 	tick := time.NewTicker(watchTick)
 	defer tick.Stop()
@@ -89,7 +88,6 @@ func (s *session) watch() error {
 			s.space.log.Info("renewing again")
 		}
 		failing = health.Failing
-		s.keepGuard()
 		select {
 		case <-tick.C:
 		case <-s.host.Context().Done():
@@ -104,7 +102,7 @@ func (s *session) postHealth() lease.HostHealth {
 	health := s.host.Health()
 	failAt := now + s.timeLeft(health)
 	s.board.Renewed(failAt, health.FenceTimeout/2)
-	if dog := s.space.fs.watchdog; dog != nil && !s.board.HoldersGone() {
+	if dog := s.space.fs.watchdog; dog != nil {
 		dog.Protect(s.space.number, failAt+health.FenceTimeout)
 	}
 	return health
@@ -112,9 +110,14 @@ func (s *session) postHealth() lease.HostHealth {
 
 // finish stops the holders, and only then gives up their leases and the host ID.
 func (s *session) finish(lost bool, reason error) error {
+	stopPosting := s.keepPosting()
 	proven := s.stopHolders()
 	s.takeDown()
-	s.awaitUnpinned()
+	// Other lockspaces may not have finished with the jobs that held leases here.
+	for s.countHolds((*hold).pinned) > 0 {
+		time.Sleep(pinPoll)
+	}
+	stopPosting()
 	if dog := s.space.fs.watchdog; dog != nil {
 		dog.Clear(s.space.number)
 	}
@@ -149,20 +152,15 @@ func (s *session) finish(lost bool, reason error) error {
 func (s *session) stopHolders() bool {
 	conn := s.space.fs.conn
 	// An unmount can swallow the RELEASE of a file that was closed just before.
-	if closed := s.countHolds((*hold).open) == 0 || s.disconnected() && conn.Unmounted(unmountLag); closed && !s.board.Stopping() {
+	if closed := s.countHolds((*hold).onBoard) == 0 || s.disconnected() && conn.Unmounted(unmountLag); closed && !s.board.Stopping() {
 		return true
 	}
-	s.postHealth()
+	first := s.board.Begin()
+	s.hasten()
 	// With this context it cannot fail.
 	_ = s.board.StopHolders(context.Background(), guard.Stop{
-		Terminate: s.board.Begin(), Daemon: true, Report: s.space.reportStop,
-		Tended: func() bool {
-			if health := s.postHealth(); health.Err != nil {
-				s.board.KillWithin(health.Grace)
-			}
-			s.keepGuard()
-			return !s.disconnected()
-		},
+		Terminate: first, Daemon: true, Report: s.space.reportStop,
+		Tended: func() bool { return !s.disconnected() },
 	})
 	return s.countHolds((*hold).open) == 0 || conn.Detach() == nil && conn.Unmounted(unmountLag)
 }
@@ -177,11 +175,29 @@ func (s *session) takeDown() {
 	}
 }
 
-// awaitUnpinned waits for other lockspaces to finish with the jobs that held leases here.
-func (s *session) awaitUnpinned() {
-	for s.countHolds((*hold).pinned) > 0 {
-		s.postHealth()
-		time.Sleep(pinPoll)
+// keepPosting does watch's posting while holders are stopped, whose scans may be slow.
+func (s *session) keepPosting() (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var posting sync.WaitGroup
+	posting.Go(func() {
+		for ctx.Err() == nil {
+			s.hasten()
+			select {
+			case <-ctx.Done():
+			case <-time.After(watchTick):
+			}
+		}
+	})
+	return func() {
+		cancel()
+		posting.Wait()
+	}
+}
+
+// hasten posts, and cuts the holders' grace to what a host that has failed has left.
+func (s *session) hasten() {
+	if health := s.postHealth(); health.Err != nil && s.board.Stopping() {
+		s.board.KillWithin(health.Grace)
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 // is none. Of callers that race, exactly one is told that it was made. It waits
 // for the index, which takes 8T + W if a host has died while changing it.
 func (h *Host) Create(ctx context.Context, name string) (r Resource, made bool, err error) {
-	return h.create(ctx, name, func(rindex.Resource) error { return nil })
+	return h.create(ctx, name, func(rindex.Resource) error { return nil }, func() {})
 }
 
 // CreateHeld makes a resource whose first holder is the caller. If the name is
@@ -22,17 +22,20 @@ func (h *Host) CreateHeld(ctx context.Context, name string, o AcquireOptions) (l
 	_, made, err := h.create(ctx, name, func(r rindex.Resource) (err error) {
 		l, err = h.acquire(ctx, &turn{resource: Resource{r}, patient: true, unlisted: true}, o)
 		return err
+	}, func() {
+		if l != nil {
+			_ = l.Release() // retried if it fails
+			l = nil
+		}
 	})
 	if err == nil && !made {
 		err = fmt.Errorf("creating %q: %w", name, os.ErrExist)
 	}
-	if err != nil && l != nil {
-		return nil, errors.Join(err, l.Release())
-	}
 	return l, err
 }
 
-func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Resource) error) (r Resource, made bool, err error) {
+// create calls undo after a failure, while the area is still nobody else's to format.
+func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Resource) error, undo func()) (r Resource, made bool, err error) {
 	if err := checkName("resource name", name, MaxResourceName); err != nil {
 		return Resource{}, false, err
 	}
@@ -41,6 +44,9 @@ func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Reso
 	}
 	err = h.withIndex(ctx, func(index *rindex.Index) (err error) {
 		r.at, made, err = index.Create(rindex.New{Name: name, NumHosts: h.ls.info.Hosts, Creator: h.member.Owner().Host}, prepare)
+		if err != nil {
+			undo()
+		}
 		return err
 	})
 	if err != nil {

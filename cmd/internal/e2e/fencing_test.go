@@ -200,13 +200,32 @@ func TestEveryKindOfHolderIsFound(t *testing.T) {
 
 func TestStoppingAJobKeepsItsOtherLeasesUntilItIsGone(t *testing.T) {
 	t.Parallel()
-	other := rig.StartMount(t, rig.Storage(t))
-	h := newHandover(t, nil)
-	waiter := h.start(`exec flock -o ` + other.Ready().Path("r") + ` flock -o "$1" bash -c 'family; wait'`)
-	rig.Start(t, `flock -n "$1" true`, other.Path("bystander")).Want(0)
-	rig.Leasefs(t, "umount", "--force", other.Mountpoint).Want(0)
-	h.finish(waiter)
-	wantEqual(t, "the lockspace that was not stopped", h.old.Label(".status", "generation"), "1")
+	for name, tc := range map[string]struct {
+		onTerm, fence string
+		crash         bool
+	}{
+		"it closes":  {"exit", "2", false},
+		"it unlocks": {"flock -u 9; exit", "2", false},
+		// The lease that lingers expires long before the other lockspace's SIGKILL.
+		"and then the daemon dies": {"exit", "60", true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			other := rig.StartMount(t, rig.Storage(t), "--fence-timeout", tc.fence)
+			h := newHandover(t, nil)
+			waiter := h.start(`exec 8>` + other.Ready().Path("r") + ` 9>"$1"; family 8>&-; trap '` + tc.onTerm + `' TERM; wait`)
+			other.Signal(syscall.SIGTERM)
+			if tc.crash {
+				other.AwaitLog("terminating holders")
+				time.Sleep(time.Second)
+				h.old.Signal(syscall.SIGKILL)
+			}
+			if h.finish(waiter); !tc.crash {
+				wantEqual(t, "the lockspace that was not stopped", h.old.Label(".status", "generation"), "1")
+			}
+			other.Want(0)
+		})
+	}
 }
 
 func TestFormerHoldersAndReadersAreSpared(t *testing.T) {

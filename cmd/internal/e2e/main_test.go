@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"io"
+	"log"
 	"os"
 	"path/filepath"
 	"testing"
@@ -22,7 +23,13 @@ const (
 	asOther  = "setpriv --reuid 65533 --regid 65533 --clear-groups "
 )
 
-func TestMain(m *testing.M) { os.Exit(rig.Main(m)) }
+func TestMain(m *testing.M) {
+	if path := os.Getenv(hideVariable); path == "" {
+		os.Exit(rig.Main(m))
+	} else if err := holdHidden(path); err != nil {
+		log.Fatal(err)
+	}
+}
 
 // image unpacks one of the images that sanlock wrote.
 func image(t *testing.T, name string) string {

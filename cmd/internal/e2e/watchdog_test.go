@@ -1,6 +1,9 @@
 package e2e
 
 import (
+	"errors"
+	"fmt"
+	"os"
 	"path/filepath"
 	"syscall"
 	"testing"
@@ -17,6 +20,21 @@ const (
 	// unstoppable holds a user's lease in a process of another's.
 	unstoppable = `touch "$1"; exec 9<"$1"; ` + asNobody + `flock 9 || exit; echo held; exec sleep 600`
 )
+
+// hideVariable makes the test binary a holder that /proc does not show.
+const hideVariable = "LEASEFS_TEST_HIDE"
+
+// holdHidden takes a lease, and keeps its only descriptor in flight in a socket.
+func holdHidden(path string) error {
+	fd, openErr := syscall.Open(path, syscall.O_WRONLY|syscall.O_CREAT, 0o644)
+	pair, pairErr := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err := errors.Join(openErr, pairErr, syscall.Sendmsg(pair[0], []byte{0}, syscall.UnixRights(fd), nil, 0), syscall.Close(fd)); err != nil {
+		return err
+	}
+	fmt.Println("held")
+	time.Sleep(rig.Patience)
+	return nil
+}
 
 // watched is a mount of two lockspaces with a watchdog.
 type watched struct {
@@ -79,6 +97,27 @@ func TestWatchdogDevice(t *testing.T) {
 			awaitDisarmed(t, w.dog)
 			w.Restart()
 		},
+		"the same command works after a crash": func(t *testing.T, w *watched) {
+			holder := rig.Start(t, ignoresTerm, w.Path("../second/r")).AwaitOutput("held")
+			w.Signal(syscall.SIGKILL)
+			w.Wait()
+			w.Restart().AwaitLog("is in use; waiting")
+			holder.Want(137)
+			rig.Leasefs(t, "umount", w.Mountpoint).Want(0)
+			awaitDisarmed(t, w.dog)
+		},
+		"a pause of the daemon does not call the reset off": func(t *testing.T, w *watched) {
+			holder := rig.Start(t, hideVariable+`=$1 exec "$2"`, w.Path("r"), os.Args[0]).AwaitOutput("held")
+			slot := watchSlot(t, w.storage)
+			w.path.Set(t, rig.Fail)
+			w.AwaitLog("has failed")
+			time.Sleep(watchedFence/2 - time.Second)
+			w.Signal(syscall.SIGSTOP)
+			time.Sleep(1500 * time.Millisecond)
+			w.Signal(syscall.SIGCONT)
+			w.wantResetInTime(slot)
+			wantEqual(t, "the holder lives", holder.Running(), true)
+		},
 		"a holder that is left resets the machine": func(t *testing.T, w *watched) {
 			rig.Start(t, unstoppable, w.Path("r")).AwaitOutput("held")
 			slot := watchSlot(t, w.storage)
@@ -110,12 +149,15 @@ func TestUnfitWatchdogIsRefusedAndDisarmed(t *testing.T) {
 	rig.NeedRoot(t)
 	storage := rig.Storage(t)
 	for words, dog := range map[string]*rig.Watchdog{
-		"its timeout is 31s, which needs a fence timeout of at least 62s": rig.NewWatchdog(t, 31*time.Second, watchdogOptions),
+		"its timeout is 31s, which needs a fence timeout of at least 64s": rig.NewWatchdog(t, 31*time.Second, watchdogOptions),
 		"stops when its user dies":                                        rig.NewWatchdog(t, time.Second, unix.WDIOF_SETTIMEOUT),
 	} {
 		rig.StartMount(t, storage, "--watchdog", dog.Path, "--fence-timeout", "60").Want(64, words)
 		awaitDisarmed(t, dog)
 	}
+	dog := rig.NewWatchdog(t, time.Second, watchdogOptions)
+	rig.StartMount(t, storage, "--watchdog", dog.Path, "--fence-timeout", "3").Want(64, "at least 4s, not 3s")
+	awaitDisarmed(t, dog)
 	before := rig.Read(storage)
 	rig.StartMount(t, storage, "--watchdog", storage).Want(64, "not a watchdog")
 	wantEqual(t, "the file is unchanged", rig.Read(storage) == before, true)

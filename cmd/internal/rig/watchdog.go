@@ -61,7 +61,7 @@ func (w *Watchdog) Open(context.Context, uint32) (gofs.FileHandle, uint32, sysca
 	w.open, w.mayStop = true, false
 	w.feed()
 	// go-fuse calls Release only for a handle that is not nil.
-	return w.Path, fuse.FOPEN_DIRECT_IO | fuse.FOPEN_NOFLUSH, 0
+	return struct{}{}, fuse.FOPEN_DIRECT_IO | fuse.FOPEN_NOFLUSH, 0
 }
 
 func (w *Watchdog) Write(_ context.Context, _ gofs.FileHandle, data []byte, _ int64) (uint32, syscall.Errno) {

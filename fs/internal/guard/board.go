@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,7 +47,6 @@ type layout struct {
 	failAt  atomic.Int64 // when the lease is lost, unless it is renewed
 	heardAt atomic.Int64 // when the daemon last said so
 	killAt  atomic.Int64 // 0 until someone begins to stop the holders
-	gone    atomic.Bool  // they have all exited
 	used    atomic.Int64 // entries that have ever been
 	holds   [maxHolds]entry
 }
@@ -54,6 +54,7 @@ type layout struct {
 type entry struct {
 	version atomic.Uint64 // odd while it is posted; its fields change only when even
 	pending atomic.Bool
+	closed  atomic.Bool
 	hold    holders.Hold
 }
 
@@ -163,12 +164,16 @@ func (b *Board) Post(h holders.Hold) (int, error) {
 	e := &b.holds[i]
 	e.hold = h
 	e.pending.Store(true)
+	e.closed.Store(false)
 	e.version.Add(1)
 	return i, nil
 }
 
 // Answered says that the taker has been told of hold i.
 func (b *Board) Answered(i int) { b.holds[i].pending.Store(false) }
+
+// Linger says that hold i is closed, but stays: its job is being stopped.
+func (b *Board) Linger(i int) { b.holds[i].closed.Store(true) }
 
 // Remove takes down hold i, whose descriptor is closed or unlocked.
 func (b *Board) Remove(i int) {
@@ -184,7 +189,7 @@ func (b *Board) posted() []holders.Hold {
 		e := &b.holds[i]
 		if version := e.version.Load(); version%2 == 1 {
 			h := e.hold
-			if h.Pending = e.pending.Load(); e.version.Load() == version {
+			if h.Pending, h.Closed = e.pending.Load(), e.closed.Load(); e.version.Load() == version {
 				holds = append(holds, h)
 			}
 		}
@@ -192,12 +197,13 @@ func (b *Board) posted() []holders.Hold {
 	return holds
 }
 
+func (b *Board) countOpen() int {
+	return len(slices.DeleteFunc(b.posted(), func(h holders.Hold) bool { return h.Closed }))
+}
+
 // Stopping reports whether the daemon or the guard has begun to stop the
 // holders. From then on no lease may be granted or released.
 func (b *Board) Stopping() bool { return b.killAt.Load() != 0 }
-
-// HoldersGone reports whether the guard has stopped them all by itself.
-func (b *Board) HoldersGone() bool { return b.gone.Load() }
 
 // Begin begins the stopping, with the whole grace. It reports whether it was
 // the first to, and so owes the holders their SIGTERM.

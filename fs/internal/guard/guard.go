@@ -26,7 +26,7 @@ const (
 
 	boardFD    = 3
 	linkFD     = 4
-	watchdogFD = 5 // and the next
+	watchdogFD = 5 // and the next two
 
 	boardVariable    = "LEASEFS_GUARD_BOARD"
 	watchdogVariable = "LEASEFS_GUARD_WATCHDOG"
@@ -85,12 +85,14 @@ func (b *Board) guard(holdersGone func()) error {
 	_, _ = unix.Write(linkFD, []byte{1})
 	for !daemonGone(tick) && !b.Stopping() && shared.Now() < time.Duration(b.failAt.Load())+headStart {
 	}
-	err := b.StopHolders(context.Background(), Stop{Terminate: b.Begin(), Tended: func() bool {
-		return !daemonGone(0) && shared.Now()-time.Duration(b.heardAt.Load()) < daemonSilence
-	}})
-	b.gone.Store(true)
-	// A frozen daemon may go on, and must not take our exit for a crash.
-	for holdersGone(); !daemonGone(time.Hour); {
+	tended := func() bool { return !daemonGone(0) && shared.Now()-time.Duration(b.heardAt.Load()) < daemonSilence }
+	err := b.StopHolders(context.Background(), Stop{Terminate: b.Begin(), Tended: tended})
+	// A daemon that runs knows better whether holders are left. One that is frozen
+	// may go on, and must not take our exit for a crash.
+	for gone := false; !gone; gone = daemonGone(tick) {
+		if !tended() {
+			holdersGone()
+		}
 	}
 	holdersGone()
 	return errors.Join(err, b.Close())

@@ -59,7 +59,7 @@ func (b *Board) StopHolders(ctx context.Context, s Stop) error {
 		if clearScans++; !result.Clear {
 			clearScans = 0
 		}
-		open := len(b.posted())
+		open := b.countOpen()
 		if clearScans >= 2 && (open == 0 || !tended && b.untilKill() < 0) {
 			return nil
 		}

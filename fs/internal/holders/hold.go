@@ -22,6 +22,8 @@ type Hold struct {
 	// Pending says that the taker has not been answered yet, so it may have no
 	// descriptor to show.
 	Pending bool
+	// Closed says that only the descendants of its holders can be left.
+	Closed bool
 }
 
 // Holding reports whether a descriptor's flags are those of a holder. The marks

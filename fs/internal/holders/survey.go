@@ -15,9 +15,10 @@ type survey struct {
 	pending []proc.ID
 	all     map[int]sighting
 	// loose admits descriptors without the mark, for holds that were never found.
-	loose   func(Hold, proc.Process) bool
-	quiet   bool
-	changed bool
+	loose    func(Hold, proc.Process) bool
+	anyBrand bool // those that other lockspaces are stopping count too
+	quiet    bool
+	changed  bool
 }
 
 func (s *survey) spared(p proc.Process) bool {
@@ -54,7 +55,7 @@ func (s *survey) consider(p sighting) {
 	if slices.Contains(s.pending, p.ID) {
 		s.record(p, anyone)
 	}
-	if p.brand>>32 == uint64(s.scope.Brand) {
+	if brand := uint32(p.brand >> 32); brand == s.scope.Brand || s.anyBrand && isBrand(brand) {
 		s.record(p, uint32(p.brand&math.MaxUint32))
 	}
 	if parent := s.tracked[s.parent(p.Process).ID]; parent != nil {
@@ -121,7 +122,7 @@ func (s *survey) record(p sighting, authority uint32) {
 	}
 	// Another lockspace's brand stays: its pins make us wait for those children.
 	// Where branding is not allowed, only scans follow them.
-	if theirs := uint32(p.brand >> 32); theirs&^brandMask != brandPrefix || theirs == s.scope.Brand {
+	if theirs := uint32(p.brand >> 32); !isBrand(theirs) || theirs == s.scope.Brand {
 		brand := uint64(s.scope.Brand)<<32 | uint64(authority)
 		_ = unix.Prlimit(p.PID, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: brand, Max: brand}, nil)
 	}

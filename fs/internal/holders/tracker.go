@@ -23,6 +23,8 @@ const brandPrefix, brandMask = 0x4c500000, 1<<20 - 1
 // NewBrand returns a number that no limit set in earnest begins with.
 func NewBrand() uint32 { return brandPrefix | rand.Uint32()&brandMask }
 
+func isBrand(brand uint32) bool { return brand&^brandMask == brandPrefix }
+
 // anyone is the authority of root's holds, and over a taker's descendants.
 const anyone = 0
 
@@ -84,7 +86,13 @@ type Result struct {
 func (t *Tracker) Scan(holds []Hold, stillOpen bool) Result {
 	s := survey{Tracker: t, holds: map[uint64][]Hold{}, all: map[int]sighting{}, quiet: t.prune() == 0}
 	for _, h := range holds {
-		s.holds[h.Inode] = append(s.holds[h.Inode], h)
+		// Another lockspace's signal may have closed it, leaving children with that one's brand.
+		if !t.found[h.Inode] && t.pins != nil && t.pins.Pinned(t.scope.Device, h.Inode) {
+			s.anyBrand = true
+		}
+		if !h.Closed {
+			s.holds[h.Inode] = append(s.holds[h.Inode], h)
+		}
 		if h.Pending {
 			s.pending = append(s.pending, h.Takers[0])
 		}

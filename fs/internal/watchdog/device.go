@@ -23,18 +23,15 @@ func (w *Watchdog) openDevice(path, runDir string, needs Needs) error {
 	if err != nil {
 		return err
 	}
-	// Opening the device feeds it, which would save the holders of a mount that crashed.
 	marker := filepath.Join(runDir, name+".armed")
-	file, err := os.OpenFile(marker, os.O_CREATE|os.O_EXCL, 0o600)
-	if errors.Is(err, os.ErrExist) {
-		return fmt.Errorf("%w: another mount has it, or crashed and left it to reset the machine (see %s)", unix.EBUSY, marker)
-	} else if err != nil {
+	if w.markerFile, err = claimMarker(marker); err != nil {
 		return err
 	}
-	file.Close()
 	copy(w.marker[:len(w.marker)-1], marker)
-
 	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == unix.EBUSY {
+		err = ErrInUse
+	}
 	if err != nil {
 		return errors.Join(err, os.Remove(marker))
 	}
@@ -48,6 +45,26 @@ func (w *Watchdog) openDevice(path, runDir string, needs Needs) error {
 		return errors.Join(err, w.disarmDevice(), w.file.Close())
 	}
 	return nil
+}
+
+// claimMarker records that the device is armed, and locks that record for as long
+// as one of our processes lives. Opening the device feeds it, which would save
+// the holders of a mount that has crashed whole.
+func claimMarker(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600)
+	if err == nil {
+		return file, unix.Flock(int(file.Fd()), unix.LOCK_EX)
+	} else if !errors.Is(err, os.ErrExist) {
+		return nil, err
+	}
+	if file, err = os.Open(path); err != nil {
+		return nil, ErrInUse // until a moment ago
+	}
+	defer file.Close()
+	if unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil || unix.Access(path, unix.F_OK) != nil {
+		return nil, ErrInUse
+	}
+	return nil, fmt.Errorf("an earlier mount crashed and left it to reset the machine (see %s)", path)
 }
 
 // inspect names a device by what it is, and refuses one that is better left unopened.
@@ -88,8 +105,9 @@ func (w *Watchdog) configure(fd int, info *unix.WatchdogInfo, needs Needs) error
 		return fmt.Errorf("%w: it does not tell its timeout", ErrUnfit)
 	}
 	timeout := time.Duration(seconds) * time.Second
-	if 2*timeout > needs.Fence {
-		return fmt.Errorf("%w: its timeout is %ds, which needs a fence timeout of at least %ds, not %gs", ErrUnfit, seconds, 2*seconds, needs.Fence.Seconds())
+	// Any less, and the reset would come before SIGKILL has had its chance.
+	if least := 2*timeout + 2*time.Second; needs.Fence < least {
+		return fmt.Errorf("%w: its timeout is %ds, which needs a fence timeout of at least %gs, not %gs", ErrUnfit, seconds, least.Seconds(), needs.Fence.Seconds())
 	}
 	w.lead = 2*timeout + keepAliveLag
 	return w.keepAlive()

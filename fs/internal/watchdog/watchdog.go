@@ -27,8 +27,12 @@ const (
 	feedInterval = 200 * time.Millisecond
 )
 
-// ErrUnfit is returned by Open for a watchdog that cannot keep the promise.
-var ErrUnfit = errors.New("the watchdog cannot promise a reset by 8T + W")
+var (
+	// ErrUnfit is returned by Open for a watchdog that cannot keep the promise.
+	ErrUnfit = errors.New("it cannot be relied on")
+	// ErrInUse is returned by Open while another process has the device.
+	ErrInUse = errors.New("another process is using it")
+)
 
 // Needs are the least timeouts among the lockspaces to serve.
 type Needs struct {
@@ -37,8 +41,9 @@ type Needs struct {
 
 // Watchdog is an armed watchdog.
 type Watchdog struct {
-	file   *os.File // the device, or the connection to wdmd
-	memory shared.Memory
+	file       *os.File // the device, or the connection to wdmd
+	memory     shared.Memory
+	markerFile *os.File // a guard keeps its copy open without knowing
 	*table
 }
 
@@ -71,13 +76,14 @@ func Open(spec, runDir string, needs Needs) (*Watchdog, error) {
 		err = w.openDevice(spec, runDir, needs)
 	}
 	if err != nil {
+		w.markerFile.Close()
 		return nil, errors.Join(fmt.Errorf("watchdog %s: %w", spec, err), w.memory.Close())
 	}
 	return w, nil
 }
 
 // Files returns what another process needs for Inherit.
-func (w *Watchdog) Files() []*os.File { return []*os.File{w.file, w.memory.File} }
+func (w *Watchdog) Files() []*os.File { return []*os.File{w.file, w.memory.File, w.markerFile} }
 
 // Inherit shares the watchdog of the process that passed on its Files.
 func Inherit(file, memory *os.File) (*Watchdog, error) {
@@ -85,7 +91,7 @@ func Inherit(file, memory *os.File) (*Watchdog, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Watchdog{file, m, (*table)(m.Start())}, nil
+	return &Watchdog{file: file, memory: m, table: (*table)(m.Start())}, nil
 }
 
 // Protect has the machine reset by deadAt, unless that is moved or cleared.
@@ -151,5 +157,6 @@ func (w *Watchdog) Disarm() error {
 	if w.wdmd {
 		disarm = w.signOff
 	}
+	defer w.markerFile.Close()
 	return errors.Join(disarm(), w.file.Close(), w.memory.Close())
 }
