@@ -168,6 +168,9 @@ func TestCreateMountAndUnmount(t *testing.T) {
 	mnt := dir + "/mnt"
 	pid, _ := strconv.Atoi(strings.TrimSpace(rig.Read(dir + "/pid")))
 	guards := rig.Children(pid)
+	for _, process := range append(guards, pid) {
+		rig.Start(t, `grep -E '^VmLck:\s+[1-9]' /proc/$1/status`, fmt.Sprint(process)).Want(0)
+	}
 	rig.Leasefs(t, "mount", dir+"/leases.img", mnt, "--pid-file", dir+"/pid").Want(64, "already")
 	wantEqual(t, "the PID file", rig.Read(dir+"/pid"), fmt.Sprintln(pid))
 

@@ -2,6 +2,7 @@ package holders
 
 import (
 	"slices"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/proc"
 )
@@ -16,8 +17,9 @@ type sighting struct {
 const (
 	// pidSlack covers forks that had their PID before the scan, but were not in /proc yet.
 	pidSlack = 32
-	// maxChases bounds a scan on a machine that forks faster than we read.
-	maxChases = 200
+	// chaseTime bounds a scan on a machine that forks faster than we read: the
+	// signals that follow it must not wait.
+	chaseTime = 100 * time.Millisecond
 )
 
 // scan shows visit every process, and reports whether it is sure to have. A
@@ -31,10 +33,11 @@ func scan(visit func(sighting)) bool {
 	}
 	last := proc.LastPID()
 	pids, err := proc.List()
+	slices.Sort(pids)
 	for _, pid := range pids {
 		see(pid)
 	}
-	for from, chases := max(1, last-pidSlack), 0; err == nil && chases < maxChases; chases++ {
+	for from, began := max(1, last-pidSlack), time.Now(); err == nil; {
 		now := proc.LastPID()
 		if now < last {
 			return false // wrapped around
@@ -44,6 +47,9 @@ func scan(visit func(sighting)) bool {
 		}
 		// Newest first: that is the one most likely to be still there.
 		for pid := now; pid >= from; pid-- {
+			if time.Since(began) > chaseTime {
+				return false
+			}
 			if _, listed := slices.BinarySearch(pids, pid); !listed {
 				see(pid)
 			}

@@ -31,7 +31,7 @@ func (m *Member) awaitExpiry() {
 func (m *Member) keepRenewing() {
 	retry := min(m.timeouts.IO/4, 500*time.Millisecond)
 	due := func() time.Duration { return m.timeouts.Renew() - m.Health().Age }
-	for env.Sleep(m.ctx, m.space.env, min(max(due(), retry), slotCheck)) == nil {
+	for env.Sleep(m.ctx, m.space.env, min(max(due(), retry), slotCheck, m.timeouts.IO)) == nil {
 		if due() > 0 {
 			_ = m.checkSlot() // if reads fail, so will the renewal
 			continue
