@@ -80,15 +80,18 @@ func TestLastWinnersShortcutYieldsToHostOnesFirstBallot(t *testing.T) {
 
 // Others may have seen the flag and moved on, although no block shows it yet.
 func TestLverThatWasGivenUpIsNeverClaimed(t *testing.T) {
-	simulate(t, 1, layout{}, func(c *cluster) {
-		n := c.join(1)[0]
-		r := n.create("r")
-		n.at(6, func(sim.IO) sim.Fate { return sim.Fate{Err: syscall.EIO} })
-		c.wantErr(n.tryErr(r), syscall.EIO)
-		if b, l := c.block(r, 1), n.take(r); !b.Released || b.Lver != 1 || l.Token() != 2 {
-			t.Errorf("gave up %+v, and then got token %d", b, l.Token())
-		}
-	})
+	// Phase 2's write, which leaves no value behind, and its scan, which does.
+	for _, failing := range []int{5, 6} {
+		simulate(t, 1, layout{}, func(c *cluster) {
+			n := c.join(1)[0]
+			r := n.create("r")
+			n.at(failing, func(sim.IO) sim.Fate { return sim.Fate{Err: syscall.EIO} })
+			c.wantErr(n.tryErr(r), syscall.EIO)
+			if b, l := c.block(r, 1), n.take(r); !b.Released || b.Lver != 1 || l.Token() != 2 {
+				t.Errorf("gave up %+v, and then got token %d", b, l.Token())
+			}
+		})
+	}
 }
 
 // sanlock formats the area anew while host 1 is stalled before its ballot. The
