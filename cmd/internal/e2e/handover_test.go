@@ -1,0 +1,116 @@
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/cmd/internal/rig"
+)
+
+const dead = 8*rig.T + rig.W
+
+// stubborn is the start of a script, which calls "family" once it holds a lease.
+// The family writes "old" to $2 until it is killed. None of it has the
+// descriptor, and all of it ignores SIGTERM and is orphaned by it.
+const stubborn = `export log=$2
+	tick() { trap '' TERM; while echo old >>"$log"; do sleep 0.05; done; }; export -f tick
+	family() {
+		( tick & wait ) 9>&- &
+		( trap '(setsid bash -c tick &); exit' TERM; echo ready; while [ -e "${log%/*}" ]; do sleep 0.05; done ) 9>&- &
+	}; export -f family
+	`
+
+// handover is a job that holds a lease on one host, and one that waits on another.
+type handover struct {
+	t         *testing.T
+	storage   string
+	path      *rig.FaultyPath
+	old, next *rig.Host
+	log       string
+}
+
+func newHandover(t *testing.T, oldStorage func(*handover) string) *handover {
+	rig.NeedRoot(t)
+	h := &handover{t: t, storage: rig.Storage(t), log: filepath.Join(rig.Dir(t), "log")}
+	rig.Run(t, "truncate", "-s", "16M", h.storage)
+	h.path = rig.NewFaultyPath(t, h.storage)
+	if oldStorage == nil {
+		oldStorage = func(h *handover) string { return h.path.Path }
+	}
+	h.old, h.next = rig.StartMount(t, oldStorage(h), "--host-id", "1"), rig.StartMount(t, h.storage, "--host-id", "2")
+	h.old.Ready()
+	h.next.Ready()
+	return h
+}
+
+// start returns the job that waits.
+func (h *handover) start(holder string) *rig.Job {
+	job := rig.Start(h.t, stubborn+holder, h.old.Path("r"), h.log)
+	rig.Eventually(h.t, "the old job writes", func() bool { return job.Stdout() == "ready\n" && rig.Read(h.log) != "" })
+	return rig.Start(h.t, `exec flock "$1" sh -c 'echo new >>"$0"; date +%s%N' "$2"`, h.next.Path("r"), h.log).AwaitBlocked()
+}
+
+// finish returns when the waiter got the lease, having checked that it was alone.
+func (h *handover) finish(waiter *rig.Job) time.Time {
+	h.t.Helper()
+	var nanos int64
+	_, err := fmt.Sscan(waiter.Want(0).Stdout, &nanos)
+	rig.Must(h.t, err)
+	wantOldBeforeNew(h.t, h.log)
+	return time.Unix(0, nanos)
+}
+
+func wantOldBeforeNew(t *testing.T, log string) {
+	t.Helper()
+	time.Sleep(500 * time.Millisecond) // ten ticks of any survivor
+	if before, after, _ := strings.Cut(rig.Read(log), "new\n"); before == "" || after != "" || !strings.Contains(rig.Read(log), "new") {
+		t.Errorf("the old job wrote %d lines before the new one, and %d after", len(before)/4, len(after)/4)
+	}
+}
+
+// slotWatch notes between which two looks host 1's slot last changed.
+type slotWatch struct {
+	mu            sync.Mutex
+	after, before time.Time
+	free          bool
+}
+
+func watchSlot(t *testing.T, storage string) *slotWatch {
+	file, err := blockio.Open(storage, blockio.ReadOnly)
+	rig.Must(t, err)
+	w := &slotWatch{}
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		var last []byte
+		for previous := (time.Time{}); t.Context().Err() == nil; time.Sleep(20 * time.Millisecond) {
+			slot, began := make([]byte, 512), time.Now()
+			if file.Read(slot, 0, rig.Patience) != nil {
+				continue
+			}
+			if !bytes.Equal(slot, last) {
+				w.mu.Lock()
+				w.after, w.before, w.free = previous, time.Now(), bytes.Equal(slot[152:160], make([]byte, 8))
+				w.mu.Unlock()
+			}
+			last, previous = slot, began
+		}
+	})
+	t.Cleanup(func() {
+		watching.Wait()
+		file.Close()
+	})
+	rig.Eventually(t, "the slot is renewed", func() bool { after, _, _ := w.last(); return !after.IsZero() })
+	return w
+}
+
+func (w *slotWatch) last() (after, before time.Time, free bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.after, w.before, w.free
+}
