@@ -36,6 +36,7 @@ func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 		mkdir mnt full share share/sub; ln -s share/sub down; touch full/x; ln -s nowhere link; mkfifo fifo
 		echo "server:/x $PWD/share nfs defaults" >fstab`, dir, image(t, "v5-fresh")).Want(0)
 	before := snapshot(t, dir)
+	t.Cleanup(func() { _ = syscall.Unlink("/dev/leasefs-test-missing") }) // there only if the check is broken
 	long := strings.Repeat("n", 48)
 	for _, tc := range []struct {
 		command string
