@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
@@ -35,7 +34,7 @@ type AcquireOptions struct {
 // Acquire takes an exclusive lease on r. It outlasts a holder that has died.
 // The context limits only the wait; after an error nothing is held.
 func (h *Host) Acquire(ctx context.Context, r Resource, o AcquireOptions) (*Lease, error) {
-	if err := r.check(); err != nil {
+	if err := h.ls.usable(r); err != nil {
 		return nil, err
 	}
 	if h.queues.reused(r) {
@@ -47,7 +46,7 @@ func (h *Host) Acquire(ctx context.Context, r Resource, o AcquireOptions) (*Leas
 }
 
 func (h *Host) acquire(ctx context.Context, t *turn, o AcquireOptions) (*Lease, error) {
-	l := &Lease{host: h, turn: t, area: h.ls.area(t.resource, h.device)}
+	l := &Lease{host: h, turn: t, area: h.area(t.resource)}
 	l.area.Exists = l.checkExists
 	waiting := func() {
 		if o.Waiting != nil {
@@ -178,17 +177,5 @@ func (w *waiter) await(ctx context.Context, conflict *paxos.Conflict) error {
 		if !conflict.Stands(w.lease.area) {
 			return nil
 		}
-	}
-}
-
-func (ls *Lockspace) area(r Resource, dev blockio.Device) *paxos.Area {
-	return &paxos.Area{
-		Disks:     []paxos.Disk{{Device: dev, Offset: r.at.Offset}},
-		Lockspace: ls.info.Name,
-		Name:      r.Name(),
-		Timeout:   ls.info.IOTimeout,
-		Geometry:  ls.storage.Geometry,
-		Scratch:   &ls.scratch,
-		NumHosts:  int(ls.numHosts.Load()),
 	}
 }

@@ -20,8 +20,8 @@ func TestUncontendedCycleDoesOnlyItsIO(t *testing.T) {
 		r := n.create("r")
 		var got []string
 		n.device.Fate = func(io sim.IO) sim.Fate {
-			if io.Offset >= r.at.Offset {
-				got = append(got, fmt.Sprintf("write=%v sector %d+%d", io.Write, (io.Offset-r.at.Offset)/sector, len(io.Bytes)/sector))
+			if io.Offset >= r.place().Offset {
+				got = append(got, fmt.Sprintf("write=%v sector %d+%d", io.Write, (io.Offset-r.place().Offset)/sector, len(io.Bytes)/sector))
 			} else {
 				got = append(got, fmt.Sprintf("write=%v index+%d", io.Write, len(io.Bytes)/sector))
 			}
@@ -233,15 +233,15 @@ func TestSharersCountWhileTheyLive(t *testing.T) {
 
 func TestTroubleIsNeverHeldAndWritesNothing(t *testing.T) {
 	leader := func(edit func(*ondisk.Leader)) func(*cluster, Resource) {
-		return func(c *cluster, r Resource) { editLeader(c.disk.Sector(r.at.Offset), edit) }
+		return func(c *cluster, r Resource) { editLeader(c.disk.Sector(r.place().Offset), edit) }
 	}
 	for name, tc := range map[string]struct {
 		spoil func(*cluster, Resource)
 		state State
 		words string
 	}{
-		"flipped leader":  {func(c *cluster, r Resource) { c.disk.Sector(r.at.Offset)[50] ^= 1 }, Damaged, "checksum"},
-		"flipped version": {func(c *cluster, r Resource) { c.disk.Sector(r.at.Offset)[6] ^= 1 }, Damaged, "checksum"},
+		"flipped leader":  {func(c *cluster, r Resource) { c.disk.Sector(r.place().Offset)[50] ^= 1 }, Damaged, "checksum"},
+		"flipped version": {func(c *cluster, r Resource) { c.disk.Sector(r.place().Offset)[6] ^= 1 }, Damaged, "checksum"},
 		"flipped dblock":  {func(c *cluster, r Resource) { c.blockSector(r, 4)[0] ^= 1 }, Damaged, "dblock of host 4"},
 		"newer version":   {leader(func(l *ondisk.Leader) { l.Version = 0x70000 }), Unsupported, "version is 7"},
 		"unknown flag":    {leader(func(l *ondisk.Leader) { l.Flags |= 8 }), Unsupported, "flags 0x8"},
@@ -276,7 +276,7 @@ func TestReleaseLeavesAReformattedAreaAlone(t *testing.T) {
 		fresh := c.leader(r)
 		c.must(nodes[0].tryErr(r))
 		stale := nodes[0].take(r)
-		fresh.Encode(c.disk.Sector(r.at.Offset))
+		fresh.Encode(c.disk.Sector(r.place().Offset))
 		clear(c.blockSector(r, 1))
 		nodes[1].take(r)
 		c.must(stale.Release())

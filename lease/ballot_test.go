@@ -20,7 +20,7 @@ func TestLateCommitDoesNotFreeALaterHold(t *testing.T) {
 		late.Timestamp, late.Writer = 7, ondisk.Owner{Host: 2, Generation: 1}
 		c.must(nodes[2].tryErr(r))
 		held := nodes[2].take(r)
-		late.Encode(c.disk.Sector(r.at.Offset))
+		late.Encode(c.disk.Sector(r.place().Offset))
 
 		c.wantHeldBy(nodes[1].tryErr(r), 3)
 		c.wantHeldBy(nodes[0].tryErr(r), 3)
@@ -36,7 +36,7 @@ func TestLateCommitOfAReleasedGrantIsNotAHold(t *testing.T) {
 		nodes := c.join(2)
 		r := nodes[0].create("r")
 		c.must(nodes[0].tryErr(r))
-		editLeader(c.disk.Sector(r.at.Offset), func(l *ondisk.Leader) { l.Timestamp, l.Writer.Host = 7, 2 })
+		editLeader(c.disk.Sector(r.place().Offset), func(l *ondisk.Leader) { l.Timestamp, l.Writer.Host = 7, 2 })
 		nodes[1].wantState(r, Free)
 		if l := nodes[0].take(r); l.Token() != 2 {
 			t.Errorf("host 1 got token %d; it had released 1", l.Token())
@@ -103,7 +103,7 @@ func TestBallotAbortsWhenTheLeaderChanges(t *testing.T) {
 		fresh := c.leader(r)
 		c.must(nodes[1].tryErr(r))
 		nodes[0].at(3, func(sim.IO) sim.Fate {
-			fresh.Encode(c.disk.Sector(r.at.Offset))
+			fresh.Encode(c.disk.Sector(r.place().Offset))
 			clear(c.blockSector(r, 2))
 			nodes[1].take(r)
 			return sim.Fate{}

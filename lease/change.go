@@ -20,7 +20,7 @@ func (h *Host) Create(ctx context.Context, name string) (r Resource, made bool, 
 // taken the error is os.ErrExist.
 func (h *Host) CreateHeld(ctx context.Context, name string, o AcquireOptions) (l *Lease, err error) {
 	_, made, err := h.create(ctx, name, func(r rindex.Resource) (err error) {
-		l, err = h.acquire(ctx, &turn{resource: Resource{r}, patient: true, unlisted: true}, o)
+		l, err = h.acquire(ctx, &turn{resource: h.ls.resourceOf(r), patient: true, unlisted: true}, o)
 		return err
 	}, func() {
 		if l != nil {
@@ -43,8 +43,9 @@ func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Reso
 		return r, false, err
 	}
 	err = h.withIndex(ctx, func(index *rindex.Index) (err error) {
-		r.at, made, err = index.Create(rindex.New{Name: name, NumHosts: h.ls.info.Hosts, Creator: h.member.Owner().Host}, prepare)
-		if err != nil {
+		var entry rindex.Resource
+		entry, made, err = index.Create(rindex.New{Name: name, NumHosts: h.ls.info.Hosts, Creator: h.member.Owner().Host}, prepare)
+		if r = h.ls.resourceOf(entry); err != nil {
 			undo()
 		}
 		return err
@@ -52,7 +53,7 @@ func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Reso
 	if err != nil {
 		return Resource{}, false, fmt.Errorf("creating %q: %w", name, err)
 	}
-	h.ls.names.remember(r.at)
+	h.ls.names.remember(r)
 	return r, made, nil
 }
 
@@ -71,7 +72,7 @@ func (h *Host) Delete(ctx context.Context, name string) error {
 		// The outcome is the entry's. A release that fails is retried, and an area
 		// that is not cleared gives no lease without its entry.
 		defer l.Release()
-		if err := index.Delete(r.at, l.token); err != nil {
+		if err := index.Delete(r.entry(), l.token); err != nil {
 			return err
 		}
 		_ = l.claim.Clear()
@@ -88,8 +89,8 @@ func (h *Host) withIndex(ctx context.Context, change func(*rindex.Index) error) 
 		return ErrNoIndex
 	}
 	index := *h.ls.index
-	index.Device = h.device
-	l, err := h.acquire(ctx, &turn{resource: Resource{index.Lease()}, patient: true, brief: true, unlisted: true}, AcquireOptions{})
+	index.Device = h.member.Gate(index.Device)
+	l, err := h.acquire(ctx, &turn{resource: h.ls.resourceOf(index.Lease()), patient: true, brief: true, unlisted: true}, AcquireOptions{})
 	if err != nil {
 		return err
 	}

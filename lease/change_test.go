@@ -79,10 +79,10 @@ func TestResurrectedLeaderGivesNoLease(t *testing.T) {
 	simulate(t, 1, layout{}, func(c *cluster) {
 		nodes := c.join(2)
 		old := nodes[0].create("r")
-		late := bytes.Clone(c.disk.Sector(old.at.Offset))
+		late := bytes.Clone(c.disk.Sector(old.place().Offset))
 		c.must(nodes[1].Delete(background, "r"))
 		nodes[1].take(nodes[1].create("r"))
-		copy(c.disk.Sector(old.at.Offset), late)
+		copy(c.disk.Sector(old.place().Offset), late)
 		c.wantErr(nodes[0].tryErr(old), ErrNotFound)
 	})
 }
@@ -117,7 +117,7 @@ func TestLateCommitFromAnAreasEarlierLifeHoldsNothing(t *testing.T) {
 		r := nodes[2].create("r")
 		nodes[0].at(6, func(sim.IO) sim.Fate { return sim.Fate{Err: syscall.EIO} })
 		c.wantErr(nodes[0].tryErr(r), syscall.EIO)
-		nodes[1].once(writeTo(r.at.Offset), sim.Fate{Delay: 200 * time.Millisecond})
+		nodes[1].once(writeTo(r.place().Offset), sim.Fate{Delay: 200 * time.Millisecond})
 		nodes[1].machine.Go(func() { _ = nodes[1].tryErr(r) })
 		c.Sleep(20 * time.Millisecond)
 		nodes[1].machine.Crash()
@@ -183,8 +183,8 @@ func TestAreasAreReusedLastAndTokensRise(t *testing.T) {
 			for i := range 7 {
 				r := n.create("r")
 				l := n.take(r)
-				if want := int64(3+i%3) * align; l.Token() <= token || r.at.Offset != want && (!rebuilt || i < 3) {
-					t.Errorf("life %d: token %d after %d, at offset %d rather than %d", i, l.Token(), token, r.at.Offset, want)
+				if want := int64(3+i%3) * align; l.Token() <= token || r.place().Offset != want && (!rebuilt || i < 3) {
+					t.Errorf("life %d: token %d after %d, at offset %d rather than %d", i, l.Token(), token, r.place().Offset, want)
 				}
 				token = l.Token()
 				c.must(l.Release())

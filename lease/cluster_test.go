@@ -218,11 +218,11 @@ func eachStep(t *testing.T, l layout, least int, story func(c *cluster, step int
 }
 
 func (c *cluster) leader(r Resource) ondisk.Leader {
-	return ondisk.DecodeLeader(c.disk.Sector(r.at.Offset))
+	return ondisk.DecodeLeader(c.disk.Sector(r.place().Offset))
 }
 
 func (c *cluster) blockSector(r Resource, host uint64) []byte {
-	return c.disk.Sector(r.at.Offset + int64(ondisk.BlockSector(host))*sector)
+	return c.disk.Sector(r.place().Offset + int64(ondisk.BlockSector(host))*sector)
 }
 
 func (c *cluster) block(r Resource, host uint64) ondisk.Block {

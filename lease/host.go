@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
 )
 
@@ -15,7 +14,6 @@ type Host struct {
 	member   *delta.Member
 	options  JoinOptions
 	timeouts delta.Timeouts
-	device   blockio.Device // refuses writes once the membership has ended
 	queues   *queues
 
 	ctx  context.Context
@@ -23,7 +21,7 @@ type Host struct {
 }
 
 func newHost(ls *Lockspace, m *delta.Member, o JoinOptions, t delta.Timeouts) *Host {
-	h := &Host{ls: ls, member: m, options: o, timeouts: t, device: m.Gate(ls.storage.Device)}
+	h := &Host{ls: ls, member: m, options: o, timeouts: t}
 	h.ctx, h.stop = context.WithCancelCause(m.Context())
 	h.queues = newQueues(ls.env, h.ctx, m.Owner())
 	return h

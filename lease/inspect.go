@@ -70,10 +70,14 @@ type HostStatus struct {
 
 // Inspect reads a resource. Bad records give a State, not an error.
 func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
-	if err := r.check(); err != nil {
-		return ResourceStatus{}, err
+	unusable := ls.usable(r)
+	if errors.Is(unusable, ErrInvalid) {
+		return ResourceStatus{}, unusable
 	}
-	leader, holds, err := ls.area(r, ls.storage.Device).Inspect()
+	leader, holds, err := ls.area(r).Inspect()
+	if unusable != nil {
+		holds, err = nil, unusable
+	}
 	s := ResourceStatus{Leader: fields(leader.ResourceFields()), State: Free, Problem: err}
 	switch {
 	case errors.Is(err, ErrUnsupported):

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"strings"
 	"time"
 
@@ -77,7 +76,7 @@ func (h *Host) Rejoin(ctx context.Context, progress func(message string)) (*Host
 	if err := h.queues.awaitEmpty(ctx); err != nil {
 		return nil, err
 	}
-	if h.ls.storage.Device.Pending(0, math.MaxInt64) {
+	if h.member.Pending() {
 		return nil, blockio.ErrPending
 	}
 	o := h.options

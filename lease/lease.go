@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"time"
 
@@ -127,7 +126,7 @@ func (l *Lease) releaseOnDisk() error {
 		return err
 	}
 	// The engine's holds guard its own writes elsewhere, until they have landed.
-	if l.turn.brief && l.token != 0 && l.host.device.Pending(0, math.MaxInt64) {
+	if l.turn.brief && l.token != 0 && l.host.member.Pending() {
 		return blockio.ErrPending
 	}
 	return l.claim.Release()

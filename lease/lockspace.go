@@ -174,7 +174,7 @@ func (ls *Lockspace) openIndex() (err error) {
 		return err
 	}
 	if ls.index == nil && !ls.ours() {
-		ls.names.catalog = rindex.Scan{Storage: ls.storage}
+		ls.names.catalog = ownDevice{ls, rindex.Scan{Storage: ls.storage}}
 		return nil
 	}
 	if _, err := ls.readLastSector(rindex.FirstArea); err != nil {
@@ -183,7 +183,7 @@ func (ls *Lockspace) openIndex() (err error) {
 	if ls.index == nil {
 		return fmt.Errorf("%w: there is no resource index at offset %d", ErrDamaged, ls.info.Align)
 	}
-	ls.names.catalog = ls.index
+	ls.names.catalog = ownDevice{ls, ls.index}
 	return nil
 }
 

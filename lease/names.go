@@ -4,23 +4,42 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/leasefs/leasefs/lease/internal/paxos"
 	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
 
-// Resource is something to take a lease on. It stands for one place on the
-// storage, so it does not follow its name through deletion and re-creation.
-// Resources are comparable.
-type Resource struct {
-	at rindex.Resource
-}
-
-// Name returns the resource's name.
-func (r Resource) Name() string { return r.at.Name }
-
 // catalog is where the storage keeps names: an index, or the leaders themselves.
 type catalog interface {
-	List() ([]rindex.Resource, error)
-	Has(rindex.Resource) (bool, error)
+	List() ([]Resource, error)
+	Has(Resource) (bool, error)
+}
+
+// ownDevice is a catalog of resources on the lockspace's own device.
+type ownDevice struct {
+	ls      *Lockspace
+	entries interface {
+		List() ([]rindex.Resource, error)
+		Has(rindex.Resource) (bool, error)
+	}
+}
+
+func (c ownDevice) List() ([]Resource, error) {
+	entries, err := c.entries.List()
+	resources := make([]Resource, len(entries))
+	for i, e := range entries {
+		resources[i] = c.ls.resourceOf(e)
+	}
+	return resources, err
+}
+
+func (c ownDevice) Has(r Resource) (bool, error) { return c.entries.Has(r.entry()) }
+
+func (ls *Lockspace) resourceOf(e rindex.Resource) Resource {
+	return newResource(e.Name, paxos.Disk{Device: ls.storage.Device, Offset: e.Offset})
+}
+
+func (r Resource) entry() rindex.Resource {
+	return rindex.Resource{Name: r.name, Offset: r.place().Offset}
 }
 
 // names remembers where each name was, so that a look-up reads one sector
@@ -29,23 +48,23 @@ type names struct {
 	catalog catalog
 
 	mu    sync.Mutex
-	known map[string]rindex.Resource
+	known map[string]Resource
 }
 
-func (n *names) recall(name string) (rindex.Resource, bool) {
+func (n *names) recall(name string) (Resource, bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	r, ok := n.known[name]
 	return r, ok
 }
 
-func (n *names) remember(r rindex.Resource) {
+func (n *names) remember(r Resource) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.known == nil {
-		n.known = map[string]rindex.Resource{}
+		n.known = map[string]Resource{}
 	}
-	n.known[r.Name] = r
+	n.known[r.name] = r
 }
 
 // Resources lists the resources as they are now.
@@ -54,15 +73,14 @@ func (ls *Lockspace) Resources() ([]Resource, error) {
 	if err != nil {
 		return nil, err
 	}
-	resources := make([]Resource, len(list))
-	known := make(map[string]rindex.Resource, len(list))
-	for i, r := range list {
-		resources[i], known[r.Name] = Resource{r}, r
+	known := make(map[string]Resource, len(list))
+	for _, r := range list {
+		known[r.name] = r
 	}
 	ls.names.mu.Lock()
 	defer ls.names.mu.Unlock()
 	ls.names.known = known
-	return resources, nil
+	return list, nil
 }
 
 // Lookup returns the resource that has the name now, whichever host made it.
@@ -72,7 +90,7 @@ func (ls *Lockspace) Lookup(name string) (Resource, error) {
 	}
 	if r, ok := ls.names.recall(name); ok {
 		if has, err := ls.names.catalog.Has(r); has || err != nil {
-			return Resource{r}, err
+			return r, err
 		}
 	}
 	resources, err := ls.Resources()
@@ -89,14 +107,15 @@ func (ls *Lockspace) Lookup(name string) (Resource, error) {
 
 // checkExists reads the catalog, and fails if r has been deleted.
 func (ls *Lockspace) checkExists(r Resource) error {
-	has, err := ls.names.catalog.Has(r.at)
+	has, err := ls.names.catalog.Has(r)
 	if err == nil && !has {
 		err = fmt.Errorf("%w: %q was deleted", ErrNotFound, r.Name())
 	}
 	return err
 }
 
-func (r Resource) check() error {
+// usable returns why r cannot be read or locked, without I/O.
+func (ls *Lockspace) usable(r Resource) error {
 	if r == (Resource{}) {
 		return fmt.Errorf("%w: the zero Resource", ErrInvalid)
 	}

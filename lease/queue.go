@@ -2,13 +2,13 @@ package lease
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/paxos"
 )
 
 // queues lines up this host's callers, in order of arrival, for each area: the
@@ -19,8 +19,8 @@ type queues struct {
 	owner ondisk.Owner
 
 	mu    sync.Mutex
-	lines map[int64][]*turn // by offset
-	empty chan struct{}     // closed while there is no line
+	lines map[paxos.Disk][]*turn
+	empty chan struct{} // closed while there is no line
 }
 
 type stage int
@@ -48,7 +48,7 @@ type turn struct {
 func (t *turn) blocks() bool { return t.stage == holding || t.stage == asking && t.patient }
 
 func newQueues(e env.Env, host context.Context, owner ondisk.Owner) *queues {
-	q := &queues{env: e, host: host, owner: owner, lines: map[int64][]*turn{}, empty: make(chan struct{})}
+	q := &queues{env: e, host: host, owner: owner, lines: map[paxos.Disk][]*turn{}, empty: make(chan struct{})}
 	close(q.empty)
 	return q
 }
@@ -85,7 +85,7 @@ func (q *queues) enter(ctx context.Context, t *turn, waiting func()) error {
 func (q *queues) add(t *turn) (blocked bool, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	line := q.lines[t.resource.at.Offset]
+	line := q.lines[t.resource.place()]
 	blocked = slices.ContainsFunc(line, func(o *turn) bool { return o.resource == t.resource && o.blocks() })
 	if err := context.Cause(q.host); err != nil {
 		return blocked, err
@@ -100,7 +100,7 @@ func (q *queues) add(t *turn) (blocked bool, err error) {
 	if len(q.lines) == 0 {
 		q.empty = make(chan struct{})
 	}
-	q.lines[t.resource.at.Offset] = append(line, t)
+	q.lines[t.resource.place()] = append(line, t)
 	return blocked, nil
 }
 
@@ -108,7 +108,7 @@ func (q *queues) add(t *turn) (blocked bool, err error) {
 func (q *queues) reused(r Resource) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return slices.ContainsFunc(q.lines[r.at.Offset], func(t *turn) bool { return t.resource != r })
+	return slices.ContainsFunc(q.lines[r.place()], func(t *turn) bool { return t.resource != r })
 }
 
 // hold makes t the holder, unless the host is on its way out.
@@ -138,8 +138,8 @@ func (q *queues) trouble(t *turn, err error, everyone bool) {
 }
 
 func (q *queues) dismiss(first *turn, err error, everyone bool) {
-	offset := first.resource.at.Offset
-	q.lines[offset] = slices.DeleteFunc(q.lines[offset], func(t *turn) bool {
+	place := first.resource.place()
+	q.lines[place] = slices.DeleteFunc(q.lines[place], func(t *turn) bool {
 		if t == first || t.patient && !everyone {
 			return false
 		}
@@ -157,19 +157,19 @@ func (q *queues) leave(t *turn, pause time.Duration) {
 }
 
 func (q *queues) remove(t *turn, pause time.Duration) {
-	offset := t.resource.at.Offset
-	i := slices.Index(q.lines[offset], t)
+	place := t.resource.place()
+	i := slices.Index(q.lines[place], t)
 	if i < 0 {
 		return
 	}
-	line := slices.Delete(q.lines[offset], i, i+1)
+	line := slices.Delete(q.lines[place], i, i+1)
 	if len(line) == 0 {
-		if delete(q.lines, offset); len(q.lines) == 0 {
+		if delete(q.lines, place); len(q.lines) == 0 {
 			close(q.empty)
 		}
 		return
 	}
-	q.lines[offset] = line
+	q.lines[place] = line
 	if i == 0 {
 		line[0].pause = pause
 		close(line[0].called)
@@ -180,10 +180,14 @@ func (q *queues) remove(t *turn, pause time.Duration) {
 func (q *queues) unlessHeld(fn func()) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, offset := range slices.Sorted(maps.Keys(q.lines)) {
-		if t := q.lines[offset][0]; t.stage == holding && !t.brief {
-			return q.held(t.resource)
+	var held []string
+	for _, line := range q.lines {
+		if t := line[0]; t.stage == holding && !t.brief {
+			held = append(held, t.resource.name)
 		}
+	}
+	if len(held) > 0 {
+		return q.held(Resource{name: slices.Min(held)})
 	}
 	fn()
 	return nil

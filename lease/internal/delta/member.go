@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"time"
 
@@ -36,6 +35,8 @@ type Member struct {
 	acked   slotBytes     // what that write stored
 	trouble error         // why the latest renewal failed
 	killAt  time.Duration // set when the membership ends
+	// troubled are the devices on which a write has failed, and so may yet land.
+	troubled []blockio.Device
 }
 
 func newMember(s *Space, from Host, c Config) *Member {
@@ -130,7 +131,7 @@ func (m *Member) Leave() error {
 	if err != nil {
 		return err
 	}
-	if m.space.dev.Pending(0, math.MaxInt64) {
+	if m.Pending() {
 		return blockio.ErrPending
 	}
 	host, err := m.space.Host(m.owner.Host, m.timeouts.IO)
@@ -157,19 +158,4 @@ func (m *Member) Judge(owner ondisk.Owner) (Liveness, error) {
 		err = host.Problem
 	}
 	return liveness, err
-}
-
-// Gate returns dev with writes refused once the membership has ended.
-func (m *Member) Gate(dev blockio.Device) blockio.Device { return gate{dev, m} }
-
-type gate struct {
-	blockio.Device
-	member *Member
-}
-
-func (g gate) Write(p []byte, off int64, timeout time.Duration) error {
-	if err := g.member.Check(); err != nil {
-		return err
-	}
-	return g.Device.Write(p, off, timeout)
 }

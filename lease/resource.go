@@ -1,0 +1,56 @@
+package lease
+
+import (
+	"slices"
+
+	"github.com/leasefs/leasefs/lease/internal/paxos"
+)
+
+// MaxDisks is the most disks that one resource can be on.
+const MaxDisks = 4
+
+// Resource is something to take a lease on. It stands for one place on the
+// storage, so it does not follow its name through deletion and re-creation.
+// Resources are comparable.
+type Resource struct {
+	name  string
+	disks [MaxDisks]paxos.Disk // the unused ones are zero
+}
+
+func newResource(name string, disks ...paxos.Disk) Resource {
+	r := Resource{name: name}
+	copy(r.disks[:], disks)
+	return r
+}
+
+// Name returns the resource's name.
+func (r Resource) Name() string { return r.name }
+
+// place is the area of the first copy, which stands for them all.
+func (r Resource) place() paxos.Disk { return r.disks[0] }
+
+func (r Resource) copies() []paxos.Disk {
+	return slices.DeleteFunc(r.disks[:], func(d paxos.Disk) bool { return d.Device == nil })
+}
+
+// area returns the resource as ballots see it.
+func (ls *Lockspace) area(r Resource) *paxos.Area {
+	return &paxos.Area{
+		Disks:     r.copies(),
+		Lockspace: ls.info.Name,
+		Name:      r.name,
+		Timeout:   ls.info.IOTimeout,
+		Geometry:  ls.storage.Geometry,
+		Scratch:   &ls.scratch,
+		NumHosts:  int(ls.numHosts.Load()),
+	}
+}
+
+// area refuses writes once the membership has ended.
+func (h *Host) area(r Resource) *paxos.Area {
+	a := h.ls.area(r)
+	for i := range a.Disks {
+		a.Disks[i].Device = h.member.Gate(a.Disks[i].Device)
+	}
+	return a
+}
