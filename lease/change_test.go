@@ -21,7 +21,7 @@ func TestRacingCreatorsGetOneResource(t *testing.T) {
 			together(nodes, func(i int, n *node) {
 				r, fresh, err := n.Create(background, "same")
 				c.must(err)
-				if found[r] = true; fresh {
+				if found[nodes[0].own(r)] = true; fresh {
 					made++
 				}
 				n.create(fmt.Sprint("own", i))

@@ -130,6 +130,13 @@ func (n *node) create(name string) Resource {
 	return r
 }
 
+// own returns another node's resource as this one would have found it.
+func (n *node) own(r Resource) Resource { return n.ls.resourceOf(r.entry()) }
+
+func (n *node) Acquire(ctx context.Context, r Resource, o AcquireOptions) (*Lease, error) {
+	return n.Host.Acquire(ctx, n.own(r), o)
+}
+
 func (n *node) try(r Resource) (*Lease, error) {
 	return n.Acquire(background, r, AcquireOptions{NoWait: true})
 }
@@ -151,7 +158,7 @@ func (n *node) take(r Resource) *Lease {
 
 func (n *node) wantState(r Resource, want State) ResourceStatus {
 	n.c.Helper()
-	s, err := n.ls.Inspect(r)
+	s, err := n.ls.Inspect(n.own(r))
 	if err != nil || s.State != want {
 		n.c.Errorf("%q is %s (%v, %v), want %s", r.Name(), s.State, s.Problem, err, want)
 	}

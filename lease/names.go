@@ -119,5 +119,9 @@ func (ls *Lockspace) usable(r Resource) error {
 	if r == (Resource{}) {
 		return fmt.Errorf("%w: the zero Resource", ErrInvalid)
 	}
+	// Through two devices for one file, a host would run two ballots in one dblock.
+	if r.place().Device != ls.storage.Device {
+		return fmt.Errorf("%w: resource %q was found through another Lockspace", ErrInvalid, r.name)
+	}
 	return nil
 }
