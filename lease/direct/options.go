@@ -97,62 +97,15 @@ func (o options) area() (area, error) {
 	case (s == "") == (r == ""):
 		return area{}, fmt.Errorf("%w: give either -s name:host_id:path:offset or -r lockspace:name:path:offset", errs.ErrInvalid)
 	case s != "":
-		return parseLockspace(s)
+		ls, err := ParseLockspace(s)
+		return area{true, ls.Name, "", ls.HostID, ls.Place.Path, ls.Place.Offset}, err
 	}
-	return parseResource(r)
+	res, err := ParseResource(r)
+	if err == nil && len(res.Disks) > 1 {
+		err = fmt.Errorf("%w: %q is not on one disk", errs.ErrInvalid, r)
+	}
+	if err != nil {
+		return area{}, err
+	}
+	return area{false, res.Lockspace, res.Name, 0, res.Disks[0].Path, res.Disks[0].Offset}, nil
 }
-
-func parseLockspace(text string) (a area, err error) {
-	f := splitFields(text)
-	if len(f) < 3 || len(f) > 4 {
-		return a, fmt.Errorf("%w: %q is not name:host_id:path:offset", errs.ErrInvalid, text)
-	}
-	// sanlock stores the backslash of an escaped colon in this one name.
-	a = area{isLockspace: true, lockspace: f[0]}
-	if a.hostID, err = parseNumber("the host ID", f[1], math.MaxInt32); err != nil {
-		return a, err
-	}
-	return a, a.locate(f[2:])
-}
-
-func parseResource(text string) (a area, err error) {
-	f := splitFields(text)
-	if len(f) == 5 {
-		// A mode or an lver means nothing to these actions.
-		if _, err := strconv.ParseUint(f[4], 10, 64); err == nil || f[4] == "SH" {
-			f = f[:4]
-		}
-	}
-	if len(f) < 3 || len(f) > 4 {
-		return a, fmt.Errorf("%w: %q is not lockspace:name:path:offset, on one disk", errs.ErrInvalid, text)
-	}
-	a = area{lockspace: unescape(f[0]), resource: unescape(f[1])}
-	return a, a.locate(f[2:])
-}
-
-// locate takes a path and perhaps an offset, and checks the names.
-func (a *area) locate(fields []string) (err error) {
-	for _, name := range []string{a.lockspace, a.resource} {
-		if len(name) > ondisk.NameSize {
-			return fmt.Errorf("%w: name %q is %d bytes; the limit is %d", errs.ErrTooLong, name, len(name), ondisk.NameSize)
-		}
-	}
-	if a.path = unescape(fields[0]); len(fields) > 1 {
-		a.offset, err = ParseSize(fields[1])
-	}
-	return err
-}
-
-// splitFields splits at colons that have no backslash before them.
-func splitFields(text string) []string {
-	var fields []string
-	start := 0
-	for i := range len(text) {
-		if text[i] == ':' && (i == 0 || text[i-1] != '\\') {
-			fields, start = append(fields, text[start:i]), i+1
-		}
-	}
-	return append(fields, text[start:])
-}
-
-func unescape(field string) string { return strings.ReplaceAll(field, `\:`, ":") }

@@ -1,0 +1,136 @@
+package direct
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+// maxDisks is the most disks that sanlock lets a resource have.
+const maxDisks = 4
+
+// Place is where an area begins.
+type Place struct {
+	Path   string
+	Offset int64
+}
+
+// Lockspace is what sanlock's -s names.
+type Lockspace struct {
+	Name   string
+	HostID int // 0 names no host
+	Place  Place
+}
+
+// Resource is what sanlock's -r names.
+type Resource struct {
+	Lockspace, Name string
+	Disks           []Place // one to four
+	Shared          bool    // the string ended in :SH
+	HasLver         bool    // the string ended in :LVER
+	Lver            uint64
+}
+
+// ParseLockspace reads name:host_id:path:offset. The offset may be left out, and
+// is read by [ParseSize]. In the path, \: is a colon; in the name it stays as it
+// is written, since that is what sanlock stores. The name may be empty. Errors
+// are lease.ErrInvalid or lease.ErrTooLong.
+func ParseLockspace(text string) (Lockspace, error) {
+	f := splitFields(text)
+	if len(f) < 3 || len(f) > 4 {
+		return Lockspace{}, fmt.Errorf("%w: %q is not name:host_id:path:offset", errs.ErrInvalid, text)
+	}
+	hostID, hostErr := parseNumber("the host ID", f[1], math.MaxInt32)
+	place, placeErr := parsePlace(f[2:])
+	if err := cmp.Or(checkName(f[0]), hostErr, placeErr); err != nil {
+		return Lockspace{}, err
+	}
+	return Lockspace{f[0], hostID, place}, nil
+}
+
+// ParseResource reads lockspace:name:path:offset, then up to three more
+// :path:offset, then perhaps :SH or :LVER. A lone disk's offset may be left out.
+// \: is a colon. Either name may be empty. Errors are those of [ParseLockspace].
+func ParseResource(text string) (Resource, error) {
+	f := splitFields(text)
+	if len(f) < 3 {
+		return Resource{}, fmt.Errorf("%w: %q is not lockspace:name:path:offset", errs.ErrInvalid, text)
+	}
+	r, disks := Resource{Lockspace: unescape(f[0]), Name: unescape(f[1])}, f[2:]
+	if err := cmp.Or(checkName(r.Lockspace), checkName(r.Name)); err != nil {
+		return Resource{}, err
+	}
+	if last := len(disks) - 1; last > 0 && last%2 == 0 {
+		if err := r.parseMode(disks[last]); err != nil {
+			return Resource{}, err
+		}
+		disks = disks[:last]
+	}
+	if len(disks) > 2*maxDisks {
+		return Resource{}, fmt.Errorf("%w: %q names %d disks; the limit is %d", errs.ErrInvalid, text, len(disks)/2, maxDisks)
+	}
+	for fields := range slices.Chunk(disks, 2) {
+		place, err := parsePlace(fields)
+		if err != nil {
+			return Resource{}, err
+		}
+		if slices.Contains(r.Disks, place) {
+			// It would be counted twice towards a majority.
+			return Resource{}, fmt.Errorf("%w: %q names offset %d of %q twice", errs.ErrInvalid, text, place.Offset, place.Path)
+		}
+		r.Disks = append(r.Disks, place)
+	}
+	return r, nil
+}
+
+func (r *Resource) parseMode(field string) (err error) {
+	if r.Shared = field == "SH"; r.Shared {
+		return nil
+	}
+	if r.Lver, err = strconv.ParseUint(field, 10, 64); err != nil {
+		return fmt.Errorf("%w: a resource ends in %q, which is neither SH, an lver nor a path with its offset", errs.ErrInvalid, field)
+	}
+	r.HasLver = true
+	return nil
+}
+
+// parsePlace takes a path and perhaps an offset.
+func parsePlace(fields []string) (p Place, err error) {
+	if p.Path = unescape(fields[0]); p.Path == "" {
+		return Place{}, fmt.Errorf("%w: a path is empty", errs.ErrInvalid)
+	}
+	if len(fields) > 1 {
+		p.Offset, err = ParseSize(fields[1])
+	}
+	return p, err
+}
+
+func checkName(name string) error {
+	if len(name) > ondisk.NameSize {
+		return fmt.Errorf("%w: name %q is %d bytes; the limit is %d", errs.ErrTooLong, name, len(name), ondisk.NameSize)
+	}
+	if strings.Contains(name, "\x00") {
+		return fmt.Errorf("%w: name %q has a NUL", errs.ErrInvalid, name)
+	}
+	return nil
+}
+
+// splitFields splits at colons that have no backslash before them.
+func splitFields(text string) []string {
+	var fields []string
+	start := 0
+	for i := range len(text) {
+		if text[i] == ':' && (i == 0 || text[i-1] != '\\') {
+			fields, start = append(fields, text[start:i]), i+1
+		}
+	}
+	return append(fields, text[start:])
+}
+
+func unescape(field string) string { return strings.ReplaceAll(field, `\:`, ":") }
