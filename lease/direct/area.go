@@ -100,6 +100,38 @@ func (r *Resource) parseMode(field string) (err error) {
 	return nil
 }
 
+// parseIndex reads sanlock's -x: lockspace:path:offset.
+func parseIndex(text string) (lockspace string, p Place, err error) {
+	f := splitFields(text)
+	if len(f) < 2 || len(f) > 3 {
+		return "", Place{}, fmt.Errorf("%w: -x is %q, not lockspace:path:offset", errs.ErrInvalid, text)
+	}
+	p, err = parsePlace(f[1:])
+	return f[0], p, cmp.Or(checkName(f[0]), err)
+}
+
+// parseEntry reads sanlock's -e: name, name:offset or :offset. What is left out is zero.
+func parseEntry(text string) (name string, offset int64, err error) {
+	f := append(splitFields(text), "0")
+	if len(f) > 3 {
+		return "", 0, fmt.Errorf("%w: -e is %q, not name, name:offset or :offset", errs.ErrInvalid, text)
+	}
+	name = unescape(f[0])
+	offset, err = ParseSize(f[1])
+	return name, offset, cmp.Or(checkName(name), err)
+}
+
+// parseRange reads path[:offset[:size]]. What is left out is zero.
+func parseRange(text string) (p Place, size int64, err error) {
+	f := append(splitFields(text), "0", "0")
+	if text == "" || len(f) > 5 {
+		return Place{}, 0, fmt.Errorf("%w: %q is not path[:offset[:size]]", errs.ErrInvalid, text)
+	}
+	p, placeErr := parsePlace(f[:2])
+	size, err = ParseSize(f[2])
+	return p, size, cmp.Or(placeErr, err)
+}
+
 // parsePlace takes a path and perhaps an offset.
 func parsePlace(fields []string) (p Place, err error) {
 	if p.Path = unescape(fields[0]); p.Path == "" {

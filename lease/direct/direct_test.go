@@ -107,7 +107,7 @@ func TestFailuresHaveACodeAndACauseAndWriteNothing(t *testing.T) {
 		"init -s demo:0:leases.img:0":                             {"init done -224", "version is 5"},
 		"init -r demo:r:leases.img:1M":                            {"init done -224", "version is 7"},
 		"init -r demo:r:leases.img:2M -Z 4096":                    {"init done -1", "go together"},
-		"init -r demo:r:leases.img:2M -Z 512 -A 2M":               {"init done -22", "512/2M"},
+		"init -r demo:r:leases.img:2M -Z 512 -A 2M":               {"Invalid sector_size/align_size combination (512/2097152)", "512/2M"},
 		"init -r demo:r:leases.img:512":                           {"init done -22", "multiple of the align size"},
 		"init -r demo:r:leases.img:2Mx":                           {"init done -22", `"2Mx"`},
 		"init -r demo:r:leases.img:99999999T":                     {"init done -22", "not a size"},

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/leasefs/leasefs/blockio"
-	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
@@ -23,50 +22,65 @@ type dumper struct {
 	sized      bool // with a size, areas of unknown content are skipped rather than the end
 }
 
-func dump(args []string, out io.Writer) error {
-	o, err := parseOptions(args, "foZA", 1)
+func (c *call) dump() error {
+	d, path, err := c.newDumper()
 	if err != nil {
-		return err
-	}
-	d := dumper{out: out}
-	path, targetErr := d.parseTarget(o.operands)
-	var geometryErr error
-	d.geometry, geometryErr = o.geometry()
-	d.detail, err = o.number("-f", math.MaxInt32)
-	if err := cmp.Or(targetErr, geometryErr, err); err != nil {
 		return err
 	}
 	file, err := blockio.Open(path, blockio.ReadOnly)
 	if err != nil {
-		fmt.Fprintf(out, "Device %s not found.\n", path)
-		return err
+		return announced{fmt.Sprintf("Device %s not found.", path), err}
 	}
 	defer file.Close()
-	if d.dev = file; d.geometry == (ondisk.Geometry{}) {
-		if d.geometry, err = d.findGeometry(); err != nil {
-			fmt.Fprintln(out, "Cannot find sector_size and align_size, set with -A and -Z.")
-			return err
-		}
+	if err := d.use(file); err != nil {
+		return announced{"Cannot find sector_size and align_size, set with -A and -Z.", err}
 	}
 	return d.areas()
 }
 
-func (d *dumper) parseTarget(operands []string) (path string, err error) {
-	var f []string
-	if len(operands) == 1 {
-		f = splitFields(operands[0])
+// nextFree prints the distance to the first area that dump would stop at.
+func (c *call) nextFree() error {
+	d, path, err := c.newDumper()
+	if err != nil {
+		return err
 	}
-	if len(f) == 0 || len(f) > 3 {
-		return "", fmt.Errorf("%w: dump needs path[:offset[:size]]", errs.ErrInvalid)
+	file, err := blockio.Open(path, blockio.ReadOnly)
+	if err != nil {
+		return err
 	}
-	f = append(f, "0", "0")
-	start, startErr := ParseSize(f[1])
-	size, sizeErr := ParseSize(f[2])
-	d.start, d.end, d.sized = start, math.MaxInt64, size > 0
+	defer file.Close()
+	if err := d.use(file); err != nil {
+		return fmt.Errorf("%w; give -Z and -A", err)
+	}
+	for at := d.start; ; at += d.geometry.Align {
+		l, err := leaderAt(file, at)
+		if err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+			return err
+		}
+		if !isLeader(l.Magic) && l.Magic != ondisk.IndexMagic {
+			fmt.Fprintln(c.out, at-d.start)
+			return nil
+		}
+	}
+}
+
+func (c *call) newDumper() (d *dumper, path string, err error) {
+	place, size, rangeErr := parseRange(c.operand)
+	g, geometryErr := c.geometry()
+	detail, detailErr := c.number("-f", math.MaxInt32)
+	d = &dumper{out: c.out, geometry: g, detail: detail, start: place.Offset, end: math.MaxInt64, sized: size > 0}
 	if d.sized {
-		d.end = start + size
+		d.end = d.start + size
 	}
-	return unescape(f[0]), cmp.Or(startErr, sizeErr)
+	return d, place.Path, cmp.Or(rangeErr, geometryErr, detailErr)
+}
+
+// use takes the geometry from the storage, unless it was given.
+func (d *dumper) use(dev blockio.Device) (err error) {
+	if d.dev = dev; d.geometry == (ondisk.Geometry{}) {
+		d.geometry, err = d.findGeometry()
+	}
+	return err
 }
 
 func (d *dumper) findGeometry() (ondisk.Geometry, error) {

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/leasefs/leasefs/lease/direct"
 	"github.com/urfave/cli/v2"
 )
 
@@ -98,31 +97,4 @@ func takesValue(command *cli.Command, name string) bool {
 		_, isSwitch := f.(*cli.BoolFlag)
 		return !isSwitch && slices.Contains(f.Names(), name)
 	})
-}
-
-func directCommand() *cli.Command {
-	return &cli.Command{
-		Name:      "direct",
-		Usage:     "work on storage as \"sanlock direct\" does, without joining",
-		UsageText: "leasefs direct init|read_leader|dump [options]",
-		Description: `Options, output and exit status (0 or 1) are sanlock's. init overwrites without asking.
-
-  init -s name:0:path:offset [-o io_timeout] [-Z 512|4096 -A 1M|2M|4M|8M]
-  init -r lockspace:name:path:offset [-n num_hosts] [-z 1] [-Z ... -A ...]
-  read_leader -s name:host_id:path:offset
-  read_leader -r lockspace:name:path:offset
-  dump path[:offset[:size]] [-f 1|2] [-Z ... -A ...]
-
-Examples:
-  leasefs direct dump leases.img -f 1
-  leasefs direct read_leader -r jobs:backup:leases.img:3M`,
-		SkipFlagParsing: true,
-		Action: func(c *cli.Context) error {
-			args := c.Args().Slice()
-			if slices.Contains(args, "--help") || len(args) == 1 && args[0] == "-h" {
-				return cli.ShowCommandHelp(c.Lineage()[1], "direct")
-			}
-			return exitWith(direct.Run(args, os.Stdout, os.Stderr))
-		},
-	}
 }

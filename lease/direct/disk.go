@@ -1,0 +1,73 @@
+package direct
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+// disk is a Place, opened.
+type disk struct {
+	Place
+	file *blockio.File
+	err  error // why there is no file
+}
+
+func (c *call) open(p Place, mode blockio.Mode) disk {
+	file, err := blockio.Open(p.Path, mode)
+	if err == nil {
+		c.files = append(c.files, file)
+	}
+	return disk{p, file, err}
+}
+
+// sameAs reports whether two paths lead to one area.
+func (d disk) sameAs(other disk) bool {
+	a, aErr := os.Stat(d.Path)
+	b, bErr := os.Stat(other.Path)
+	return d.Offset == other.Offset && aErr == nil && bErr == nil && os.SameFile(a, b)
+}
+
+// readRecord returns the smallest read that has the record at off. With
+// blockio.ErrPastEnd it is padded with zeros.
+func readRecord(dev blockio.Device, off int64) ([]byte, error) {
+	sector := make([]byte, dev.SectorSize())
+	within := off % int64(len(sector))
+	if within%ondisk.MinSector != 0 {
+		return nil, fmt.Errorf("%w: offset %d is not a multiple of %d", errs.ErrInvalid, off, ondisk.MinSector)
+	}
+	return sector[within:], dev.Read(sector, off-within, ioTimeout)
+}
+
+func leaderAt(dev blockio.Device, offset int64) (ondisk.Leader, error) {
+	sector, err := readRecord(dev, offset)
+	if err != nil {
+		return ondisk.Leader{}, err
+	}
+	return ondisk.DecodeLeader(sector), nil
+}
+
+// leaderSector encodes a record as the storage's smallest write. It is sized by
+// the storage and not by the record, so that no field can make it reach a neighbour.
+func leaderSector(dev blockio.Device, l ondisk.Leader) ([]byte, error) {
+	if int64(l.SectorSize) < int64(dev.SectorSize()) {
+		return nil, fmt.Errorf("%w: sector size %d is below the storage's %d", errs.ErrInvalid, l.SectorSize, dev.SectorSize())
+	}
+	sector := make([]byte, dev.SectorSize())
+	l.Encode(sector)
+	return sector, nil
+}
+
+func isLeader(magic uint32) bool { return magic == ondisk.DeltaMagic || magic == ondisk.ResourceMagic }
+
+func isSectorSize(size uint32) bool { return size == ondisk.MinSector || size == ondisk.MaxSector }
+
+func describe(flaw error) error {
+	if flaw == nil {
+		return nil
+	}
+	return fmt.Errorf("the record is %w", flaw)
+}

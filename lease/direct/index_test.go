@@ -1,0 +1,88 @@
+package direct
+
+import (
+	"os"
+	"testing"
+
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+func (s site) erase(offset int64) {
+	file, err := os.OpenFile(s.path("a"), os.O_WRONLY|os.O_SYNC, 0)
+	must(s.T, err)
+	defer file.Close()
+	_, err = file.WriteAt(make([]byte, ondisk.MinSector), offset)
+	must(s.T, err)
+}
+
+func TestTokensRiseWhateverIsDoneToTheIndex(t *testing.T) {
+	const x = " -x ls:@a:1M"
+	for name, lose := range map[string]func(site){
+		"update -z": func(s site) { s.do("update -z 1 -e :3M"+x, "init -r ls:other:@a:3M") },
+		"renaming":  func(s site) { s.do("update -e other:3M"+x, "init -r ls:other:@a:3M") },
+		"format":    func(s site) { s.do("format"+x, "init -r ls:other:@a:3M", "rebuild"+x) },
+		"rebuild without its leader": func(s site) {
+			s.erase(3 * ondisk.MiB)
+			s.do("rebuild" + x)
+		},
+		"rebuild and format after a deletion": func(s site) {
+			s.do("update -z 1 -e r:3M"+x, "init -r ls:other:@a:3M", "rebuild"+x, "format"+x, "rebuild"+x)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			host := s.join()
+			s.token(host, "r")
+			before := s.token(host, "r")
+			s.token(host, "next")
+			lose(s)
+			if after := s.token(host, "r"); after <= before {
+				t.Errorf("the token went from %d to %d", before, after)
+			}
+		})
+	}
+}
+
+func TestALostIndexIsRebuiltWithItsSizeAndLedger(t *testing.T) {
+	s := newSite(t)
+	host := s.join()
+	s.token(host, "deleted")
+	before := s.token(host, "deleted")
+	s.token(host, "kept")
+	must(t, host.Delete(t.Context(), "deleted"))
+	s.erase(ondisk.MiB)
+	s.do("format -x ls:@a:1M", "rebuild -x ls:@a:1M", "init -r ls:other:@a:3M", "rebuild -x ls:@a:1M")
+	s.want(0, "dump @a:1M -f 1", " 512 16000 1048576\n", "rentry kept 4194304\n")
+	s.want(0, "read_leader -r ls:rindex_lease:@a:2M", "num_hosts 64\n")
+	if after := s.token(host, "deleted"); after <= before {
+		t.Errorf("the token went from %d to %d", before, after)
+	}
+}
+
+func TestOneNameHasOneArea(t *testing.T) {
+	const x = " -x ls:@a:1M"
+	s := newSite(t, "format"+x, "init -r ls:r:@a:3M", "init -r ls:r:@a:4M")
+	s.refuses("rebuild"+x, -17, "3145728 and 4194304")
+	s.do("update -e r:4M"+x, "update -e r:4M -z 0"+x)
+	s.refuses("update -e r:3M"+x, -17, "at offset 4194304")
+	s.want(0, "rebuild"+x, `left out "r" at offset 3145728`)
+	s.want(0, "lookup -e r"+x, "name r offset 4194304\n")
+}
+
+func TestIndexRefusals(t *testing.T) {
+	const x = " -x ls:@a:1M"
+	s := newSite(t, "init -s ls:0:@a:0", "format"+x, "update -e r:3M"+x)
+	for _, entry := range []string{"n:1M", "n:2M", "n:4099M", "n:1T"} {
+		s.refuses("update -e "+entry+x, -277, "3145728 to 4297064448")
+		s.refuses("lookup -e "+entry+x, -277, "3145728 to 4297064448")
+	}
+	s.do("update -e last:4098M" + x)
+	s.want(0, "lookup -e last"+x, "offset 4297064448\n") // sanlock drops all but 32 bits
+	s.refuses("update -z 1 -e other:3M"+x, -278, `"r", not "other"`)
+	s.refuses("format -x ls:@a:512", -22, "multiple of the align size")
+	s.do("acquire_id -s ls:1:@a:0", "acquire -r ls:rindex_lease:@a:2M -i 1 -g 1")
+	for _, command := range []string{"update -e n:4M", "rebuild", "format"} {
+		s.refuses(command+x, -16, `"rindex_lease" is held`)
+	}
+	s.do("format --force" + x)
+}

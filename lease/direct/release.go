@@ -1,0 +1,106 @@
+package direct
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/rindex"
+)
+
+// release frees the leader, as its owner would. It writes no dblock: that could
+// land after the host has come back, and a ballot cannot survive it, as it does
+// a leader that lands late.
+func (c *call) release() error {
+	named, err := c.owner()
+	if err != nil {
+		return err
+	}
+	r, err := c.openResource(blockio.ReadWrite)
+	if err != nil {
+		return err
+	}
+	l, unanimous, err := r.latestLeader()
+	if err != nil {
+		return err
+	}
+	ls, err := c.findLockspace(r.Lockspace, r.disks...)
+	if err != nil {
+		return err
+	}
+	if l.Held() {
+		err = c.checkRelease(ls, l, named)
+	} else {
+		err = checkFree(ls, r, l)
+	}
+	if err != nil || !l.Held() && unanimous {
+		return err
+	}
+	if again, _, err := r.latestLeader(); err != nil || again != l {
+		return cmp.Or(err, codedf(codeLeaderChanged, "%q has just changed hands", r.Name))
+	}
+	l.Timestamp, l.Flags = 0, l.Flags&^ondisk.FlagShortHold
+	l.Writer, l.WriteTimestamp = l.Owner, env.Timestamp(c.env)
+	return r.onMajority(func(d disk) error { return r.replaceLeader(d, l) })
+}
+
+// checkRelease refuses unless the owner is the one named, if any is, and cannot be using the lease.
+func (c *call) checkRelease(ls *lockspace, l ondisk.Leader, named ondisk.Owner) error {
+	held := fmt.Sprintf("%q is held by %s", l.Name, describeOwner(l.Owner))
+	meant := ondisk.Owner{Host: cmp.Or(named.Host, l.Owner.Host), Generation: cmp.Or(named.Generation, l.Owner.Generation)}
+	switch {
+	case meant != l.Owner:
+		return codedf(codeWrongOwner, "%s, not by %s", held, describeOwner(meant))
+	case c.force, ls == nil && named == l.Owner: // the owner itself is asking
+		return nil
+	}
+	err := ls.checkGone(l.Owner)
+	switch {
+	case err == nil:
+		return nil
+	case ls == nil:
+		return fmt.Errorf("%s, and %w; name the lockspace with -s, or use --force if nothing uses the lease", held, err)
+	}
+	return fmt.Errorf("%s, and %w; use --force if nothing uses the lease", held, err)
+}
+
+// checkFree passes a resource that was released already.
+func checkFree(ls *lockspace, r *resource, l ondisk.Leader) error {
+	if l.Writer.Host == 0 {
+		return codedf(codeWrongOwner, "%q has never been held", r.Name)
+	}
+	g, _ := l.Geometry()
+	var sharers []ondisk.Owner
+	err := r.onMajority(func(d disk) error {
+		use, err := rindex.ReadUse(rindex.Storage{Device: d.file, Geometry: g, Timeout: ioTimeout}, d.Offset)
+		sharers = append(sharers, use.Sharers...)
+		return err
+	})
+	for _, owner := range sharers {
+		if ls.checkGone(owner) != nil {
+			return codedf(codeShared, "%q is held shared by %s; that ends when the host lets go or leaves", r.Name, describeOwner(owner))
+		}
+	}
+	return err
+}
+
+// replaceLeader writes over a copy of this resource that is no later than l, and over nothing else.
+func (r *resource) replaceLeader(d disk, l ondisk.Leader) error {
+	old, err := leaderAt(d.file, d.Offset)
+	if err == nil {
+		err = describe(old.CheckResource(r.Lockspace, r.Name))
+	}
+	if err == nil && old.Lver > l.Lver {
+		err = codedf(codeLeaderChanged, "%q has just changed hands", r.Name)
+	}
+	if err != nil {
+		return err
+	}
+	sector, err := leaderSector(d.file, l)
+	if err != nil {
+		return err
+	}
+	return d.file.Write(sector, d.Offset, ioTimeout)
+}
