@@ -49,9 +49,6 @@ func (c *call) nextFree() error {
 		return err
 	}
 	defer file.Close()
-	if err := d.use(file); err != nil {
-		return fmt.Errorf("%w; give -Z and -A", err)
-	}
 	for at := d.start; ; at += d.geometry.Align {
 		l, err := leaderAt(file, at)
 		if err != nil && !errors.Is(err, blockio.ErrPastEnd) {
@@ -60,6 +57,9 @@ func (c *call) nextFree() error {
 		if !isLeader(l.Magic) && l.Magic != ondisk.IndexMagic {
 			fmt.Fprintln(c.out, at-d.start)
 			return nil
+		}
+		if err := d.use(file); err != nil {
+			return fmt.Errorf("%w; give -Z and -A", err)
 		}
 	}
 }

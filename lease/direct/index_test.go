@@ -77,7 +77,7 @@ func TestIndexRefusals(t *testing.T) {
 		s.refuses("lookup -e "+entry+x, -277, "3145728 to 4297064448")
 	}
 	s.do("update -e last:4098M" + x)
-	s.want(0, "lookup -e last"+x, "offset 4297064448\n") // sanlock drops all but 32 bits
+	s.want(0, "lookup -e last"+x, "offset 4297064448\n") // sanlock garbles it
 	s.refuses("update -z 1 -e other:3M"+x, -278, `"r", not "other"`)
 	s.refuses("format -x ls:@a:512", -22, "multiple of the align size")
 	s.do("acquire_id -s ls:1:@a:0", "acquire -r ls:rindex_lease:@a:2M -i 1 -g 1")
@@ -85,4 +85,13 @@ func TestIndexRefusals(t *testing.T) {
 		s.refuses(command+x, -16, `"rindex_lease" is held`)
 	}
 	s.do("format --force" + x)
+}
+
+func TestNextFreeFindsTheGeometry(t *testing.T) {
+	s := newSite(t, "init -s ls:0:@a:2M -Z 4096 -A 2M", "format -x ls:@a:4M -Z 4096 -A 2M")
+	for target, want := range map[string]string{"@a": "0\n", "@b": "0\n", "@a:2M": "6291456\n", "@a:4M": "4194304\n"} {
+		if got, _ := s.runIn(new(hasty), "next_free "+target); got != want {
+			t.Errorf("%s: got %q, want %q", target, got, want)
+		}
+	}
 }

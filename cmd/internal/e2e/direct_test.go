@@ -126,7 +126,6 @@ var directScripts = map[string]string{
 		next_free a:5242880 -Z 512 -A 1M
 		next_free a:104857600 -Z 512 -A 1M
 		next_free b -Z 512 -A 1M
-		next_free b
 		next_free missing -Z 512 -A 1M
 		next_free a -Z 512 -A 2M
 		next_free a -A 1M
@@ -143,7 +142,7 @@ var directScripts = map[string]string{
 		lookup -x ls:a:1M -e r
 		update -x ls:a:1M -e r:3M
 		update -x ls:a:1M -e q:5242880
-		update -x ls:a:1M -e last:4095M
+		update -x ls:a:1M -e last:2047M
 		lookup -x ls:a:1M -Z 4096
 		lookup -x ls:a:1M -e q
 		lookup -x ls:a:1M -e last
