@@ -1,26 +1,20 @@
 package lease
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"sync"
 
-	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
 )
 
-// A waiter polls at an eighth of the time it has waited, within these bounds:
-// a short wait hands over fast, and a long one costs little I/O.
-const (
-	minPoll = time.Millisecond
-	maxPoll = 80 * time.Millisecond
-)
-
-// AcquireOptions say how to take a lease. The zero value waits for it.
+// AcquireOptions say how to take a lease. The zero value waits for an exclusive one.
 type AcquireOptions struct {
+	// Shared lets other sharers hold the lease too. A sharer waits behind an
+	// exclusive caller that came first, even while the lease is shared.
+	Shared bool
 	// NoWait returns a [*HeldError] rather than wait for a holder. Of several
 	// hosts that try a free lease at once, exactly one gets it.
 	NoWait bool
@@ -29,10 +23,16 @@ type AcquireOptions struct {
 	Command string
 	// Waiting, if set, is called when a wait for a holder begins.
 	Waiting func()
+	// Requested, if set, is called when some host asks for the lease while it is
+	// exclusive; see [Host.Request]. It must not block.
+	Requested func(force bool)
 }
 
-// Acquire takes an exclusive lease on r. It outlasts a holder that has died.
-// The context limits only the wait; after an error nothing is held.
+// errOvertaken says that the local hold which a sharer meant to join has changed.
+var errOvertaken = errors.New("the shared hold has changed")
+
+// Acquire takes a lease on r. It outlasts a holder that has died. The context
+// limits only the wait; after an error nothing is held.
 func (h *Host) Acquire(ctx context.Context, r Resource, o AcquireOptions) (*Lease, error) {
 	if err := h.ls.usable(r); err != nil {
 		return nil, err
@@ -45,137 +45,143 @@ func (h *Host) Acquire(ctx context.Context, r Resource, o AcquireOptions) (*Leas
 	return h.acquire(ctx, &turn{resource: r, patient: !o.NoWait}, o)
 }
 
-func (h *Host) acquire(ctx context.Context, t *turn, o AcquireOptions) (*Lease, error) {
-	l := &Lease{host: h, turn: t, area: h.area(t.resource)}
-	l.area.Exists = l.checkExists
-	waiting := func() {
-		if o.Waiting != nil {
-			o.Waiting()
-			o.Waiting = nil
-		}
-	}
-	if err := h.queues.enter(ctx, t, waiting); err != nil {
-		return nil, err
-	}
-	if t.patient && t.pause >= minPoll {
-		h.ls.env.Wait(t.pause, ctx.Done(), h.ctx.Done())
-	}
-	tag := ondisk.Tag{PID: uint32(o.PID), Command: o.Command[:min(len(o.Command), ondisk.MaxCommand)]}
-	if err := l.win(ctx, tag, waiting); err != nil {
-		// The caller needs the first error. A retraction that fails is retried.
-		_ = l.giveUp()
-		return nil, l.explain(err)
-	}
-	l.token, l.since = l.claim.Lver(), h.ls.env.Now()
-	l.ctx, l.end = context.WithCancelCause(h.ctx)
-	return l, nil
+// attempt is one call of Acquire.
+type attempt struct {
+	*hold // its own, unless it comes to join another
+	turn  *turn
+	lease *Lease
+	pace  pace
 }
 
-// win runs attempts until one gives us the lease.
-func (l *Lease) win(ctx context.Context, tag ondisk.Tag, waiting func()) error {
-	h := l.host
-	for w := newWaiter(l); ; {
-		l.claim = paxos.NewClaim(h.ls.env, l.area, h.member.Owner(), h.member.Judge, tag)
-		err := h.check()
-		if err == nil {
-			err = l.claim.Acquire(ctx)
-		}
-		if err == nil {
-			return l.confirm()
-		}
-		if errors.Is(err, ErrDamaged) || isConflict(err) {
+func (h *Host) acquire(ctx context.Context, t *turn, o AcquireOptions) (*Lease, error) {
+	t.shared = o.Shared
+	a := &attempt{hold: &hold{host: h, resource: t.resource, brief: t.brief, area: h.area(t.resource)}, turn: t}
+	a.lease = &Lease{requested: o.Requested, tag: ondisk.Tag{PID: uint32(o.PID), Command: o.Command[:min(len(o.Command), ondisk.MaxCommand)]}}
+	a.area.Exists = a.checkExists
+	a.claim = paxos.NewClaim(h.ls.env, a.area, h.member.Owner(), h.member.Judge, a.lease.tag)
+	a.claim.Shared, a.claim.Patient = t.shared, t.patient
+	waiting := func() {}
+	if o.Waiting != nil {
+		waiting = sync.OnceFunc(o.Waiting)
+	}
+	if h.queues.enter(t) && t.patient {
+		waiting()
+	}
+	if err := a.run(ctx, waiting); err != nil {
+		a.withdraw()
+		return nil, a.explain(err)
+	}
+	return a.lease, nil
+}
+
+// run makes attempts until one gives us the lease.
+func (a *attempt) run(ctx context.Context, waiting func()) error {
+	for {
+		err := a.once(ctx)
+		conflict, _ := errors.AsType[*paxos.Conflict](err)
+		if errors.Is(err, ErrDamaged) || conflict != nil && !a.pace.checked() {
 			// What is left of a deleted resource can look like either.
-			if gone := l.checkExists(); errors.Is(gone, ErrNotFound) {
+			if gone := a.checkExists(); errors.Is(gone, ErrNotFound) {
 				return gone
 			}
 		}
-		conflict, held := errors.AsType[*paxos.Conflict](err)
-		if held && l.turn.patient {
+		switch {
+		case errors.Is(err, errOvertaken):
+			continue
+		case conflict != nil && a.turn.patient:
+			a.host.queues.block(a.turn)
 			waiting()
-			err = l.claim.Release()
-		} else if l.claim.Lver() == 0 && w.ridesOut(ctx, err) {
-			err = nil
-		}
-		if err != nil {
+		case err == nil || a.claim.Lver() != 0 || !a.ridesOut(ctx, err):
 			return err
 		}
-		if err := w.await(ctx, conflict); err != nil {
+		if err := a.pause(ctx, conflict); err != nil {
 			return err
 		}
 	}
 }
 
-// confirm makes the last checks before a grant.
-func (l *Lease) confirm() error {
-	h := l.host
-	h.ls.numHosts.Store(int64(l.area.NumHosts))
-	if err := h.check(); err != nil {
+func (a *attempt) once(ctx context.Context) error {
+	q := a.host.queues
+	local, err := q.await(ctx, a.turn)
+	if err != nil {
+		return final{err}
+	}
+	err = q.withLookout(a.resource, func(lookout *paxos.Lookout) error {
+		if err := a.host.check(); err != nil {
+			return err
+		}
+		if a.claim.Lookout = lookout; local != nil {
+			return a.claim.MayJoin(ctx)
+		}
+		return a.claim.Acquire(ctx)
+	})
+	if err != nil {
 		return err
 	}
-	return h.queues.hold(l.turn)
+	a.host.ls.numHosts.Store(int64(a.area.NumHosts))
+	return a.grant(local)
 }
 
-func (l *Lease) checkExists() error {
-	ls, r := l.host.ls, l.turn.resource
-	if l.turn.unlisted {
+// grant makes the last checks, and gives the lease its hold: local, or else our own.
+func (a *attempt) grant(local *hold) error {
+	err := a.host.check()
+	if err != nil {
+		return err
+	}
+	a.host.queues.update(a.resource, func(line *line) {
+		l := a.lease
+		switch err = context.Cause(a.host.ctx); {
+		case err != nil:
+			return
+		case local == nil:
+			line.hold, a.granted, a.shown, a.stage, l.token = a.hold, true, l, exclusive, a.claim.Lver()
+			if a.turn.shared {
+				a.stage = shared
+			}
+		case local.stage != shared:
+			err = errOvertaken
+			return
+		}
+		l.ctx, l.end = context.WithCancelCause(a.host.ctx)
+		l.hold, line.hold.leases = line.hold, append(line.hold.leases, l)
+		line.remove(a.turn)
+	})
+	return err
+}
+
+// withdraw leaves the line, and takes back whatever the attempt has on disk.
+func (a *attempt) withdraw() {
+	if !a.claim.Outstanding() {
+		a.host.queues.leave(a.turn)
+		return
+	}
+	a.host.queues.update(a.resource, func(l *line) {
+		l.hold, a.stage = a.hold, releasing
+		l.remove(a.turn)
+	})
+	_ = a.giveUp() // the caller needs the first error, and this one is retried
+}
+
+func (a *attempt) checkExists() error {
+	if a.turn.unlisted {
 		return nil
 	}
-	return ls.checkExists(r)
+	return a.host.ls.checkExists(a.resource)
 }
 
-func isConflict(err error) bool {
-	_, is := errors.AsType[*paxos.Conflict](err)
-	return is
-}
+// final is an error from the local line, which is the caller's as it is.
+type final struct{ error }
 
 // explain turns the engine's error into the caller's.
-func (l *Lease) explain(err error) error {
-	r := l.turn.resource
-	if c, ok := errors.AsType[*paxos.Conflict](err); ok {
-		return &HeldError{Resource: r.Name(), HostID: int(c.Owner.Host), Generation: c.Owner.Generation}
+func (h *hold) explain(err error) error {
+	if f, ok := err.(final); ok {
+		return f.error
 	}
-	if errors.Is(err, ErrNotFound) {
+	if c, ok := errors.AsType[*paxos.Conflict](err); ok {
+		return &HeldError{Resource: h.resource.name, HostID: int(c.Owner.Host), Generation: c.Owner.Generation}
+	}
+	if err == nil || errors.Is(err, ErrNotFound) {
 		return err
 	}
-	return fmt.Errorf("resource %q: %w", r.Name(), err)
-}
-
-// waiter paces the attempts of a caller that waits for another host.
-type waiter struct {
-	lease   *Lease
-	began   time.Duration
-	blocked bool          // it has met a holder
-	heldAt  time.Duration // when it last did
-}
-
-func newWaiter(l *Lease) *waiter { return &waiter{lease: l, began: l.host.ls.env.Now()} }
-
-// ridesOut reports whether to go on waiting after an error. An outage that the
-// host survives should not end a wait that was going well.
-func (w *waiter) ridesOut(ctx context.Context, err error) bool {
-	h := w.lease.host
-	return w.blocked && transient(err) && ctx.Err() == nil && h.ls.env.Now()-w.heldAt < h.timeouts.Fail()
-}
-
-func transient(err error) bool {
-	return !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrUnsupported) && !errors.Is(err, ErrNotJoined)
-}
-
-// await returns when another attempt is worthwhile: the leader has changed, or
-// it is time to see whether the holder lives. conflict is nil after an error.
-func (w *waiter) await(ctx context.Context, conflict *paxos.Conflict) error {
-	h := w.lease.host
-	e := h.ls.env
-	if conflict != nil {
-		w.blocked, w.heldAt = true, e.Now()
-	}
-	for until := e.Now() + min(h.timeouts.IO/2, time.Second); ; {
-		e.Wait(env.Jitter(e, min(max((e.Now()-w.began)/8, minPoll), maxPoll)), ctx.Done(), h.ctx.Done())
-		if err := cmp.Or(context.Cause(ctx), h.check()); err != nil || conflict == nil || e.Now() >= until {
-			return err
-		}
-		if !conflict.Stands(w.lease.area) {
-			return nil
-		}
-	}
+	return fmt.Errorf("resource %q: %w", h.resource.name, err)
 }

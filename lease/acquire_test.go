@@ -30,7 +30,7 @@ func TestUncontendedCycleDoesOnlyItsIO(t *testing.T) {
 		c.must(n.take(r).Release())
 		c.must(n.take(r).Release())
 		const scan, block, leader = "write=false sector 0+7", "write=true sector 2+1", "write=true sector 0+1"
-		want := []string{scan, "write=false index+1", block, scan, block, scan, leader, "write=false sector 0+3", leader, block}
+		want := []string{scan, "write=false index+1", block, scan, block, scan, leader, leader, block}
 		want = append(want, slices.Delete(slices.Clone(want), 2, 4)...) // the last winner skips phase 1
 		if !slices.Equal(got, want) {
 			t.Errorf("got  %q\nwant %q", got, want)
@@ -153,7 +153,7 @@ func TestFaultAtAnyStepIsTroubleAndLeavesNothingHeld(t *testing.T) {
 		"lands late":       {Delay: 3 * ioLimit},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachStep(t, layout{}, 18, func(c *cluster, step int) bool {
+			eachStep(t, layout{}, 16, func(c *cluster, step int) bool {
 				nodes := c.join(2)
 				r := nodes[0].create("r")
 				reached := nodes[0].at(step, func(sim.IO) sim.Fate { return fate })
@@ -175,7 +175,7 @@ func TestFaultAtAnyStepIsTroubleAndLeavesNothingHeld(t *testing.T) {
 }
 
 func TestCrashAtAnyStepIsOutlasted(t *testing.T) {
-	eachStep(t, layout{}, 10, func(c *cluster, step int) bool {
+	eachStep(t, layout{}, 9, func(c *cluster, step int) bool {
 		nodes := c.join(2)
 		r := nodes[0].create("r")
 		reached := nodes[0].at(step, nodes[0].crash)
@@ -279,6 +279,7 @@ func TestReleaseLeavesAReformattedAreaAlone(t *testing.T) {
 		fresh.Encode(c.disk.Sector(r.place().Offset))
 		clear(c.blockSector(r, 1))
 		nodes[1].take(r)
+		c.Sleep(100 * time.Millisecond) // a hold that has only just read the area does not read it again
 		c.must(stale.Release())
 		c.wantHeldBy(nodes[0].tryErr(r), 2)
 	})

@@ -34,7 +34,7 @@ func TestRacingCreatorsGetOneResource(t *testing.T) {
 }
 
 func TestCrashAtAnyStepOfAChangeKeepsNamesAndTokens(t *testing.T) {
-	eachStep(t, layout{}, 40, func(c *cluster, step int) bool {
+	eachStep(t, layout{}, 39, func(c *cluster, step int) bool {
 		nodes := c.join(2)
 		victim, survivor := nodes[0], nodes[1]
 		old := survivor.create("r")
@@ -146,7 +146,7 @@ func TestWaiterForADeletedNameDoesNotHoldItsAreasNextOne(t *testing.T) {
 			c.wantErr(err, ErrNotFound)
 		})
 		c.Sleep(2 * time.Second)
-		nodes[0].at(1, func(sim.IO) sim.Fate { return sim.Fate{Delay: 300 * time.Millisecond} })
+		nodes[0].at(1, func(sim.IO) sim.Fate { return sim.Fate{Delay: 950 * time.Millisecond} }) // long enough to be passed
 		c.Sleep(100 * time.Millisecond)
 		c.must(l.Release())
 		c.must(nodes[1].Delete(background, "r"))

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/env"
 )
 
 // Host is one generation of membership in a lockspace.
@@ -15,6 +16,8 @@ type Host struct {
 	options  JoinOptions
 	timeouts delta.Timeouts
 	queues   *queues
+	// answering is closed when answerCalls has returned.
+	answering <-chan struct{}
 
 	ctx  context.Context
 	stop context.CancelCauseFunc
@@ -24,6 +27,7 @@ func newHost(ls *Lockspace, m *delta.Member, o JoinOptions, t delta.Timeouts) *H
 	h := &Host{ls: ls, member: m, options: o, timeouts: t}
 	h.ctx, h.stop = context.WithCancelCause(m.Context())
 	h.queues = newQueues(ls.env, h.ctx, m.Owner())
+	h.answering = ls.env.Go(h.answerCalls)
 	return h
 }
 
@@ -75,6 +79,7 @@ func (h *Host) Leave() error {
 	if err := h.queues.awaitEmpty(context.Background()); err != nil {
 		return err
 	}
+	h.ls.env.Wait(env.Forever, h.answering)
 	return h.member.Leave()
 }
 

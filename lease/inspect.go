@@ -42,6 +42,7 @@ type ResourceStatus struct {
 	Leader  []Field
 	State   State
 	Holders []Holder
+	Waiters []Waiter // first to last
 	// Problem is the cause of Damaged or Unsupported.
 	Problem error
 }
@@ -56,6 +57,14 @@ type Holder struct {
 	PID     int
 	Command string
 	Note    string
+}
+
+// Waiter is a leasefs host on which some caller waits for a resource.
+type Waiter struct {
+	HostID     int
+	Generation uint64
+	Liveness   Liveness
+	HostName   string
 }
 
 // HostStatus is a host's slot as just read.
@@ -74,11 +83,11 @@ func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 	if errors.Is(unusable, ErrInvalid) {
 		return ResourceStatus{}, unusable
 	}
-	leader, holds, err := ls.area(r).Inspect()
+	found, err := ls.area(r).Inspect()
 	if unusable != nil {
-		holds, err = nil, unusable
+		found.Holds, found.Waiters, err = nil, nil, unusable
 	}
-	s := ResourceStatus{Leader: fields(leader.ResourceFields()), State: Free, Problem: err}
+	s := ResourceStatus{Leader: fields(found.Leader.ResourceFields()), State: Free, Problem: err}
 	switch {
 	case errors.Is(err, ErrUnsupported):
 		s.State = Unsupported
@@ -88,7 +97,7 @@ func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 	case err != nil:
 		return ResourceStatus{}, err
 	}
-	for _, hold := range holds {
+	for _, hold := range found.Holds {
 		liveness, host, err := ls.space.Judge(hold.Owner, ls.info.IOTimeout)
 		if errors.Is(err, ErrDamaged) {
 			s.State, s.Problem = Damaged, err
@@ -101,6 +110,12 @@ func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 			PID: int(hold.Tag.PID), Command: hold.Tag.Command, Note: hold.Tag.Note,
 		})
 		s.State = s.State.with(hold.Shared, liveness.Gone())
+	}
+	for _, owner := range found.Waiters {
+		// The queue is a hint, so a waiter that cannot be judged is left out.
+		if liveness, host, err := ls.space.Judge(owner, ls.info.IOTimeout); err == nil && !liveness.Gone() {
+			s.Waiters = append(s.Waiters, Waiter{int(owner.Host), owner.Generation, Liveness(liveness), host.Slot.Name})
+		}
 	}
 	return s, nil
 }

@@ -76,7 +76,7 @@ func (h *Host) Rejoin(ctx context.Context, progress func(message string)) (*Host
 	if err := h.queues.awaitEmpty(ctx); err != nil {
 		return nil, err
 	}
-	if h.member.Pending() {
+	if !h.member.Settled() {
 		return nil, blockio.ErrPending
 	}
 	o := h.options

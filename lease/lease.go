@@ -1,38 +1,31 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync"
-	"time"
+	"slices"
 
-	"github.com/leasefs/leasefs/blockio"
-	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
-
-// releaseRetry is the pause between attempts at a release that failed.
-const releaseRetry = 250 * time.Millisecond
 
 var errReleased = errors.New("the lease was released")
 
-// Lease is an exclusive hold on a resource. It needs no renewal of its own: it
-// lasts until it is released, or its host fails.
+// Lease is a hold on a resource, exclusive or shared. It needs no renewal of its
+// own: it lasts until it is released, or its host fails.
 type Lease struct {
-	host  *Host
-	turn  *turn
-	area  *paxos.Area
-	claim *paxos.Claim
-	token uint64
-	since time.Duration
+	*hold
+	requested func(force bool)
+	tag       ondisk.Tag // ordered by hold.disk
 
 	ctx context.Context
 	end context.CancelCauseFunc
 
-	mu       sync.Mutex
+	// Guarded by queues.mu.
+	token    uint64
 	released bool
-	last     chan struct{} // closed when the latest call has finished with the disk
+	asked    ondisk.Request // the last that was passed on
 }
 
 // Context ends when the lease is lost or released. After a loss its cause is an
@@ -40,103 +33,143 @@ type Lease struct {
 func (l *Lease) Context() context.Context { return l.ctx }
 
 // Resource returns what the lease is on.
-func (l *Lease) Resource() Resource { return l.turn.resource }
+func (l *Lease) Resource() Resource { return l.resource }
 
-// Token returns the fencing token. Each grant of a resource's name, on any host,
-// has a higher one than all before it.
-func (l *Lease) Token() uint64 { return l.token }
+// Token returns the fencing token, or 0 while the lease is shared. Each exclusive
+// grant of a resource's name, on any host, has a higher one than all before it.
+func (l *Lease) Token() uint64 {
+	q := l.host.queues
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return l.token
+}
+
+// whileHeld runs fn in its turn at the disk, if the lease is still good then.
+func (l *Lease) whileHeld(fn func() error) error {
+	return l.onDisk(func() error {
+		q := l.host.queues
+		q.mu.Lock()
+		released := l.released
+		q.mu.Unlock()
+		if released {
+			return errReleased
+		}
+		if err := l.host.check(); err != nil {
+			return err
+		}
+		return fn()
+	})
+}
 
 // SetNote replaces the text, at most [MaxNote] bytes, that other hosts see
-// beside this hold.
+// beside this hold. Of the sharers on one host, they see the last to set one.
 func (l *Lease) SetNote(note string) error {
 	if len(note) > MaxNote {
 		return fmt.Errorf("%w: the note is %d bytes; the limit is %d", ErrTooLong, len(note), MaxNote)
 	}
-	done, ok := l.inOrder(false)
-	if !ok {
-		return errReleased
-	}
-	defer close(done)
-	if err := l.host.check(); err != nil {
-		return err
-	}
-	return l.claim.SetNote(note)
+	return l.whileHeld(func() error {
+		l.tag.Note = note
+		return l.show()
+	})
 }
 
-// Release gives the lease up, and returns nil once other hosts can take it. All
+func (l *Lease) show() error {
+	l.shown = l
+	return l.claim.Describe(l.tag)
+}
+
+// Release gives the lease up, and returns nil once it keeps no other host out. All
 // work under it must have ended. After an error the release goes on in the
 // background. A lease that was lost must be released too; calling it again does
 // nothing.
 func (l *Lease) Release() error {
-	l.host.queues.release(l.turn)
-	l.end(errReleased)
-	done, ok := l.inOrder(true)
-	if !ok {
-		return nil
-	}
-	defer close(done)
-	if err := l.giveUp(); err != nil {
-		return fmt.Errorf("releasing %q: %w", l.area.Name, err)
-	}
-	return nil
-}
-
-// inOrder waits for earlier calls on the lease, and reports whether it is still
-// held. If so, the caller closes done when it has finished.
-func (l *Lease) inOrder(release bool) (done chan struct{}, ok bool) {
-	l.mu.Lock()
-	previous, ok := l.last, !l.released
-	if ok {
-		done = make(chan struct{})
-		l.last, l.released = done, release
-	}
-	l.mu.Unlock()
-	if previous != nil {
-		l.host.ls.env.Wait(env.Forever, previous)
-	}
-	return done, ok
-}
-
-// giveUp ends the claim and passes the turn on. If the storage fails, the turn
-// is kept until a retry succeeds: the lease may still be ours on disk.
-func (l *Lease) giveUp() error {
-	h := l.host
-	h.queues.release(l.turn)
-	err := l.releaseOnDisk()
-	if err == nil || h.check() != nil {
-		h.queues.leave(l.turn, l.courtesy())
-		return err
-	}
-	// Leave and Rejoin wait for the turn, and so for this goroutine.
-	h.ls.env.Go(func() {
-		defer h.queues.leave(l.turn, 0)
-		for began, err := h.ls.env.Now(), err; err != nil; err = l.releaseOnDisk() {
-			hopeless := !transient(err) || h.ls.env.Now()-began > h.timeouts.Fail()
-			h.queues.trouble(l.turn, fmt.Errorf("resource %q: an earlier release has not finished: %w", l.area.Name, err), hopeless)
-			if env.Sleep(h.ctx, h.ls.env, releaseRetry) != nil {
-				return
+	last := false
+	l.host.queues.update(l.resource, func(*line) {
+		if !l.released {
+			l.released, l.leases = true, slices.DeleteFunc(l.leases, func(o *Lease) bool { return o == l })
+			if last = len(l.leases) == 0; last {
+				l.stage = releasing // tries wait for it now, instead of failing
 			}
 		}
 	})
-	return err
+	l.end(errReleased)
+	return l.onDisk(func() error {
+		if !last {
+			l.showAnother()
+		} else if err := l.giveUp(); err != nil {
+			return fmt.Errorf("releasing %q: %w", l.resource.name, err)
+		}
+		return nil
+	})
 }
 
-func (l *Lease) releaseOnDisk() error {
-	if err := l.host.member.Check(); err != nil {
+// showAnother keeps other hosts from seeing a sharer that has gone.
+func (l *Lease) showAnother() {
+	var next *Lease
+	q := l.host.queues
+	q.mu.Lock()
+	if len(l.leases) > 0 {
+		next = l.leases[len(l.leases)-1]
+	}
+	q.mu.Unlock()
+	if next != nil && l.shown == l {
+		_ = next.show() // it is only a description
+	}
+}
+
+// Downgrade makes an exclusive lease shared, with no moment in between. On a
+// resource that cannot be shared it returns [ErrUnsupported] and changes nothing.
+// After any other error the lease is shared, but keeps other hosts out until a
+// retry in the background succeeds.
+func (l *Lease) Downgrade() error {
+	return l.whileHeld(func() error {
+		if err := l.area.CanShare(); err != nil || l.Token() == 0 {
+			return err
+		}
+		l.host.queues.update(l.resource, func(*line) { l.token = 0 })
+		err := l.claim.Share()
+		if l.setStage(exclusive, shared); err != nil {
+			l.keepRetracting()
+		}
+		return l.explain(err)
+	})
+}
+
+// Upgrade makes a shared lease exclusive, with a new token. It does not wait for
+// other sharers, but returns a [*HeldError]. After an error the lease is still
+// shared. To wait, release it and acquire it again.
+func (l *Lease) Upgrade(ctx context.Context) error {
+	return l.whileHeld(func() error {
+		q, alone, already := l.host.queues, false, false
+		q.update(l.resource, func(*line) {
+			if already, alone = l.token != 0, l.stage == shared && len(l.leases) == 1; alone {
+				l.stage = upgrading
+			}
+		})
+		if already {
+			return nil
+		} else if !alone {
+			return q.held(l.resource)
+		}
+		defer l.setStage(upgrading, shared)
+		if err := l.settle(); err != nil {
+			return l.explain(err)
+		}
+		return l.explain(l.winAsSharer(ctx))
+	})
+}
+
+// winAsSharer ignores the queue, since those in it wait for us anyway.
+func (l *Lease) winAsSharer(ctx context.Context) error {
+	c := l.claim
+	c.Shared, c.Patient, c.Lookout = false, false, nil
+	if err := cmp.Or(c.Acquire(ctx), l.host.check()); err != nil {
+		if c.Lver() != 0 && c.Retract() != nil {
+			l.keepRetracting()
+		}
 		return err
 	}
-	// The engine's holds guard its own writes elsewhere, until they have landed.
-	if l.turn.brief && l.token != 0 && l.host.member.Pending() {
-		return blockio.ErrPending
-	}
-	return l.claim.Release()
-}
-
-// courtesy is how long the next local caller leaves the lease free, so that a
-// waiter polling from another host has a chance against a busy line here.
-func (l *Lease) courtesy() time.Duration {
-	if l.token == 0 {
-		return 0
-	}
-	return min((l.host.ls.env.Now()-l.since)/8, maxPoll)
+	l.host.queues.update(l.resource, func(*line) { l.token = c.Lver() })
+	l.setStage(upgrading, exclusive)
+	return nil
 }

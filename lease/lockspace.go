@@ -60,6 +60,7 @@ type Lockspace struct {
 	index    *rindex.Index // nil if there is none
 	names    names
 	scratch  paxos.Scratch
+	lanes    paxos.Lanes
 	numHosts atomic.Int64 // of the last resource read, and so the guess for the next
 }
 
@@ -97,7 +98,7 @@ func open(e env.Env, dev blockio.Device, o Options) (*Lockspace, error) {
 	if err != nil {
 		return nil, err
 	}
-	ls := &Lockspace{env: e, options: o}
+	ls := &Lockspace{env: e, lanes: paxos.Lanes{Env: e}, options: o}
 	ls.storage = rindex.Storage{Device: dev, Geometry: g, Lockspace: slot.Lockspace, Timeout: cmp.Or(o.IOTimeout, defaultIOTimeout)}
 	ls.info = Info{Name: slot.Lockspace, Hosts: g.MaxHosts(), SectorSize: g.SectorSize, Align: g.Align}
 	if err := slot.CheckSlot(slot.Lockspace); err != nil {

@@ -1,54 +1,51 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
 )
 
-// queues lines up this host's callers, in order of arrival, for each area: the
-// host has one dblock there, so only the first in line may touch the disk.
+// queues lines up this host's callers, in order of arrival, for each area. The
+// host has one dblock there: its hold may write it or, if there is none, the
+// first in line.
 type queues struct {
 	env   env.Env
 	host  context.Context
 	owner ondisk.Owner
 
-	mu    sync.Mutex
-	lines map[paxos.Disk][]*turn
-	empty chan struct{} // closed while there is no line
+	mu       sync.Mutex
+	lines    map[paxos.Disk]*line
+	lookouts map[paxos.Disk]*paxos.Lookout // of areas where other hosts were waiting
+	empty    chan struct{}                 // closed while there is no line
 }
 
-type stage int
-
-const (
-	asking stage = iota
-	holding
-	releasing
-)
+type line struct {
+	hold  *hold
+	turns []*turn
+}
 
 // turn is one caller's place in a line.
 type turn struct {
 	resource Resource
+	shared   bool
 	patient  bool // it waits for holders
 	brief    bool // the engine's own hold, which ends by itself
 	unlisted bool // the resource has no entry in the index, or none yet
-	stage    stage
 
-	called chan struct{} // closed when it is first, or sent away
-	err    error         // why it was sent away
-	pause  time.Duration // to let other hosts in before it starts
+	called  env.Bell
+	blocked bool  // it is first, and waits for another host
+	err     error // why it was sent away
 }
 
-// blocks reports whether a try behind t would have to wait for a holder.
-func (t *turn) blocks() bool { return t.stage == holding || t.stage == asking && t.patient }
-
 func newQueues(e env.Env, host context.Context, owner ondisk.Owner) *queues {
-	q := &queues{env: e, host: host, owner: owner, lines: map[paxos.Disk][]*turn{}, empty: make(chan struct{})}
+	q := &queues{env: e, host: host, owner: owner, empty: make(chan struct{})}
+	q.lines, q.lookouts = map[paxos.Disk]*line{}, map[paxos.Disk]*paxos.Lookout{}
 	close(q.empty)
 	return q
 }
@@ -57,143 +54,143 @@ func (q *queues) held(r Resource) *HeldError {
 	return &HeldError{Resource: r.Name(), HostID: int(q.owner.Host), Generation: q.owner.Generation}
 }
 
-// enter returns once t is first in line. It calls waiting if that takes a holder.
-func (q *queues) enter(ctx context.Context, t *turn, waiting func()) error {
-	blocked, err := q.add(t)
-	if err != nil {
-		return err
+// blocks reports whether t would have to wait for a holder.
+func (l *line) blocks(t *turn) bool {
+	if h := l.hold; h != nil && h.resource == t.resource && (h.stage == exclusive || h.stage != releasing && !t.shared) {
+		return true
 	}
-	if blocked {
-		waiting()
-	}
-	select {
-	case <-t.called:
-	default:
-		q.env.Wait(env.Forever, t.called, ctx.Done(), q.host.Done())
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for _, err := range []error{t.err, context.Cause(q.host), context.Cause(ctx)} {
-		if err != nil {
-			q.remove(t, 0)
-			return err
+	for _, o := range l.turns {
+		if o == t {
+			break
+		}
+		if o.resource == t.resource && o.patient && (!o.shared || !t.shared || o.blocked) {
+			return true
 		}
 	}
-	return nil
+	return false
 }
 
-func (q *queues) add(t *turn) (blocked bool, err error) {
+// update changes the line of r's area under q.mu, and tells those whom that concerns.
+func (q *queues) update(r Resource, change func(*line)) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	line := q.lines[t.resource.place()]
-	blocked = slices.ContainsFunc(line, func(o *turn) bool { return o.resource == t.resource && o.blocks() })
-	if err := context.Cause(q.host); err != nil {
-		return blocked, err
+	l := q.lines[r.place()]
+	if l == nil {
+		if l = new(line); len(q.lines) == 0 {
+			q.empty = make(chan struct{})
+		}
+		q.lines[r.place()] = l
 	}
-	if blocked && !t.patient {
-		return blocked, q.held(t.resource)
+	change(l)
+	for i, t := range l.turns {
+		if !t.patient && t.err == nil && l.blocks(t) {
+			t.err = q.held(t.resource)
+		}
+		if i == 0 || t.err != nil {
+			t.called.Ring()
+		}
 	}
-	t.called = make(chan struct{})
-	if len(line) == 0 {
-		close(t.called)
+	if l.hold == nil && len(l.turns) == 0 {
+		if delete(q.lines, r.place()); len(q.lines) == 0 {
+			close(q.empty)
+		}
 	}
-	if len(q.lines) == 0 {
-		q.empty = make(chan struct{})
-	}
-	q.lines[t.resource.place()] = append(line, t)
-	return blocked, nil
 }
 
-// reused reports whether someone is in line for r's area under another name.
+// enter puts t in line, and reports whether it has to wait for a holder there.
+func (q *queues) enter(t *turn) (blocked bool) {
+	q.update(t.resource, func(l *line) {
+		blocked, l.turns = l.blocks(t), append(l.turns, t)
+	})
+	return blocked
+}
+
+// await returns once t is first in line, and the host holds nothing there or
+// has a shared hold that t could join.
+func (q *queues) await(ctx context.Context, t *turn) (*hold, error) {
+	for {
+		t.called.Take()
+		q.mu.Lock()
+		l := q.lines[t.resource.place()]
+		h, err := l.hold, cmp.Or(t.err, context.Cause(q.host), context.Cause(ctx))
+		ready := l.turns[0] == t && (h == nil || t.shared && h.stage == shared && h.resource == t.resource)
+		q.mu.Unlock()
+		if ready || err != nil {
+			return h, err
+		}
+		q.env.Wait(env.Forever, t.called.C(), ctx.Done(), q.host.Done())
+	}
+}
+
+// block sends away the tries behind t, which waits for another host.
+func (q *queues) block(t *turn) { q.update(t.resource, func(*line) { t.blocked = true }) }
+
+// leave takes t out of line, if it is still there.
+func (q *queues) leave(t *turn) { q.update(t.resource, func(l *line) { l.remove(t) }) }
+
+func (l *line) remove(t *turn) {
+	l.turns = slices.DeleteFunc(l.turns, func(o *turn) bool { return o == t })
+}
+
+// withLookout lends fn, which runs for the first in line, the lookout of r's area.
+func (q *queues) withLookout(r Resource, fn func(*paxos.Lookout) error) error {
+	q.mu.Lock()
+	lookout := cmp.Or(q.lookouts[r.place()], new(paxos.Lookout))
+	q.mu.Unlock()
+	err := fn(lookout)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.lookouts[r.place()] = lookout; lookout.Idle() {
+		delete(q.lookouts, r.place())
+	}
+	return err
+}
+
+// reused reports whether r's area is in use here under another name.
 func (q *queues) reused(r Resource) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return slices.ContainsFunc(q.lines[r.place()], func(t *turn) bool { return t.resource != r })
+	l := q.lines[r.place()]
+	return l != nil && (l.hold != nil && l.hold.resource != r || slices.ContainsFunc(l.turns, func(t *turn) bool { return t.resource != r }))
 }
 
-// hold makes t the holder, unless the host is on its way out.
-func (q *queues) hold(t *turn) error {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if err := context.Cause(q.host); err != nil {
-		return err
-	}
-	t.stage = holding
-	q.dismiss(t, q.held(t.resource), false)
-	return nil
-}
-
-// release makes tries wait for t, which is about to go, instead of failing.
-func (q *queues) release(t *turn) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	t.stage = releasing
-}
-
-// trouble gives the error to the tries behind t or, with everyone, to all.
-func (q *queues) trouble(t *turn, err error, everyone bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.dismiss(t, err, everyone)
-}
-
-func (q *queues) dismiss(first *turn, err error, everyone bool) {
-	place := first.resource.place()
-	q.lines[place] = slices.DeleteFunc(q.lines[place], func(t *turn) bool {
-		if t == first || t.patient && !everyone {
-			return false
+// trouble gives the error to the tries that wait for r's area or, with everyone, to all.
+func (q *queues) trouble(r Resource, err error, everyone bool) {
+	q.update(r, func(l *line) {
+		for _, t := range l.turns {
+			if everyone || !t.patient {
+				t.err = err
+			}
 		}
-		t.err = err
-		close(t.called)
-		return true
 	})
 }
 
-// leave takes t out of line. The next caller starts after the pause.
-func (q *queues) leave(t *turn, pause time.Duration) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.remove(t, pause)
-}
-
-func (q *queues) remove(t *turn, pause time.Duration) {
-	place := t.resource.place()
-	i := slices.Index(q.lines[place], t)
-	if i < 0 {
-		return
-	}
-	line := slices.Delete(q.lines[place], i, i+1)
-	if len(line) == 0 {
-		if delete(q.lines, place); len(q.lines) == 0 {
-			close(q.empty)
+// holds lists, under q.mu, the holds that callers have, by name.
+func (q *queues) holds() []*hold {
+	var holds []*hold
+	for _, l := range q.lines {
+		if h := l.hold; h != nil && h.stage != releasing && !h.brief {
+			holds = append(holds, h)
 		}
-		return
 	}
-	q.lines[place] = line
-	if i == 0 {
-		line[0].pause = pause
-		close(line[0].called)
-	}
+	slices.SortFunc(holds, func(a, b *hold) int {
+		return cmp.Or(cmp.Compare(a.resource.name, b.resource.name), cmp.Compare(a.resource.place().Offset, b.resource.place().Offset))
+	})
+	return holds
 }
 
 // unlessHeld runs fn, with no grant possible meanwhile, if no caller holds a lease.
 func (q *queues) unlessHeld(fn func()) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	var held []string
-	for _, line := range q.lines {
-		if t := line[0]; t.stage == holding && !t.brief {
-			held = append(held, t.resource.name)
-		}
-	}
-	if len(held) > 0 {
-		return q.held(Resource{name: slices.Min(held)})
+	if holds := q.holds(); len(holds) > 0 {
+		return q.held(holds[0].resource)
 	}
 	fn()
 	return nil
 }
 
-// awaitEmpty waits for every caller to go. The host must have ended.
+// awaitEmpty waits for every caller and hold to go. The host must have ended.
 func (q *queues) awaitEmpty(ctx context.Context) error {
 	q.mu.Lock()
 	empty := q.empty

@@ -41,6 +41,7 @@ func (ls *Lockspace) area(r Resource) *paxos.Area {
 		Name:      r.name,
 		Timeout:   ls.info.IOTimeout,
 		Geometry:  ls.storage.Geometry,
+		Lanes:     &ls.lanes,
 		Scratch:   &ls.scratch,
 		NumHosts:  int(ls.numHosts.Load()),
 	}
@@ -49,8 +50,6 @@ func (ls *Lockspace) area(r Resource) *paxos.Area {
 // area refuses writes once the membership has ended.
 func (h *Host) area(r Resource) *paxos.Area {
 	a := h.ls.area(r)
-	for i := range a.Disks {
-		a.Disks[i].Device = h.member.Gate(a.Disks[i].Device)
-	}
+	a.Gate = h.member.Gate
 	return a
 }

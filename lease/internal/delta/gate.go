@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/env"
 )
 
 // Gate returns dev with writes refused once the membership has ended.
@@ -17,26 +18,36 @@ type gate struct {
 }
 
 func (g gate) Write(p []byte, off int64, timeout time.Duration) error {
-	m := g.member
-	if err := m.Check(); err != nil {
-		return err
+	m, done := g.member, make(chan struct{})
+	m.mu.Lock()
+	m.writing = append(m.writing, done)
+	m.mu.Unlock()
+	err := m.Check()
+	if err == nil {
+		err = g.Device.Write(p, off, timeout)
 	}
-	err := g.Device.Write(p, off, timeout)
-	if err != nil {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if !slices.Contains(m.troubled, g.Device) {
-			m.troubled = append(m.troubled, g.Device)
-		}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err != nil && !slices.Contains(m.troubled, g.Device) {
+		m.troubled = append(m.troubled, g.Device)
 	}
+	m.writing = slices.DeleteFunc(m.writing, func(c chan struct{}) bool { return c == done })
+	close(done)
 	return err
 }
 
-// Pending reports whether a write that timed out may still land, on any device.
-func (m *Member) Pending() bool {
+// Settled waits for the writes of a membership that has ended, and reports
+// whether none can land any more, on any device.
+func (m *Member) Settled() bool {
+	m.mu.Lock()
+	writing := slices.Clone(m.writing)
+	m.mu.Unlock()
+	for _, done := range writing {
+		m.space.env.Wait(env.Forever, done)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return pending(m.space.dev) || slices.ContainsFunc(m.troubled, pending)
+	return !pending(m.space.dev) && !slices.ContainsFunc(m.troubled, pending)
 }
 
 func pending(dev blockio.Device) bool { return dev.Pending(0, math.MaxInt64) }

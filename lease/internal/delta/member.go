@@ -29,6 +29,7 @@ type Member struct {
 	ctx   context.Context
 	end   context.CancelCauseFunc
 	tasks []<-chan struct{}
+	calls calls
 
 	mu      sync.Mutex
 	renewed time.Duration // taken before the last write that succeeded
@@ -37,12 +38,14 @@ type Member struct {
 	killAt  time.Duration // set when the membership ends
 	// troubled are the devices on which a write has failed, and so may yet land.
 	troubled []blockio.Device
+	writing  []chan struct{} // one for each write through a Gate that has not returned
 }
 
 func newMember(s *Space, from Host, c Config) *Member {
 	m := &Member{space: s, nonce: NewNonce(s.env), timeouts: c.Timeouts, slots: c.Limit, record: from.Slot.Leader}
 	m.owner = ondisk.Owner{Host: from.ID, Generation: from.Slot.Owner.Generation + 1}
 	m.record.Owner, m.record.Name, m.record.Timestamp = m.owner, c.Name, 0
+	m.record.Writer, m.record.WriteTimestamp = ondisk.Owner{}, 0 // an old event would go out again with our calls
 	m.record.IOTimeout = uint16(c.Timeouts.IO / time.Second)
 	m.ctx, m.end = context.WithCancelCause(context.Background())
 	return m
@@ -131,7 +134,7 @@ func (m *Member) Leave() error {
 	if err != nil {
 		return err
 	}
-	if m.Pending() {
+	if !m.Settled() {
 		return blockio.ErrPending
 	}
 	host, err := m.space.Host(m.owner.Host, m.timeouts.IO)

@@ -31,8 +31,12 @@ func (m *Member) awaitExpiry() {
 func (m *Member) keepRenewing() {
 	retry := min(m.timeouts.IO/4, 500*time.Millisecond)
 	due := func() time.Duration { return m.timeouts.Renew() - m.Health().Age }
-	for env.Sleep(m.ctx, m.space.env, min(max(due(), retry), slotCheck, m.timeouts.IO)) == nil {
-		if due() > 0 {
+	for {
+		m.space.env.Wait(min(max(due(), retry), slotCheck, m.timeouts.IO), m.ctx.Done(), m.calls.urgent.C())
+		if m.ctx.Err() != nil {
+			return
+		}
+		if !m.calls.urgent.Take() && due() > 0 {
 			_ = m.checkSlot() // if reads fail, so will the renewal
 			continue
 		}
@@ -52,6 +56,7 @@ func (m *Member) renew() error {
 	if err = cmp.Or(err, m.Check()); err != nil {
 		return err
 	}
+	m.calls.hear(m.owner.Host, hosts)
 	return m.write(m.nextTimestamp(), m.timeouts.IO)
 }
 
@@ -97,6 +102,9 @@ func (m *Member) write(timestamp uint64, timeout time.Duration) error {
 	sector := s.geometry.NewSector()
 	m.slot().Encode(sector)
 	began := s.env.Now()
+	if timestamp != 0 {
+		m.calls.mark(sector, began)
+	}
 	if err := s.dev.Write(sector, s.offset(m.owner.Host), timeout); err != nil {
 		return err
 	}

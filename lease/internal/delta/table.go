@@ -15,6 +15,7 @@ type Host struct {
 	Liveness Liveness
 	Timeouts Timeouts      // those it is judged by
 	Silent   time.Duration // for how long it is proven not to have changed
+	Calls    []int         // the hosts that it asks to look at their request records
 
 	raw slotBytes
 }
@@ -89,7 +90,7 @@ func (t *table) change(h *history, id uint64, sector []byte, read interval) {
 		// A rival's late join can carry the same generation and shorter timeouts.
 		timeouts = timeouts.atLeast(h.Timeouts)
 	}
-	h.Host = Host{ID: id, Slot: slot, Timeouts: timeouts, raw: slotBytes(sector)}
+	h.Host = Host{ID: id, Slot: slot, Timeouts: timeouts, Calls: ondisk.SlotBitmap(sector), raw: slotBytes(sector)}
 	if err := slot.CheckSlot(t.lockspace); err != nil {
 		h.Problem = fmt.Errorf("the slot of host %d is %w", id, err)
 	}

@@ -15,5 +15,6 @@ var (
 	ErrNotFound     = errors.New("no such resource")
 	ErrNoIndex      = errors.New("the lockspace has no resource index")
 	ErrFull         = errors.New("no room for another resource")
+	ErrNoValue      = errors.New("the resource has no value block")
 	ErrNotJoined    = errors.New("this host is out of the lockspace")
 )

@@ -45,6 +45,9 @@ func (s Slot) Encode(sector []byte) {
 
 // SlotBitmap lists the hosts that the slot's owner is asking for attention.
 func SlotBitmap(sector []byte) []int {
+	if Blank(sector[256:MinSector]) {
+		return nil
+	}
 	var hosts []int
 	for i := range 256 * 8 {
 		if sector[256+i/8]&(1<<(i%8)) != 0 {
@@ -53,6 +56,9 @@ func SlotBitmap(sector []byte) []int {
 	}
 	return hosts
 }
+
+// SetSlotBit adds a host to the slot's bitmap.
+func SetSlotBit(sector []byte, host uint64) { sector[256+(host-1)/8] |= 1 << ((host - 1) % 8) }
 
 // NewLockspace returns a whole lockspace area. Its first sector must be written
 // last: that is what makes the lockspace exist.

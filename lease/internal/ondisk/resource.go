@@ -1,9 +1,6 @@
 package ondisk
 
 const (
-	requestMagic   = 0x08292011
-	requestVersion = 0x00010001
-
 	dblockSummed = 48
 	flagReleased = 0x1
 	flagShared   = 0x1
@@ -39,20 +36,8 @@ func NewResourceLeader(g Geometry, lockspace, name string, numHosts int) Leader 
 func NewResource(leader Leader, size int64) []byte {
 	area := make([]byte, size)
 	leader.Encode(area)
-	le.PutUint32(area[leader.SectorSize:], requestMagic)
-	le.PutUint32(area[leader.SectorSize+4:], requestVersion)
+	Request{}.Encode(area[leader.SectorSize:])
 	return area
-}
-
-// Request asks a resource's owner to let go. It is in the second sector.
-type Request struct {
-	Lver      uint64
-	ForceMode uint32
-}
-
-// DecodeRequest decodes without judging.
-func DecodeRequest(sector []byte) Request {
-	return Request{le.Uint64(sector[8:]), le.Uint32(sector[16:])}
 }
 
 // Value is what a ballot decides: the next owner, and when it asked.
@@ -73,16 +58,33 @@ type Block struct {
 	Shared           bool
 	SharedGeneration uint64
 
-	Tag Tag
+	// Both are zero, and neither is written, unless Tag has a Generation.
+	Tag   Tag
+	Queue Queue
 }
 
 // Tag describes one hold to other hosts. Exclusion never depends on it.
 type Tag struct {
-	Generation, Lver uint64 // the hold that it describes; a Generation of 0 means no tag
+	Generation, Lver uint64 // of the host that wrote it, and of the hold that it describes
 	PID              uint32
 	Command          string
 	Note             string
 }
+
+// Queue is a host's part in the order of waiters. Exclusion never depends on it.
+type Queue struct {
+	Ticket     uint64 // lower ones go first; 0 if the host is not waiting
+	Passed     uint64 // tickets up to this one no longer count
+	PassedLver uint64 // nor do sanlock hosts' attempts up to this lver
+	Beat       uint64 // changes with each write, as a sign of life
+	Shared     bool   // the mode that the host wants
+	Contended  bool   // it has met other waiters
+}
+
+const (
+	queueShared    = 0x1
+	queueContended = 0x2
+)
 
 func tagExtension() extension { return extension{magic: 0x5453464c, start: 256, end: 512, from: 256} } // "LFST"
 
@@ -98,7 +100,7 @@ func DecodeBlock(sector []byte) (Block, bool) {
 		Shared:           le.Uint32(sector[128:])&flagShared != 0,
 		SharedGeneration: le.Uint64(sector[136:]),
 	}
-	if x := tagExtension(); x.present(sector) {
+	if x := tagExtension(); x.present(sector) && le.Uint64(x.body(sector)) != 0 {
 		body := x.body(sector)
 		b.Tag = Tag{
 			Generation: le.Uint64(body[0:]),
@@ -106,6 +108,11 @@ func DecodeBlock(sector []byte) (Block, bool) {
 			PID:        le.Uint32(body[16:]),
 			Command:    getName(body[24:40]),
 			Note:       string(body[40:][:min(le.Uint32(body[20:]), MaxNote)]),
+		}
+		flags := le.Uint32(body[200:])
+		b.Queue = Queue{
+			Ticket: le.Uint64(body[168:]), Passed: le.Uint64(body[176:]), PassedLver: le.Uint64(body[184:]), Beat: le.Uint64(body[192:]),
+			Shared: flags&queueShared != 0, Contended: flags&queueContended != 0,
 		}
 	}
 	neverWritten := b.Checksum == 0 && b.Mbal|b.Bal|b.Value.Owner.Host|b.Lver == 0
@@ -137,6 +144,16 @@ func (b Block) Encode(sector []byte) {
 		le.PutUint32(body[20:], uint32(len(t.Note)))
 		putName(body[24:40], t.Command)
 		putName(body[40:40+MaxNote], t.Note)
+		le.PutUint64(body[168:], b.Queue.Ticket)
+		le.PutUint64(body[176:], b.Queue.Passed)
+		le.PutUint64(body[184:], b.Queue.PassedLver)
+		le.PutUint64(body[192:], b.Queue.Beat)
+		if b.Queue.Shared {
+			body[200] |= queueShared
+		}
+		if b.Queue.Contended {
+			body[200] |= queueContended
+		}
 		x.seal(sector)
 	}
 }

@@ -23,14 +23,15 @@ func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
 	if err != nil {
 		return ondisk.Value{}, view{}, err
 	}
-	block := ondisk.Block{Mbal: mbal, Lver: lver}
-	if own := first.block(c.me.Host); own.Lver == lver {
+	own := first.block(c.me.Host)
+	block := ondisk.Block{Mbal: mbal, Lver: lver, Queue: own.Queue}
+	if own.Lver == lver {
 		// Ours may be the only record of a value already chosen.
 		block.Bal, block.Value, block.Released = own.Bal, own.Value, own.Released
 	}
 
 	// Phase 1: shut out lower ballots and learn what they accepted.
-	scan, err := c.writeThenScan(block, first.leader)
+	scan, err := c.writeThenScan(&block, first.leader)
 	if err != nil {
 		return ondisk.Value{}, view{}, fmt.Errorf("ballot %d phase 1: %w", mbal, err)
 	}
@@ -45,10 +46,7 @@ func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
 
 	// Phase 2: accept the value. It is chosen unless a higher ballot has begun.
 	block.Bal, block.Value = mbal, value
-	if value.Owner == c.me && c.lver == lver {
-		block.Tag = c.tag
-	}
-	if scan, err = c.writeThenScan(block, first.leader); err != nil {
+	if scan, err = c.writeThenScan(&block, first.leader); err != nil {
 		return ondisk.Value{}, view{}, fmt.Errorf("ballot %d phase 2: %w", mbal, err)
 	}
 	return value, scan, nil
@@ -56,7 +54,7 @@ func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
 
 // propose returns our own value. From here on the claim must be released.
 func (c *Claim) propose(lver uint64) ondisk.Value {
-	c.lver, c.tag.Generation, c.tag.Lver = lver, c.me.Generation, lver
+	c.lver, c.tag.Lver = lver, lver
 	return ondisk.Value{Owner: c.me, Timestamp: env.Timestamp(c.env)}
 }
 
@@ -72,7 +70,7 @@ func (c *Claim) wonLast(v view, lver uint64) bool {
 // all aborts it.
 func (c *Claim) firstBallot(first view, lver uint64) (ondisk.Value, view, error) {
 	value := c.propose(lver)
-	scan, err := c.writeThenScan(ondisk.Block{Mbal: 1, Bal: 1, Value: value, Lver: lver, Tag: c.tag}, first.leader)
+	scan, err := c.writeThenScan(&ondisk.Block{Mbal: 1, Bal: 1, Value: value, Lver: lver, Queue: first.block(c.me.Host).Queue}, first.leader)
 	if err == nil && slices.ContainsFunc(scan.blocks, func(b hostBlock) bool { return b.host != c.me.Host && b.Lver >= lver }) {
 		err = errAborted
 	}
@@ -81,14 +79,16 @@ func (c *Claim) firstBallot(first view, lver uint64) (ondisk.Value, view, error)
 
 // writeThenScan aborts if a later ballot has begun, or if the leader is no
 // longer the one that allowed this ballot, unless it was committed for us.
-func (c *Claim) writeThenScan(block ondisk.Block, allowedBy ondisk.Leader) (view, error) {
-	scan, err := c.area.writeThenRead(c.area.blockWriter(c.me.Host, block), everyHost)
+func (c *Claim) writeThenScan(block *ondisk.Block, allowedBy ondisk.Leader) (view, error) {
+	s := c.blockStep(block)
+	s.read, s.host = true, everyHost
+	scan, err := c.area.run(s)
 	if err != nil {
 		return view{}, err
 	}
 	l := scan.leader
 	forUs := l.Lver == block.Lver && l.Held() && l.Owner == c.me && l.NumHosts == allowedBy.NumHosts
-	if scan.outranks(block) || l != allowedBy && !forUs {
+	if scan.outranks(*block) || l != allowedBy && !forUs {
 		return view{}, errAborted
 	}
 	return scan, nil

@@ -9,37 +9,51 @@ type Hold struct {
 	Tag    ondisk.Tag // zero unless it describes this very hold
 }
 
-// Inspect reads the first disk and returns the leader and the holds, which
-// account for RELEASED flags and mode blocks. With an error that is
-// errs.ErrDamaged or errs.ErrUnsupported it still returns the leader as read.
-func (a *Area) Inspect() (ondisk.Leader, []Hold, error) {
-	v, err := a.readCopy(a.Disks[0], everyHost)
+// Status is a resource as read. Its holds account for RELEASED flags and mode
+// blocks, and an exclusive one comes first.
+type Status struct {
+	Leader  ondisk.Leader
+	Holds   []Hold
+	Waiters []ondisk.Owner // first to last
+}
+
+// Inspect reads the resource. With an error that is errs.ErrDamaged or
+// errs.ErrUnsupported it still returns the leader as read.
+func (a *Area) Inspect() (Status, error) {
+	v, err := a.read(everyHost)
+	s := Status{Leader: v.leader}
 	if err != nil {
-		return v.leader, nil, err
+		return s, err
 	}
-	var holds []Hold
 	if l := v.leader; l.Held() {
 		b := v.block(l.Owner.Host)
 		if b.Released || b.Lver != l.Lver {
 			// The block may have been read before the leader was written.
-			again, err := a.readCopy(a.Disks[0], l.Owner.Host)
+			again, err := a.read(l.Owner.Host)
 			if err != nil {
-				return l, nil, err
+				return s, err
 			}
 			b = again.block(l.Owner.Host)
 		}
-		released := b.Released && l.Writer.Host != l.Owner.Host || b.Lver > l.Lver
+		released := b.Released && v.flagCounts() || b.Lver > l.Lver
 		if b.Tag.Generation != l.Owner.Generation || b.Tag.Lver != l.Lver {
 			b.Tag = ondisk.Tag{}
 		}
 		if !released {
-			holds = append(holds, Hold{Owner: l.Owner, Tag: b.Tag})
+			s.Holds = append(s.Holds, Hold{l.Owner, l.Flags&ondisk.FlagShortHold != 0, b.Tag})
 		}
 	}
 	for _, owner := range v.sharers() {
-		if len(holds) == 0 || holds[0].Owner != owner {
-			holds = append(holds, Hold{Owner: owner, Shared: true})
+		tag := v.block(owner.Host).Tag
+		if tag.Generation != owner.Generation {
+			tag = ondisk.Tag{}
+		}
+		if len(s.Holds) == 0 || s.Holds[0].Owner != owner {
+			s.Holds = append(s.Holds, Hold{owner, true, tag})
 		}
 	}
-	return v.leader, holds, nil
+	for _, b := range v.waiters() {
+		s.Waiters = append(s.Waiters, b.owner())
+	}
+	return s, nil
 }

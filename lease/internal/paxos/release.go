@@ -2,80 +2,143 @@ package paxos
 
 import (
 	"errors"
+	"fmt"
+	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
 // ErrReplaced reports that the area was cleared or formatted under a claim.
 var ErrReplaced = errors.New("the resource was deleted or formatted while it was held")
 
+// fresh is how long a holder goes by its last read. Reading again only guards
+// against an area being formatted under it, which no read rules out altogether.
+const fresh = 50 * time.Millisecond
+
 // Release ends the claim, whether it was won or given up. After an error the
 // lease may still be ours on disk, and Release must be called again.
-//
-// The leader is freed before RELEASED is set. No host can advance until the
-// first of the two has landed, so that write cannot be a late one.
 func (c *Claim) Release() error {
-	if c.lver == 0 {
+	if !c.Outstanding() {
 		return nil
 	}
+	c.sharing, c.place.ticket, c.tag = false, 0, ondisk.Tag{}
+	if err := c.Retract(); err != nil && (c.lver != 0 || c.marked) {
+		return err
+	}
+	c.marked, c.place.published = false, 0 // a ticket that is left behind gets passed
+	return nil
+}
+
+// Share turns the lver that we own into a shared hold. After an error we are
+// the owner or a sharer, and Retract must be called until it succeeds.
+func (c *Claim) Share() error {
+	c.Shared, c.sharing = true, true
+	return c.Retract()
+}
+
+// CanShare returns why the lease can only be held exclusively.
+func (a *Area) CanShare() error {
+	if len(a.Disks) > 1 {
+		return fmt.Errorf("%w: a resource on several disks cannot be shared", errs.ErrUnsupported)
+	}
+	return nil
+}
+
+// Retract gives up the lver that we own or have proposed ourselves for. A sharer
+// stays one, and a waiter keeps its ticket.
+//
+// SHARED is set before the leader is freed, and that before RELEASED is set. No
+// host can advance until the leader write has landed, so it cannot be a late one.
+func (c *Claim) Retract() error {
 	v, own, err := c.reread()
-	if errors.Is(err, ErrReplaced) || err == nil && own.Released {
-		c.lver = 0
+	if errors.Is(err, ErrReplaced) && !c.sharing {
+		c.lver, c.won, c.marked = 0, false, false
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	l, won := v.leader, c.won.Owner == c.me
+	// On several disks, the flag that we read may be on a minority.
+	owning := c.lver != 0 && own.Lver == c.lver && (!own.Released || len(c.area.Disks) > 1)
+	if c.sharing && !c.isSharing(own) {
+		if !owning || !c.won {
+			return ErrReplaced
+		}
+		if err := c.writeBlock(own); err != nil {
+			return err
+		}
+		own = c.known.own
+	}
+	l := v.leader
 	named := l.Lver == c.lver && l.Owner == c.me
-	if named && (l.Held() || !v.unanimous) || won && l.Lver < c.lver {
-		if err := c.area.writeLeader(c.commit(l, ondisk.Value{Owner: c.me}, c.lver)); err != nil {
+	if owning && (named && (l.Held() || !v.unanimous) || c.won && l.Lver < c.lver) {
+		if err := c.writeLeader(c.commit(l, ondisk.Value{Owner: c.me}, c.lver)); err != nil {
 			return err
 		}
 	}
-	// The values stay: they may be the only record of the decision.
-	own.Released, own.Tag = true, ondisk.Tag{}
-	if err := c.area.onMajority(c.area.blockWriter(c.me.Host, own)); err != nil {
-		return err
+	if owning || c.marked && !c.sharing && c.isSharing(own) || own.Queue.Ticket != c.place.ticket {
+		// The values stay: they may be the only record of the decision.
+		own.Released = own.Released || owning
+		if err := c.writeBlock(own); err != nil {
+			return err
+		}
 	}
-	c.lver = 0
+	c.lver, c.won = 0, false
 	return nil
 }
 
-// reread returns our block as it is on disk, if it is still about this claim.
+func (c *Claim) isSharing(own ondisk.Block) bool {
+	return own.Shared && own.SharedGeneration == c.me.Generation
+}
+
+// reread returns the leader, and our block as it is on disk.
 func (c *Claim) reread() (view, ondisk.Block, error) {
 	if err := c.area.settled(); err != nil {
 		return view{}, ondisk.Block{}, err
 	}
+	if k := c.known; k.ok && c.env.Now()-k.readAt < fresh {
+		return view{leader: k.leader, unanimous: true}, k.own, nil
+	}
+	c.known.ok = false
 	v, err := c.area.read(c.me.Host)
-	own := v.block(c.me.Host)
-	if flaw, ok := errors.AsType[*ondisk.Flaw](err); ok && flaw.Replaced || err == nil && own.Lver != c.lver {
+	if flaw, ok := errors.AsType[*ondisk.Flaw](err); ok && flaw.Replaced {
+		err = ErrReplaced
+	}
+	return v, v.block(c.me.Host), err
+}
+
+// rereadHeld is reread for a lease that is held, in either mode.
+func (c *Claim) rereadHeld() (view, ondisk.Block, error) {
+	v, own, err := c.reread()
+	if owning := c.lver != 0 && own.Lver == c.lver; err == nil && !owning && !c.isSharing(own) {
 		err = ErrReplaced
 	}
 	return v, own, err
 }
 
-// SetNote changes the note of a lease that is held.
-func (c *Claim) SetNote(note string) error {
-	_, own, err := c.reread()
+// Describe changes the process and the note that a hold shows.
+func (c *Claim) Describe(tag ondisk.Tag) error {
+	_, own, err := c.rereadHeld()
 	if err != nil {
 		return err
 	}
-	own.Tag = c.tag
-	own.Tag.Note = note
-	return c.area.onMajority(c.area.blockWriter(c.me.Host, own))
+	tag.Lver = c.tag.Lver
+	c.tag = tag
+	return c.writeBlock(own)
 }
 
-// Clear ends a lease that is held by making its area no resource any more. The
+// Clear ends an exclusive hold by making its area no resource any more. The
 // leader keeps its lver, so that a later resource here can start above it.
 func (c *Claim) Clear() error {
-	v, _, err := c.reread()
+	v, _, err := c.rereadHeld()
 	if err != nil {
 		return err
 	}
 	l := v.leader
 	l.Magic, l.Lver, l.Timestamp = ondisk.ClearedMagic, c.lver, 0
 	l.Writer, l.WriteTimestamp = c.me, env.Timestamp(c.env)
+	c.known.ok = false
 	return c.area.writeLeader(l)
 }

@@ -1,7 +1,6 @@
 package paxos
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -20,6 +19,11 @@ type view struct {
 type hostBlock struct {
 	host uint64
 	ondisk.Block
+}
+
+// owner is the life of the host that wrote the block; a sanlock host's generation is 0.
+func (b hostBlock) owner() ondisk.Owner {
+	return ondisk.Owner{Host: b.host, Generation: b.Tag.Generation}
 }
 
 func (v view) block(host uint64) ondisk.Block {
@@ -93,34 +97,7 @@ func (v view) sharers() []ondisk.Owner {
 	return owners
 }
 
-// merge keeps the latest state of each record among the disks' copies.
-func merge(copies []view) view {
-	v := copies[0]
-	for _, c := range copies[1:] {
-		v.unanimous = v.unanimous && c.leader == v.leader
-		if c.leader.Lver > v.leader.Lver || c.leader.Lver == v.leader.Lver && !c.leader.Held() {
-			v.leader = c.leader
-		}
-		for _, b := range c.blocks {
-			i, found := slices.BinarySearchFunc(v.blocks, b.host, func(o hostBlock, host uint64) int { return cmp.Compare(o.host, host) })
-			if found {
-				v.blocks[i].Block = later(v.blocks[i].Block, b.Block)
-			} else {
-				v.blocks = slices.Insert(v.blocks, i, b)
-			}
-		}
-	}
-	return v
-}
-
-func later(a, b ondisk.Block) ondisk.Block {
-	if cmp.Or(cmp.Compare(a.Lver, b.Lver), cmp.Compare(a.Mbal, b.Mbal), cmp.Compare(a.Bal, b.Bal)) < 0 {
-		a, b = b, a
-	}
-	a.Released = a.Released || a.Lver == b.Lver && b.Released
-	if b.Shared && !a.Shared {
-		// Nothing orders mode blocks, so a sharer on any disk counts.
-		a.Shared, a.SharedGeneration = true, b.SharedGeneration
-	}
-	return a
-}
+// flagCounts reports whether the owner's RELEASED flag frees a leader that is
+// held. sanlock sets it before it frees a leader that it wrote itself, and going
+// ahead then would make that write a late one.
+func (v view) flagCounts() bool { return v.leader.Writer.Host != v.leader.Owner.Host || !v.unanimous }

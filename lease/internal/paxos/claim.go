@@ -1,0 +1,90 @@
+package paxos
+
+import (
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+// Judge tells whether the generation of a host that was seen in a resource lives.
+type Judge func(ondisk.Owner) (delta.Liveness, error)
+
+// Claim is a host's attempts on a lease and, if one succeeds, the hold. Win or
+// lose, it must be released: a value that was proposed may be chosen at any time.
+type Claim struct {
+	// Shared says which mode the next attempt is for.
+	Shared bool
+	// Patient makes the claim keep a place in the queue between attempts.
+	Patient bool
+	// Lookout, if set, makes attempts give way to hosts that are ahead in the queue.
+	Lookout *Lookout
+
+	env   env.Env
+	area  *Area
+	me    ondisk.Owner
+	judge Judge
+	tag   ondisk.Tag
+
+	lver    uint64        // for which we proposed ourselves; 0 once that is given up
+	won     bool          // we have seen our value chosen for lver
+	sharing bool          // our block is to say SHARED
+	marked  bool          // it may do so by a write of ours
+	rounds  int           // begun so far
+	ioTime  time.Duration // what one ballot takes
+	place   place
+	known   known
+}
+
+// known is the leader and our block as we left them, while we own or share.
+type known struct {
+	leader ondisk.Leader
+	own    ondisk.Block
+	readAt time.Duration
+	ok     bool
+}
+
+// NewClaim prepares an exclusive claim. The tag's process is shown to other hosts.
+func NewClaim(e env.Env, area *Area, me ondisk.Owner, judge Judge, tag ondisk.Tag) *Claim {
+	return &Claim{env: e, area: area, me: me, judge: judge, tag: tag}
+}
+
+// Lver returns the version of an exclusive grant, or of a proposal that has yet
+// to be given up. Otherwise it is 0.
+func (c *Claim) Lver() uint64 { return c.lver }
+
+// Outstanding reports whether Release has anything to do.
+func (c *Claim) Outstanding() bool { return c.lver != 0 || c.marked || c.place.published != 0 }
+
+// blockStep returns a write of our block, with our mode, tag and place in the queue.
+func (c *Claim) blockStep(b *ondisk.Block) step {
+	if c.sharing {
+		b.Shared, b.SharedGeneration, c.marked = true, c.me.Generation, true
+	} else if c.marked {
+		b.Shared, b.SharedGeneration = false, 0
+	}
+	b.Tag, b.Queue = c.tag, c.place.publish(c.env.Now(), b.Queue, c.Shared)
+	b.Tag.Generation = c.me.Generation
+	return c.area.blockStep(c.me.Host, *b)
+}
+
+func (c *Claim) writeBlock(b ondisk.Block) error {
+	err := c.area.write(c.blockStep(&b))
+	c.known.own, c.known.ok = b, c.known.ok && err == nil
+	return err
+}
+
+func (c *Claim) writeLeader(l ondisk.Leader) error {
+	err := c.area.writeLeader(l)
+	c.known.leader, c.known.ok = l, c.known.ok && err == nil
+	return err
+}
+
+// commit returns the leader that records a decision.
+func (c *Claim) commit(l ondisk.Leader, value ondisk.Value, lver uint64) ondisk.Leader {
+	l.Lver, l.Owner, l.Timestamp = lver, value.Owner, value.Timestamp
+	l.Writer, l.WriteTimestamp = c.me, env.Timestamp(c.env)
+	l.Flags &^= ondisk.FlagShortHold
+	return l
+}

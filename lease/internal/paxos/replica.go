@@ -1,0 +1,140 @@
+package paxos
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+const (
+	// rereads is how often bad bytes are read before they count: some storage
+	// tears a read that meets a write.
+	rereads = 4
+	// smallRead is the size up to which one read beats two of a sector each.
+	smallRead = 64 << 10
+)
+
+// Scratch is memory for reads, which areas can share.
+type Scratch struct {
+	pool sync.Pool
+}
+
+func (s *Scratch) get() *[]byte {
+	if s != nil {
+		if buf, ok := s.pool.Get().(*[]byte); ok {
+			return buf
+		}
+	}
+	return new([]byte)
+}
+
+func (s *Scratch) put(buf *[]byte) {
+	if s != nil {
+		s.pool.Put(buf)
+	}
+}
+
+// replica is one disk's copy of an area. It has its own Area, since its I/O may
+// outlast the call that began it.
+type replica struct {
+	Area
+	disk Disk
+}
+
+func (a *Area) replica(d Disk) *replica { return &replica{*a, d} }
+
+func (r *replica) run(s step) (view, error) {
+	if s.sector != nil {
+		dev := r.disk.Device
+		if r.Gate != nil {
+			dev = r.Gate(dev)
+		}
+		if err := dev.Write(s.sector, r.disk.Offset+r.Geometry.Sectors(s.at), r.Timeout); err != nil {
+			return view{}, err
+		}
+	}
+	if !s.read {
+		return view{}, nil
+	}
+	return r.read(s.host)
+}
+
+func (r *replica) read(host uint64) (v view, err error) {
+	scratch := r.Scratch.get()
+	defer r.Scratch.put(scratch)
+	for range rereads {
+		if err := r.fetch(scratch, host); err != nil {
+			return view{}, err
+		}
+		if v, err = r.decode(*scratch, host); err == nil {
+			break
+		}
+	}
+	return v, err
+}
+
+// fetch puts the leader and the wanted blocks at their places in buf.
+func (r *replica) fetch(buf *[]byte, host uint64) error {
+	g, sectors := r.Geometry, 1
+	if host != noHost {
+		sectors = ondisk.HeadSectors(int(min(host, uint64(r.NumHosts))))
+	}
+	size := int(g.Sectors(sectors))
+	if cap(*buf) < size {
+		*buf = make([]byte, size)
+	}
+	*buf = (*buf)[:size]
+	if host == everyHost || size <= smallRead {
+		return r.readAt(*buf, 0)
+	}
+	if err := r.readAt(g.Sector(*buf, 0), 0); err != nil {
+		return err
+	}
+	return r.readAt(g.Sector(*buf, sectors-1), sectors-1)
+}
+
+func (r *replica) readAt(p []byte, sector int) error {
+	err := r.disk.Device.Read(p, r.disk.Offset+r.Geometry.Sectors(sector), r.Timeout)
+	if errors.Is(err, blockio.ErrPastEnd) {
+		err = fmt.Errorf("%w: %w", errs.ErrDamaged, err)
+	}
+	return err
+}
+
+func (r *replica) decode(buf []byte, host uint64) (view, error) {
+	v := view{leader: ondisk.DecodeLeader(buf), unanimous: true}
+	if err := v.leader.CheckResource(r.Lockspace, r.Name); err != nil {
+		return v, err
+	}
+	g, _ := v.leader.Geometry()
+	if least := r.disk.Device.SectorSize(); g.SectorSize < least {
+		return v, fmt.Errorf("%w: it has %d-byte sectors on storage with %d", errs.ErrUnsupported, g.SectorSize, least)
+	}
+	last := min(host, v.leader.NumHosts)
+	enough := g == r.Geometry && last <= uint64(r.NumHosts)
+	r.Geometry, r.NumHosts = g, int(v.leader.NumHosts)
+	if !enough {
+		return v, errors.New("the resource keeps changing its shape")
+	}
+	first := max(host, 1)
+	if host == everyHost {
+		first = 1
+	}
+	for id := first; id <= last; id++ {
+		sector := g.Sector(buf, ondisk.BlockSector(id))
+		if ondisk.Blank(sector[:ondisk.MinSector]) {
+			continue
+		}
+		b, intact := ondisk.DecodeBlock(sector)
+		if !intact {
+			// Never skipped: it could hide a higher ballot, the decision or a sharer.
+			return v, fmt.Errorf("%w: the dblock of host %d fails its checksum", errs.ErrDamaged, id)
+		}
+		v.blocks = append(v.blocks, hostBlock{id, b})
+	}
+	return v, nil
+}
