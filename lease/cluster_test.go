@@ -50,7 +50,7 @@ func simulate(t *testing.T, seed uint64, l layout, story func(*cluster)) {
 	t.Helper()
 	w := sim.NewWorld(seed)
 	err := w.Run(time.Hour, func(h *sim.Host) {
-		c := &cluster{t, h, w, w.NewDisk(sector, int64(3+cmp.Or(l.areas, 8))*align)}
+		c := &cluster{t, h, w, w.NewDisk(sector, int64(3+cmp.Or(l.areas, 8))*align, nil)}
 		c.must(c.format(FormatOptions{Hosts: cmp.Or(l.hosts, 5), IOTimeout: cmp.Or(l.ioTimeout, ioLimit)}))
 		story(c)
 	})

@@ -1,11 +1,13 @@
-// Package sim runs the engine on simulated hosts and a simulated disk. One task
-// runs at a time and time is virtual, so a seed decides the whole run.
+// Package sim runs the engine on simulated hosts and disks. One task runs at a
+// time and time is virtual, so a seed decides the whole run.
 package sim
 
 import (
+	"encoding/binary"
 	"fmt"
 	"iter"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -15,10 +17,18 @@ import (
 // World is a set of hosts on one clock.
 type World struct {
 	Rand *rand.Rand
+	// Steps counts the times that a task has run or a sector has moved.
+	Steps int
 
 	now     time.Duration
 	tasks   []*task
+	crashed []*task
+	events  []event // latest first
 	current *task
+	ready   []*task // reused by next
+	failure error
+	ended   bool
+	digest  uint64
 }
 
 type task struct {
@@ -27,11 +37,21 @@ type task struct {
 	stop     func()
 	yield    func(struct{}) bool
 	deadline time.Duration // or env.Forever
-	wake     []<-chan struct{}
+	wake     [3]<-chan struct{}
+	wakes    int
+}
+
+// event is something that happens by itself, on no host. It must not wait.
+type event struct {
+	at time.Duration
+	fn func()
 }
 
 // worldEnded unwinds the tasks that are left at the end of a run.
 type worldEnded struct{}
+
+// spinLimit is how many steps at one instant count as a loop that never waits.
+const spinLimit = 100_000
 
 // NewWorld returns an empty world.
 func NewWorld(seed uint64) *World { return &World{Rand: rand.New(rand.NewPCG(seed, 0))} }
@@ -39,116 +59,151 @@ func NewWorld(seed uint64) *World { return &World{Rand: rand.New(rand.NewPCG(see
 // Now is the true time, which no host knows.
 func (w *World) Now() time.Duration { return w.now }
 
+// Digest sums up when each step happened, and all that was written.
+func (w *World) Digest() uint64 { return w.digest }
+
+// UpTo returns a random time below d.
+func (w *World) UpTo(d time.Duration) time.Duration { return time.Duration(w.Rand.Int64N(int64(d))) }
+
+// Fail ends the run, after the present step, with the first error given.
+func (w *World) Fail(err error) {
+	if w.failure == nil && !w.ended {
+		w.failure = err
+	}
+}
+
+// After runs fn when d has passed.
+func (w *World) After(d time.Duration, fn func()) {
+	at, i := w.now+d, len(w.events)
+	for i > 0 && w.events[i-1].at <= at {
+		i--
+	}
+	w.events = slices.Insert(w.events, i, event{at, fn})
+}
+
 // Run runs main on a host of its own, and ends every task when main returns.
 // It fails if that takes longer than limit, or if nothing can run.
 func (w *World) Run(limit time.Duration, main func(*Host)) error {
-	defer func() {
-		for len(w.tasks) > 0 {
-			w.current = w.tasks[0]
-			w.tasks = w.tasks[1:]
-			w.current.stop()
-		}
-	}()
+	defer w.end()
 	h := w.NewHost()
-	for done := h.Go(func() { main(h) }); !closed(done); {
-		if w.current = w.next(); w.current == nil || w.now > limit {
+	done := h.Go(func() { main(h) })
+	for spins := 0; !env.Closed(done) && w.failure == nil; spins++ {
+		before := w.now
+		if !w.step() || w.now > limit {
 			return fmt.Errorf("still waiting at %v", w.now)
 		}
-		if _, alive := w.current.resume(); !alive {
-			w.tasks = slices.DeleteFunc(w.tasks, func(t *task) bool { return t == w.current })
+		if w.now != before {
+			spins = 0
+		} else if spins > spinLimit {
+			return fmt.Errorf("time stands still at %v", w.now)
 		}
 	}
-	return nil
+	return w.failure
 }
 
-// next advances the clock to the first task that can run.
-func (w *World) next() *task {
-	var first *task
-	var firstAt time.Duration
+func (w *World) end() {
+	w.ended = true
+	for w.tasks = append(w.tasks, w.crashed...); len(w.tasks) > 0; {
+		w.current, w.tasks = w.tasks[0], w.tasks[1:]
+		w.current.stop()
+	}
+}
+
+func (w *World) step() bool {
+	t, at := w.next()
+	if last := len(w.events) - 1; last >= 0 && (t == nil || w.events[last].at <= at) {
+		e := w.events[last]
+		w.events, w.now = w.events[:last], e.at
+		e.fn()
+	} else if t == nil {
+		return false
+	} else {
+		w.current, w.now = t, at
+		if _, alive := t.resume(); !alive {
+			w.tasks = slices.DeleteFunc(w.tasks, func(o *task) bool { return o == t })
+		}
+	}
+	w.Steps++
+	w.digest = mix(w.digest, uint64(w.now))
+	return true
+}
+
+// next returns one of the tasks that can run first, and when.
+func (w *World) next() (*task, time.Duration) {
+	ready, first := w.ready[:0], time.Duration(0)
 	for _, t := range w.tasks {
 		at := t.deadline
-		if slices.ContainsFunc(t.wake, closed) {
+		if slices.ContainsFunc(t.wake[:t.wakes], env.Closed) {
 			at = w.now
 		}
-		if at == env.Forever || t.host.crashed {
+		if at == env.Forever {
 			continue
 		}
-		if at = max(at, w.now, t.host.frozenUntil); first == nil || at < firstAt {
-			first, firstAt = t, at
+		if at = max(at, w.now, t.host.frozenUntil); len(ready) == 0 || at < first {
+			ready, first = append(ready[:0], t), at
+		} else if at == first {
+			ready = append(ready, t)
 		}
 	}
-	w.now = max(w.now, firstAt)
-	return first
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
+	switch w.ready = ready; len(ready) {
+	case 0:
+		return nil, 0
+	case 1:
+		return ready[0], first
 	}
+	return ready[w.Rand.IntN(len(ready))], first
 }
 
-// Host is one machine. It implements env.Env.
-type Host struct {
-	world       *World
-	uptime      time.Duration // at true time 0
-	crashed     bool
-	frozenUntil time.Duration
-}
-
-var _ env.Env = (*Host)(nil)
-
-// NewHost returns a host whose clock agrees with no other's.
-func (w *World) NewHost() *Host {
-	return &Host{world: w, uptime: time.Duration(w.Rand.Int64N(int64(time.Hour)))}
-}
-
-// Crash stops the host's tasks for good. Its writes in flight may still land.
-func (h *Host) Crash() { h.crashed = true }
-
-// Freeze keeps the host's tasks from running for d. Its clock goes on.
-func (h *Host) Freeze(d time.Duration) { h.frozenUntil = h.world.now + d }
-
-// Sleep waits for d.
-func (h *Host) Sleep(d time.Duration) { h.Wait(d) }
-
-// Await waits for each task in turn.
-func (h *Host) Await(tasks ...<-chan struct{}) {
-	for _, done := range tasks {
-		h.Wait(env.Forever, done)
-	}
-}
-
-func (h *Host) Now() time.Duration { return h.uptime + h.world.now }
-func (h *Host) Random() uint64     { return h.world.Rand.Uint64() }
-
-func (h *Host) Go(fn func()) <-chan struct{} {
+func (w *World) spawn(h *Host, fn func()) <-chan struct{} {
 	done := make(chan struct{})
-	t := &task{host: h, deadline: h.world.now}
-	t.resume, t.stop = iter.Pull(func(yield func(struct{}) bool) {
-		defer func() {
-			if r := recover(); r != nil && r != (worldEnded{}) {
-				panic(r)
-			}
-		}()
-		t.yield = yield
+	t := &task{host: h, deadline: w.now}
+	t.resume, t.stop = coroutine(&t.yield, func() {
 		fn()
 		close(done)
 	})
-	h.world.tasks = append(h.world.tasks, t)
+	if h.crashed {
+		w.crashed = append(w.crashed, t)
+	} else {
+		w.tasks = append(w.tasks, t)
+	}
 	return done
 }
 
-// Wait parks whichever task is running, so a test may call any host's engine.
-func (h *Host) Wait(timeout time.Duration, wake ...<-chan struct{}) {
-	t := h.world.current
-	t.deadline, t.wake = timeout, wake
-	if timeout != env.Forever {
-		t.deadline += h.world.now
+// park stops the running task until the true time given, or a channel is closed.
+func (w *World) park(until time.Duration, wake ...<-chan struct{}) {
+	t := w.current
+	t.deadline, t.wakes = until, copy(t.wake[:], wake)
+	if t.wakes < len(wake) {
+		panic("sim: too many channels")
 	}
 	if !t.yield(struct{}{}) {
 		panic(worldEnded{})
 	}
+}
+
+// coroutine returns fn, not yet begun. It is stopped by a worldEnded panic.
+func coroutine(yield *func(struct{}) bool, fn func()) (resume func() (struct{}, bool), stop func()) {
+	return iter.Pull(func(y func(struct{}) bool) {
+		defer func() {
+			if r := recover(); r != nil && r != (worldEnded{}) {
+				panic(fmt.Sprintf("%v\n%s", r, debug.Stack()))
+			}
+		}()
+		*yield = y
+		fn()
+	})
+}
+
+func mix(sum, v uint64) uint64 {
+	sum = (sum ^ v) * 0x9e3779b97f4a7c15
+	return sum ^ sum>>29
+}
+
+// sumOf digests a sector, whose records all lie in its first 512 bytes.
+func sumOf(sector []byte) uint64 {
+	var sum uint64
+	for word := range slices.Chunk(sector[:min(len(sector), 512)], 8) {
+		sum = mix(sum, binary.LittleEndian.Uint64(word))
+	}
+	return sum
 }

@@ -1,0 +1,161 @@
+package lease
+
+import (
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/sim"
+)
+
+// A storm is one random run of the whole engine: a plan drawn from the seed
+// (storm_plan_test.go), hosts that work (storm_work_test.go) while their storage
+// and machines fail (storm_faults_test.go), and a referee (storm_referee_test.go).
+// scripts/simulate runs them.
+
+var (
+	stormSeeds = flag.Uint64("seeds", 40, "how many storms TestStorms runs")
+	stormFirst = flag.Uint64("first", 0, "the seed of the first storm")
+	stormTrace = flag.Bool("trace", false, "print each storm's whole trace")
+)
+
+const (
+	// traceTail is how much of a violation's trace is shown unasked.
+	traceTail = 120
+	// replayEvery says which storms are run twice, to see that they repeat.
+	replayEvery = 50
+)
+
+type totals struct {
+	seeds, steps, grants, faults, violations int
+}
+
+func (t totals) String() string {
+	return fmt.Sprintf("seeds %d steps %d grants %d faults %d violations %d", t.seeds, t.steps, t.grants, t.faults, t.violations)
+}
+
+type storm struct {
+	plan
+	totals
+	referee
+	world *sim.World
+	disks []*sim.Disk // the lockspace's, then those of the mirrored resource
+	trace io.Writer   // nil unless someone will read it
+
+	actionsLeft int
+	calm        bool          // no new fault begins
+	quietAt     time.Duration // when the last fault is over
+	unfinished  int           // machines that have yet to get their last leases
+	finished    chan struct{}
+}
+
+func runStorm(seed uint64, trace io.Writer) (*storm, error) {
+	s := &storm{world: sim.NewWorld(seed), trace: trace, finished: make(chan struct{})}
+	s.plan = drawPlan(s.world.Rand)
+	s.log("", s.plan.String())
+	s.disks = s.newDisks(s.world)
+	s.watchDisks()
+	s.actionsLeft, s.unfinished = s.actions, len(s.machines)
+	err := s.world.Run(2*time.Hour, func(main *sim.Host) {
+		for i := range s.machines {
+			s.boot(&s.machines[i], false)
+		}
+		s.world.After(stormLimit, s.calmDown)
+		main.Await(s.finished)
+		s.judgeTries()
+	})
+	if s.seeds, s.steps = 1, s.world.Steps; err != nil {
+		s.violations = 1
+	}
+	return s, err
+}
+
+// calmDown stops the faults, and starts the clock on the promise of progress.
+func (s *storm) calmDown() {
+	if s.calm {
+		return
+	}
+	s.calm = true
+	s.log("", "no more faults")
+	s.world.After(max(0, s.quietAt-s.world.Now())+s.progressBound(), func() {
+		s.violate("progress", fmt.Sprintf("%d hosts still wait %v after the last fault", s.unfinished, s.progressBound()))
+	})
+}
+
+func (s *storm) log(who, what string) {
+	if s.trace != nil {
+		fmt.Fprintf(s.trace, "%11.6f %-6s %s\n", s.world.Now().Seconds(), who, what)
+	}
+}
+
+// tryStorm runs one storm, and returns a report if it fails.
+func tryStorm(seed uint64) (totals, string) {
+	var trace io.Writer
+	if *stormTrace {
+		trace = os.Stdout
+	}
+	s, err := runStorm(seed, trace)
+	if err == nil && seed%replayEvery != 0 {
+		return s.totals, ""
+	}
+	var text strings.Builder
+	again, errAgain := runStorm(seed, &text)
+	if again.world.Digest() != s.world.Digest() {
+		s.violations, err = 1, fmt.Errorf("replay: one run ended with %v after %d steps, and the next with %v after %d", err, s.steps, errAgain, again.steps)
+	}
+	if err == nil {
+		return s.totals, ""
+	}
+	lines := strings.SplitAfter(text.String(), "\n")
+	return s.totals, fmt.Sprintf("%s...\n%sseed %d: %v\nreplay it with: scripts/simulate --seeds 1 --first %d --trace\n",
+		lines[0], strings.Join(lines[max(1, len(lines)-traceTail):], ""), seed, err, seed)
+}
+
+// TestStorms stops at the first violation, and reports the one with the lowest seed.
+func TestStorms(t *testing.T) {
+	var (
+		next    atomic.Uint64
+		workers sync.WaitGroup
+		mu      sync.Mutex
+		sum     totals
+		report  string
+		lowest  uint64
+	)
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() {
+			for i := next.Add(1) - 1; i < *stormSeeds; i = next.Add(1) - 1 {
+				one, failure := tryStorm(*stormFirst + i)
+				mu.Lock()
+				sum = totals{sum.seeds + 1, sum.steps + one.steps, sum.grants + one.grants, sum.faults + one.faults, sum.violations + one.violations}
+				if failure != "" && (report == "" || i < lowest) {
+					report, lowest = failure, i
+					next.Store(*stormSeeds)
+				}
+				mu.Unlock()
+			}
+		})
+		if *stormTrace {
+			break
+		}
+	}
+	workers.Wait()
+	fmt.Printf("%s%v\n", report, sum)
+	if report != "" || sum.grants < sum.seeds {
+		t.Fail()
+	}
+}
+
+func TestDifferentSeedsGiveDifferentStorms(t *testing.T) {
+	a, _ := runStorm(1, nil)
+	b, _ := runStorm(2, nil)
+	if a.world.Digest() == b.world.Digest() {
+		t.Error("the digest does not tell two runs apart, so it cannot show that one repeats")
+	}
+}
