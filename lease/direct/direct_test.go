@@ -14,20 +14,20 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func read(t *testing.T, path string) []byte {
+func read(t testing.TB, path string) []byte {
 	content, err := os.ReadFile(path)
 	must(t, err)
 	return content
 }
 
-func image(t *testing.T, name string) []byte {
+func image(t testing.TB, name string) []byte {
 	packed, err := gzip.NewReader(bytes.NewReader(read(t, "../testdata/"+name+".img.gz")))
 	must(t, err)
 	content, err := io.ReadAll(packed)

@@ -91,6 +91,9 @@ func (c *call) acquireID() error {
 	if h.Owner.Generation == math.MaxUint64 {
 		return fmt.Errorf("the slot of host %d is %w: its generation cannot rise any further", h.ls.hostID, errs.ErrDamaged)
 	}
+	if h.IOTimeout > maxIOTimeout {
+		return fmt.Errorf("%w: the slot's io_timeout is %d, and joining would wait twice that; the limit is %d", errs.ErrInvalid, h.IOTimeout, maxIOTimeout)
+	}
 	if h.Held() {
 		// Even under our own name: machines get cloned.
 		c.say("%q has not given up host ID %d; watching for up to %v to see whether it is alive", h.Name, h.ls.hostID, h.timeouts().Dead())

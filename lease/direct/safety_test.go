@@ -157,6 +157,15 @@ func TestAClaimThatIsLateIsNotWritten(t *testing.T) {
 	s.want(0, "read_leader -s ls:1:@a:0", "owner_generation 0\n")
 }
 
+func TestAcquireIDRefusesASlotThatCannotBeJoined(t *testing.T) {
+	s := newSite(t, "init -s ls:0:@a:0")
+	s.put("slow", "io_timeout 65535")
+	s.put("old", "owner_generation 18446744073709551615")
+	s.do("write_leader -s ls:1:@a:0 -F @slow", "write_leader -s ls:2:@a:0 -F @old")
+	s.refuses("acquire_id -s ls:1:@a:0", -22, "limit is 255")
+	s.refuses("acquire_id -s ls:2:@a:0", -1, "cannot rise")
+}
+
 func TestRenewalIsOnlyForTheHostThatHasTheSlot(t *testing.T) {
 	s := newSite(t, "init -s ls:0:@a:0", "acquire_id -s ls:1:@a:0 -e bob")
 	s.want(0, "renew_id -s ls:1:@a:0")
