@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 
@@ -48,7 +47,8 @@ func (f *File) Publish() error {
 	err := unix.Renameat2(unix.AT_FDCWD, f.staged, unix.AT_FDCWD, f.path, unix.RENAME_NOREPLACE)
 	if err == unix.EINVAL || err == unix.ENOSYS {
 		// NFS has no RENAME_NOREPLACE, but link is as atomic.
-		if err = unix.Link(f.staged, f.path); err == nil {
+		// A link that the server made can still fail, when its request is sent again.
+		if err = unix.Link(f.staged, f.path); err == nil || sameFile(f.staged, f.path) {
 			err = unix.Unlink(f.staged)
 		}
 	}
@@ -67,12 +67,18 @@ func (f *File) Publish() error {
 	return nil
 }
 
+func sameFile(a, b string) bool {
+	first, errA := os.Lstat(a)
+	second, errB := os.Lstat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}
+
 // Reserve fails, before any content changes, if a range cannot be stored.
 // A file system that cannot reserve space passes unchecked.
 func (f *File) Reserve(off, size int64) error {
-	if f.capacity != math.MaxInt64 {
-		if off > f.capacity-size {
-			return fmt.Errorf("%s holds %d bytes and %d are needed: %w", f.path, f.capacity, off+size, ErrPastEnd)
+	if f.isDevice {
+		if capacity := f.Capacity(); off > capacity-size {
+			return fmt.Errorf("%s holds %d bytes and %d are needed: %w", f.path, capacity, off+size, ErrPastEnd)
 		}
 		return nil
 	}

@@ -25,7 +25,7 @@ type Device interface {
 	Pending(off, length int64) bool
 	// SectorSize is the smallest transfer: 512 or 4096 bytes.
 	SectorSize() int
-	// Capacity is the offset at which writes must end. A file grows, so its
+	// Capacity is the offset at which writes must end now. A file grows, so its
 	// capacity is math.MaxInt64.
 	Capacity() int64
 }

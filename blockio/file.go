@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,7 +24,9 @@ type File struct {
 	path       string
 	file       *os.File
 	sectorSize int
-	capacity   int64
+	isDevice   bool
+	readOnly   bool
+	capacity   atomic.Int64 // as last measured
 	staged     string // the temporary name, until Publish
 	buffers    bufferPool
 
@@ -72,8 +75,13 @@ func (f *File) Pending(off, length int64) bool {
 // SectorSize implements [Device].
 func (f *File) SectorSize() int { return f.sectorSize }
 
-// Capacity implements [Device].
-func (f *File) Capacity() int64 { return f.capacity }
+// Capacity implements [Device]. A block device can be extended while it is open.
+func (f *File) Capacity() int64 {
+	if f.isDevice {
+		_ = f.withFD(f.measureCapacity) // after Close, the last size stands
+	}
+	return f.capacity.Load()
+}
 
 // Close closes the storage, and removes a file from [Stage] that was never
 // published. It does not wait for calls that timed out.
@@ -120,7 +128,9 @@ func (f *File) admit(t *transfer) error {
 	switch {
 	case t.off < 0 || t.length == 0 || t.off%sector != 0 || t.length%sector != 0:
 		return fmt.Errorf("not aligned to the storage's %d-byte sectors: %w", sector, unix.EINVAL)
-	case t.off > f.capacity-t.length:
+	case t.write && f.readOnly:
+		return fmt.Errorf("it is open for reading only: %w", unix.EROFS)
+	case t.off > f.capacity.Load()-t.length && t.off > f.Capacity()-t.length:
 		return ErrPastEnd
 	case t.write && f.Pending(t.off, t.length):
 		return ErrPending
@@ -168,14 +178,19 @@ func (f *File) transfer(t *transfer) error {
 			call = unix.Pwrite
 		}
 		// A short transfer is continued, which brings out its cause (ENOSPC).
-		for p, off := t.buffer.bytes, t.off; len(p) > 0; {
+		for p, off, asked := t.buffer.bytes, t.off, false; len(p) > 0; {
 			n, err := call(fd, p, off)
+			short := n == 0 || n%f.sectorSize != 0
 			switch {
 			case err == unix.EINTR:
 				continue
 			case err != nil:
 				return err
-			case n == 0 || n%f.sectorSize != 0:
+			case short && !asked && reaches(fd, off+int64(n)+1):
+				// A network file system ended the read at a size that it had cached.
+				asked = true
+				continue
+			case short:
 				clear(p[n:])
 				return ErrPastEnd
 			}
@@ -183,6 +198,12 @@ func (f *File) transfer(t *transfer) error {
 		}
 		return nil
 	})
+}
+
+// reaches asks the server, if there is one, whether the file has that many bytes.
+func reaches(fd int, size int64) bool {
+	var st unix.Statx_t
+	return unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_FORCE_SYNC, unix.STATX_SIZE, &st) == nil && st.Size >= uint64(size)
 }
 
 // withFD keeps the descriptor's number from being reused while fn runs.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -45,7 +46,7 @@ func Open(path string, mode Mode) (*File, error) {
 	}
 	measure := f.measureFile
 	if kind == unix.S_IFBLK {
-		measure = f.measureDevice
+		measure, f.isDevice = f.measureDevice, true
 	}
 	if err := f.withFD(measure); err != nil {
 		f.Close()
@@ -63,7 +64,8 @@ func open(name, path string, flags int) (*File, error) {
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	f := &File{path: path, file: os.NewFile(uintptr(fd), path), capacity: math.MaxInt64}
+	f := &File{path: path, file: os.NewFile(uintptr(fd), path), readOnly: flags&unix.O_ACCMODE == unix.O_RDONLY}
+	f.capacity.Store(math.MaxInt64)
 	f.syscall = f.transfer
 	return f, nil
 }
@@ -73,11 +75,22 @@ func (f *File) measureDevice(fd int) error {
 	if err != nil {
 		return err
 	}
-	if f.capacity, err = unix.Seek(fd, 0, unix.SEEK_END); err != nil {
+	if err := f.measureCapacity(fd); err != nil {
 		return err
 	}
 	return f.setSectorSize(size)
 }
+
+func (f *File) measureCapacity(fd int) error {
+	size, err := unix.Seek(fd, 0, unix.SEEK_END)
+	if err == nil {
+		f.capacity.Store(size)
+	}
+	return err
+}
+
+// SyscallConn gives access to the descriptor, for asking about the file itself.
+func (f *File) SyscallConn() (syscall.RawConn, error) { return f.file.SyscallConn() }
 
 func (f *File) measureFile(fd int) error {
 	var st unix.Statx_t
