@@ -5,9 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
+
+// lookupMemory is how long a look-up that found nothing serves a creation, which
+// then need not read the whole index again.
+const lookupMemory = 250 * time.Millisecond
 
 // Create returns the resource with that name, making it for all hosts if there
 // is none. Of callers that race, exactly one is told that it was made. It waits
@@ -36,16 +41,19 @@ func (h *Host) CreateHeld(ctx context.Context, name string, o AcquireOptions) (l
 
 // create calls undo after a failure, while the area is still nobody else's to format.
 func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Resource) error, undo func()) (r Resource, made bool, err error) {
-	if err := checkName("resource name", name, MaxResourceName); err != nil {
+	if err := checkResourceName(name); err != nil {
 		return Resource{}, false, err
 	}
-	if r, err := h.ls.Lookup(name); !errors.Is(err, ErrNotFound) {
+	if r, err := h.ls.lookup(name, lookupMemory); !errors.Is(err, ErrNotFound) {
 		return r, false, err
 	}
-	err = h.withIndex(ctx, func(index *rindex.Index) (err error) {
-		var entry rindex.Resource
-		entry, made, err = index.Create(rindex.New{Name: name, NumHosts: h.ls.info.Hosts, Creator: h.member.Owner().Host}, prepare)
-		if r = h.ls.resourceOf(entry); err != nil {
+	err = h.withIndex(ctx, func(index *rindex.Index, _ *Lease) error {
+		if offsets := index.Recall(name); len(offsets) > 0 {
+			r = h.ls.resourceOf(rindex.Resource{Name: name, Offset: offsets[0]})
+			return nil
+		}
+		entry, err := index.Create(rindex.New{Name: name, NumHosts: h.ls.info.Hosts, Creator: h.member.Owner().Host}, prepare)
+		if r, made = h.ls.resourceOf(entry), true; err != nil {
 			undo()
 		}
 		return err
@@ -53,15 +61,20 @@ func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Reso
 	if err != nil {
 		return Resource{}, false, fmt.Errorf("creating %q: %w", name, err)
 	}
-	h.ls.names.remember(r)
 	return r, made, nil
 }
 
 // Delete removes the resource with that name, or returns a [*HeldError]. It
 // waits for the index as Create does.
 func (h *Host) Delete(ctx context.Context, name string) error {
-	err := h.withIndex(ctx, func(index *rindex.Index) error {
+	err := h.withIndex(ctx, func(index *rindex.Index, _ *Lease) error {
 		r, err := h.ls.Lookup(name)
+		if err == nil && !h.ls.indexed(r) {
+			err = ErrNoIndex
+		}
+		if err == nil {
+			err = h.ls.usable(r)
+		}
 		if err != nil {
 			return err
 		}
@@ -84,17 +97,36 @@ func (h *Host) Delete(ctx context.Context, name string) error {
 	return nil
 }
 
-func (h *Host) withIndex(ctx context.Context, change func(*rindex.Index) error) error {
+// withIndex runs change with the index's lease, on the index as it is under that.
+func (h *Host) withIndex(ctx context.Context, change func(*rindex.Index, *Lease) error) error {
 	if h.ls.index == nil {
 		return ErrNoIndex
+	}
+	if err := h.ls.names.rivalry(); err != nil {
+		return err
 	}
 	index := *h.ls.index
 	index.Device = h.member.Gate(index.Device)
 	l, err := h.acquire(ctx, &turn{resource: h.ls.resourceOf(index.Lease()), patient: true, brief: true, unlisted: true}, AcquireOptions{})
 	if err != nil {
+		// On NFS, a file that has been removed gives I/O errors.
+		if gone := h.ls.Check(); errors.Is(gone, ErrRemoved) {
+			return gone
+		}
 		return err
 	}
 	// The change stands or falls by itself, and a release that fails is retried.
 	defer l.Release()
-	return change(&index)
+	if err := h.ls.Check(); err != nil {
+		return err
+	}
+	if err := index.LoadForChange(l.token); err != nil {
+		return err
+	}
+	if index.Closed() {
+		if err := h.ls.cancelRemoval(&index); err != nil {
+			return fmt.Errorf("a removal of the lockspace was cut short: %w", err)
+		}
+	}
+	return change(&index, l)
 }

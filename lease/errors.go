@@ -1,9 +1,11 @@
 package lease
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/files"
 )
 
 // Errors to test for with errors.Is. Each comes wrapped in its particulars.
@@ -12,7 +14,7 @@ var (
 	ErrInvalid = errs.ErrInvalid
 	// ErrTooLong is returned, before any write, for a name or a note over its limit.
 	ErrTooLong = errs.ErrTooLong
-	// ErrNotLockspace is returned by Open when the storage does not begin with a lockspace.
+	// ErrNotLockspace is returned when there is no lockspace where one is needed.
 	ErrNotLockspace = errs.ErrNotLockspace
 	// ErrDamaged is returned when a record that is needed fails its checks.
 	ErrDamaged = errs.ErrDamaged
@@ -26,7 +28,12 @@ var (
 	// ErrNotFound is returned when no resource has the name, and for a Resource
 	// that has been deleted.
 	ErrNotFound = errs.ErrNotFound
-	// ErrNoIndex is returned by Create and Delete on storage without a resource index.
+	// ErrRemoved is returned by a Lockspace whose file has been removed or replaced.
+	ErrRemoved = files.ErrRemoved
+	// ErrNotEmpty is returned by Host.RemoveLockspace while there are resources.
+	ErrNotEmpty = errors.New("the lockspace has resources")
+	// ErrNoIndex is returned by Create on storage without a resource index, and by
+	// Delete for a resource that is in none.
 	ErrNoIndex = errs.ErrNoIndex
 	// ErrFull is returned by Host.Create when the storage or its index is full.
 	ErrFull = errs.ErrFull

@@ -59,18 +59,29 @@ func Create(ctx context.Context, path, name string, f FormatOptions, o Options, 
 	if err != nil {
 		return nil, nil, err
 	}
+	h, err := ls.joinAndPublish(ctx, file, j, func() error { return ls.adopt(file, path) })
+	if err != nil {
+		return nil, nil, err
+	}
+	return ls, h, nil
+}
+
+// joinAndPublish calls joined in between. After an error the file is closed and gone.
+func (ls *Lockspace) joinAndPublish(ctx context.Context, file *blockio.File, j JoinOptions, joined func() error) (*Host, error) {
 	h, err := ls.join(ctx, j, delta.Config{Private: true})
 	if err == nil {
-		if err = file.Publish(); err != nil {
+		if err = joined(); err == nil {
+			err = file.Publish()
+		}
+		if err != nil {
 			h.Abandon(err)
 		}
 	}
 	if err != nil {
 		file.Close()
-		return nil, nil, err
+		return nil, err
 	}
-	ls.close = file.Close
-	return ls, h, nil
+	return h, nil
 }
 
 func formatPath(ctx context.Context, path, name string, f FormatOptions, o Options) (*blockio.File, *Lockspace, error) {

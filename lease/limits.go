@@ -36,7 +36,15 @@ func checkLength(what, s string, limit int) error {
 	return nil
 }
 
-// checkName admits names that can be shown as files, which leasefs does.
+// checkResourceName admits what a record can store.
+func checkResourceName(name string) error {
+	if name == "" || strings.Contains(name, "\x00") {
+		return fmt.Errorf("%w: resource name %q is empty or has a NUL", ErrInvalid, name)
+	}
+	return checkLength("resource name", name, MaxResourceName)
+}
+
+// checkName admits names that can be part of a file's.
 func checkName(what, name string, limit int) error {
 	reason := ""
 	switch {

@@ -10,6 +10,7 @@ import (
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
 	"github.com/leasefs/leasefs/lease/internal/rindex"
@@ -44,14 +45,21 @@ type Info struct {
 	IOTimeout  time.Duration
 	SectorSize int
 	Align      int64
-	// Problem is why the lockspace can be browsed but not joined: it is ErrUnsupported.
+	// Path and Offset say where its area is. Path is empty if that is missing.
+	Path   string
+	Offset int64
+	// Problem is why the lockspace can be browsed but not joined. With ErrDamaged
+	// or ErrUnsupported its area is bad, or one of two; with ErrNotLockspace only
+	// resources were found. Hosts is 0 if the area could not be opened at all.
 	Problem error
 }
 
-// Lockspace is storage that begins with a lockspace. By itself it only reads.
+// Lockspace is a lockspace and its resources. By itself it only reads.
 type Lockspace struct {
 	env      env.Env
 	storage  rindex.Storage
+	file     *files.File // the device, unless that is simulated or missing
+	owner    *Storage    // nil unless it was discovered
 	close    func() error
 	options  Options
 	info     Info
@@ -64,7 +72,8 @@ type Lockspace struct {
 	numHosts atomic.Int64 // of the last resource read, and so the guess for the next
 }
 
-// Open opens the file or block device at path, and writes nothing.
+// Open opens the lockspace at the start of a file or block device, with the
+// resources there, and writes nothing. [Discover] finds any others.
 func Open(path string, o Options) (*Lockspace, error) {
 	if err := o.check(); err != nil {
 		return nil, err
@@ -78,29 +87,73 @@ func Open(path string, o Options) (*Lockspace, error) {
 		return nil, err
 	}
 	ls, err := open(env.Real{}, file, o)
+	if err == nil {
+		err = ls.adopt(file, path)
+	}
 	if err != nil {
 		file.Close()
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	ls.close = file.Close
 	return ls, nil
 }
 
-// Info describes the lockspace as it was when opened.
-func (ls *Lockspace) Info() Info { return ls.info }
+// adopt makes the file the lockspace's, to watch and to close.
+func (ls *Lockspace) adopt(file *blockio.File, path string) (err error) {
+	ls.close = file.Close
+	ls.file, err = files.Adopt(file, path)
+	return err
+}
 
-// Close closes the storage. Its hosts should have left.
-func (ls *Lockspace) Close() error { return ls.close() }
+// Info describes the lockspace. Only its Path and Problem ever change.
+func (ls *Lockspace) Info() Info {
+	info := ls.info
+	if info.Problem = cmp.Or(ls.names.rivalry(), info.Problem); ls.file != nil {
+		info.Path = ls.file.Path()
+	}
+	return info
+}
+
+// Close closes the storage. Its hosts should have left. A lockspace that was
+// discovered is closed with its [Storage] instead.
+func (ls *Lockspace) Close() error {
+	if ls.close == nil {
+		return nil
+	}
+	return ls.close()
+}
+
+// Check returns [ErrRemoved] if the lockspace's file has been removed or replaced.
+// No lease is granted then. Those that are held exclude nobody who opens the path
+// anew, so a long-lived host should call it now and then, and stop its work.
+func (ls *Lockspace) Check() error {
+	if ls.file == nil {
+		return nil
+	}
+	err := ls.file.Check(ls.info.IOTimeout)
+	if errors.Is(err, ErrRemoved) {
+		return fmt.Errorf("%w: %w", ErrNotJoined, err)
+	}
+	return err
+}
 
 func open(e env.Env, dev blockio.Device, o Options) (*Lockspace, error) {
+	ls, err := openAt(e, paxos.Disk{Device: dev}, o)
+	if err == nil && !ls.ours() {
+		ls.names.rescan = ls.scanOwnDevice
+	}
+	return ls, err
+}
+
+func openAt(e env.Env, at paxos.Disk, o Options) (*Lockspace, error) {
+	dev := at.Device
 	o.SanlockWatchdogTimeout = cmp.Or(o.SanlockWatchdogTimeout, delta.DefaultFence)
-	slot, g, err := readFirstSlot(dev, cmp.Or(o.IOTimeout, defaultIOTimeout))
+	slot, g, err := readFirstSlot(at, cmp.Or(o.IOTimeout, defaultIOTimeout))
 	if err != nil {
 		return nil, err
 	}
 	ls := &Lockspace{env: e, lanes: paxos.Lanes{Env: e}, options: o}
 	ls.storage = rindex.Storage{Device: dev, Geometry: g, Lockspace: slot.Lockspace, Timeout: cmp.Or(o.IOTimeout, defaultIOTimeout)}
-	ls.info = Info{Name: slot.Lockspace, Hosts: g.MaxHosts(), SectorSize: g.SectorSize, Align: g.Align}
+	ls.info = Info{Name: slot.Lockspace, Hosts: g.MaxHosts(), SectorSize: g.SectorSize, Align: g.Align, Offset: at.Offset}
 	if err := slot.CheckSlot(slot.Lockspace); err != nil {
 		ls.info.Problem = fmt.Errorf("lockspace %q is %w", slot.Lockspace, err)
 	}
@@ -116,7 +169,7 @@ func open(e env.Env, dev blockio.Device, o Options) (*Lockspace, error) {
 	usual := min(cmp.Or(time.Duration(stored)*time.Second, defaultIOTimeout), maxIOTimeout)
 	ls.info.IOTimeout = cmp.Or(o.IOTimeout, usual)
 	ls.storage.Timeout = ls.info.IOTimeout
-	ls.space = delta.NewSpace(e, dev, g, slot.Lockspace, delta.Timeouts{IO: usual, Fence: o.SanlockWatchdogTimeout})
+	ls.space = delta.NewSpace(e, dev, g, slot.Lockspace, delta.Timeouts{IO: usual, Fence: o.SanlockWatchdogTimeout}).At(at.Offset)
 	return ls, ls.openIndex()
 }
 
@@ -124,31 +177,20 @@ func open(e env.Env, dev blockio.Device, o Options) (*Lockspace, error) {
 func (ls *Lockspace) ours() bool { return ls.settings.Hosts != 0 }
 
 // readFirstSlot returns a record that gives the lockspace's name and shape.
-func readFirstSlot(dev blockio.Device, timeout time.Duration) (ondisk.Leader, ondisk.Geometry, error) {
-	buf := make([]byte, 4*ondisk.MaxSector)
-	if err := dev.Read(buf, 0, timeout); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
-		return ondisk.Leader{}, ondisk.Geometry{}, err
+func readFirstSlot(at paxos.Disk, timeout time.Duration) (ondisk.Leader, ondisk.Geometry, error) {
+	slot, g, err := rindex.Scanner{Device: at.Device, Timeout: timeout}.FirstSlot(at.Offset)
+	switch {
+	case err != nil, g.SectorSize >= at.Device.SectorSize():
+	case g.SectorSize != 0:
+		err = fmt.Errorf("%w: the lockspace has %d-byte sectors, and the storage has %d", ErrUnsupported, g.SectorSize, at.Device.SectorSize())
+	case slot.Magic == 0:
+		err = fmt.Errorf("%w: it is blank, or its formatting was cut short", ErrNotLockspace)
+	case slot.Magic != ondisk.DeltaMagic:
+		err = fmt.Errorf("%w: it begins with %#08x, not %#x", ErrNotLockspace, slot.Magic, ondisk.DeltaMagic)
+	default:
+		err = fmt.Errorf("the lockspace is %w", slot.CheckSlot(slot.Lockspace))
 	}
-	if ondisk.Magic(buf) == 0 {
-		return ondisk.Leader{}, ondisk.Geometry{}, fmt.Errorf("%w: it is blank, or its formatting was cut short", ErrNotLockspace)
-	}
-	// Damage to one slot must not shut out every other host.
-	for at := 0; at < len(buf); at += ondisk.MinSector {
-		slot := ondisk.DecodeLeader(buf[at:])
-		g, err := slot.Geometry()
-		if slot.Magic != ondisk.DeltaMagic || !slot.Intact() || err != nil {
-			continue
-		}
-		if g.SectorSize < dev.SectorSize() {
-			err = fmt.Errorf("%w: the lockspace has %d-byte sectors, and the storage has %d", ErrUnsupported, g.SectorSize, dev.SectorSize())
-		}
-		return slot, g, err
-	}
-	first := ondisk.DecodeLeader(buf)
-	if first.Magic != ondisk.DeltaMagic {
-		return first, ondisk.Geometry{}, fmt.Errorf("%w: it begins with %#08x, not %#x", ErrNotLockspace, first.Magic, ondisk.DeltaMagic)
-	}
-	return first, ondisk.Geometry{}, fmt.Errorf("the lockspace is %w", first.CheckSlot(first.Lockspace))
+	return slot, g, err
 }
 
 // readSettings returns zero settings if there are none.
@@ -162,7 +204,7 @@ func (ls *Lockspace) readSettings() (ondisk.Settings, error) {
 // readLastSector reads the sector that ends the given number of areas.
 func (ls *Lockspace) readLastSector(areas int64) ([]byte, error) {
 	s := ls.storage
-	sector, size := s.Geometry.NewSector(), areas*s.Geometry.Align
+	sector, size := s.Geometry.NewSector(), ls.info.Offset+areas*s.Geometry.Align
 	err := s.Device.Read(sector, size-s.Geometry.Sectors(1), s.Timeout)
 	if errors.Is(err, blockio.ErrPastEnd) {
 		err = fmt.Errorf("%w: the storage is shorter than the %d bytes that its lockspace needs", ErrDamaged, size)
@@ -170,26 +212,39 @@ func (ls *Lockspace) readLastSector(areas int64) ([]byte, error) {
 	return sector, err
 }
 
+// openIndex opens the index in its usual place, after the lockspace.
 func (ls *Lockspace) openIndex() (err error) {
-	if ls.index, err = rindex.Open(ls.storage); err != nil {
-		return err
+	at := ls.info.Offset + ls.info.Align
+	if ls.index, err = rindex.Open(ls.storage, at); !ls.ours() {
+		if errors.Is(err, ErrDamaged) || errors.Is(err, ErrUnsupported) {
+			return nil // it may be another's; the leaders tell what resources there are
+		}
+		if ls.index == nil {
+			return err
+		}
+		ls.index.Guest = true
 	}
-	if ls.index == nil && !ls.ours() {
-		ls.names.catalog = ownDevice{ls, rindex.Scan{Storage: ls.storage}}
-		return nil
+	if err != nil {
+		return err
 	}
 	if _, err := ls.readLastSector(rindex.FirstArea); err != nil {
 		return err
 	}
 	if ls.index == nil {
-		return fmt.Errorf("%w: there is no resource index at offset %d", ErrDamaged, ls.info.Align)
+		return fmt.Errorf("%w: there is no resource index at offset %d", ErrDamaged, at)
 	}
-	ls.names.catalog = ownDevice{ls, ls.index}
 	return nil
 }
 
-// checkUnchanged fails if the storage has been formatted since it was opened.
+// checkUnchanged fails if the storage is no longer the one that was opened, or
+// cannot be joined now.
 func (ls *Lockspace) checkUnchanged() error {
+	if err := cmp.Or(ls.Check(), ls.names.rivalry()); err != nil {
+		return err
+	}
+	if ls.file != nil && ls.file.Denied != nil {
+		return ls.file.Denied
+	}
 	settings, err := ls.readSettings()
 	if err == nil && settings.UUID != ls.settings.UUID {
 		err = fmt.Errorf("%w: the storage was formatted again; its UUID is now %s, not %s",

@@ -1,127 +1,286 @@
 package lease
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"sync"
+	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
 	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
 
-// catalog is where the storage keeps names: an index, or the leaders themselves.
-type catalog interface {
-	List() ([]Resource, error)
-	Has(Resource) (bool, error)
+// names remembers where resources were, beside the index's own memory, so that a
+// look-up reads one sector. Nothing here is believed unchecked.
+type names struct {
+	// given are those that the caller has placed, by name.
+	given map[string]Resource
+	// rescan brings found up to date. It is nil if only an index can have resources.
+	rescan func() error
+
+	mu       sync.Mutex
+	found    map[string][]Resource // by their leaders
+	rival    error                 // set while another area claims the lockspace's name
+	loaded   bool
+	loadedAt time.Duration // when the latest read of the index began
 }
 
-// ownDevice is a catalog of resources on the lockspace's own device.
-type ownDevice struct {
-	ls      *Lockspace
-	entries interface {
-		List() ([]rindex.Resource, error)
-		Has(rindex.Resource) (bool, error)
+func (n *names) rivalry() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.rival
+}
+
+func (n *names) foundAs(name string) []Resource {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.found[name]
+}
+
+// setFound takes the result of a scan. Where there is an index, it has the last word.
+func (ls *Lockspace) setFound(resources []Resource, rival error) {
+	found := make(map[string][]Resource, len(resources))
+	for _, r := range resources {
+		if !ls.indexed(r) {
+			found[r.name] = append(found[r.name], r)
+		}
 	}
+	ls.names.mu.Lock()
+	defer ls.names.mu.Unlock()
+	ls.names.found, ls.names.rival = found, rival
 }
-
-func (c ownDevice) List() ([]Resource, error) {
-	entries, err := c.entries.List()
-	resources := make([]Resource, len(entries))
-	for i, e := range entries {
-		resources[i] = c.ls.resourceOf(e)
-	}
-	return resources, err
-}
-
-func (c ownDevice) Has(r Resource) (bool, error) { return c.entries.Has(r.entry()) }
 
 func (ls *Lockspace) resourceOf(e rindex.Resource) Resource {
-	return newResource(e.Name, paxos.Disk{Device: ls.storage.Device, Offset: e.Offset})
+	return newResource(e.Name, paxos.Disk{Device: ls.index.Device, Offset: e.Offset})
 }
 
 func (r Resource) entry() rindex.Resource {
 	return rindex.Resource{Name: r.name, Offset: r.place().Offset}
 }
 
-// names remembers where each name was, so that a look-up reads one sector
-// rather than the whole catalog. It is never believed unchecked.
-type names struct {
-	catalog catalog
+func (r Resource) replicated() bool { return r.disks[1].Device != nil }
 
-	mu    sync.Mutex
-	known map[string]Resource
+// indexed reports whether r is in an area that the index hands out.
+func (ls *Lockspace) indexed(r Resource) bool {
+	return ls.index != nil && !r.replicated() && r.place().Device == ls.index.Device && ls.index.Covers(r.place().Offset)
 }
 
-func (n *names) recall(name string) (Resource, bool) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	r, ok := n.known[name]
-	return r, ok
-}
-
-func (n *names) remember(r Resource) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.known == nil {
-		n.known = map[string]Resource{}
+// claims returns what had the name when last seen, without I/O.
+func (ls *Lockspace) claims(name string) (claims []Resource) {
+	if ls.index != nil {
+		for _, offset := range ls.index.Recall(name) {
+			claims = append(claims, ls.resourceOf(rindex.Resource{Name: name, Offset: offset}))
+		}
 	}
-	n.known[r.name] = r
+	claims = append(claims, ls.names.foundAs(name)...)
+	if given, ok := ls.names.given[name]; ok {
+		claims = slices.Insert(slices.DeleteFunc(claims, given.includes), 0, given)
+	}
+	return claims
 }
 
-// Resources lists the resources as they are now.
+// includes reports whether an area that was seen by itself is one of r's copies.
+func (r Resource) includes(area Resource) bool {
+	return slices.ContainsFunc(r.copies(), func(d paxos.Disk) bool {
+		if late, ok := d.Device.(*files.Late); ok {
+			d.Device = late.File()
+		}
+		return d == area.place()
+	})
+}
+
+// standing returns those of the claims that still stand.
+func (ls *Lockspace) standing(claims []Resource) (standing []Resource, err error) {
+	for _, r := range claims {
+		has, err := ls.has(r)
+		if err != nil {
+			return nil, err
+		}
+		if has {
+			standing = append(standing, r)
+		}
+	}
+	return standing, nil
+}
+
+// has reads at most one sector, and reports whether r still exists. It touches
+// none of several disks, since one may hang; the ballot checks their names.
+func (ls *Lockspace) has(r Resource) (bool, error) {
+	if r.replicated() {
+		return true, nil
+	}
+	if file, ok := r.place().Device.(*files.File); ok && file != ls.file {
+		if err := file.Check(ls.info.IOTimeout); errors.Is(err, ErrRemoved) {
+			return false, nil
+		} else if err != nil {
+			return false, err
+		}
+	}
+	switch {
+	case ls.indexed(r):
+		return ls.index.Has(r.entry())
+	case ls.names.given[r.name] == r:
+		return true, nil
+	case !slices.Contains(ls.names.foundAs(r.name), r):
+		return false, nil
+	}
+	return ls.scanner(r.place().Device).Has(ls.info.Name, r.entry())
+}
+
+func (ls *Lockspace) loadIndex(unlessWithin time.Duration) error {
+	n, now := &ls.names, ls.env.Now()
+	n.mu.Lock()
+	recent := n.loaded && now-n.loadedAt < unlessWithin
+	n.mu.Unlock()
+	if ls.index == nil || recent {
+		return nil
+	}
+	if err := ls.index.Load(); err != nil {
+		return err
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.loaded, n.loadedAt = true, now
+	return nil
+}
+
+// Resources lists the resources as they are now, each name once. For a part of
+// the storage that cannot be read, it has those last seen there.
 func (ls *Lockspace) Resources() ([]Resource, error) {
-	list, err := ls.names.catalog.List()
-	if err != nil {
+	if err := ls.Check(); err != nil {
 		return nil, err
 	}
-	known := make(map[string]Resource, len(list))
-	for _, r := range list {
-		known[r.name] = r
+	if err := ls.loadIndex(0); err != nil {
+		return nil, err
+	}
+	if ls.names.rescan != nil {
+		// A Storage has told of its own trouble, which may be with other lockspaces' files.
+		if err := ls.names.rescan(); err != nil && ls.owner == nil {
+			return nil, err
+		}
+	}
+	var names []string
+	if ls.index != nil {
+		for _, e := range ls.index.RecallAll() {
+			names = append(names, e.Name)
+		}
 	}
 	ls.names.mu.Lock()
-	defer ls.names.mu.Unlock()
-	ls.names.known = known
+	others := slices.Collect(maps.Keys(ls.names.found))
+	ls.names.mu.Unlock()
+	others = slices.AppendSeq(others, maps.Keys(ls.names.given))
+	slices.Sort(others)
+	names = append(names, others...)
+
+	list, seen := make([]Resource, 0, len(names)), make(map[string]bool, len(names))
+	for _, name := range names {
+		if claims := ls.claims(name); len(claims) > 0 && !seen[name] {
+			list, seen[name] = append(list, claims[0]), true
+		}
+	}
 	return list, nil
 }
 
-// Lookup returns the resource that has the name now, whichever host made it.
-func (ls *Lockspace) Lookup(name string) (Resource, error) {
+// Lookup returns the resource that has the name now, whichever host made it. If
+// several areas claim the name, the result can be inspected but not acquired.
+func (ls *Lockspace) Lookup(name string) (Resource, error) { return ls.lookup(name, 0) }
+
+// lookup believes a read of the index that is younger than memory.
+func (ls *Lockspace) lookup(name string, memory time.Duration) (Resource, error) {
 	if err := checkLength("resource name", name, MaxResourceName); err != nil {
 		return Resource{}, err
 	}
-	if r, ok := ls.names.recall(name); ok {
-		if has, err := ls.names.catalog.Has(r); has || err != nil {
-			return r, err
+	if err := ls.Check(); err != nil {
+		return Resource{}, err
+	}
+	standing, err := ls.standing(ls.claims(name))
+	if len(standing) == 0 && err == nil {
+		// With an index, a name that is not there is about to be made, and that must
+		// stay cheap. Without, it is worth a scan.
+		var trouble error
+		if ls.index != nil {
+			err = ls.loadIndex(memory)
+		} else if ls.names.rescan != nil {
+			trouble = ls.names.rescan()
+		}
+		if err == nil {
+			standing, err = ls.standing(ls.claims(name))
+		}
+		if len(standing) == 0 {
+			err = cmp.Or(err, trouble, fmt.Errorf("%w: %q", ErrNotFound, name))
 		}
 	}
-	resources, err := ls.Resources()
 	if err != nil {
 		return Resource{}, err
 	}
-	for _, r := range resources {
-		if r.Name() == name {
-			return r, nil
-		}
-	}
-	return Resource{}, fmt.Errorf("%w: %q", ErrNotFound, name)
+	return standing[0], nil
 }
 
-// checkExists reads the catalog, and fails if r has been deleted.
+// checkExists fails if r has been deleted, or the whole lockspace has.
 func (ls *Lockspace) checkExists(r Resource) error {
-	has, err := ls.names.catalog.Has(r)
+	if err := ls.Check(); err != nil {
+		return err
+	}
+	has, err := ls.has(r)
 	if err == nil && !has {
 		err = fmt.Errorf("%w: %q was deleted", ErrNotFound, r.Name())
 	}
 	return err
 }
 
-// usable returns why r cannot be read or locked, without I/O.
+// usable returns why r cannot be read or locked. It does I/O only for a name
+// that was seen twice.
 func (ls *Lockspace) usable(r Resource) error {
 	if r == (Resource{}) {
 		return fmt.Errorf("%w: the zero Resource", ErrInvalid)
 	}
 	// Through two devices for one file, a host would run two ballots in one dblock.
-	if r.place().Device != ls.storage.Device {
+	if dev := r.place().Device; dev != ls.storage.Device && (ls.owner == nil || !ls.owner.files.Owns(dev)) {
 		return fmt.Errorf("%w: resource %q was found through another Lockspace", ErrInvalid, r.name)
 	}
-	return nil
+	if given, ok := ls.names.given[r.name]; ok && given != r && given.includes(r) {
+		return fmt.Errorf("%w: %q is on several disks", ErrNotFound, r.name)
+	}
+	if err := ls.names.rivalry(); err != nil {
+		return err
+	}
+	claims := ls.claims(r.name)
+	if len(claims) < 2 {
+		return nil
+	}
+	// A scan is no snapshot, and sees a name twice if it moves meanwhile.
+	claims, err := ls.standing(claims)
+	if err != nil || len(claims) < 2 {
+		return err
+	}
+	places := make([]paxos.Disk, len(claims))
+	for i, claim := range claims {
+		places[i] = claim.place()
+	}
+	return ambiguity("resource", r.name, places)
+}
+
+func ambiguity(what, name string, places []paxos.Disk) error {
+	const mostNamed = 4
+	var where []string
+	for _, d := range places[:min(len(places), mostNamed)] {
+		where = append(where, describe(d))
+	}
+	if len(places) > mostNamed {
+		where = append(where, "others")
+	}
+	return fmt.Errorf("%w: %d areas claim to be %s %q, and hosts might not choose the same one: %s",
+		ErrDamaged, len(places), what, name, strings.Join(where, " and "))
+}
+
+func describe(d paxos.Disk) string {
+	if file, ok := d.Device.(interface{ Path() string }); ok {
+		return fmt.Sprintf("%s at offset %d", file.Path(), d.Offset)
+	}
+	return fmt.Sprintf("offset %d", d.Offset)
 }

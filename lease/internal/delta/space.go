@@ -11,12 +11,13 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
-// Space is a lockspace area at the start of a device, and this host's memory
-// of the slots in it.
+// Space is a lockspace area, and this host's memory of the slots in it.
 type Space struct {
 	env      env.Env
 	dev      blockio.Device
+	start    int64
 	geometry ondisk.Geometry
+	missing  error // why there is no area to read
 
 	mu    sync.Mutex
 	table table
@@ -26,6 +27,17 @@ type Space struct {
 // of a host that publishes none.
 func NewSpace(e env.Env, dev blockio.Device, g ondisk.Geometry, name string, assumed Timeouts) *Space {
 	return &Space{env: e, dev: dev, geometry: g, table: newTable(name, assumed)}
+}
+
+// At places a new Space at an offset other than 0.
+func (s *Space) At(offset int64) *Space {
+	s.start = offset
+	return s
+}
+
+// Missing returns a Space whose area cannot be had, so that nothing is known of any host.
+func Missing(e env.Env, g ondisk.Geometry, why error) *Space {
+	return &Space{env: e, geometry: g, missing: why}
 }
 
 // Hosts reads the first count slots.
@@ -72,6 +84,13 @@ func (s *Space) readOne(id uint64, timeout time.Duration) (Host, interval, error
 }
 
 func (s *Space) read(first uint64, count int, timeout time.Duration) ([]Host, interval, error) {
+	hosts := make([]Host, count)
+	if s.missing != nil {
+		for i := range hosts {
+			hosts[i] = Host{ID: first + uint64(i), Problem: s.missing, Liveness: Unknown}
+		}
+		return hosts, interval{}, nil
+	}
 	buf := make([]byte, s.geometry.Sectors(count))
 	read := interval{began: s.env.Now()}
 	if err := s.dev.Read(buf, s.offset(first), timeout); err != nil {
@@ -81,7 +100,6 @@ func (s *Space) read(first uint64, count int, timeout time.Duration) ([]Host, in
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	hosts := make([]Host, count)
 	for i := range hosts {
 		hosts[i] = s.table.observe(first+uint64(i), s.geometry.Sector(buf, i), read)
 	}
@@ -97,7 +115,7 @@ func (s *Space) wrote(id uint64, sector []byte) {
 	s.table.slots[id].moving = true
 }
 
-func (s *Space) offset(id uint64) int64 { return s.geometry.Sectors(int(id) - 1) }
+func (s *Space) offset(id uint64) int64 { return s.start + s.geometry.Sectors(int(id)-1) }
 
 // outlived reports whether any earlier user of a slot has stopped, given that
 // the slot has been ours for this long.

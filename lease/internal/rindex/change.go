@@ -1,6 +1,7 @@
 package rindex
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -22,70 +23,66 @@ type New struct {
 	Creator  uint64 // the caller's host ID
 }
 
-// Create returns the resource of that name, and whether it had to be made.
-// prepare gets a new one when it is formatted, but no other host can use it yet.
-func (x *Index) Create(n New, prepare func(Resource) error) (Resource, bool, error) {
-	t, err := x.load()
+// errChanged says that someone has changed the index without its lease, as
+// "sanlock direct update" does.
+var errChanged = errors.New("the index was changed without its lease; try again")
+
+// Create makes a resource under a name that the index did not have at a Load
+// for this change. prepare gets it when it is formatted, but no other host can use it yet.
+func (x *Index) Create(n New, prepare func(Resource) error) (Resource, error) {
+	u := x.usage()
+	ledger, err := u.ledger()
 	if err != nil {
-		return Resource{}, false, err
+		return Resource{}, err
 	}
-	for i := range x.entries {
-		if t.entry(i).Name == n.Name {
-			return Resource{n.Name, x.areaOf(i)}, false, nil
-		}
-	}
-	ledger, err := t.ledger()
+	entry, err := u.formatFreeArea(ledger, n)
 	if err != nil {
-		return Resource{}, false, err
-	}
-	entry, err := t.formatFreeArea(ledger, n)
-	if err != nil {
-		return Resource{}, false, err
+		return Resource{}, err
 	}
 	r := Resource{n.Name, x.areaOf(entry)}
 	if err := prepare(r); err != nil {
-		return Resource{}, false, err
+		return Resource{}, err
 	}
-	return r, true, t.set(entry, ondisk.Entry{Offset: uint64(r.Offset), Name: n.Name})
+	free := func(e ondisk.Entry) bool { return e == ondisk.Entry{} }
+	if done, err := x.set(entry, free, ondisk.Entry{Offset: uint64(r.Offset), Name: n.Name}); !done {
+		return Resource{}, cmp.Or(err, errChanged)
+	}
+	return r, nil
 }
 
-// Delete removes the entry of r, whose lease the caller holds at lver. The lver
-// is recorded first, so that tokens go on rising if the name comes back.
+// Delete removes the entry of r, whose lease the caller holds at lver. It follows
+// a Load. The lver is recorded first, so that tokens go on rising if the name comes back.
 func (x *Index) Delete(r Resource, lver uint64) error {
-	t, err := x.load()
+	u := x.usage()
+	ledger, err := u.ledger()
 	if err != nil {
 		return err
 	}
 	entry := x.entryOf(r.Offset)
-	if t.entry(entry).Name != r.Name {
-		return errs.ErrNotFound
-	}
-	ledger, err := t.ledger()
-	if err != nil {
-		return err
-	}
 	ledger.Lver, ledger.LastDeleted = max(ledger.Lver, lver), uint32(entry)
-	header := x.Geometry.Sector(t.bytes, 0)
-	ledger.Encode(header)
-	if err := x.write(header, x.offset()); err != nil {
+	ledger.Encode(u.header)
+	if err := x.writeHeader(u.header); err != nil {
 		return err
 	}
-	return t.set(entry, ondisk.Entry{})
+	if done, err := x.set(entry, func(e ondisk.Entry) bool { return e.Name == r.Name }, ondisk.Entry{}); !done {
+		return cmp.Or(err, errs.ErrNotFound)
+	}
+	return nil
 }
 
 // ledger returns the ledger, brought up to date with the entries. If there is
 // none (nothing was deleted yet, or sanlock rebuilt the index) the areas of
 // free entries tell the same story.
-func (t table) ledger() (ondisk.Ledger, error) {
-	x := t.index
-	ledger, found := ondisk.DecodeLedger(t.bytes)
-	for i := range x.entries {
-		if !t.free(i) {
-			ledger.Used = max(ledger.Used, uint32(i+1))
-		}
+func (u usage) ledger() (ondisk.Ledger, error) {
+	x := u.index
+	ledger, found := ondisk.DecodeLedger(u.header)
+	top := x.entries
+	for top > 0 && !u.taken[top-1] {
+		top--
 	}
+	ledger.Used = max(ledger.Used, uint32(top))
 	for i := 0; !found && i < x.entries && i <= int(ledger.Used); i++ {
-		if !t.free(i) {
+		if u.taken[i] {
 			continue
 		}
 		sector, err := x.readOrBlank(x.areaOf(i))
@@ -101,9 +98,9 @@ func (t table) ledger() (ondisk.Ledger, error) {
 
 // formatFreeArea puts a resource in an area that was never used or, failing
 // that, in one freed long ago: a stalled host may still write to a deleted one.
-func (t table) formatFreeArea(ledger ondisk.Ledger, n New) (int, error) {
-	x := t.index
-	fits := int(min(int64(x.entries), x.Device.Capacity()/x.Geometry.Align-FirstArea))
+func (u usage) formatFreeArea(ledger ondisk.Ledger, n New) (int, error) {
+	x := u.index
+	fits := int(min(int64(x.entries), (x.Device.Capacity()-x.areaOf(0))/x.Geometry.Align))
 	used := min(int(ledger.Used), fits)
 	full := fmt.Errorf("%w: the storage and its index hold %d", errs.ErrFull, max(fits, 0))
 	if used < fits {
@@ -114,7 +111,7 @@ func (t table) formatFreeArea(ledger ondisk.Ledger, n New) (int, error) {
 		full = fmt.Errorf("%w: %w", errs.ErrFull, err)
 	}
 	for step := range used {
-		if i := (int(ledger.LastDeleted) + 1 + step) % used; t.free(i) {
+		if i := (int(ledger.LastDeleted) + 1 + step) % used; !u.taken[i] {
 			err := x.formatArea(i, n, ledger.Lver)
 			if noSpace(err) {
 				err = fmt.Errorf("%w: %w", errs.ErrFull, err)
@@ -138,7 +135,11 @@ func (x *Index) formatArea(entry int, n New, floor uint64) error {
 	if err != nil {
 		return err
 	}
-	if l := ondisk.DecodeLeader(old); l.Intact() && (l.Magic == ondisk.ResourceMagic || l.Magic == ondisk.ClearedMagic) {
+	l := ondisk.DecodeLeader(old)
+	if x.Guest && (isHeader(old) || l.Magic == ondisk.DeltaMagic || l.Magic == ondisk.ResourceMagic && l.Lockspace != x.Lockspace && l.Lockspace != "") {
+		return fmt.Errorf("%w: the next area, at offset %d, holds another lockspace's records", errs.ErrFull, at)
+	}
+	if l.Intact() && (l.Magic == ondisk.ResourceMagic || l.Magic == ondisk.ClearedMagic) {
 		if err := l.CheckResource(l.Lockspace, l.Name); errors.Is(err, errs.ErrUnsupported) {
 			return fmt.Errorf("the free area at offset %d is %w", at, err)
 		}

@@ -1,4 +1,5 @@
-// Package rindex maps resource names to areas.
+// Package rindex maps resource names to areas: by sanlock's resource index, or
+// where there is none by a scan of the leaders.
 //
 // Reading needs no lease. Changes need the index's own lease, which the caller
 // holds. The entry is the truth: a resource exists exactly while an entry names
@@ -19,7 +20,7 @@ type Resource struct {
 	Offset int64
 }
 
-// Storage is a device with a lockspace at its start.
+// Storage is a device with areas of a lockspace.
 type Storage struct {
 	Device    blockio.Device
 	Geometry  ondisk.Geometry
@@ -34,78 +35,76 @@ func (s Storage) readSectors(off int64, count int) ([]byte, error) {
 
 func (s Storage) write(p []byte, off int64) error { return s.Device.Write(p, off, s.Timeout) }
 
-// The areas of storage with an index, counted in align sizes.
+// The areas of an index, counted in align sizes from its header.
 const (
-	headerArea = 1
-	leaseArea  = 2
-	// FirstArea is the first resource's, and so the size of storage that has none.
-	FirstArea = 3
+	leaseArea    = 1
+	resourceArea = 2
 )
 
-// Index is sanlock's resource index, in its usual place after the lockspace.
+// FirstArea is the first resource's on storage that begins with the lockspace
+// and its index, and so the size of such storage while it has none.
+const FirstArea = 1 + resourceArea
+
+// Index is sanlock's resource index. Copies share what they have read.
 type Index struct {
 	Storage
+	// Guest says that others lay out the device, so a free entry's area may be in use.
+	Guest bool
+
+	offset  int64
 	entries int
+	table   *table
 }
 
-// Open returns the index, or nil if the storage has none.
-func Open(s Storage) (*Index, error) {
-	x := &Index{Storage: s}
-	sector, err := x.readOrBlank(x.offset())
-	if err != nil || ondisk.Magic(sector) != ondisk.IndexMagic {
+// Open returns the index at an offset, or nil if there is none.
+func Open(s Storage, offset int64) (*Index, error) {
+	x := &Index{Storage: s, offset: offset}
+	sector, err := x.readOrBlank(offset)
+	if err != nil || !isHeader(sector) {
 		return nil, err
 	}
-	if x.entries, err = ondisk.DecodeIndexHeader(sector).Check(s.Geometry, s.Lockspace, x.offset()); err != nil {
+	if x.entries, err = x.checkHeader(sector); err != nil {
 		return nil, err
 	}
+	x.table = new(table)
 	return x, nil
 }
 
-// Format writes an empty index and its lease.
+func (x *Index) checkHeader(sector []byte) (entries int, err error) {
+	return decodeHeader(sector).Check(x.Geometry, x.Lockspace, x.offset)
+}
+
+// Format writes an empty index and its lease, after a lockspace at offset 0.
 func Format(s Storage, numHosts int) error {
-	g, x := s.Geometry, Index{Storage: s}
+	g, x := s.Geometry, Index{Storage: s, offset: s.Geometry.Align}
 	leader := ondisk.NewResourceLeader(g, s.Lockspace, ondisk.IndexLeaseName, numHosts)
 	if err := s.write(ondisk.NewResource(leader, g.Align), x.Lease().Offset); err != nil {
 		return err
 	}
 	area := make([]byte, g.Align)
-	ondisk.NewIndexHeader(g, s.Lockspace, x.offset()).Encode(area)
-	return s.write(area, x.offset())
+	ondisk.NewIndexHeader(g, s.Lockspace, x.offset).Encode(area)
+	return s.write(area, x.offset)
 }
 
 // Lease returns the resource that guards changes.
 func (x *Index) Lease() Resource {
-	return Resource{ondisk.IndexLeaseName, leaseArea * x.Geometry.Align}
+	return Resource{ondisk.IndexLeaseName, x.offset + leaseArea*x.Geometry.Align}
 }
 
-// List returns the resources in the order of their entries. Where a name is
-// repeated, the first is the resource, as in sanlock.
-func (x *Index) List() ([]Resource, error) {
-	t, err := x.load()
-	if err != nil {
-		return nil, err
-	}
-	var resources []Resource
-	seen := map[string]bool{}
-	for i := range x.entries {
-		if name := t.entry(i).Name; name != "" && !seen[name] {
-			seen[name] = true
-			resources = append(resources, Resource{name, x.areaOf(i)})
-		}
-	}
-	return resources, nil
+// Covers reports whether an offset is in an area that the index hands out.
+func (x *Index) Covers(offset int64) bool {
+	return offset >= x.areaOf(0) && offset < x.areaOf(x.entries)
 }
 
 // Has reads one sector, and reports whether r still exists.
 func (x *Index) Has(r Resource) (bool, error) {
 	sectorAt, within := x.locate(x.entryOf(r.Offset))
-	sector, err := x.readSectors(x.offset()+sectorAt, 1)
+	sector, err := x.readSectors(x.offset+sectorAt, 1)
 	return err == nil && ondisk.DecodeEntry(sector[within:]).Name == r.Name, err
 }
 
-func (x *Index) offset() int64          { return headerArea * x.Geometry.Align }
-func (x *Index) areaOf(entry int) int64 { return int64(FirstArea+entry) * x.Geometry.Align }
-func (x *Index) entryOf(area int64) int { return int(area/x.Geometry.Align) - FirstArea }
+func (x *Index) areaOf(entry int) int64 { return x.offset + int64(resourceArea+entry)*x.Geometry.Align }
+func (x *Index) entryOf(area int64) int { return int((area-x.offset)/x.Geometry.Align) - resourceArea }
 
 // locate returns the offset of an entry's sector in the index, and the entry's in it.
 func (x *Index) locate(entry int) (sector, within int64) {
@@ -114,33 +113,17 @@ func (x *Index) locate(entry int) (sector, within int64) {
 	return at - at%size, at % size
 }
 
-// table is the index as read.
-type table struct {
-	index *Index
-	bytes []byte
-}
-
-func (x *Index) load() (table, error) {
-	last, _ := x.locate(x.entries - 1)
-	buf, err := x.readSectors(x.offset(), int(last)/x.Geometry.SectorSize+1)
-	if err != nil {
-		return table{}, err
-	}
-	_, err = ondisk.DecodeIndexHeader(buf).Check(x.Geometry, x.Lockspace, x.offset())
-	return table{x, buf}, err
-}
-
-func (t table) entry(i int) ondisk.Entry {
-	sector, within := t.index.locate(i)
-	return ondisk.DecodeEntry(t.bytes[sector+within:])
-}
-
-func (t table) free(i int) bool { return t.entry(i) == ondisk.Entry{} }
-
-func (t table) set(i int, e ondisk.Entry) error {
-	x := t.index
+// set changes one entry from what the caller took it to be, and reports whether it was.
+func (x *Index) set(i int, was func(ondisk.Entry) bool, e ondisk.Entry) (bool, error) {
 	at, within := x.locate(i)
-	sector := t.bytes[at:][:x.Geometry.SectorSize]
+	sector, err := x.readSectors(x.offset+at, 1)
+	if err != nil || !was(ondisk.DecodeEntry(sector[within:])) {
+		return false, err
+	}
 	e.Encode(sector[within:])
-	return x.write(sector, x.offset()+at)
+	if err := x.write(sector, x.offset+at); err != nil {
+		return false, err
+	}
+	x.table.wrote(x, at, sector)
+	return true, nil
 }

@@ -1,0 +1,148 @@
+// Package files finds the files and block devices that some paths lead to, and
+// keeps track of them as they come, go and are renamed.
+//
+// However many paths reach a file, it is one *File for as long as anything
+// refers to it. The engine relies on that: through two, a host would run two
+// ballots in one dblock.
+//
+// The paths may be on a network file system. So every question has a deadline,
+// is put to the server rather than the client's cache, and is never about a
+// file's size.
+package files
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/leasefs/leasefs/blockio"
+	"golang.org/x/sys/unix"
+)
+
+// ErrRemoved says that a file is no longer where other hosts would look for it.
+var ErrRemoved = errors.New("removed or replaced")
+
+// identity is the same for every path to a file, and every node of a device.
+type identity struct {
+	device, inode uint64
+	block         bool
+}
+
+type status struct {
+	identity
+	kind  uint16
+	links uint32
+}
+
+// stat asks for the link count, without which NFS answers from its cache.
+func stat(dirFD int, path string, flags int) (status, error) {
+	var st unix.Statx_t
+	err := unix.Statx(dirFD, path, flags|unix.AT_STATX_FORCE_SYNC, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_NLINK, &st)
+	if err != nil {
+		return status{}, &os.PathError{Op: "stat", Path: path, Err: err}
+	}
+	s := status{identity{device: unix.Mkdev(st.Dev_major, st.Dev_minor), inode: st.Ino}, st.Mode & unix.S_IFMT, st.Nlink}
+	if s.kind == unix.S_IFBLK {
+		s.identity = identity{device: unix.Mkdev(st.Rdev_major, st.Rdev_minor), block: true}
+	}
+	return s, nil
+}
+
+// statPath asks about the directory first: that is what makes NFS drop the
+// names that it has cached there, if another host has changed any.
+func statPath(path string) (status, error) {
+	dir, _ := filepath.Split(path)
+	_, _ = stat(unix.AT_FDCWD, dir+".", 0) // any trouble shows next
+	return stat(unix.AT_FDCWD, path, 0)
+}
+
+func statOpen(file *blockio.File) (s status, err error) {
+	conn, err := file.SyscallConn()
+	if err != nil {
+		return s, err
+	}
+	if closed := conn.Control(func(fd uintptr) { s, err = stat(int(fd), "", unix.AT_EMPTY_PATH) }); closed != nil {
+		return s, closed
+	}
+	return s, err
+}
+
+func absent(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESTALE) || errors.Is(err, unix.ENOTDIR)
+}
+
+// Absolute leaves "link/.." to the kernel, which filepath.Abs does not.
+func Absolute(path string) string {
+	cwd, err := unix.Getwd()
+	if !filepath.IsAbs(path) && err == nil {
+		path = cwd + "/" + path
+	}
+
+	if slices.Contains(strings.Split(path, "/"), "..") {
+		return path
+	}
+	return filepath.Clean(path)
+}
+
+// File is an open file or block device.
+type File struct {
+	*blockio.File
+	// Denied is why it is open for reading only, although writing was asked for.
+	Denied error
+
+	id      identity
+	counted bool // its file system counts links, which not all do
+	set     *Set // nil for one that was adopted
+	where   atomic.Pointer[location]
+	calls   limiter
+}
+
+type location struct {
+	path   string
+	listed bool // it was found in a directory, and not named
+}
+
+// Adopt returns a File for storage that is open, and at path.
+func Adopt(file *blockio.File, path string) (*File, error) {
+	s, err := statOpen(file)
+	f := &File{File: file, id: s.identity, counted: s.links > 0}
+	f.where.Store(&location{path: Absolute(path)})
+	return f, err
+}
+
+// Path returns where the file was last seen.
+func (f *File) Path() string { return f.where.Load().path }
+
+// Listed reports whether the file was found in a directory, rather than named.
+func (f *File) Listed() bool { return f.where.Load().listed }
+
+// Check returns ErrRemoved unless a host that opened the same paths now would
+// get this file. Any other error says nothing either way.
+func (f *File) Check(timeout time.Duration) error {
+	if f.id.block {
+		return nil
+	}
+	err := f.calls.run(timeout, f.atPath)
+	if errors.Is(err, ErrRemoved) && f.set != nil && f.Listed() {
+		// It may have another name in the directory now.
+		if listing := f.set.List(); slices.Contains(listing.Files, f) && listing.Trouble != nil {
+			return fmt.Errorf("%s has gone, and looking for it failed: %w", f.Path(), listing.Trouble)
+		}
+		err = f.calls.run(timeout, f.atPath)
+	}
+	return err
+}
+
+func (f *File) atPath() error {
+	path := f.Path()
+	s, err := statPath(path)
+	if absent(err) || err == nil && (s.identity != f.id || f.counted && s.links == 0) {
+		return fmt.Errorf("%s was %w", path, ErrRemoved)
+	}
+	return err
+}

@@ -1,0 +1,210 @@
+package files
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+	"weak"
+
+	"github.com/leasefs/leasefs/blockio"
+	"golang.org/x/sys/unix"
+)
+
+// Set is the files that some paths lead to.
+type Set struct {
+	readOnly bool
+	timeout  time.Duration
+	roots    []*root
+	lister   Repeater
+
+	mu sync.Mutex
+	// open does not keep a file open. One that has gone from the paths is closed by
+	// the collector, once no lease, waiter or descriptor refers to it.
+	open    map[identity]weak.Pointer[File]
+	listing Listing
+	closed  bool
+}
+
+// Listing is what the paths lead to.
+type Listing struct {
+	// Files are in the order of the paths, each once.
+	Files []*File
+	// Trouble is why the files of some path are only those last seen.
+	Trouble error
+	// Skipped says why some files in a directory cannot be opened.
+	Skipped []error
+}
+
+// NewSet returns an empty set. The timeout is for each question to the storage.
+func NewSet(readOnly bool, timeout time.Duration) *Set {
+	return &Set{readOnly: readOnly, timeout: timeout, open: map[identity]weak.Pointer[File]{}}
+}
+
+// Add adds the path of a file, a block device or a directory. It must come before List.
+func (s *Set) Add(path string) error {
+	r, err := ask(new(limiter), s.timeout, func() (*root, error) { return s.newRoot(path) })
+	if err == nil {
+		s.roots = append(s.roots, r)
+	}
+	return err
+}
+
+// Open returns the file at path, which is not listed for that.
+func (s *Set) Open(path string) (*File, error) {
+	return ask(new(limiter), s.timeout, func() (*File, error) { return s.get(Absolute(path), false) })
+}
+
+// Owns reports whether a device is one of the set's.
+func (s *Set) Owns(dev blockio.Device) bool {
+	switch d := dev.(type) {
+	case *File:
+		return d.set == s
+	case *Late:
+		return d.set == s
+	}
+	return false
+}
+
+// Admit makes a file that is about to appear in the directory the set's own.
+func (s *Set) Admit(f *File) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f.set, s.open[f.id] = s, weak.Make(f)
+	f.where.Store(&location{f.Path(), true})
+}
+
+// get opens the file at path, unless it is open.
+func (s *Set) get(path string, listed bool) (*File, error) {
+	st, err := stat(unix.AT_FDCWD, path, 0)
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	known := s.open[st.identity].Value()
+	s.mu.Unlock()
+	if known != nil {
+		// An NFS server can give a removed file's number to a new one.
+		if _, err := statOpen(known.File); !errors.Is(err, unix.ESTALE) && !errors.Is(err, os.ErrClosed) {
+			return known, nil
+		}
+	}
+	f, err := s.openFile(path)
+	if err != nil {
+		return nil, err
+	}
+	f.set = s
+	f.where.Store(&location{path, listed})
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil, errors.Join(os.ErrClosed, f.Close())
+	}
+	if other := s.open[f.id].Value(); other != nil && other != known {
+		return other, f.Close()
+	}
+	s.open[f.id] = weak.Make(f)
+	return f, nil
+}
+
+func (s *Set) openFile(path string) (*File, error) {
+	var file *blockio.File
+	var err, denied error
+	if !s.readOnly {
+		file, err = blockio.Open(path, blockio.ReadWrite)
+		if errors.Is(err, os.ErrPermission) || errors.Is(err, unix.EROFS) {
+			denied = err
+		}
+	}
+	if s.readOnly || denied != nil {
+		file, err = blockio.Open(path, blockio.ReadOnly)
+	}
+	if err != nil {
+		return nil, err
+	}
+	f, err := Adopt(file, path)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	f.Denied = denied
+	return f, nil
+}
+
+// List returns what the paths lead to now.
+func (s *Set) List() Listing {
+	<-s.lister.Start(s.list)
+	return s.Last()
+}
+
+// Last returns the latest listing, without I/O.
+func (s *Set) Last() Listing {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.listing
+}
+
+func (s *Set) list() {
+	var roots sync.WaitGroup
+	for _, r := range s.roots {
+		roots.Go(func() { r.list(s) })
+	}
+	roots.Wait()
+
+	var listing Listing
+	places := map[*File]location{}
+	for _, r := range s.roots {
+		for _, e := range r.entries {
+			first, seen := places[e.file]
+			if !seen {
+				listing.Files = append(listing.Files, e.file)
+			}
+			if !seen || first.listed && r.dir == nil {
+				places[e.file] = location{e.path, r.dir != nil}
+			}
+		}
+		if listing.Skipped = append(listing.Skipped, r.skipped...); r.trouble != nil {
+			listing.Trouble = cmp.Or(listing.Trouble, fmt.Errorf("%s: %w", r.path, r.trouble))
+		}
+	}
+	for f, place := range places {
+		f.where.Store(&place)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listing = listing
+	maps.DeleteFunc(s.open, func(_ identity, f weak.Pointer[File]) bool { return f.Value() == nil })
+}
+
+// Directory returns the path of the set's directory, if it has just one.
+func (s *Set) Directory() (path string, ok bool) {
+	dirs := slices.DeleteFunc(slices.Clone(s.roots), func(r *root) bool { return r.dir == nil })
+	if len(dirs) != 1 || dirs[0].domain {
+		return "", false
+	}
+	return dirs[0].path, true
+}
+
+// Close closes every file.
+func (s *Set) Close() (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	for _, pointer := range s.open {
+		if f := pointer.Value(); f != nil {
+			if closing := f.Close(); !errors.Is(closing, os.ErrClosed) {
+				err = cmp.Or(err, closing)
+			}
+		}
+	}
+	for _, r := range s.roots {
+		if r.dir != nil {
+			err = cmp.Or(err, r.dir.Close())
+		}
+	}
+	return err
+}

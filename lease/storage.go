@@ -1,0 +1,245 @@
+package lease
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/files"
+)
+
+// Sources say where to look for lockspaces and resources.
+type Sources struct {
+	// Paths are of files, block devices and directories, which are scanned. In a
+	// directory, hidden files and subdirectories are passed over, but an oVirt
+	// file domain is known by its layout.
+	Paths []string
+	// Lockspaces are at any offset. Their files are scanned for their resources only.
+	Lockspaces []LockspaceAt
+	// Resources may be on several disks, which a scan cannot tell.
+	Resources []ResourceAt
+	// Report, if set, is told of a long scan, and of storage that cannot be read.
+	Report func(message string)
+}
+
+// Storage is the lockspaces that some sources hold, grouped by the names on disk.
+// It follows them as they come and go. By itself it only reads.
+type Storage struct {
+	options Options
+	sources Sources
+	files   *files.Set
+	given   givenAreas
+
+	// ctx ends scans when the storage is closed.
+	ctx  context.Context
+	stop context.CancelFunc
+	// Looking for new files does not wait for a scan of the old ones.
+	glance, survey files.Repeater
+	scanSlots      chan struct{}
+
+	merging sync.Mutex // held while spaces is made anew, which can take I/O
+	mu      sync.Mutex
+	volumes []*volume
+	changed bool // volumes has, since spaces was made
+	spaces  []*Lockspace
+	made    map[*files.File]*Lockspace // by Create, and not yet in spaces
+	trouble error                      // with listing the paths
+	told    map[string]bool            // the troubles last reported
+}
+
+// Discover opens and scans the sources, and writes nothing. Bad areas are not an
+// error, but their lockspace's or resource's problem. Storage that may not be
+// written is opened for reading. The context limits only the first scan.
+func Discover(ctx context.Context, sources Sources, o Options) (_ *Storage, err error) {
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	s := &Storage{options: o, sources: sources, scanSlots: make(chan struct{}, parallelScans), made: map[*files.File]*Lockspace{}}
+	s.files = files.NewSet(o.ReadOnly, s.timeout())
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	defer func() {
+		if err != nil {
+			s.Close()
+		}
+	}()
+	for _, path := range sources.Paths {
+		if err := s.files.Add(path); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.openGiven(); err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, s.stop)()
+	if trouble := s.Rescan(); ctx.Err() != nil || trouble != nil && len(s.Lockspaces()) == 0 {
+		return nil, cmp.Or(context.Cause(ctx), trouble)
+	}
+	return s, nil
+}
+
+func (s *Storage) timeout() time.Duration { return cmp.Or(s.options.IOTimeout, defaultIOTimeout) }
+
+// Close closes the storage and its lockspaces. Their hosts should have left.
+func (s *Storage) Close() error {
+	s.stop()
+	return s.files.Close()
+}
+
+// String lists the paths of the sources, for people to read.
+func (s *Storage) String() string {
+	paths := slices.Clone(s.sources.Paths)
+	for _, l := range s.sources.Lockspaces {
+		paths = append(paths, l.Place.Path)
+	}
+	for i := range paths {
+		paths[i] = files.Absolute(paths[i])
+	}
+	return strings.Join(slices.Compact(paths), ",")
+}
+
+// Lockspaces returns the lockspaces as last seen, in order of name, without I/O.
+// Each stays the same value for as long as it is the same area; a name that is
+// removed and made again is a new one. A lockspace whose file was named, and not
+// found in a directory, is never replaced by another file's, unless read-only.
+func (s *Storage) Lockspaces() []*Lockspace {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.spaces)
+}
+
+// Rescan looks at the sources again. It waits only once for storage that hangs or
+// takes long to scan. The error is about a part that stays as it was last seen.
+func (s *Storage) Rescan() error {
+	<-s.survey.Start(func() { s.refresh(true) })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err := s.trouble
+	for _, v := range s.volumes {
+		err = cmp.Or(err, v.trouble)
+	}
+	return err
+}
+
+// Relist is Rescan for the files that have come or gone. It reads no others.
+func (s *Storage) Relist() { <-s.glance.Start(func() { s.refresh(false) }) }
+
+const (
+	watchInterval = time.Second
+	// watchRest is how many times as long as a look took to wait before the next.
+	watchRest = 100
+)
+
+// Watch keeps looking at the sources until the context ends, and calls looked
+// after each look. It notices files that come and go within about a second, and
+// rescans the rest as often as takes a hundredth of the time.
+func (s *Storage) Watch(ctx context.Context, looked func()) {
+	repeat := func(r *files.Repeater, all bool, longest time.Duration) {
+		for rest := watchInterval; ; {
+			select {
+			case <-time.After(rest):
+			case <-ctx.Done():
+				return
+			}
+			began := time.Now()
+			select {
+			case <-r.Start(func() { s.refresh(all) }):
+			case <-ctx.Done():
+				return
+			}
+			rest = min(max(watchInterval, watchRest*time.Since(began)), longest)
+			looked()
+		}
+	}
+	var loops sync.WaitGroup
+	loops.Go(func() { repeat(&s.glance, false, 5*time.Second) })
+	repeat(&s.survey, true, time.Minute)
+	loops.Wait()
+}
+
+// refresh lists the paths, scans the new files or all, and groups what they hold.
+func (s *Storage) refresh(all bool) {
+	listing := s.list()
+	var scans []<-chan struct{}
+	s.mu.Lock()
+	for _, v := range s.volumes {
+		if v.due(all) {
+			if done := v.scans.Start(func() { s.scan(v) }); !v.slow {
+				scans = append(scans, done)
+			}
+		}
+	}
+	s.mu.Unlock()
+	for _, done := range scans {
+		<-done
+	}
+	s.merge(all)
+	s.tellTroubles(listing)
+}
+
+// list makes volumes follow the files.
+func (s *Storage) list() files.Listing {
+	s.files.List()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	listing := s.files.Last() // not older than what a concurrent call has applied
+	old := make(map[*files.File]*volume, len(s.volumes))
+	for _, v := range s.volumes {
+		old[v.file] = v
+	}
+	var volumes []*volume
+	add := func(f *files.File, whole bool) {
+		v := cmp.Or(old[f], &volume{file: f})
+		s.changed = s.changed || v.whole != whole
+		v.whole, volumes = whole, append(volumes, v)
+	}
+	for _, f := range listing.Files {
+		add(f, true)
+	}
+	for _, f := range s.given.files {
+		if !slices.Contains(listing.Files, f) {
+			add(f, false)
+		}
+	}
+	s.changed = s.changed || !slices.Equal(volumes, s.volumes)
+	s.volumes, s.trouble = volumes, listing.Trouble
+	return listing
+}
+
+// tellTroubles reports each trouble once, for as long as it lasts.
+func (s *Storage) tellTroubles(listing files.Listing) {
+	troubles := map[string]bool{}
+	var news []string
+	s.mu.Lock()
+	note := func(key, format string, err error) {
+		if err == nil || errors.Is(err, context.Canceled) {
+			return
+		}
+		if !s.told[key] && !troubles[key] {
+			news = append(news, fmt.Sprintf(format, err))
+		}
+		troubles[key] = true
+	}
+	note("", "cannot list the storage; going by what was last seen: %v", listing.Trouble)
+	for _, err := range listing.Skipped {
+		note(err.Error(), "passing over a file: %v", err)
+	}
+	for _, v := range s.volumes {
+		note(v.file.Path(), "cannot scan all of the storage; going by what was last seen: %v", v.trouble)
+	}
+	s.told = troubles
+	s.mu.Unlock()
+	for _, message := range news {
+		s.report(message)
+	}
+}
+
+func (s *Storage) report(message string) {
+	if s.sources.Report != nil && s.ctx.Err() == nil {
+		s.sources.Report(Printable(message))
+	}
+}

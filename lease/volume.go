@@ -1,0 +1,102 @@
+package lease
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/rindex"
+)
+
+const (
+	parallelScans = 16
+	// slowScan is the longest scan that a caller waits for a second time.
+	slowScan = 5 * time.Second
+	// A first scan tells how far it is when it passes progressFrom or has taken
+	// progressEvery, and then at that interval.
+	progressFrom  = 4 << 30
+	progressEvery = 2 * time.Second
+)
+
+// volume is a file of a Storage, and what it held when last scanned.
+type volume struct {
+	file  *files.File
+	scans files.Repeater
+
+	// Guarded by Storage.mu.
+	whole   bool // all that it holds counts, and not just a given lockspace's resources
+	areas   []rindex.Area
+	trouble error
+	scanned bool
+	slow    bool
+	// settled says that leasefs made it, so that it has one lockspace, whose index
+	// lists the resources. If it is formatted again, its hosts fail and stay out.
+	settled bool
+}
+
+func (v *volume) due(all bool) bool { return !v.scanned || all && !v.settled }
+
+func (s *Storage) scan(v *volume) {
+	s.scanSlots <- struct{}{}
+	defer func() { <-s.scanSlots }()
+	s.mu.Lock()
+	last, first := v.areas, !v.scanned
+	s.mu.Unlock()
+
+	scanner, began := rindex.Scanner{Device: v.file, Timeout: s.timeout()}, time.Now()
+	if first {
+		scanner.Progress = s.progress(v.file)
+	}
+	areas, trouble := scanner.Scan(s.ctx, last)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.changed = s.changed || !slices.Equal(areas, last)
+	v.areas, v.trouble, v.scanned = areas, trouble, true
+	v.slow = time.Since(began) > min(slowScan, s.timeout())
+	v.settled = !s.options.ReadOnly && len(areas) > 0 && areas[len(areas)-1].Whole
+}
+
+func (s *Storage) progress(f *files.File) func(offset int64) {
+	told, silent := time.Now(), true
+	return func(offset int64) {
+		if time.Since(told) < progressEvery && (!silent || offset < progressFrom) {
+			return
+		}
+		told, silent = time.Now(), false
+		size := f.Capacity()
+		if size == math.MaxInt64 {
+			// Only for show: the scan ends where reading does.
+			if info, err := os.Stat(f.Path()); err == nil {
+				size = info.Size()
+			}
+		}
+		s.report(fmt.Sprintf("scanning %s: %d of %d MiB", f.Path(), offset>>20, max(size, offset)>>20))
+	}
+}
+
+func (ls *Lockspace) scanner(dev blockio.Device) rindex.Scanner {
+	return rindex.Scanner{Device: dev, Timeout: ls.info.IOTimeout}
+}
+
+// scanOwnDevice is the rescan of a lockspace that was opened by itself.
+func (ls *Lockspace) scanOwnDevice() error {
+	areas, err := ls.scanner(ls.storage.Device).Scan(context.Background(), nil)
+	if err != nil {
+		return err
+	}
+	var found []Resource
+	for _, a := range rindex.Shown(areas) {
+		if a.Kind == rindex.ResourceArea && a.Lockspace == ls.info.Name {
+			found = append(found, newResource(a.Name, paxos.Disk{Device: ls.storage.Device, Offset: a.Offset}))
+		}
+	}
+	ls.setFound(found, nil)
+	return nil
+}
