@@ -33,15 +33,22 @@ func (f *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, o
 		return fuse.EPERM
 	}
 	p := place{resourceFile, dir.space, name}
+	if err := checkLegal(name); err != nil {
+		return p.space.status(err, syscall.ENOLCK, "create", name)
+	}
 	ctx, cancel := f.untilRealSignal(&in.InHeader)
 	defer cancel()
 
 	// Starting over would turn O_EXCL's success into EEXIST.
 	canRetry := f.retries.take(in.Pid, p) == firstTry && in.Flags&syscall.O_EXCL == 0
-	err := f.createAndOpen(ctx, in, p, canRetry, out)
-	for errors.Is(err, lease.ErrNotFound) {
-		err = f.createAndOpen(ctx, in, p, canRetry, out) // deleted as soon as it was made
-	}
+	err := dir.space.orSuccessor(func(s *space) error {
+		p.space = s
+		err := f.createAndOpen(ctx, in, p, canRetry, out)
+		for errors.Is(err, lease.ErrNotFound) {
+			err = f.createAndOpen(ctx, in, p, canRetry, out) // deleted as soon as it was made
+		}
+		return err
+	})
 	if canRetry && (errors.Is(err, errSlow) || isHeld(err) && in.Flags&syscall.O_NONBLOCK == 0) {
 		f.retries.note(in.Pid, p, retryCreating)
 		err = errLookAgain
@@ -72,7 +79,7 @@ func (f *fileSystem) createFor(ctx context.Context, in *fuse.CreateIn, h *handle
 	if exclusive && h.writable() {
 		// Held from the start, or another host could get in first and make us wait.
 		return f.takeWith(ctx, &in.InHeader, h, func(ctx context.Context, host *lease.Host, o lease.AcquireOptions) (*lease.Lease, error) {
-			l, err := host.CreateHeld(ctx, h.node.name, o)
+			l, err := host.CreateHeld(ctx, diskName(h.node.name), o)
 			if errors.Is(err, os.ErrExist) {
 				return nil, errExists
 			} else if err == nil {
@@ -95,7 +102,7 @@ func (f *fileSystem) createFor(ctx context.Context, in *fuse.CreateIn, h *handle
 
 func (s *space) create(ctx context.Context, name string) (r lease.Resource, made bool, err error) {
 	err = s.withSession(ctx, func(ctx context.Context, session *session) (err error) {
-		r, made, err = session.host.Create(ctx, name)
+		r, made, err = session.host.Create(ctx, diskName(name))
 		return err
 	})
 	s.known.set(name, r)
@@ -104,22 +111,25 @@ func (s *space) create(ctx context.Context, name string) (r lease.Resource, made
 
 func (f *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
 	dir := f.nodes.get(in.NodeId)
-	if dir.kind != spaceDir || !isFileName(name) {
+	if dir.kind != spaceDir || !isLegal(name) {
 		return fuse.EPERM
 	}
-	s := dir.space
 	ctx, cancel := f.untilRealSignal(in)
 	defer cancel()
 	ctx, cancel = context.WithTimeoutCause(ctx, indexPatience, errIndexBusy)
 	defer cancel()
 
-	s.settle(name)
-	err := s.withSession(ctx, func(ctx context.Context, session *session) error { return session.host.Delete(ctx, name) })
-	if err == nil {
-		f.nodes.unlink(place{resourceFile, s, name})
-		s.known.set(name, lease.Resource{})
-	} else if isHeld(err) {
+	err := dir.space.orSuccessor(func(s *space) error {
+		s.settle(name)
+		err := s.withSession(ctx, func(ctx context.Context, session *session) error { return session.host.Delete(ctx, diskName(name)) })
+		if err == nil {
+			f.nodes.unlink(place{resourceFile, s, name})
+			s.known.set(name, lease.Resource{})
+		}
+		return err
+	})
+	if isHeld(err) {
 		err = errBusy
 	}
-	return s.status(err, syscall.ENOLCK, "delete", name)
+	return dir.space.status(err, syscall.ENOLCK, "delete", name)
 }

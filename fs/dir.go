@@ -20,7 +20,11 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, o
 	if dir.kind == rootDir {
 		return f.lookupSpace(name, out)
 	}
-	c, err := dir.space.lookup(dir.kind, name)
+	var c child
+	err := dir.space.orSuccessor(func(s *space) (err error) {
+		c, err = s.lookup(dir.kind, name)
+		return err
+	})
 	if errors.Is(err, lease.ErrNotFound) && f.retries.creating(in.Pid, c.place) {
 		err = nil // the open that follows will make it
 	}
@@ -32,13 +36,16 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, o
 }
 
 func (f *fileSystem) lookupSpace(name string, out *fuse.EntryOut) fuse.Status {
-	for _, s := range f.spaces {
-		if s.name == name {
-			f.enter(place{spaceDir, s, name}, lease.Resource{}, out)
-			return fuse.OK
-		}
+	s := f.spaceNamed(name)
+	if isLegal(name) && (s == nil || s.hasGone()) {
+		f.rescan()
+		s = f.spaceNamed(name)
 	}
-	if len(name) > lease.MaxLockspaceName {
+	switch {
+	case s != nil:
+		f.enter(place{spaceDir, s, name}, lease.Resource{}, out)
+		return fuse.OK
+	case len(diskName(name)) > lease.MaxLockspaceName:
 		return fuse.Status(syscall.ENAMETOOLONG)
 	}
 	return fuse.ENOENT
@@ -64,14 +71,24 @@ func (s *space) lookup(dir kind, name string) (c child, err error) {
 	return c, err
 }
 
-func (f *fileSystem) list(dir node) ([]child, error) {
-	s := dir.space
+func (f *fileSystem) list(dir node) (children []child, err error) {
+	if dir.kind != rootDir {
+		err = dir.space.orSuccessor(func(s *space) (err error) {
+			children, err = s.list(dir.kind)
+			return err
+		})
+		return children, err
+	}
+	f.rescan()
+	for _, s := range f.listSpaces() {
+		children = append(children, child{place: place{spaceDir, s, s.name}})
+	}
+	return children, nil
+}
+
+func (s *space) list(dir kind) ([]child, error) {
 	var children []child
-	switch dir.kind {
-	case rootDir:
-		for _, s := range f.spaces {
-			children = append(children, child{place: place{spaceDir, s, s.name}})
-		}
+	switch dir {
 	case hostsDir:
 		hosts, err := s.ls.Hosts()
 		if err != nil {
@@ -87,9 +104,7 @@ func (f *fileSystem) list(dir node) ([]child, error) {
 		}
 		children = []child{{place: place{hostsDir, s, hostsName}}, {place: place{statusFile, s, statusName}}}
 		for _, r := range resources {
-			if isFileName(r.Name()) {
-				children = append(children, child{place{resourceFile, s, r.Name()}, r})
-			}
+			children = append(children, child{place{resourceFile, s, fileName(r.Name())}, r})
 		}
 	}
 	return children, nil
@@ -135,12 +150,6 @@ func (f *fileSystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.D
 func (f *fileSystem) Mknod(<-chan struct{}, *fuse.MknodIn, string, *fuse.EntryOut) fuse.Status {
 	return fuse.EPERM
 }
-
-func (f *fileSystem) Mkdir(<-chan struct{}, *fuse.MkdirIn, string, *fuse.EntryOut) fuse.Status {
-	return fuse.EPERM
-}
-
-func (f *fileSystem) Rmdir(<-chan struct{}, *fuse.InHeader, string) fuse.Status { return fuse.EPERM }
 
 func (f *fileSystem) Rename(<-chan struct{}, *fuse.RenameIn, string, string) fuse.Status {
 	return fuse.EPERM

@@ -2,6 +2,7 @@ package fs
 
 import (
 	"errors"
+	"log/slog"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -26,9 +27,13 @@ const (
 	errWouldWait = refusal(syscall.EAGAIN)
 )
 
+func (s *space) status(err error, trouble syscall.Errno, action, name string) fuse.Status {
+	return status(s.log, err, trouble, action, name)
+}
+
 // status is the one place where an error becomes an errno. Anything that is not
 // an answer in itself is trouble: it is logged, and gives the errno for that.
-func (s *space) status(err error, trouble syscall.Errno, action, name string) fuse.Status {
+func status(log *slog.Logger, err error, trouble syscall.Errno, action, name string) fuse.Status {
 	errno := trouble
 	refused, isRefusal := errors.AsType[refusal](err)
 	switch {
@@ -40,7 +45,7 @@ func (s *space) status(err error, trouble syscall.Errno, action, name string) fu
 		errno = syscall.EAGAIN
 	case errors.Is(err, fuseconn.ErrInterrupted):
 		errno = syscall.EINTR
-	case errors.Is(err, lease.ErrNotFound):
+	case errors.Is(err, lease.ErrNotFound), errors.Is(err, errRetired):
 		errno = syscall.ENOENT
 	case errors.Is(err, lease.ErrTooLong):
 		errno = syscall.ENAMETOOLONG
@@ -52,7 +57,7 @@ func (s *space) status(err error, trouble syscall.Errno, action, name string) fu
 		errno = syscall.ENOSPC
 		fallthrough
 	default:
-		s.log.Error("cannot "+action, "name", name, "error", err)
+		log.Error("cannot "+action, "name", name, "error", err)
 	}
 	return fuse.Status(errno)
 }

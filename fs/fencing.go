@@ -54,7 +54,7 @@ func (f *fileSystem) openWatchdog(ctx context.Context, spec string) (err error) 
 	needs := watchdog.Needs{IO: math.MaxInt64, Fence: math.MaxInt64}
 	progress := func(message string) { f.log.Info(message) }
 	for _, s := range f.spaces {
-		if s.config.Join == nil {
+		if s.config.Join == nil || s.checkJoin() != nil {
 			continue
 		}
 		if s.config.Join.FenceTimeout == 0 {

@@ -122,7 +122,7 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 	h.close()
 	delete(s.holds, h.resource)
 	s.calls.Add(1)
-	settled := s.space.beginClosing(h.resource.Name())
+	settled := s.space.beginClosing(fileName(h.resource.Name()))
 	return func() error {
 		defer s.calls.Done()
 		defer settled()

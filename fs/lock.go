@@ -99,7 +99,7 @@ func (f *fileSystem) flock(ctx context.Context, in *fuse.LkIn, wait bool) fuse.S
 	default:
 		err = f.lock(ctx, &in.InHeader, h, wait)
 	}
-	if errors.Is(err, lease.ErrNotFound) {
+	if errors.Is(err, lease.ErrNotFound) || h.node.space.retiredBy(err) {
 		err = errLookAgain
 	}
 	return h.node.space.status(err, syscall.ENOLCK, action, h.node.name)

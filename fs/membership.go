@@ -10,40 +10,64 @@ import (
 	"github.com/leasefs/leasefs/lease"
 )
 
-// run keeps the lockspace joined until the mount ends. It sends the outcome of
-// the first join, and returns that of leaving.
-func (s *space) run(ready chan<- error) error {
-	if _, err := s.resources(); err != nil {
+// run keeps the lockspace joined until the mount ends or it is retired. It tells
+// the outcome of the first try at joining, and returns that of leaving.
+func (s *space) run(ready func(error)) error {
+	if _, err := s.resources(); err != nil && !s.retired() {
 		s.log.Warn("cannot list the resources", "error", err)
 	}
 	if s.config.Join == nil {
-		ready <- nil
+		ready(nil)
 		s.browse()
 		return nil
 	}
+	if err := s.checkJoin(); err != nil {
+		if s.config.Host != nil {
+			err = errors.Join(err, s.config.Host.Leave())
+		}
+		s.cannotJoin(err, ready)
+		s.browse()
+		return nil
+	}
+	// The holders of the lockspace that had this name must be gone first.
+	for _, done := range s.earlier {
+		<-done
+	}
+	go s.watchFile() // not waited for: it may be asking storage that hangs
 	defer func() {
 		if s.post != nil {
 			s.post.close()
 		}
 	}()
-	host, err := s.join()
+	host, err := s.join(s.config.Host, *s.config.Join)
 	if err != nil {
-		err = fmt.Errorf("lockspace %q: %w", s.name, err)
-		s.setState(failed, err)
-		ready <- err
-		return nil
+		s.cannotJoin(err, ready)
+		ready = func(error) {}
+		host = s.keepTrying(err, func(progress func(string)) (*lease.Host, error) {
+			o := *s.config.Join
+			o.Progress = progress
+			return s.join(nil, o)
+		})
 	}
-	session := s.begin(host)
-	ready <- nil
-	for {
-		if err := session.run(); s.fs.ctx.Err() != nil {
+	for ; host != nil; host = s.rejoin(host) {
+		session := s.begin(host)
+		ready(nil)
+		ready = func(error) {}
+		if err := session.run(); s.ctx.Err() != nil {
 			return err
 		}
-		if host = s.rejoin(host); host == nil {
-			return nil
-		}
-		session = s.begin(host)
 	}
+	return nil
+}
+
+func (s *space) cannotJoin(err error, ready func(error)) {
+	s.setState(failed, err)
+	if s.retiredBy(err) {
+		err = errRetired
+	} else if s.ctx.Err() == nil {
+		s.log.Warn("cannot join", "error", err)
+	}
+	ready(fmt.Errorf("lockspace %q: %w", s.name, err))
 }
 
 // browse watches the hosts, since only time shows which of them live.
@@ -62,7 +86,7 @@ func (s *space) sleep(d time.Duration) bool {
 	select {
 	case <-time.After(d):
 		return true
-	case <-s.fs.ctx.Done():
+	case <-s.ctx.Done():
 		return false
 	}
 }
@@ -74,22 +98,28 @@ func (s *space) key() string {
 
 func (s *space) reportStop(step string, holders []string) { s.log.Warn(step, "holders", holders) }
 
-func (s *space) join() (host *lease.Host, err error) {
-	if s.post, err = s.newPost(); err == nil {
+// join joins, unless host has already.
+func (s *space) join(host *lease.Host, o lease.JoinOptions) (_ *lease.Host, err error) {
+	if s.post == nil {
+		s.post, err = s.newPost()
+	}
+	if err == nil {
 		err = s.stopOrphans()
 	}
-	switch host = s.config.Host; {
-	case host == nil && err == nil:
-		return s.ls.Join(s.fs.ctx, *s.config.Join)
-	case host != nil && err != nil:
+	switch {
+	case err == nil && host == nil:
+		return s.ls.Join(s.ctx, o)
+	case err == nil:
+		return host, nil
+	case host != nil:
 		err = errors.Join(err, host.Leave())
 	}
-	return host, err
+	return nil, err
 }
 
 // stopOrphans sees to it that no holder from an earlier mount is left.
 func (s *space) stopOrphans() error {
-	return guard.StopOrphans(s.fs.ctx, s.fs.runDir, s.key(), 0, func(step string, holders []string) {
+	return guard.StopOrphans(s.ctx, s.fs.runDir, s.key(), 0, func(step string, holders []string) {
 		s.reportStop(step, holders)
 		if progress := s.config.Join.Progress; progress != nil {
 			progress(lease.Printable(fmt.Sprintf("an earlier mount died with leases held; waiting for its holders, which get SIGKILL within half its fence timeout: %v", holders)))
@@ -97,10 +127,9 @@ func (s *space) stopOrphans() error {
 	})
 }
 
-// rejoin tries until it succeeds, or returns nil when the mount ends.
 func (s *space) rejoin(old *lease.Host) *lease.Host {
 	used := s.post
-	attempt := func() (*lease.Host, error) {
+	return s.keepTrying(nil, func(progress func(string)) (*lease.Host, error) {
 		if s.post == used {
 			fresh, err := s.newPost()
 			if err != nil {
@@ -109,21 +138,26 @@ func (s *space) rejoin(old *lease.Host) *lease.Host {
 			s.post = fresh
 			used.close()
 		}
-		return old.Rejoin(s.fs.ctx, func(message string) {
+		return old.Rejoin(s.ctx, progress)
+	})
+}
+
+// keepTrying joins, or returns nil when the space ends. last is the outcome of a
+// try that has just been made, if any.
+func (s *space) keepTrying(last error, attempt func(progress func(string)) (*lease.Host, error)) *lease.Host {
+	for s.ctx.Err() == nil && (last == nil || s.sleep(s.ls.Info().IOTimeout/2)) {
+		host, err := attempt(func(message string) {
 			s.setState(joining, nil)
 			s.log.Info(message)
 		})
-	}
-	for last := ""; s.fs.ctx.Err() == nil; s.sleep(s.ls.Info().IOTimeout / 2) {
-		host, err := attempt()
 		if err == nil {
 			return host
 		}
 		s.setState(failed, err)
-		if err.Error() != last && s.fs.ctx.Err() == nil {
+		if (last == nil || err.Error() != last.Error()) && s.ctx.Err() == nil {
 			s.log.Warn("cannot rejoin yet", "error", err)
-			last = err.Error()
 		}
+		last = err
 	}
 	return nil
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -20,7 +19,7 @@ import (
 // Lockspace is a lockspace to serve.
 type Lockspace struct {
 	Lockspace *lease.Lockspace
-	// Storage says where it is, for people to read.
+	// Storage says where it is, for people to read, if its Info does not.
 	Storage string
 	// Join says how to join it, and is nil to only browse.
 	Join *lease.JoinOptions
@@ -35,6 +34,8 @@ type Options struct {
 	// Watchdog, if set, is "wdmd" or the path of a watchdog device. The machine is
 	// then reset if a holder is about to outlive its lease.
 	Watchdog string
+	// Discovery, if set, keeps the lockspaces up to date.
+	Discovery *Discovery
 	// Logger must not block: stopping holders waits for it. The default discards.
 	Logger *slog.Logger
 }
@@ -44,7 +45,7 @@ type Server struct {
 	fs     *fileSystem
 	done   chan struct{}
 	err    error
-	joined chan error // one result for each lockspace
+	joined chan error // one result for each lockspace that was to be joined
 }
 
 // fileSystem answers the kernel.
@@ -57,10 +58,14 @@ type fileSystem struct {
 	owner   fuse.Owner
 	grouped bool
 	mounted time.Time
-	spaces  []*space
 	nodes   *nodeTable
 	handles handleTable
 	retries retryTable
+
+	readOnly  bool // it joins nothing
+	discovery *Discovery
+	following sync.Mutex     // held while spaces are added or retired
+	running   sync.WaitGroup // the spaces
 
 	// ctx ends when the mount is to go, and left is closed once its hosts have.
 	ctx      context.Context
@@ -70,14 +75,16 @@ type fileSystem struct {
 
 	// mu guards the state of every space, session and hold. It is one lock so
 	// that an unmount can find nothing held and stop all grants in one step.
-	mu sync.Mutex
+	mu     sync.Mutex
+	spaces []*space
 }
 
 var errUnmounting = errors.New("the file system is being unmounted")
 
 // Mount serves the lockspaces at an empty directory, and returns once leases can
-// be taken. The context limits only that wait. The lockspaces stay the caller's
-// to close, after [Server.Wait].
+// be taken. The context limits only that wait. A lockspace that is damaged or
+// unsupported is shown as failed, unless no other can be joined. The lockspaces
+// stay the caller's to close, after [Server.Wait].
 func Mount(ctx context.Context, mountpoint string, lockspaces []Lockspace, o Options) (*Server, error) {
 	f := newFileSystem(lockspaces, o)
 	if err := f.attach(ctx, mountpoint, o.Watchdog); err != nil {
@@ -89,17 +96,51 @@ func Mount(ctx context.Context, mountpoint string, lockspaces []Lockspace, o Opt
 		return nil, err
 	}
 	s := &Server{fs: f, done: make(chan struct{}), joined: make(chan error, len(lockspaces))}
+	wanted := s.startSpaces()
+	f.conn.Serve(f, slog.NewLogLogger(f.log.Handler(), slog.LevelDebug))
 	go s.run()
 	stop := context.AfterFunc(ctx, func() { f.shutDown(context.Cause(ctx)) })
 	defer stop()
-	for range lockspaces {
-		if err := <-s.joined; err != nil {
-			s.Stop()
-			<-s.done
-			return nil, err
-		}
+	if err := verdict(wanted, func(int) error { return <-s.joined }); err != nil {
+		s.Stop()
+		<-s.done
+		return nil, err
 	}
 	return s, nil
+}
+
+// startSpaces returns how many are to be joined.
+func (s *Server) startSpaces() (wanted int) {
+	s.fs.following.Lock()
+	defer s.fs.following.Unlock()
+	for _, space := range s.fs.listSpaces() {
+		ready := func(error) {}
+		if space.config.Join != nil {
+			wanted, ready = wanted+1, func(err error) { s.joined <- err }
+		}
+		s.fs.start(space, ready)
+	}
+	return wanted
+}
+
+// verdict says whether a mount fails, given the outcome of each join.
+func verdict(joins int, outcome func(int) error) error {
+	var first error
+	joinedAny := false
+	for i := range joins {
+		switch err := outcome(i); {
+		case err == nil:
+			joinedAny = true
+		case errors.Is(err, lease.ErrDamaged), errors.Is(err, lease.ErrUnsupported), errors.Is(err, lease.ErrNotLockspace), errors.Is(err, errRetired):
+			first = cmp.Or(first, err)
+		default:
+			return err
+		}
+	}
+	if joinedAny {
+		return nil
+	}
+	return first
 }
 
 func newFileSystem(lockspaces []Lockspace, o Options) *fileSystem {
@@ -109,6 +150,7 @@ func newFileSystem(lockspaces []Lockspace, o Options) *fileSystem {
 		owner:         fuse.Owner{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())},
 		mounted:       time.Now(),
 		nodes:         newNodeTable(),
+		discovery:     o.Discovery,
 		left:          make(chan struct{}),
 	}
 	if o.Group != nil {
@@ -116,7 +158,7 @@ func newFileSystem(lockspaces []Lockspace, o Options) *fileSystem {
 	}
 	f.ctx, f.shutDown = context.WithCancelCause(context.Background())
 	for _, l := range lockspaces {
-		f.spaces = append(f.spaces, newSpace(f, l))
+		f.addSpace(l)
 	}
 	return f
 }
@@ -126,44 +168,54 @@ func (f *fileSystem) attach(ctx context.Context, mountpoint, watchdog string) er
 		return fmt.Errorf("%w: there is no lockspace to mount", lease.ErrInvalid)
 	}
 	var sources []string
-	for i, s := range f.spaces {
-		if err := s.check(f.spaces[:i]); err != nil {
-			return err
+	var wanted []*space
+	for _, s := range f.spaces {
+		if other := f.spaceNamed(s.name); other != s {
+			return fmt.Errorf("%w: %s and %s both hold a lockspace %q", lease.ErrInvalid, other.where(), s.where(), s.name)
 		}
-		sources = append(sources, s.config.Storage)
+		if sources = append(sources, s.where()); s.config.Join != nil {
+			wanted = append(wanted, s)
+		}
+	}
+	if f.discovery != nil {
+		sources = []string{f.discovery.Storage.String()}
+	}
+	err := verdict(len(wanted), func(i int) error { return cmp.Or(wanted[i].ls.Info().Problem, wanted[i].checkJoin()) })
+	if err != nil {
+		return err
 	}
 	path, err := claimMountpoint(mountpoint)
 	if err != nil {
 		return err
 	}
-	readOnly := !slices.ContainsFunc(f.spaces, func(s *space) bool { return s.config.Join != nil })
-	if !readOnly {
+	if f.readOnly = len(wanted) == 0; !f.readOnly {
 		if err := f.openFencing(ctx, watchdog); err != nil {
 			return err
 		}
 	}
-	if f.conn, err = fuseconn.Mount(cmp.Or(strings.Join(sources, ","), "leasefs"), path, readOnly); err != nil {
+	source := fmt.Sprintf("%.1000s", cmp.Or(strings.Join(sources, ","), "leasefs")) // the kernel takes a page
+	if f.conn, err = fuseconn.Mount(source, path, f.readOnly); err != nil {
 		return errors.Join(err, f.closeFencing())
 	}
-	f.conn.Serve(f, slog.NewLogLogger(f.log.Handler(), slog.LevelDebug))
 	return nil
 }
 
 func (s *Server) run() {
 	defer close(s.done)
 	f := s.fs
-	var spaces sync.WaitGroup
-	results := make([]error, len(f.spaces))
-	for i, space := range f.spaces {
-		spaces.Go(func() { results[i] = space.run(s.joined) })
+	var watching sync.WaitGroup
+	if f.discovery != nil {
+		watching.Go(func() { f.discovery.Storage.Watch(f.ctx, f.follow) })
 	}
 	select {
 	case <-f.ctx.Done():
 	case <-f.conn.Done():
 		f.shutDown(fuseconn.ErrClosed)
 	}
-	spaces.Wait()
-	f.leaveErr = errors.Join(append(results, f.closeFencing(), f.conn.Detach())...)
+	watching.Wait()
+	f.follow() // waits for whoever is starting a space; none starts later
+	f.running.Wait()
+	f.leaveErr = errors.Join(f.leaveErr, f.closeFencing(), f.conn.Detach())
 	close(f.left)
 	f.conn.Close()
 	s.err = f.leaveErr

@@ -71,30 +71,32 @@ func (k *lastKnown) list() ([]lease.Resource, bool) {
 func (k *lastKnown) replace(list []lease.Resource) {
 	resources := make(map[string]lease.Resource, len(list))
 	for _, r := range list {
-		resources[r.Name()] = r
+		resources[fileName(r.Name())] = r
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.resources = resources
 }
 
-func (s *space) inTrouble() bool { return s.hasFailed() || s.known.hanging() != nil }
+func (s *space) inTrouble() bool { return !s.retired() && (s.hasFailed() || s.known.hanging() != nil) }
 
 // find returns the resource that has the name now, or in trouble last had it.
 func (s *space) find(name string) (lease.Resource, error) {
-	if !isFileName(name) && len(name) <= lease.MaxResourceName {
+	if !isLegal(name) && len(name) <= lease.MaxResourceName {
 		return lease.Resource{}, lease.ErrNotFound
 	}
 	last, known := s.known.get(name)
 	if known && s.inTrouble() {
 		return last, nil
 	}
-	r, err := s.ls.Lookup(name)
+	r, err := s.ls.Lookup(diskName(name))
 	switch {
 	case err == nil:
 		s.known.set(name, r)
 	case errors.Is(err, lease.ErrNotFound):
 		s.known.set(name, lease.Resource{})
+	case s.retiredBy(err):
+		return r, errRetired
 	case known:
 		s.log.Warn("cannot look up", "name", name, "error", s.known.note(err))
 		return last, nil
@@ -112,6 +114,8 @@ func (s *space) resources() ([]lease.Resource, error) {
 	list, err := s.ls.Resources()
 	if err == nil {
 		s.known.replace(list)
+	} else if s.retiredBy(err) {
+		return nil, errRetired
 	} else if last, known := s.known.list(); known {
 		s.log.Warn("cannot list the resources; showing those last seen", "error", s.known.note(err))
 		return last, nil

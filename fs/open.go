@@ -30,6 +30,16 @@ func (f *fileSystem) openResource(in *fuse.InHeader, h *handle) (err error) {
 	ctx, cancel := f.untilRealSignal(in)
 	defer cancel()
 	retry := f.retries.take(in.Pid, h.node.place)
+	defer func() {
+		if !h.node.space.retiredBy(err) {
+			return
+		}
+		// Another lockspace may have the directory's name by now.
+		if err = errRetired; retry == firstTry {
+			f.retries.note(in.Pid, h.node.place, retryOpening)
+			err = errLookAgain
+		}
+	}()
 	// Taking the lease checks that the resource exists, so it needs no look-up first.
 	for look := !h.writable() || h.resource == (lease.Resource{}); ; look = true {
 		if look {

@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -47,7 +48,7 @@ func (h *handle) renderResource() (page, error) {
 	s.settle(h.node.name)
 	local := s.holdOn(h.resource)
 	status, err := s.ls.Inspect(h.resource)
-	if errors.Is(err, lease.ErrNotFound) {
+	if errors.Is(err, lease.ErrNotFound) || s.retiredBy(err) {
 		return nil, errLookAgain
 	} else if err != nil {
 		return nil, err
@@ -101,8 +102,6 @@ func (s *space) renderStatus() page {
 		health = session.host.Health()
 	}
 	switch {
-	case state == browsing:
-		problem = info.Problem
 	case state != joined:
 	case health.Err != nil:
 		state, problem = failed, health.Err
@@ -115,11 +114,12 @@ func (s *space) renderStatus() page {
 	p.add("host_id", fmt.Sprint(health.ID))
 	p.add("generation", fmt.Sprint(health.Generation))
 	p.add("host_name", hostName)
-	p.add("storage", s.config.Storage)
+	p.add("storage", s.where())
 	p.add("io_timeout", fmt.Sprint(info.IOTimeout.Seconds()))
 	p.add("fence_timeout", fmt.Sprint(health.FenceTimeout.Seconds()))
 	p.add("protection", protection)
 	p.add("last_renewal_seconds", fmt.Sprint(int(health.SinceRenewal.Seconds())))
-	p.addProblem(problem)
+	p.add("offset", fmt.Sprint(info.Offset))
+	p.addProblem(cmp.Or(problem, info.Problem))
 	return p
 }

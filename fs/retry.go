@@ -20,9 +20,12 @@ const (
 const retryMemory = 5 * time.Second
 
 type retryKey struct {
-	tid uint32
-	place
+	tid         uint32
+	space, name string
 }
+
+// keyOf goes by names, since the lockspace may be another one when the kernel comes back.
+func keyOf(tid uint32, p place) retryKey { return retryKey{tid, p.space.name, p.name} }
 
 type retry struct {
 	state retryState
@@ -41,7 +44,7 @@ func (t *retryTable) note(tid uint32, p place, state retryState) {
 		t.retries = map[retryKey]retry{}
 	}
 	maps.DeleteFunc(t.retries, func(_ retryKey, r retry) bool { return time.Since(r.at) > retryMemory })
-	t.retries[retryKey{tid, p}] = retry{state, time.Now()}
+	t.retries[keyOf(tid, p)] = retry{state, time.Now()}
 }
 
 func (t *retryTable) state(key retryKey) retryState {
@@ -54,13 +57,13 @@ func (t *retryTable) state(key retryKey) retryState {
 func (t *retryTable) creating(tid uint32, p place) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.state(retryKey{tid, p}) == retryCreating
+	return t.state(keyOf(tid, p)) == retryCreating
 }
 
 func (t *retryTable) take(tid uint32, p place) retryState {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	key := retryKey{tid, p}
+	key := keyOf(tid, p)
 	defer delete(t.retries, key)
 	return t.state(key)
 }

@@ -44,7 +44,7 @@ type session struct {
 
 func newSession(p *post, host *lease.Host) *session {
 	s := &session{post: p, host: host, holds: map[lease.Resource]*hold{}}
-	s.ctx, s.end = context.WithCancelCause(p.space.fs.ctx)
+	s.ctx, s.end = context.WithCancelCause(p.space.ctx)
 	s.postHealth()
 	if dog := p.space.fs.watchdog; dog != nil {
 		p.space.fs.fed(dog.Feed()) // wdmd must know the deadline before the first grant
@@ -62,7 +62,7 @@ func (s *session) run() error {
 	s.space.fs.mu.Lock()
 	s.end(reason)
 	s.space.fs.mu.Unlock()
-	lost := reason != context.Cause(s.space.fs.ctx)
+	lost := reason != context.Cause(s.space.ctx)
 	if lost {
 		s.space.setState(failed, reason)
 		s.space.log.Error("the lockspace has failed, and its leases are lost", "error", reason)

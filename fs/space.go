@@ -1,13 +1,14 @@
 package fs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
-	"unicode"
+	"sync/atomic"
 
+	"github.com/leasefs/leasefs/fs/internal/watchdog"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -27,10 +28,18 @@ type space struct {
 	config Lockspace
 	ls     *lease.Lockspace
 	name   string
-	number int // among the mount's
+	number int // on the watchdog
 	log    *slog.Logger
 	post   *post // run's own
 	known  lastKnown
+
+	// ctx ends with the mount, or when the lockspace is retired, and then done is closed.
+	ctx    context.Context
+	retire context.CancelCauseFunc
+	done   chan struct{}
+	// earlier are the done of retired spaces that had this name.
+	earlier     []chan struct{}
+	unreachable atomic.Bool // the last check of its file failed
 
 	// Guarded by fs.mu.
 	state   spaceState
@@ -41,7 +50,8 @@ type space struct {
 }
 
 func newSpace(f *fileSystem, config Lockspace) *space {
-	s := &space{fs: f, number: len(f.spaces), config: config, ls: config.Lockspace, name: config.Lockspace.Info().Name}
+	s := &space{fs: f, config: config, ls: config.Lockspace, name: fileName(config.Lockspace.Info().Name), done: make(chan struct{})}
+	s.ctx, s.retire = context.WithCancelCause(f.ctx)
 	s.log = f.log.With("lockspace", s.name)
 	s.state, s.changed, s.closing = joining, make(chan struct{}), map[string][]chan struct{}{}
 	if config.Join == nil {
@@ -50,22 +60,17 @@ func newSpace(f *fileSystem, config Lockspace) *space {
 	return s
 }
 
-func (s *space) check(others []*space) error {
-	if !isFileName(s.name) {
-		return fmt.Errorf("%s: %w: lockspace name %q cannot be a directory's", s.config.Storage, lease.ErrUnsupported, s.name)
-	}
-	if i := slices.IndexFunc(others, func(o *space) bool { return o.name == s.name }); i >= 0 {
-		return fmt.Errorf("%w: %s and %s both hold a lockspace %q", lease.ErrInvalid, others[i].config.Storage, s.config.Storage, s.name)
-	}
-	if s.config.Join == nil {
-		return nil
-	}
-	return s.ls.CheckJoin(*s.config.Join)
-}
+func (s *space) where() string { return cmp.Or(s.ls.Info().Path, s.config.Storage) }
 
-// isFileName reports whether a name from the disk can be shown as it is.
-func isFileName(name string) bool {
-	return name != "" && name[0] != '.' && !strings.ContainsFunc(name, func(r rune) bool { return r == '/' || unicode.IsControl(r) })
+// checkJoin returns why the lockspace can never be joined by this mount.
+func (s *space) checkJoin() error {
+	if err := s.ls.CheckJoin(*s.config.Join); err != nil || s.fs.watchdog == nil {
+		return err
+	}
+	if s.number >= watchdog.MaxLockspaces {
+		return fmt.Errorf("%w: a watchdog serves at most %d lockspaces", lease.ErrInvalid, watchdog.MaxLockspaces)
+	}
+	return s.fs.watchdog.Fits(watchdog.Needs{IO: s.ls.Info().IOTimeout, Fence: s.config.Join.FenceTimeout})
 }
 
 func (s *space) setState(state spaceState, problem error) {
@@ -99,13 +104,16 @@ func (s *space) enter(ctx context.Context) (*session, error) {
 		select {
 		case <-changed:
 		case <-ctx.Done():
+		case <-s.ctx.Done():
 		}
 		s.fs.mu.Lock()
-		if err := context.Cause(ctx); err != nil {
+		if err := cmp.Or(context.Cause(ctx), context.Cause(s.ctx)); err != nil {
 			return nil, err
 		}
 	}
 	switch {
+	case s.retired():
+		return nil, errRetired
 	case s.state == browsing:
 		return nil, errBrowsing
 	case s.state == failed:
@@ -142,8 +150,9 @@ func (s *space) beginClosing(name string) (end func()) {
 	}
 }
 
+// hasFailed reports whether it was joined, and is no longer.
 func (s *space) hasFailed() bool {
 	s.fs.mu.Lock()
 	defer s.fs.mu.Unlock()
-	return s.state == failed
+	return s.state == failed && s.session != nil
 }

@@ -141,7 +141,7 @@ func (f *fileSystem) shutDownUnlessHeld(force bool) []string {
 			continue
 		}
 		for _, h := range s.session.holds {
-			holds = append(holds, lease.Printable(fmt.Sprintf("%s/%s (taken by process %d, %s)", s.name, h.resource.Name(), h.taker.PID, h.taker.Command)))
+			holds = append(holds, lease.Printable(fmt.Sprintf("%s/%s (taken by process %d, %s)", s.name, fileName(h.resource.Name()), h.taker.PID, h.taker.Command)))
 		}
 	}
 	if slices.Sort(holds); len(holds) > maxNamedHolds {

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -14,13 +16,14 @@ import (
 func initCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "init",
-		Usage:     "format a lockspace on a block device or a file",
+		Usage:     "format a lockspace on a block device, on a file or in a directory",
 		UsageText: "leasefs init [options] STORAGE NAME",
 		Description: `Prints the lockspace's UUID. A missing file is made, and grows as resources are added.
+In a directory, that file is NAME.leases.
 
 Examples:
   leasefs init /dev/mapper/shared jobs
-  leasefs init --hosts 8 --io-timeout 2 /srv/nfs/leases.img jobs`,
+  leasefs init --hosts 8 --io-timeout 2 /srv/nfs/leases jobs`,
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "hosts", Usage: "allow host IDs up to `N`", DefaultText: "64"},
 			&cli.StringFlag{Name: "io-timeout", Usage: "the hosts' default I/O timeout `T`, 1 to 255 s", DefaultText: "10s"},
@@ -45,12 +48,17 @@ func runInit(c *cli.Context) error {
 	if v.err != nil {
 		return v.err
 	}
+	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
 	var err error
+	if isDirectory(path) {
+		if path, err = fileToFormat(ctx, path, name); err != nil {
+			return err
+		}
+	}
 	if o.NewFile, err = needsNewFile(path); err != nil {
 		return err
 	}
-	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
-	defer stop()
 	info, err := lease.Format(ctx, path, name, o)
 	switch {
 	case errors.Is(err, os.ErrExist):
@@ -63,4 +71,24 @@ func runInit(c *cli.Context) error {
 	announceFormat(path, name, o.NewFile)
 	_, err = fmt.Println(info.UUID)
 	return err
+}
+
+// fileToFormat returns the file for a lockspace in a directory, unless its name is
+// in use in another file there.
+func fileToFormat(ctx context.Context, dir, name string) (string, error) {
+	storage, err := lease.Discover(ctx, lease.Sources{Paths: []string{dir}, Report: say}, lease.Options{ReadOnly: true})
+	if err != nil {
+		return "", err
+	}
+	defer storage.Close()
+	path, err := storage.PathFor(name)
+	if !errors.Is(err, os.ErrExist) {
+		return path, err
+	}
+	for _, ls := range storage.Lockspaces() {
+		if info := ls.Info(); info.Name == name && info.Path != path {
+			return "", fmt.Errorf("%s: %w: it has lockspace %q already, in %s", dir, lease.ErrRefused, name, cmp.Or(info.Path, "the leaders of some resources"))
+		}
+	}
+	return path, nil
 }

@@ -49,11 +49,11 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 	}
 	defer pidFile.Remove()
 	m.join.Progress = m.progress(log.Logger)
-	server, lockspaces, err := m.mount(ctx, log.Logger)
-	defer closeAll(lockspaces)
+	server, storage, err := m.mount(ctx, log.Logger)
 	if err != nil {
 		return err
 	}
+	defer storage.close()
 	defer context.AfterFunc(ctx, server.Stop)()
 	if err = pidFile.Publish(); err == nil {
 		log.Info("mounted", "mountpoint", m.mountpoint)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,16 +20,20 @@ func mountCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "mount",
 		Usage:     "join lockspaces and show their leases as files",
-		UsageText: "leasefs mount [options] STORAGE... MOUNTPOINT",
-		Description: `Returns once leases can be taken. Joining takes twice the I/O timeout.
+		UsageText: "leasefs mount [options] [STORAGE...] MOUNTPOINT",
+		Description: `STORAGE is a block device, a file or a directory, and is searched for lockspaces and
+resources. Returns once leases can be taken. Joining takes twice the I/O timeout.
 
 Examples:
   leasefs mount /dev/mapper/shared /mnt/leases
   leasefs mount --create jobs leases.img mnt
-  leasefs mount --read-only /dev/mapper/shared /mnt/look`,
+  leasefs mount --read-only /dev/mapper/vg-lvmlock /var/lib/libvirt/sanlock /mnt/look
+  leasefs mount -s demo:3:/dev/sda:0 -r demo:db:/dev/sdb:0:/dev/sdc:0:/dev/sdd:0 /mnt/leases`,
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "create", Usage: "first make the storage file, lockspace `NAME` and the mountpoint, where missing"},
-			&cli.StringFlag{Name: "hosts", Usage: "with --create, allow host IDs up to `N`", DefaultText: "64"},
+			&cli.StringFlag{Name: "hosts", Usage: "allow host IDs up to `N` in what --create or mkdir makes", DefaultText: "64"},
+			&cli.GenericFlag{Name: "s", Usage: "also serve the `LOCKSPACE` name:host_id:path:offset; may be repeated", Value: new(repeated)},
+			&cli.GenericFlag{Name: "r", Usage: "also serve the `RESOURCE` lockspace:name:path:offset, with up to three more :path:offset; may be repeated", Value: new(repeated)},
 			&cli.StringFlag{Name: "uuid", Usage: "refuse any lockspace but the one with this `UUID`"},
 			&cli.StringFlag{Name: "host-id", Usage: "join as host `N`", DefaultText: "a free one"},
 			&cli.StringFlag{Name: "host-name", Usage: "the `NAME` that other hosts see", DefaultText: "this machine's, and a digest"},
@@ -50,11 +55,12 @@ Examples:
 
 type mountFlags struct {
 	storage    []string
+	areas      areaFlags
 	mountpoint string
 	create     string
 	uuid       string
 	format     lease.FormatOptions
-	open       lease.Options
+	options    lease.Options
 	join       lease.JoinOptions
 	hostIDSet  bool
 	group      *uint32
@@ -66,12 +72,16 @@ type mountFlags struct {
 
 func readMountFlags(c *cli.Context) (*mountFlags, error) {
 	args := c.Args().Slice()
-	if len(args) < 2 || args[len(args)-1] == "" {
+	areas, err := readAreaFlags(c)
+	if err != nil {
+		return nil, err
+	}
+	if len(args) == 0 || len(args) == 1 && !areas.any() || slices.Contains(args, "") {
 		return nil, usage("mount takes STORAGE and MOUNTPOINT, as in: leasefs mount /dev/mapper/shared /mnt/leases")
 	}
 	v := values{Context: c}
 	m := &mountFlags{
-		storage: args[:len(args)-1], mountpoint: args[len(args)-1],
+		storage: args[:len(args)-1], areas: areas, mountpoint: args[len(args)-1],
 		create: v.text("create"), uuid: strings.ToLower(v.text("uuid")), group: v.group("group"),
 		foreground: c.Bool("foreground"), pidFile: v.text("pid-file"), hostIDSet: c.IsSet("host-id"),
 	}
@@ -79,13 +89,13 @@ func readMountFlags(c *cli.Context) (*mountFlags, error) {
 		m.watchdog = ""
 	}
 	m.format = lease.FormatOptions{Hosts: v.hosts(), IOTimeout: v.ioTimeout()}
-	m.open = lease.Options{
+	m.options = lease.Options{
 		ReadOnly: c.Bool("read-only"), IOTimeout: v.ioTimeout(),
 		SanlockWatchdogTimeout: v.seconds("sanlock-watchdog-timeout", 2, 3600),
 	}
 	m.join = lease.JoinOptions{
 		HostName:     cmp.Or(v.text("host-name"), defaultHostName(m.mountpoint)),
-		FenceTimeout: cmp.Or(v.seconds("fence-timeout", 2, 60), min(time.Minute, cmp.Or(m.open.SanlockWatchdogTimeout, time.Minute))),
+		FenceTimeout: cmp.Or(v.seconds("fence-timeout", 2, 60), min(time.Minute, cmp.Or(m.options.SanlockWatchdogTimeout, time.Minute))),
 	}
 	// The limit that is worth telling is the lockspace's, which comes later.
 	if m.join.HostID = v.number("host-id", 0, 1<<30); m.hostIDSet && v.err != nil && m.join.HostID <= 0 {
@@ -106,16 +116,18 @@ func readMountFlags(c *cli.Context) (*mountFlags, error) {
 
 func (m *mountFlags) checkCombination() error {
 	switch {
-	case m.create == "" && m.format.Hosts != 0:
-		return usage("--hosts goes with --create; an existing lockspace keeps what init gave it")
-	case m.create != "" && m.open.ReadOnly:
+	case m.create == "" && m.format.Hosts != 0 && !slices.ContainsFunc(m.storage, isDirectory):
+		return usage("--hosts goes with --create, or with a directory for mkdir; an existing lockspace keeps what init gave it")
+	case m.create != "" && m.options.ReadOnly:
 		return usage("--create writes, and --read-only does not; choose one")
-	case m.watchdog != "" && m.open.ReadOnly:
+	case m.watchdog != "" && m.options.ReadOnly:
 		return usage("--watchdog protects holders, and --read-only has none; choose one")
-	case m.hostIDSet && m.open.ReadOnly:
+	case m.hostIDSet && m.options.ReadOnly:
 		return usage("--host-id joins, and --read-only does not; choose one")
-	case m.create != "" && len(m.storage) > 1:
+	case m.create != "" && len(m.storage) != 1:
 		return usage(fmt.Sprintf("--create takes one STORAGE, not %d", len(m.storage)))
+	case m.create != "" && m.areas.any():
+		return usage("--create makes storage, and -s and -r name areas that exist; choose one")
 	}
 	return nil
 }

@@ -58,6 +58,11 @@ func realPath(path string) (string, error) {
 	return filepath.Join(cwd, path), err
 }
 
+func isDirectory(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
 func within(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
 
 // unmountedShare returns an fstab mountpoint above dir that has nothing mounted.

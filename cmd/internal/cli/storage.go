@@ -7,77 +7,116 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
-	"time"
+	"strings"
 
 	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease"
 )
 
-// mount returns a server, and the lockspaces to close after it.
-func (m *mountFlags) mount(ctx context.Context, log *slog.Logger) (*fs.Server, []fs.Lockspace, error) {
-	for again := m.create != ""; ; again = false {
-		lockspaces, err := m.openLockspaces(ctx)
-		if err != nil {
-			return nil, lockspaces, err
-		}
-		server, err := fs.Mount(ctx, m.mountpoint, lockspaces, fs.Options{Group: m.group, Watchdog: m.watchdog, Logger: log})
-		if !again || !errors.Is(err, lease.ErrNotLockspace) {
-			return server, lockspaces, err
-		}
-		closeAll(lockspaces) // another --create formatted it under us
-	}
+// opened is what a mount serves at first.
+type opened struct {
+	storage    *lease.Storage // nil for a file that --create has just made
+	lockspaces []fs.Lockspace
 }
 
-func closeAll(lockspaces []fs.Lockspace) {
-	for _, l := range lockspaces {
+func (o opened) close() {
+	for _, l := range o.lockspaces {
 		l.Lockspace.Close()
 	}
+	if o.storage != nil {
+		o.storage.Close()
+	}
 }
 
-// openLockspaces returns what it has opened, even with an error.
-func (m *mountFlags) openLockspaces(ctx context.Context) ([]fs.Lockspace, error) {
+// mount returns a server, and what to close after it.
+func (m *mountFlags) mount(ctx context.Context, log *slog.Logger) (*fs.Server, opened, error) {
+	open := m.open
 	if m.create != "" {
-		return m.createLockspace(ctx)
+		open = m.openOrCreate
 	}
-	var opened []fs.Lockspace
-	for _, path := range m.storage {
-		ls, err := lease.Open(path, m.open)
-		switch {
-		case errors.Is(err, os.ErrNotExist):
-			return opened, fmt.Errorf("%s: %w: it does not exist; is the storage attached, or the share mounted?", path, lease.ErrNotLockspace)
-		case errors.Is(err, lease.ErrNotLockspace):
-			return opened, fmt.Errorf("%w; check the path, or format it with leasefs init", err)
-		case err != nil:
-			return opened, err
+	for again := m.create != ""; ; again = false {
+		o, err := open(ctx)
+		if err != nil {
+			o.close()
+			return nil, opened{}, err
 		}
-		l, err := m.admit(path, ls)
-		if opened = append(opened, l); err != nil {
-			return opened, err
+		server, err := fs.Mount(ctx, m.mountpoint, o.lockspaces, fs.Options{Group: m.group, Watchdog: m.watchdog, Discovery: m.discovery(o.storage), Logger: log})
+		if err == nil {
+			return server, o, nil
+		}
+		// Another --create may have formatted it under us.
+		if o.close(); !again || !errors.Is(err, lease.ErrNotLockspace) {
+			return nil, opened{}, err
 		}
 	}
-	return opened, nil
 }
 
-// admit checks that a lockspace is the one that was meant, and decides whether to join it.
-func (m *mountFlags) admit(path string, ls *lease.Lockspace) (fs.Lockspace, error) {
-	info := ls.Info()
-	l := fs.Lockspace{Lockspace: ls, Storage: path, Join: &m.join}
-	if abs, err := filepath.Abs(path); err == nil {
-		l.Storage = abs
+func (m *mountFlags) discovery(storage *lease.Storage) *fs.Discovery {
+	if storage == nil {
+		return nil
 	}
-	switch {
-	case m.create != "" && info.Name != m.create:
-		return l, failure{exitBadStorage, fmt.Sprintf("%s holds lockspace %q, not %q", path, info.Name, m.create)}
-	case m.uuid != "" && info.UUID != m.uuid:
-		return l, failure{exitBadStorage, fmt.Sprintf("%s holds lockspace %q with UUID %s, not %s", path, info.Name, cmp.Or(info.UUID, "none"), m.uuid)}
-	case m.open.ReadOnly:
-		l.Join = nil
-	case info.UUID == "" && !m.hostIDSet:
-		l.Join = nil
-		say(fmt.Sprintf("only browsing lockspace %q: leasefs did not make it, so joining needs a --host-id from its owner", info.Name))
+	d := &fs.Discovery{Storage: storage, Admit: m.admit}
+	if m.uuid == "" {
+		d.Create = func(ctx context.Context, name string) (fs.Lockspace, error) {
+			return m.makeLockspace(ctx, storage, name)
+		}
 	}
-	return l, m.checkHostID(info.Hosts)
+	return d
+}
+
+// open returns what it has opened, even with an error.
+func (m *mountFlags) open(ctx context.Context) (o opened, err error) {
+	if o.storage, err = m.discover(ctx); err != nil {
+		return o, err
+	}
+	if o.lockspaces, err = m.admitAll(o.storage); err != nil {
+		return o, err
+	}
+	return o, m.checkFound(o)
+}
+
+func (m *mountFlags) discover(ctx context.Context) (*lease.Storage, error) {
+	sources := lease.Sources{Paths: m.storage, Lockspaces: m.areas.lockspaces, Resources: m.areas.resources, Report: m.join.Progress}
+	storage, err := lease.Discover(ctx, sources, m.options)
+	if missing, ok := errors.AsType[*os.PathError](err); ok && errors.Is(missing, os.ErrNotExist) {
+		err = fmt.Errorf("%s: %w: it does not exist; is the storage attached, or the share mounted?", missing.Path, lease.ErrNotLockspace)
+	}
+	return storage, err
+}
+
+// admit decides whether to serve a lockspace, and whether to join it.
+func (m *mountFlags) admit(ls *lease.Lockspace) (fs.Lockspace, bool) {
+	info, join := ls.Info(), m.join
+	l := fs.Lockspace{Lockspace: ls}
+	join.HostID = cmp.Or(m.areas.hostIDs[info.Name], join.HostID)
+	// One that cannot be opened does not tell who made it. Its damage is what to report.
+	unreadable := info.Hosts == 0 && errors.Is(info.Problem, lease.ErrDamaged)
+	if !m.options.ReadOnly && (info.UUID != "" || join.HostID != 0 || unreadable) {
+		l.Join = &join
+	}
+	return l, m.uuid == "" || info.UUID == m.uuid
+}
+
+// admitAll is admit for the lockspaces found at first, where someone is there to be told.
+func (m *mountFlags) admitAll(storage *lease.Storage) (admitted []fs.Lockspace, err error) {
+	for _, ls := range storage.Lockspaces() {
+		l, ok := m.admit(ls)
+		info := ls.Info()
+		switch {
+		case !ok:
+			continue
+		case l.Join != nil && info.Hosts != 0 && m.areas.hostIDs[info.Name] == 0:
+			if err := m.checkHostID(info.Hosts); err != nil {
+				return nil, err
+			}
+		case l.Join == nil && !m.options.ReadOnly && info.Problem != nil:
+			say(fmt.Sprintf("only browsing lockspace %q: %s", info.Name, lease.Printable(info.Problem.Error())))
+		case l.Join == nil && !m.options.ReadOnly:
+			say(fmt.Sprintf("only browsing lockspace %q: leasefs did not make it, so joining needs a --host-id from its owner", info.Name))
+		}
+		admitted = append(admitted, l)
+	}
+	return admitted, nil
 }
 
 func (m *mountFlags) checkHostID(limit int) error {
@@ -87,97 +126,31 @@ func (m *mountFlags) checkHostID(limit int) error {
 	return nil
 }
 
-func (m *mountFlags) createLockspace(ctx context.Context) (opened []fs.Lockspace, err error) {
-	path := m.storage[0]
-	// An error here only skips this check.
-	file, _ := filepath.Abs(path)
-	if mountpoint, _ := filepath.Abs(m.mountpoint); within(file, mountpoint) {
-		return nil, usage(fmt.Sprintf("%s is inside the mountpoint %s, which must be empty", path, m.mountpoint))
+// checkFound says why there is nothing to serve. An empty directory is refused
+// too: it may be where a share belongs.
+func (m *mountFlags) checkFound(o opened) error {
+	if len(o.lockspaces) > 0 {
+		return nil
 	}
-	missing, err := needsNewFile(path)
-	if err != nil {
-		return nil, err
+	var others []string
+	for _, ls := range o.storage.Lockspaces() {
+		info := ls.Info()
+		others = append(others, fmt.Sprintf("lockspace %q with UUID %s", info.Name, cmp.Or(info.UUID, "none")))
 	}
-	if missing && m.uuid != "" {
-		return nil, failure{exitBadStorage, fmt.Sprintf("%s does not exist, and a new lockspace would not have UUID %s", path, m.uuid)}
+	if len(others) > 0 {
+		return failure{exitBadStorage, fmt.Sprintf("%s holds %s, not %s", o.storage, strings.Join(others, " and "), m.uuid)}
 	}
-	undo, err := makeMountpoint(m.mountpoint)
-	defer func() {
-		if err != nil {
-			undo()
-		}
-	}()
-	if err = cmp.Or(err, fs.CheckMountpoint(m.mountpoint)); err != nil {
-		return nil, err
+	path := m.storage[0] // -s and -r always give a lockspace
+	if isDirectory(path) {
+		return fmt.Errorf("%s: %w: no file there has one; check that the share is mounted, or make one with leasefs init", path, lease.ErrNotLockspace)
 	}
-	if missing {
-		if opened, err = m.createFile(ctx, path); !errors.Is(err, os.ErrExist) {
-			return opened, err
-		}
+	ls, err := lease.Open(path, lease.Options{ReadOnly: true, IOTimeout: m.options.IOTimeout})
+	if err == nil {
+		ls.Close()
+		err = fmt.Errorf("%s: %w: its name is %q, which marks one that was removed", path, lease.ErrNotLockspace, ls.Info().Name)
 	}
-	ls, err := m.openOrFormat(ctx, path)
-	if err != nil {
-		return nil, err
+	if errors.Is(err, lease.ErrNotLockspace) {
+		err = fmt.Errorf("%w; check the path, or format it with leasefs init", err)
 	}
-	l, err := m.admit(path, ls)
-	return []fs.Lockspace{l}, err
-}
-
-func (m *mountFlags) createFile(ctx context.Context, path string) ([]fs.Lockspace, error) {
-	if err := m.checkHostID(cmp.Or(m.format.Hosts, lease.DefaultHosts)); err != nil {
-		return nil, err
-	}
-	ls, host, err := lease.Create(ctx, path, m.create, m.format, m.open, m.join)
-	if err != nil {
-		return nil, err
-	}
-	announceFormat(path, m.create, true)
-	l, err := m.admit(path, ls)
-	l.Host = host
-	return []fs.Lockspace{l}, err
-}
-
-// formatLag is the time given to other hosts that found the same storage blank,
-// and are formatting it too. The last of them decides its UUID.
-const formatLag = time.Second
-
-func (m *mountFlags) openOrFormat(ctx context.Context, path string) (*lease.Lockspace, error) {
-	ls, err := lease.Open(path, m.open)
-	if !errors.Is(err, lease.ErrNotLockspace) || m.uuid != "" {
-		return ls, err
-	}
-	// Nothing may be written for a mount that is bound to be refused.
-	if err := cmp.Or(m.checkHostID(cmp.Or(m.format.Hosts, lease.DefaultHosts)), m.join.Check(m.open)); err != nil {
-		return nil, err
-	}
-	_, formatErr := lease.Format(ctx, path, m.create, m.format)
-	if formatErr == nil {
-		announceFormat(path, m.create, false)
-	}
-	if formatErr == nil || errors.Is(formatErr, lease.ErrRefused) {
-		time.Sleep(formatLag)
-	}
-	if ls, err = lease.Open(path, m.open); err != nil {
-		return nil, cmp.Or(formatErr, err)
-	}
-	return ls, nil
-}
-
-// makeMountpoint makes the directories that are missing. undo removes just those.
-func makeMountpoint(path string) (undo func(), err error) {
-	var missing []string
-	for dir := filepath.Clean(path); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if _, err := os.Lstat(dir); !errors.Is(err, os.ErrNotExist) {
-			break
-		}
-		missing = append(missing, dir)
-	}
-	if len(missing) > 0 {
-		err = os.MkdirAll(path, 0o755)
-	}
-	return func() {
-		for _, dir := range missing {
-			_ = os.Remove(dir) // someone else may have begun to use it
-		}
-	}, err
+	return err
 }

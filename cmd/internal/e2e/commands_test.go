@@ -83,7 +83,7 @@ func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 		{"mount ok.img missing", 64, "missing does not exist"},
 		{"mount ok.img full", 64, "not empty"},
 		{"mount ok.img text", 64, "not a directory"},
-		{"mount ok.img twin.img mnt", 64, "both hold"},
+		{"mount ok.img twin.img mnt", 65, `2 areas claim to be lockspace "jobs"`},
 		{"mount missing.img mnt", 65, "does not exist"},
 		{"mount short.img mnt", 65, "shorter than the 3145728 bytes"},
 		{"mount stub.img mnt", 65, "shorter than the 1048576 bytes"},

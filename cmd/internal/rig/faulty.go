@@ -3,6 +3,7 @@ package rig
 import (
 	"context"
 	"errors"
+	"os"
 	"path/filepath"
 	"sync"
 	"syscall"
@@ -49,6 +50,7 @@ type FaultyPath struct {
 	gofs.Inode
 	Path string
 
+	storage string
 	file    *blockio.File
 	mu      sync.Mutex
 	fault   Fault
@@ -62,7 +64,7 @@ func NewFaultyPath(t testing.TB, storage string) *FaultyPath {
 	file, err := blockio.Open(storage, blockio.ReadWrite)
 	Must(t, err)
 	t.Cleanup(func() { file.Close() })
-	p := &FaultyPath{file: file, changed: make(chan struct{})}
+	p := &FaultyPath{storage: storage, file: file, changed: make(chan struct{})}
 	p.Path = serveFile(t, p)
 	return p
 }
@@ -97,8 +99,15 @@ func (p *FaultyPath) pass(write bool, off int64) Fault {
 }
 
 func (p *FaultyPath) Getattr(_ context.Context, _ gofs.FileHandle, out *fuse.AttrOut) syscall.Errno {
-	out.Mode, out.Size = 0o600, 1<<40
+	out.Mode, out.Size = 0o600, uint64(p.size())
 	return 0
+}
+
+func (p *FaultyPath) size() int64 {
+	if info, err := os.Stat(p.storage); err == nil && info.Mode().IsRegular() {
+		return info.Size()
+	}
+	return p.file.Capacity()
 }
 
 func (p *FaultyPath) Open(context.Context, uint32) (gofs.FileHandle, uint32, syscall.Errno) {
@@ -109,6 +118,8 @@ func (p *FaultyPath) Read(_ context.Context, _ gofs.FileHandle, buf []byte, off 
 	fault := p.pass(false, off)
 	if err := p.file.Read(buf, off, Patience); fault == Fail || err != nil && !errors.Is(err, blockio.ErrPastEnd) {
 		return nil, syscall.EIO
+	} else if err != nil {
+		buf = buf[:min(max(p.size()-off, 0), int64(len(buf)))]
 	}
 	if fault == SlowReads {
 		time.Sleep(T * 6 / 10)

@@ -45,6 +45,9 @@ type Watchdog struct {
 	memory     shared.Memory
 	markerFile *os.File // a guard keeps its copy open without knowing
 	*table
+
+	fence      time.Duration // the least that it was set up for
+	wdmdPeriod time.Duration // wdmd's fire timeout and test interval together
 }
 
 type table struct {
@@ -70,6 +73,7 @@ func Open(spec, runDir string, needs Needs) (*Watchdog, error) {
 	if err != nil {
 		return nil, err
 	}
+	w.fence = needs.Fence
 	if w.wdmd = spec == Wdmd; w.wdmd {
 		err = w.connect(needs)
 	} else {
@@ -80,6 +84,14 @@ func Open(spec, runDir string, needs Needs) (*Watchdog, error) {
 		return nil, errors.Join(fmt.Errorf("watchdog %s: %w", spec, err), w.memory.Close())
 	}
 	return w, nil
+}
+
+// Fits returns ErrUnfit unless the watchdog can also serve a lockspace that was not known to Open.
+func (w *Watchdog) Fits(needs Needs) error {
+	if needs.Fence < w.fence || 4*needs.IO+needs.Fence < w.wdmdPeriod {
+		return fmt.Errorf("the watchdog was set up for longer timeouts than %gs for I/O and %gs for fencing, so %w", needs.IO.Seconds(), needs.Fence.Seconds(), ErrUnfit)
+	}
+	return nil
 }
 
 // Files returns what another process needs for Inherit.

@@ -54,7 +54,7 @@ func (w *Watchdog) connect(needs Needs) error {
 		return fmt.Errorf("%w: wdmd tests every %gs, which needs an I/O timeout of at least %ds, not %gs",
 			ErrUnfit, interval.Seconds(), (fire+interval-needs.Fence+4*time.Second-1)/(4*time.Second), needs.IO.Seconds())
 	}
-	w.lead, w.idle = fire, 8*needs.IO+needs.Fence-fire
+	w.lead, w.idle, w.wdmdPeriod = fire, 8*needs.IO+needs.Fence-fire, fire+interval
 	if w.file, err = conn.File(); err != nil {
 		return err
 	}

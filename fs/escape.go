@@ -1,0 +1,77 @@
+package fs
+
+import (
+	"fmt"
+	"net/url"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/leasefs/leasefs/lease"
+)
+
+// A name on disk that cannot be a file's is shown percent-escaped. So is one that
+// reads as the escaped form of such a name, and no other, so that each name has
+// one spelling and each spelling one name:
+//
+//	a/b    is shown as  a%2Fb
+//	a%2Fb               a%252Fb
+//	100%                100%
+//	a%20b               a%20b
+
+// fileName returns the spelling of a name from the disk.
+func fileName(name string) string {
+	if !needsEscape(name) {
+		return name
+	}
+	return escape(name)
+}
+
+// diskName returns the name that a file name spells. The file name must be legal.
+func diskName(file string) string {
+	if name, ok := unescape(file); ok {
+		return name
+	}
+	return file
+}
+
+// isLegal reports whether a file name can stand for a resource or a lockspace.
+func isLegal(file string) bool {
+	return file != "" && file[0] != '.' && !strings.ContainsFunc(file, unfit)
+}
+
+func checkLegal(file string) error {
+	if !isLegal(file) {
+		return fmt.Errorf("%w: %q begins with a dot or has a control character", lease.ErrInvalid, file)
+	}
+	return nil
+}
+
+func unfit(r rune) bool { return r == '/' || unicode.IsControl(r) }
+
+func needsEscape(name string) bool {
+	_, isSpelling := unescape(name)
+	return isSpelling || !isLegal(name)
+}
+
+// unescape reports whether file is how some other name is shown, and which.
+func unescape(file string) (string, bool) {
+	name, err := url.PathUnescape(file)
+	return name, err == nil && name != file && !strings.Contains(name, "\x00") && escape(name) == file && needsEscape(name)
+}
+
+func escape(name string) string {
+	var out strings.Builder
+	for at := 0; at < len(name); {
+		r, size := utf8.DecodeRuneInString(name[at:])
+		if unfit(r) || r == '%' || r == '.' && at == 0 {
+			for i := range size {
+				fmt.Fprintf(&out, "%%%02X", name[at+i])
+			}
+		} else {
+			out.WriteString(name[at : at+size])
+		}
+		at += size
+	}
+	return out.String()
+}
