@@ -77,10 +77,10 @@ func (h *Host) acquire(ctx context.Context, t *turn, o AcquireOptions) (*Lease, 
 // run makes attempts until one gives us the lease.
 func (a *attempt) run(ctx context.Context, waiting func()) error {
 	for {
-		err := a.once(ctx)
+		err := onArea(a.checkExists, func() error { return a.once(ctx) })
 		conflict, _ := errors.AsType[*paxos.Conflict](err)
-		if errors.Is(err, ErrDamaged) || conflict != nil && !a.pace.checked() {
-			// What is left of a deleted resource can look like either.
+		if conflict != nil && !a.pace.checked() {
+			// What is left of a deleted resource can look held.
 			if gone := a.checkExists(); errors.Is(gone, ErrNotFound) {
 				return gone
 			}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/paxos"
 )
 
 // Liveness is what this host can tell about another, from the reads it has made.
@@ -83,7 +84,11 @@ func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 	if errors.Is(unusable, ErrInvalid) {
 		return ResourceStatus{}, unusable
 	}
-	found, err := ls.area(r).Inspect()
+	var found paxos.Status
+	err := ls.onArea(r, func() (err error) {
+		found, err = ls.area(r).Inspect()
+		return err
+	})
 	if unusable != nil {
 		found.Holds, found.Waiters, err = nil, nil, unusable
 	}
@@ -93,7 +98,6 @@ func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 		s.State = Unsupported
 	case errors.Is(err, ErrDamaged):
 		s.State = Damaged
-		return s, ls.checkExists(r)
 	case err != nil:
 		return ResourceStatus{}, err
 	}

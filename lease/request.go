@@ -22,7 +22,11 @@ func (h *Host) Request(r Resource, force bool) (hostID int, err error) {
 	if force {
 		mode = ondisk.RequestForce
 	}
-	owner, err := h.area(r).Request(mode)
+	var owner ondisk.Owner
+	err = h.ls.onArea(r, func() (err error) {
+		owner, err = h.area(r).Request(mode)
+		return err
+	})
 	if err != nil {
 		return 0, fmt.Errorf("requesting %q: %w", r.name, err)
 	} else if owner.Host == 0 {

@@ -1,8 +1,10 @@
 package lease
 
 import (
+	"errors"
 	"slices"
 
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
 )
 
@@ -52,4 +54,28 @@ func (h *Host) area(r Resource) *paxos.Area {
 	a := h.ls.area(r)
 	a.Gate = h.member.Gate
 	return a
+}
+
+// onArea runs an operation on r's area, and looks r up if the area is not r's:
+// what is left of a deleted resource looks like damage.
+func onArea(exists func() error, op func() error) error {
+	// The name can be made again in the same area, between the two.
+	const tries = 3
+	for try := 1; ; try++ {
+		err := op()
+		if !errors.Is(err, ErrDamaged) {
+			return err
+		}
+		if gone := exists(); errors.Is(gone, ErrNotFound) {
+			return gone
+		}
+		if flaw, ok := errors.AsType[*ondisk.Flaw](err); !ok || !flaw.Replaced || try == tries {
+			return err
+		}
+	}
+}
+
+// onArea is the same for a resource that the catalog lists.
+func (ls *Lockspace) onArea(r Resource, op func() error) error {
+	return onArea(func() error { return ls.checkExists(r) }, op)
 }

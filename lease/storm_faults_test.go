@@ -75,15 +75,16 @@ func (p *path) fate(io sim.IO) sim.Fate {
 	}
 	roll := w.Rand.IntN(10_000)
 	// Most I/O is polling. What goes wrong is what is written, above all rarely.
-	if io.Write && p.disk == 0 && io.Offset < align && p.life == nil {
-		roll /= 20
-	} else if io.Write && isCommitForAnother(io.Bytes) {
+	if io.Write && isCommitForAnother(io.Bytes) {
 		roll /= 10
 	} else if io.Write {
 		roll /= 2
 	}
 	kind, struck := s.odds.at(roll)
-	if !struck || s.calm {
+	if io.Write && p.life == nil && s.odds[late] > 0 && w.Rand.IntN(8) == 0 {
+		kind, struck = late, true
+	}
+	if !struck || s.calm || kind == veryLate && !p.mayLandAnyTime(io) {
 		return sim.Fate{}
 	}
 	if kind != jitter {
@@ -107,10 +108,14 @@ func (p *path) strike(kind fault, io sim.IO) (f sim.Fate) {
 	case late, veryLate:
 		s.quietAt = max(s.quietAt, w.Now()+3*t.Dead())
 		f.Delay = t.IO + w.UpTo(oneOf(w.Rand, t.IO, t.Dead(), 2*t.Dead()))
-		if kind == veryLate && p.mayLandAnyTime(io) {
+		if kind == late {
+			f.Delay = max(t.IO+1, min(f.Delay, p.latest(io)()-w.Now()))
+		}
+		if io.Write {
+			s.lateAt = w.Now() + f.Delay
+		}
+		if kind == veryLate {
 			return f
-		} else if kind == veryLate {
-			return sim.Fate{}
 		}
 	case pause:
 		p.host.Freeze(s.lasts(oneOf(w.Rand, 20*time.Millisecond, t.IO)))
@@ -186,6 +191,22 @@ func (p *path) damage(io sim.IO) {
 	disk := p.disks[p.disk]
 	disk.Damage(off, w.Rand.IntN(8*covered))
 	w.After(p.lasts(oneOf(w.Rand, 300*time.Microsecond, 20*time.Millisecond, p.timeouts.Dead())), func() { disk.Mend(off) })
+}
+
+// blindDisplaced adds a second fault to a write that has landed on the slot of
+// a host that is joined, so that the host does not find out.
+func (s *storm) blindDisplaced(old, sector []byte) {
+	was := ondisk.DecodeSlot(old)
+	if s.calm || !was.Held() || was.Nonce == ondisk.DecodeSlot(sector).Nonce {
+		return
+	}
+	for _, p := range s.processes {
+		if p.life != nil && p.life.member.Owner() == was.Owner && p.life.Context().Err() == nil && s.world.Rand.IntN(2) == 0 {
+			s.faults++
+			s.log(p.label, "fault: freeze, as its slot is overwritten")
+			p.host.Freeze(s.lasts(2 * p.timeouts.Dead()))
+		}
+	}
 }
 
 func (s *storm) loseMinority() {

@@ -40,6 +40,7 @@ type use struct {
 	shared, everExclusive      bool
 	waited, granted, holding   bool
 	deleting, request, refused bool
+	cutShort                   bool // its host left, perhaps just as it had won
 }
 
 func (s *storm) violate(rule, what string) {
@@ -96,6 +97,7 @@ func (s *storm) beginRequest(name string) *use {
 }
 
 func (s *storm) endUse(u *use, err error) {
+	u.cutShort = errors.Is(err, ErrNotJoined)
 	_, u.refused = errors.AsType[*HeldError](err)
 	if u.ended = s.world.Now(); u.refused && !u.options.NoWait {
 		s.violate("waiting", fmt.Sprintf("%v waited for %s, and was told %v", u.life, u.name, err))
@@ -148,7 +150,7 @@ func (s *storm) checkValue(u *use, value string) {
 func (s *storm) judgeTries() {
 	for _, u := range s.uses {
 		reason := func(o *use) bool {
-			return o.overlaps(u) && (o.waited || (o.granted || !o.options.NoWait) && (o.everExclusive || !u.options.Shared))
+			return o.overlaps(u) && (o.waited || (o.granted || o.cutShort || !o.options.NoWait) && (o.everExclusive || !u.options.Shared))
 		}
 		if u.refused && s.faultless() && !slices.ContainsFunc(s.uses, reason) {
 			s.violate("honest tries", fmt.Sprintf("%v was told at %v that %s was held", u.life, u.ended, u.name))
@@ -163,7 +165,9 @@ func (s *storm) watchDisks() {
 			if s.trace != nil && !(ondisk.Blank(old) && ondisk.Blank(sector)) {
 				s.log(from.Name, fmt.Sprintf("  landed: %s", s.describe(i, sim.IO{Write: true, Offset: off, Bytes: sector})))
 			}
-			if i == 0 && off == align+int64(s.sectorSize) {
+			if i == 0 && off < align {
+				s.blindDisplaced(old, sector)
+			} else if i == 0 && off == align+int64(s.sectorSize) {
 				s.checkEntries(from, old, sector)
 			} else if off%align == 0 && ondisk.Magic(sector) == ondisk.ResourceMagic {
 				if l := ondisk.DecodeLeader(sector); l.Owner.Host != 0 {

@@ -50,6 +50,8 @@ type storm struct {
 	trace io.Writer   // nil unless someone will read it
 
 	actionsLeft int
+	lateAt      time.Duration // when the latest write that timed out lands
+	encores     int
 	calm        bool          // no new fault begins
 	quietAt     time.Duration // when the last fault is over
 	unfinished  int           // machines that have yet to get their last leases

@@ -45,7 +45,7 @@ func (p plan) resourceNames() []string {
 func (l *life) work() {
 	p, w := l.process, l.process.world
 	for !p.calm && l.Context().Err() == nil {
-		if p.storm.actionsLeft--; p.actionsLeft < 0 {
+		if p.storm.actionsLeft--; p.actionsLeft < 0 && !p.awaitEncore() {
 			p.calmDown()
 			return
 		}
@@ -62,6 +62,19 @@ func (l *life) work() {
 		cancel()
 		p.host.Sleep(w.UpTo(oneOf(w.Rand, 50*time.Microsecond, 2*time.Millisecond, 2*p.holdTime)))
 	}
+}
+
+// awaitEncore puts off the calm, so that a late write lands among hosts at work.
+func (p *process) awaitEncore() bool {
+	const lead, actions = 3 * time.Millisecond, 15
+	at := p.lateAt
+	if p.world.Now() >= at-lead || p.encores == 3 {
+		return false
+	}
+	if p.host.Sleep(at - lead - p.world.Now()); p.actionsLeft < 0 {
+		p.storm.actionsLeft, p.storm.encores = actions, p.encores+1
+	}
+	return true
 }
 
 func (l *life) act(ctx context.Context, kind work, name string) {
@@ -95,8 +108,10 @@ func (l *life) actOn(ctx context.Context, kind work, r Resource) {
 	case kind == inspect && r != p.mirror:
 		_, err := l.ls.Inspect(r)
 		p.expected("inspect "+r.name, err, ErrNotFound)
-		_, err = l.ls.Hosts()
-		p.expected("list the hosts", err)
+		if p.world.Rand.IntN(100) == 0 { // it reads a whole area
+			_, err = l.ls.Hosts()
+			p.expected("list the hosts", err)
+		}
 	case kind == request && r != p.mirror:
 		u := p.beginRequest(r.name)
 		_, err := l.Request(r, p.world.Rand.IntN(2) == 0)

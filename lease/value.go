@@ -20,12 +20,11 @@ func (ls *Lockspace) Value(r Resource) ([]byte, error) {
 	if err := ls.usable(r); err != nil {
 		return nil, err
 	}
-	value, err := ls.area(r).Value()
-	if errors.Is(err, ErrDamaged) {
-		if gone := ls.checkExists(r); gone != nil {
-			return nil, gone
-		}
-	}
+	var value []byte
+	err := ls.onArea(r, func() (err error) {
+		value, err = ls.area(r).Value()
+		return err
+	})
 	return value, err
 }
 

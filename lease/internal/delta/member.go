@@ -20,6 +20,7 @@ type Member struct {
 	owner       ondisk.Owner
 	nonce       ondisk.Nonce
 	timeouts    Timeouts
+	published   Timeouts      // in the slot; longer until the claim is confirmed
 	slots       int           // how many are watched
 	verifyLimit time.Duration // on a read and write of the slot, while joining
 	joined      bool
@@ -42,17 +43,18 @@ type Member struct {
 }
 
 func newMember(s *Space, from Host, c Config) *Member {
-	m := &Member{space: s, nonce: NewNonce(s.env), timeouts: c.Timeouts, slots: c.Limit, record: from.Slot.Leader}
+	m := &Member{space: s, nonce: NewNonce(s.env), timeouts: c.Timeouts, published: c.Timeouts, slots: c.Limit, record: from.Slot.Leader}
 	m.owner = ondisk.Owner{Host: from.ID, Generation: from.Slot.Owner.Generation + 1}
 	m.record.Owner, m.record.Name, m.record.Timestamp = m.owner, c.Name, 0
 	m.record.Writer, m.record.WriteTimestamp = ondisk.Owner{}, 0 // an old event would go out again with our calls
-	m.record.IOTimeout = uint16(c.Timeouts.IO / time.Second)
 	m.ctx, m.end = context.WithCancelCause(context.Background())
 	return m
 }
 
 func (m *Member) slot() ondisk.Slot {
-	return ondisk.Slot{Leader: m.record, FenceTimeout: uint16(m.timeouts.Fence / time.Second), Nonce: m.nonce}
+	s := ondisk.Slot{Leader: m.record, FenceTimeout: uint16(m.published.Fence / time.Second), Nonce: m.nonce}
+	s.IOTimeout = uint16(m.published.IO / time.Second)
+	return s
 }
 
 // wroteLast reports whether raw is the last write known to have landed in time.

@@ -86,7 +86,7 @@ func (t *table) observe(id uint64, sector []byte, read interval) Host {
 func (t *table) change(h *history, id uint64, sector []byte, read interval) {
 	slot := ondisk.DecodeSlot(sector)
 	timeouts := TimeoutsOf(slot, t.assumed)
-	if h.Slot.Held() && slot.Owner == h.Slot.Owner {
+	if h.Slot.Held() && slot.Owner == h.Slot.Owner && slot.Nonce != h.Slot.Nonce {
 		// A rival's late join can carry the same generation and shorter timeouts.
 		timeouts = timeouts.atLeast(h.Timeouts)
 	}

@@ -1,6 +1,7 @@
 package paxos
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -72,6 +73,8 @@ func (r *replica) read(host uint64) (v view, err error) {
 		}
 		if v, err = r.decode(*scratch, host); err == nil {
 			break
+		} else if isMisnamed(err) {
+			host = everyHost // the blocks tell whether it is a stray
 		}
 	}
 	return v, err
@@ -107,8 +110,9 @@ func (r *replica) readAt(p []byte, sector int) error {
 
 func (r *replica) decode(buf []byte, host uint64) (view, error) {
 	v := view{leader: ondisk.DecodeLeader(buf), unanimous: true}
-	if err := v.leader.CheckResource(r.Lockspace, r.Name); err != nil {
-		return v, err
+	misnamed := v.leader.CheckResource(r.Lockspace, r.Name)
+	if misnamed != nil && (!isMisnamed(misnamed) || host != everyHost || v.leader.CheckResource(r.Lockspace, v.leader.Name) != nil) {
+		return v, misnamed
 	}
 	g, _ := v.leader.Geometry()
 	if least := r.disk.Device.SectorSize(); g.SectorSize < least {
@@ -118,7 +122,7 @@ func (r *replica) decode(buf []byte, host uint64) (view, error) {
 	enough := g == r.Geometry && last <= uint64(r.NumHosts)
 	r.Geometry, r.NumHosts = g, int(v.leader.NumHosts)
 	if !enough {
-		return v, errors.New("the resource keeps changing its shape")
+		return v, cmp.Or(misnamed, errors.New("the resource keeps changing its shape"))
 	}
 	first := max(host, 1)
 	if host == everyHost {
@@ -132,9 +136,29 @@ func (r *replica) decode(buf []byte, host uint64) (view, error) {
 		b, intact := ondisk.DecodeBlock(sector)
 		if !intact {
 			// Never skipped: it could hide a higher ballot, the decision or a sharer.
-			return v, fmt.Errorf("%w: the dblock of host %d fails its checksum", errs.ErrDamaged, id)
+			return v, cmp.Or(misnamed, fmt.Errorf("%w: the dblock of host %d fails its checksum", errs.ErrDamaged, id))
 		}
 		v.blocks = append(v.blocks, hostBlock{id, b})
 	}
+	if misnamed != nil && !r.adoptStray(&v) {
+		return v, misnamed
+	}
 	return v, nil
+}
+
+func isMisnamed(err error) bool {
+	flaw, ok := errors.AsType[*ondisk.Flaw](err)
+	return ok && flaw.Replaced && flaw.Code == ondisk.CodeName
+}
+
+// adoptStray passes over a late commit for the area's earlier resource. A new
+// resource starts two lvers above the old one, and no ballot is that far ahead
+// of its own leader. The catalog must still vouch for the name before a ballot.
+func (r *replica) adoptStray(v *view) bool {
+	l := &v.leader
+	if len(r.Disks) > 1 || l.Writer.Host == 0 || v.highestLver() < 2 || l.Lver > v.highestLver()-2 {
+		return false
+	}
+	l.Name, l.Owner, l.Timestamp = r.Name, ondisk.Owner{}, 0
+	return true
 }

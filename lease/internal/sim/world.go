@@ -23,6 +23,7 @@ type World struct {
 	now     time.Duration
 	tasks   []*task
 	crashed []*task
+	idle    []*task
 	events  []event // latest first
 	current *task
 	ready   []*task // reused by next
@@ -33,6 +34,8 @@ type World struct {
 
 type task struct {
 	host     *Host
+	fn       func() // nil once it has returned
+	done     chan struct{}
 	resume   func() (struct{}, bool)
 	stop     func()
 	yield    func(struct{}) bool
@@ -103,7 +106,7 @@ func (w *World) Run(limit time.Duration, main func(*Host)) error {
 
 func (w *World) end() {
 	w.ended = true
-	for w.tasks = append(w.tasks, w.crashed...); len(w.tasks) > 0; {
+	for w.tasks = slices.Concat(w.tasks, w.crashed, w.idle); len(w.tasks) > 0; {
 		w.current, w.tasks = w.tasks[0], w.tasks[1:]
 		w.current.stop()
 	}
@@ -119,8 +122,8 @@ func (w *World) step() bool {
 		return false
 	} else {
 		w.current, w.now = t, at
-		if _, alive := t.resume(); !alive {
-			w.tasks = slices.DeleteFunc(w.tasks, func(o *task) bool { return o == t })
+		if t.resume(); t.fn == nil {
+			w.tasks, w.idle = slices.DeleteFunc(w.tasks, func(o *task) bool { return o == t }), append(w.idle, t)
 		}
 	}
 	w.Steps++
@@ -133,8 +136,10 @@ func (w *World) next() (*task, time.Duration) {
 	ready, first := w.ready[:0], time.Duration(0)
 	for _, t := range w.tasks {
 		at := t.deadline
-		if slices.ContainsFunc(t.wake[:t.wakes], env.Closed) {
-			at = w.now
+		for _, c := range t.wake[:t.wakes] {
+			if env.Closed(c) {
+				at = w.now
+			}
 		}
 		if at == env.Forever {
 			continue
@@ -154,19 +159,28 @@ func (w *World) next() (*task, time.Duration) {
 	return ready[w.Rand.IntN(len(ready))], first
 }
 
+// spawn reuses the coroutine of a task that has finished, whose stack has grown.
 func (w *World) spawn(h *Host, fn func()) <-chan struct{} {
-	done := make(chan struct{})
-	t := &task{host: h, deadline: w.now}
-	t.resume, t.stop = coroutine(&t.yield, func() {
-		fn()
-		close(done)
-	})
+	var t *task
+	if last := len(w.idle) - 1; last >= 0 {
+		t, w.idle = w.idle[last], w.idle[:last]
+	} else {
+		t = new(task)
+		t.resume, t.stop = coroutine(&t.yield, func() {
+			for more := true; more; more = t.yield(struct{}{}) {
+				t.fn()
+				t.fn = nil
+				close(t.done)
+			}
+		})
+	}
+	t.host, t.fn, t.done, t.deadline, t.wakes = h, fn, make(chan struct{}), w.now, 0
 	if h.crashed {
 		w.crashed = append(w.crashed, t)
 	} else {
 		w.tasks = append(w.tasks, t)
 	}
-	return done
+	return t.done
 }
 
 // park stops the running task until the true time given, or a channel is closed.
