@@ -36,6 +36,13 @@ func (h *Host) CreateHeld(ctx context.Context, name string, o AcquireOptions) (l
 	if err == nil && !made {
 		err = fmt.Errorf("creating %q: %w", name, os.ErrExist)
 	}
+	// The lease was won before the entry was written, which can take any time.
+	if err == nil {
+		if err = h.check(); err != nil {
+			_ = l.Release() // the host is out, so this writes nothing
+			l = nil
+		}
+	}
 	return l, err
 }
 

@@ -115,6 +115,7 @@ func (p *path) strike(kind fault, io sim.IO) (f sim.Fate) {
 			s.lateAt = w.Now() + f.Delay
 		}
 		if kind == veryLate {
+			s.overdue = s.overdue || p.disk == 0 && io.Offset < align
 			return f
 		}
 	case pause:

@@ -18,6 +18,8 @@ type referee struct {
 	processes []*process // those that run
 	lives     []*life
 	uses      []*use
+	overdue   bool // a write to a slot may land after its host has been taken for dead
+	twins     bool // that has made two lives of one generation
 	tokens    map[string]uint64
 	owners    map[instance]ondisk.Owner
 	values    map[string][]string // those that each value block may hold
@@ -73,6 +75,11 @@ func (s *storm) joined(l *life) {
 		busy := other.Context().Err() == nil || slices.ContainsFunc(s.uses, func(u *use) bool { return u.life == other && u.holding })
 		if other.member.Owner().Host == l.member.Owner().Host && busy && other.inTime() {
 			s.violate("one host per host ID", fmt.Sprintf("%v has joined while %v may run", l, other))
+		}
+	}
+	if slices.ContainsFunc(s.lives, func(other *life) bool { return other.member.Owner() == l.member.Owner() }) {
+		if s.twins = true; !s.overdue {
+			s.violate("one host per host ID", fmt.Sprintf("%v has a generation that was used before", l))
 		}
 	}
 	s.lives = append(s.lives, l)

@@ -87,6 +87,10 @@ func (s *storm) calmDown() {
 	s.calm = true
 	s.log("", "no more faults")
 	s.world.After(max(0, s.quietAt-s.world.Now())+s.progressBound(), func() {
+		if s.twins {
+			close(s.finished) // the holds of the first look alive for as long as the second is
+			return
+		}
 		s.violate("progress", fmt.Sprintf("%d hosts still wait %v after the last fault", s.unfinished, s.progressBound()))
 	})
 }

@@ -78,10 +78,6 @@ func (j *joiner) claim(ctx context.Context, id uint64) (*Member, error) {
 	stored := TimeoutsOf(host.Slot, j.space.table.assumed).IO
 	m := newMember(j.space, host, j.Config)
 	m.verifyLimit = min(stored, j.Timeouts.IO)
-	if !j.Private {
-		// A claim that loses can land late, on the winner, who is then judged by it.
-		m.published = j.Timeouts.atLeast(j.space.table.assumed.cautious())
-	}
 	if err := m.writeWithin(read.began, stored); err != nil {
 		return nil, err
 	}
@@ -108,9 +104,8 @@ func (m *Member) confirm(ctx context.Context, until time.Duration) error {
 			// rival of the same generation, and free all its leases.
 			return cause
 		}
-		if last = e.Now() >= until; last {
-			m.published = m.timeouts
-		}
+		last = e.Now() >= until
+		m.unconfirmed = !last
 		if err := m.rewriteClaim(); err != nil {
 			return err
 		}

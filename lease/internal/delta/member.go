@@ -13,6 +13,8 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
+const shortestJoin = 2 * time.Second
+
 // Member is one generation of this host in a lockspace. Once it has ended, it
 // stays ended, whatever the storage does next.
 type Member struct {
@@ -20,7 +22,7 @@ type Member struct {
 	owner       ondisk.Owner
 	nonce       ondisk.Nonce
 	timeouts    Timeouts
-	published   Timeouts      // in the slot; longer until the claim is confirmed
+	unconfirmed bool
 	slots       int           // how many are watched
 	verifyLimit time.Duration // on a read and write of the slot, while joining
 	joined      bool
@@ -43,8 +45,13 @@ type Member struct {
 }
 
 func newMember(s *Space, from Host, c Config) *Member {
-	m := &Member{space: s, nonce: NewNonce(s.env), timeouts: c.Timeouts, published: c.Timeouts, slots: c.Limit, record: from.Slot.Leader}
+	m := &Member{space: s, nonce: NewNonce(s.env), timeouts: c.Timeouts, unconfirmed: !c.Private, slots: c.Limit, record: from.Slot.Leader}
 	m.owner = ondisk.Owner{Host: from.ID, Generation: from.Slot.Owner.Generation + 1}
+	if from.Slot.Unconfirmed {
+		// It may have landed on a later generation, which must not come twice. A
+		// generation lasts at least one join, and a write lands within 8T + W.
+		m.owner.Generation += uint64(from.Timeouts.Dead() / shortestJoin)
+	}
 	m.record.Owner, m.record.Name, m.record.Timestamp = m.owner, c.Name, 0
 	m.record.Writer, m.record.WriteTimestamp = ondisk.Owner{}, 0 // an old event would go out again with our calls
 	m.ctx, m.end = context.WithCancelCause(context.Background())
@@ -52,8 +59,13 @@ func newMember(s *Space, from Host, c Config) *Member {
 }
 
 func (m *Member) slot() ondisk.Slot {
-	s := ondisk.Slot{Leader: m.record, FenceTimeout: uint16(m.published.Fence / time.Second), Nonce: m.nonce}
-	s.IOTimeout = uint16(m.published.IO / time.Second)
+	t := m.timeouts
+	if m.unconfirmed {
+		// A claim that loses can land late, on the winner, who is then judged by it.
+		t = t.atLeast(m.space.table.assumed.cautious())
+	}
+	s := ondisk.Slot{Leader: m.record, FenceTimeout: uint16(t.Fence / time.Second), Nonce: m.nonce, Unconfirmed: m.unconfirmed}
+	s.IOTimeout = uint16(t.IO / time.Second)
 	return s
 }
 

@@ -50,11 +50,19 @@ type history struct {
 	changedAt time.Duration // when the first read of the present bytes ended
 	moving    bool          // the last change is known to be a recent one
 	largest   Timeouts      // over every generation seen
+	sound     record        // the last that was not damaged
 
 	// awaited is a generation that holds a lease although the slot has shown a
 	// lower one ever since awaitedAt.
 	awaited   uint64
 	awaitedAt time.Duration
+}
+
+type record struct {
+	owner    ondisk.Owner
+	nonce    ondisk.Nonce
+	held     bool
+	timeouts Timeouts
 }
 
 // observe records one read of one slot.
@@ -86,16 +94,18 @@ func (t *table) observe(id uint64, sector []byte, read interval) Host {
 func (t *table) change(h *history, id uint64, sector []byte, read interval) {
 	slot := ondisk.DecodeSlot(sector)
 	timeouts := TimeoutsOf(slot, t.assumed)
-	if h.Slot.Held() && slot.Owner == h.Slot.Owner && slot.Nonce != h.Slot.Nonce {
+	if last := h.sound; last.held && slot.Owner == last.owner && slot.Nonce != last.nonce {
 		// A rival's late join can carry the same generation and shorter timeouts.
-		timeouts = timeouts.atLeast(h.Timeouts)
+		timeouts = timeouts.atLeast(last.timeouts)
 	}
 	h.Host = Host{ID: id, Slot: slot, Timeouts: timeouts, Calls: ondisk.SlotBitmap(sector), raw: slotBytes(sector)}
 	if err := slot.CheckSlot(t.lockspace); err != nil {
 		h.Problem = fmt.Errorf("the slot of host %d is %w", id, err)
+	} else if !slot.Garbled {
+		// A flipped bit can make T hours long, and must not be remembered.
+		h.sound, h.largest = record{slot.Owner, slot.Nonce, slot.Held(), timeouts}, h.largest.atLeast(timeouts)
 	}
 	h.changedAt = read.ended
-	h.largest = h.largest.atLeast(timeouts)
 	if h.Problem != nil || slot.Owner.Generation >= h.awaited {
 		h.awaited = 0
 	}

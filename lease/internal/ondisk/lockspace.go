@@ -9,10 +9,14 @@ type Slot struct {
 	// FenceTimeout is the host's W in seconds, or 0 if it publishes none.
 	FenceTimeout uint16
 	Nonce        Nonce
+	// Unconfirmed marks a claim whose writer does not know yet whether it has won.
+	Unconfirmed bool
 	// Garbled says that bytes stand where W belongs but cannot be trusted, and
 	// so neither can IOTimeout.
 	Garbled bool
 }
+
+const slotUnconfirmed = 0x1
 
 // The checksum covers the whole leader, which ties the record to the generation
 // and protects io_timeout.
@@ -24,7 +28,7 @@ func DecodeSlot(sector []byte) Slot {
 	x := slotExtension()
 	if x.present(sector) {
 		body := x.body(sector)
-		s.Nonce, s.FenceTimeout = Nonce(body), le.Uint16(body[16:])
+		s.Nonce, s.FenceTimeout, s.Unconfirmed = Nonce(body), le.Uint16(body[16:]), body[18]&slotUnconfirmed != 0
 	} else {
 		s.Garbled = !Blank(sector[x.start:x.end])
 	}
@@ -39,6 +43,9 @@ func (s Slot) Encode(sector []byte) {
 		body := x.body(sector)
 		copy(body, s.Nonce[:])
 		le.PutUint16(body[16:], s.FenceTimeout)
+		if s.Unconfirmed {
+			body[18] |= slotUnconfirmed
+		}
 		x.seal(sector)
 	}
 }
