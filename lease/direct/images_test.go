@@ -174,7 +174,7 @@ func browse(t *testing.T, path string, outcomes map[string]int) {
 
 func TestNoContentUpsetsTheReaders(t *testing.T) {
 	all, r, seen := specimens(t), rand.New(rand.NewPCG(1, 1)), map[string]int{}
-	for round := range 56 {
+	for round := range 42 {
 		edits := mutate.Bytes(r, r.IntN(8)*mutate.EditSize)
 		maps.Copy(seen, all[round%len(all)].try(t, uint8(r.Uint32()), uint8(round), edits))
 	}

@@ -23,7 +23,7 @@ func decoders() map[string]decoder {
 		"slot":     {func(r *rand.Rand) []byte { return encoded(anySlot(r).Encode) }, checkSlot},
 		"settings": {func(r *rand.Rand) []byte { return encoded(anySettings(r).Encode) }, checkSettings},
 		"block":    {func(r *rand.Rand) []byte { return encoded(anyBlock(r).Encode) }, checkBlock},
-		"request":  {func(r *rand.Rand) []byte { return NewResource(anyLeader(r, 0, 0), 2*MinSector)[MinSector:] }, checkRequest},
+		"request":  {func(r *rand.Rand) []byte { return encoded(anyRequest(r).Encode) }, checkRequest},
 		"index":    {func(r *rand.Rand) []byte { return encoded(anyHeader(r).Encode, anyLedger(r).Encode) }, checkIndex},
 		"entry":    {func(r *rand.Rand) []byte { return encoded(anyEntry(r).Encode) }, checkEntry},
 	}
@@ -170,9 +170,9 @@ func checkBlock(t *testing.T, sector []byte) {
 }
 
 func checkRequest(t *testing.T, sector []byte) {
-	r := DecodeRequest(sector)
-	if r.Lver != le.Uint64(sector[8:]) || r.ForceMode != le.Uint32(sector[16:]) {
-		t.Errorf("got %+v", r)
+	checkRewrite(t, sector, func(s []byte) []byte { return encoded(DecodeRequest(s).Encode) }, [2]int{8, 20})
+	if IsRequest(sector) != (string(sector[:4]) == "\x11\x20\x29\x08" && string(sector[6:8]) == "\x01\x00") {
+		t.Errorf("taken for a request: %v", IsRequest(sector))
 	}
 }
 

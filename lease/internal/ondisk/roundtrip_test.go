@@ -41,9 +41,12 @@ func anyBlock(r *rand.Rand) Block {
 	}
 	if r.IntN(4) != 0 {
 		b.Tag = Tag{Generation: r.Uint64() | 1, Lver: r.Uint64(), PID: r.Uint32(), Command: anyName(r, MaxCommand), Note: string(mutate.Bytes(r, r.IntN(MaxNote+1)))}
+		b.Queue = Queue{Ticket: r.Uint64(), Passed: r.Uint64(), PassedLver: r.Uint64(), Beat: r.Uint64(), Shared: r.IntN(2) == 0, Contended: r.IntN(2) == 0}
 	}
 	return b
 }
+
+func anyRequest(r *rand.Rand) Request { return Request{Lver: r.Uint64(), ForceMode: r.Uint32()} }
 
 func anyHeader(r *rand.Rand) IndexHeader {
 	h := NewIndexHeader(Geometry{MaxSector, MiB << r.IntN(4)}, anyName(r, NameSize), r.Int64())
@@ -92,6 +95,9 @@ func TestRecordsComeBackAsWritten(t *testing.T) {
 		b, intact := DecodeBlock(sealed(t, block.Encode))
 		block.Checksum = b.Checksum
 		wantBack(t, b, block, intact)
+
+		request := anyRequest(r)
+		wantBack(t, DecodeRequest(encoded(request.Encode)), request, IsRequest(encoded(request.Encode)))
 
 		header, ledger := anyHeader(r), anyLedger(r)
 		sector := sealed(t, header.Encode, ledger.Encode)
