@@ -43,10 +43,10 @@ func actions() []action {
 		{name: "release_id", done: "release_id", letters: "se", forcible: true, run: (*call).releaseID},
 		{name: "acquire", done: "acquire", letters: "rigsn", run: (*call).acquire},
 		{name: "release", done: "release", letters: "rigs", forcible: true, run: (*call).release},
-		{name: "format", done: "format", letters: "x", forcible: true, run: (*call).format},
+		{name: "format", done: "format", letters: "xs", forcible: true, run: (*call).format},
 		{name: "lookup", done: "lookup", letters: "xe", run: (*call).lookup},
-		{name: "update", done: "update", letters: "xez", forcible: true, run: (*call).update},
-		{name: "rebuild", done: "rebuild", letters: "x", forcible: true, run: (*call).rebuild},
+		{name: "update", done: "update", letters: "xezs", forcible: true, run: (*call).update},
+		{name: "rebuild", done: "rebuild", letters: "xs", forcible: true, run: (*call).rebuild},
 	}
 }
 

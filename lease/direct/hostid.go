@@ -101,29 +101,25 @@ func (c *call) acquireID() error {
 			return err
 		}
 	}
-	delay, claim := 2*h.timeouts().IO, h.renewed()
+	stored, claim := h.timeouts().IO, h.renewed()
 	claim.Owner = ondisk.Owner{Host: h.ls.hostID, Generation: h.Owner.Generation + 1}
 	claim.Name = cmp.Or(c.values["-e"], randomHostName(c.env))
+	// A claim that loses can land late, on the winner, who is then judged by it.
+	claim.IOTimeout = uint16(max(stored, h.timeout) / time.Second)
 	if err := h.write(claim); err != nil {
 		return err
 	}
-	// Renewed meanwhile, or a claim with a short T would expire during a long wait.
-	for until := c.env.Now() + delay; ; {
-		ours := h.Slot
-		c.env.Wait(max(0, min(until-c.env.Now(), 4*h.timeout)))
-		if err := h.read(); err != nil {
-			return err
-		}
-		if h.Slot != ours {
-			return h.inUse(codeHostIDBusy)
-		}
-		if h.readAt >= until {
-			return nil
-		}
-		if err := h.write(h.renewed()); err != nil {
-			return err
-		}
+	ours := h.Slot
+	c.env.Wait(2 * stored)
+	switch err := h.read(); {
+	case err != nil:
+		return err
+	case h.Slot != ours:
+		return h.inUse(codeHostIDBusy)
+	case stored > h.timeout:
+		return h.write(h.renewed())
 	}
+	return nil
 }
 
 // awaitGone watches a slot that is held until it is free, or has been silent for 8T + W.

@@ -95,3 +95,10 @@ func TestNextFreeFindsTheGeometry(t *testing.T) {
 		}
 	}
 }
+
+func TestHoldersAreLookedForInTheLockspaceThatIsNamed(t *testing.T) {
+	const x = " -x ls:@a:0"
+	s := newSite(t, "init -s ls:0:@b:0", "format"+x, "init -r ls:r:@a:2M", "rebuild"+x, "acquire_id -s ls:1:@b:0", "acquire -r ls:r:@a:2M -i 1 -g 1")
+	s.refuses("update -z 1 -e r:2M -s ls:0:@b:0"+x, -16, "held by host 1")
+	s.do("release_id -s ls:1:@b:0", "update -z 1 -e r:2M -s ls:0:@b:0"+x)
+}

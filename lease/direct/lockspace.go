@@ -101,7 +101,7 @@ func (c *call) findLockspace(name string, disks ...disk) (*lockspace, error) {
 			return nil, err
 		}
 		if ls.Name != name {
-			return nil, fmt.Errorf("%w: -s names lockspace %q, and -r names %q", errs.ErrInvalid, ls.Name, name)
+			return nil, fmt.Errorf("%w: -s names lockspace %q, not %q", errs.ErrInvalid, ls.Name, name)
 		}
 		return ls, ls.measure()
 	}

@@ -15,7 +15,7 @@ import (
 const sanlockEntries = 4096
 
 // checkIdle refuses while the resource at an offset may be held. Where the
-// lockspace is elsewhere there is no telling, and it passes as in sanlock.
+// lockspace was not found there is no telling, and it passes as in sanlock.
 func (x *index) checkIdle(name string, offset int64) (rindex.Use, error) {
 	use, err := rindex.ReadUse(x.Storage, offset)
 	if err != nil || x.force || x.ls == nil {
@@ -191,7 +191,7 @@ func (x *index) format() error {
 	g := x.Geometry
 	header, numHosts := ondisk.NewIndexHeader(g, x.Lockspace, x.Offset), 0
 	header.MaxResources = sanlockEntries
-	if x.ls != nil && x.Offset == g.Align {
+	if x.ls != nil && x.ls.Offset == 0 && x.Offset == g.Align {
 		last, err := readRecord(x.Device, g.Align-g.Sectors(1))
 		if err != nil {
 			return err

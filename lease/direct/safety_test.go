@@ -128,6 +128,16 @@ func TestAcquireIDWaitsOutASilentHostEvenOfItsOwnName(t *testing.T) {
 	s.want(0, "read_leader -s ls:1:@a:0", "owner_generation 2\n", "io_timeout 1\n")
 }
 
+func TestAClaimShortensTheSlotsTimeoutOnlyOnceItHasWon(t *testing.T) {
+	s := newSite(t, "init -s ls:0:@a:0 -o 30")
+	var meanwhile string
+	s.runIn(&hasty{waiting: func() { meanwhile, _ = s.runIn(new(hasty), "read_leader -s ls:1:@a:0") }}, "acquire_id -s ls:1:@a:0 -o 1")
+	if !strings.Contains(meanwhile, "owner_id 1\n") || !strings.Contains(meanwhile, "io_timeout 30\n") {
+		t.Errorf("the claim was\n%s", meanwhile)
+	}
+	s.want(0, "read_leader -s ls:1:@a:0", "io_timeout 1\n")
+}
+
 func TestAcquireIDGivesWay(t *testing.T) {
 	s := newSite(t, "init -s ls:0:@a:0", "acquire_id -s ls:1:@a:0")
 	s.put("rival", "resource_name rival")

@@ -26,10 +26,10 @@ func directCommand() *cli.Command {
   release_id -s LOCKSPACE [-e host_name] [--force]
   acquire -r RESOURCE -i host_id -g generation [-s LOCKSPACE]
   release -r RESOURCE [-i host_id -g generation] [-s LOCKSPACE] [--force]
-  format -x RINDEX [GEOMETRY] [--force]
+  format -x RINDEX [GEOMETRY] [-s LOCKSPACE] [--force]
   lookup -x RINDEX [-e name | -e name:offset | -e :offset]
-  update -x RINDEX -e name:offset [-z 1] [--force]
-  rebuild -x RINDEX [--force]
+  update -x RINDEX -e name:offset [-z 1] [-s LOCKSPACE] [--force]
+  rebuild -x RINDEX [-s LOCKSPACE] [--force]
 
   LOCKSPACE  name:host_id:path:offset
   RESOURCE   lockspace:name:path:offset, and up to three more :path:offset
