@@ -27,7 +27,7 @@ type File struct {
 	isDevice   bool
 	readOnly   bool
 	capacity   atomic.Int64 // as last measured
-	staged     string // the temporary name, until Publish
+	staged     string       // the temporary name, until Publish
 	buffers    bufferPool
 
 	// syscall performs a transfer; tests replace it with one that hangs.
