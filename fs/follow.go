@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/leasefs/leasefs/lease"
@@ -134,7 +135,8 @@ func (s *space) retired() bool { return context.Cause(s.ctx) == errRetired }
 // retiredBy reports whether err came of the lockspace's having gone for good, and
 // sees to it that the mount knows.
 func (s *space) retiredBy(err error) bool {
-	if d := s.fs.discovery; d != nil && errors.Is(err, lease.ErrRemoved) && !s.retired() {
+	removed := errors.Is(err, lease.ErrRemoved) || errors.Is(err, syscall.ESTALE) // as NFS puts it
+	if d := s.fs.discovery; d != nil && removed && !s.retired() {
 		d.Storage.Relist()
 		s.fs.follow()
 	}

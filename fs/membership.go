@@ -61,12 +61,12 @@ func (s *space) run(ready func(error)) error {
 }
 
 func (s *space) cannotJoin(err error, ready func(error)) {
-	s.setState(failed, err)
 	if s.retiredBy(err) {
 		err = errRetired
 	} else if s.ctx.Err() == nil {
 		s.log.Warn("cannot join", "error", err)
 	}
+	s.setState(failed, err)
 	ready(fmt.Errorf("lockspace %q: %w", s.name, err))
 }
 

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
 	"github.com/leasefs/leasefs/lease/internal/rindex"
@@ -223,14 +224,14 @@ func (ls *Lockspace) lookup(name string, memory time.Duration) (Resource, error)
 
 // checkExists fails if r has been deleted, or the whole lockspace has.
 func (ls *Lockspace) checkExists(r Resource) error {
-	if err := ls.Check(); err != nil {
-		return err
-	}
 	has, err := ls.has(r)
 	if err == nil && !has {
-		err = fmt.Errorf("%w: %q was deleted", ErrNotFound, r.Name())
+		return fmt.Errorf("%w: %q was deleted", ErrNotFound, r.Name())
 	}
-	return err
+	if errors.Is(err, blockio.ErrTimeout) {
+		return err
+	}
+	return cmp.Or(ls.Check(), err)
 }
 
 // usable returns why r cannot be read or locked. It does I/O only for a name

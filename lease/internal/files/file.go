@@ -67,7 +67,7 @@ func statOpen(file *blockio.File) (s status, err error) {
 		return s, err
 	}
 	if closed := conn.Control(func(fd uintptr) { s, err = stat(int(fd), "", unix.AT_EMPTY_PATH) }); closed != nil {
-		return s, closed
+		return s, os.ErrClosed // which Control's own error does not say
 	}
 	return s, err
 }

@@ -56,9 +56,14 @@ func (r *root) list(s *Set) {
 	entries, skipped, err := r.read(s)
 	if err == nil && r.dir != nil && r.lacksAny(entries) {
 		// A file that is renamed during a listing can be missed under both names.
-		var again []entry
-		again, skipped, err = r.read(s)
-		entries = append(again, entries...)
+		first := entries
+		entries, skipped, err = r.read(s)
+		paths := make(map[string]bool, len(entries))
+		for _, e := range entries {
+			paths[e.path] = true
+		}
+		// But one whose name is another's now must not stand beside its successor.
+		entries = append(entries, slices.DeleteFunc(first, func(e entry) bool { return paths[e.path] })...)
 	}
 	if r.trouble = err; err == nil {
 		r.entries, r.skipped = entries, skipped

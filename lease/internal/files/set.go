@@ -84,14 +84,8 @@ func (s *Set) get(path string, listed bool) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.mu.Lock()
-	known := s.open[st.identity].Value()
-	s.mu.Unlock()
-	if known != nil {
-		// An NFS server can give a removed file's number to a new one.
-		if _, err := statOpen(known.File); !errors.Is(err, unix.ESTALE) && !errors.Is(err, os.ErrClosed) {
-			return known, nil
-		}
+	if known := s.known(st.identity); known != nil && known.sound() {
+		return known, nil
 	}
 	f, err := s.openFile(path)
 	if err != nil {
@@ -99,17 +93,44 @@ func (s *Set) get(path string, listed bool) (*File, error) {
 	}
 	f.set = s
 	f.where.Store(&location{path, listed})
+	// The path may have led elsewhere by the time of the open, and others open too.
+	for {
+		known := s.known(f.id)
+		if known != nil && known.sound() {
+			return known, f.Close()
+		}
+		if done, err := s.replace(known, f); err != nil {
+			return nil, errors.Join(err, f.Close())
+		} else if done {
+			return f, nil
+		}
+	}
+}
 
+func (s *Set) known(id identity) *File {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.open[id].Value()
+}
+
+// replace records f, if old is still what has its identity.
+func (s *Set) replace(old, f *File) (done bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		return nil, errors.Join(os.ErrClosed, f.Close())
+		return false, os.ErrClosed
 	}
-	if other := s.open[f.id].Value(); other != nil && other != known {
-		return other, f.Close()
+	if done = s.open[f.id].Value() == old; done {
+		s.open[f.id] = weak.Make(f)
 	}
-	s.open[f.id] = weak.Make(f)
-	return f, nil
+	return done, nil
+}
+
+// sound reports whether f's inode number is still its own. A new file can get
+// that of one which was closed, or which an NFS server has removed.
+func (f *File) sound() bool {
+	_, err := statOpen(f.File)
+	return !errors.Is(err, unix.ESTALE) && !errors.Is(err, os.ErrClosed)
 }
 
 func (s *Set) openFile(path string) (*File, error) {
