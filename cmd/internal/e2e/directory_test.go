@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -108,24 +109,34 @@ func TestRacingMkdirAndRmdirNeverGiveTwoHolders(t *testing.T) {
 	}
 	wantEqual(t, "mkdirs that succeeded", made, 1)
 
-	// Each host works in the lockspace, and removes it whenever it can. They stop
-	// after enough removals, of which every second waits for all to have joined.
+	// Each host works in the lockspace, and removes it whenever it can. Every
+	// second round begins when all have joined, and the others at once.
 	work := rig.Dir(t)
-	jobs = nil
-	for _, h := range hosts {
-		jobs = append(jobs, inMount(t, h, `w=$1; touch $w/removed $w/held; exec 2>/dev/null
-			until (($(wc -l <$w/removed) >= 6)); do
-				mkdir x; life=$(wc -l <$w/removed)
-				flock x/r sh -c 'mkdir $0/in || echo two holders; echo $1 >>$0/held; sleep 0.01; rmdir $0/in' $w $life.$$
-				((life % 2)) && (($(grep "^$life\." $w/held | sort -u | wc -l) < 3)) && continue
-				rm x/r; rmdir x && echo >>$w/removed
-			done; echo finished`, work))
+	for round := range 6 {
+		if round%2 == 0 {
+			for _, h := range hosts {
+				inMount(t, h, `mkdir -p x && flock x/r true`).Want(0)
+			}
+		}
+		jobs = nil
+		for _, h := range hosts {
+			jobs = append(jobs, inMount(t, h, `for _ in 1 2 3; do
+					mkdir x; flock x/r sh -c 'mkdir $0/in || echo two holders; echo held; sleep 0.02; rmdir $0/in' "$1"
+					rm x/r; rmdir x && echo removed
+				done`, work))
+		}
+		all := ""
+		for _, job := range jobs {
+			r := job.Wait()
+			all += r.Stdout + r.Stderr
+		}
+		if !strings.Contains(all, "held") || !strings.Contains(all, "removed") ||
+			regexp.MustCompile("two holders|No locks|Input/output").MatchString(all) {
+			t.Fatalf("round %d:\n%s", round, all)
+		}
 	}
-	for _, job := range jobs {
-		wantEqual(t, "the job's output", job.Wait().Stdout, "finished\n")
-	}
-	rig.Start(t, `ls -A "$1" | grep -vx -e x.leases -e once.leases`, dir).Want(0, "jobs.leases\n")
-	wantEqual(t, "hidden files", rig.Start(t, `ls -A "$1" | grep -c '^\.'`, dir).Wait().Stdout, "0\n")
+	inMount(t, hosts[0], `mkdir -p x && rm -f x/r && rmdir x`).Want(0)
+	wantFiles(t, dir, "jobs.leases once.leases")
 }
 
 func TestNoLeaseInAFileThatWasReplaced(t *testing.T) {

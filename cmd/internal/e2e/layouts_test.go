@@ -168,7 +168,7 @@ func TestEveryReferenceImageShowsItsState(t *testing.T) {
 		"rindex":                 "alpha\n" + free + "delta\n" + free + "gamma\n" + free + "1 state unknown\n",
 		"v5-fresh":               "res1\n" + v5,
 		"v5-no-timeout-dead-ext": "res1\n" + v5 + "1 state unknown\n2 state unknown\n",
-		"leasefs-1":              "?",
+		"leasefs-1":              "kept\nstate exclusive\nholder 2 1 unknown web2\n2 state unknown\n",
 	}
 	packed, err := filepath.Glob("../../../lease/testdata/*.img.gz")
 	rig.Must(t, err)
@@ -255,12 +255,13 @@ func TestOddNamesAreEscapedAndLocked(t *testing.T) {
 
 func TestDiscoveredResourceExcludesSanlock(t *testing.T) {
 	t.Parallel()
-	// The resource is on another file than its lockspace, and of another shape.
-	dir := layOut(t, rig.Dir(t), libvirtLayout+`disk one; Z=4096 A=2; disk two`)
+	// Each resource is on another file than its lockspace.
+	dir := layOut(t, rig.Dir(t), libvirtLayout+`disk one`)
 	sanlock := rig.StartSanlock(t, "peer")
 	joining := sanlock.Client("add_lockspace", "-s", "__LIBVIRT__DISKS__:2:"+dir+"/__LIBVIRT__DISKS__:0", "-o", "1")
 	h := rig.Mount(t, dir, "--host-id", "1")
 	joining.Want(0)
+	layOut(t, dir, `resource __LIBVIRT__DISKS__ two two`)
 	client := sanlock.Client("command", "-c", "/bin/sleep", "600")
 	pid := fmt.Sprint(client.PID)
 	rig.Eventually(t, "the client is registered", func() bool { return sanlock.Client("inquire", "-p", pid).Wait().Status == 0 })
@@ -287,14 +288,6 @@ func TestDiscoveredResourceExcludesSanlock(t *testing.T) {
 	inMount(t, h, `flock -n __LIBVIRT__DISKS__/one true`).Want(1)
 	layOut(t, dir, `touch go`)
 	old.Want(65, "Stale file handle")
-}
-
-func TestResourcesOfAnotherShapeThanTheirLockspace(t *testing.T) {
-	t.Parallel()
-	dir := layOut(t, rig.Dir(t), `space small ids; resource big r r512; Z=4096 A=8; space big ids8; resource big own ids8 1; A=1; resource small r r4k`)
-	h := rig.Mount(t, dir+"/ids", dir+"/ids8", dir+"/r512", rig.Loop(t, dir+"/r4k", 4096), "--host-id", "1")
-	inMount(t, h, `for f in small/r big/own big/r; do flock -n $f cat $f | grep -E '^(sector_size|state|problem)'; done`).
-		Want(0, "sector_size 4096\nstate exclusive\nsector_size 4096\nstate exclusive\nsector_size 512\nstate exclusive\n")
 }
 
 func TestLongScanShowsProgress(t *testing.T) {

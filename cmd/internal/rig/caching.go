@@ -31,3 +31,6 @@ func (p *cachingPath) Getattr(ctx context.Context, h gofs.FileHandle, out *fuse.
 func (p *cachingPath) Open(context.Context, uint32) (gofs.FileHandle, uint32, syscall.Errno) {
 	return nil, fuse.FOPEN_NOFLUSH, 0
 }
+
+// Fsync has nothing to do: each write was synchronous.
+func (p *cachingPath) Fsync(context.Context, gofs.FileHandle, uint32) syscall.Errno { return 0 }

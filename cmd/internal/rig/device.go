@@ -32,8 +32,19 @@ func Blank(t testing.TB, size int64) string {
 // two over one file agree only through direct I/O, as two machines would.
 func Loop(t testing.TB, file string, sectorSize int) string {
 	t.Helper()
+	return loop(t, "--sector-size", strconv.Itoa(sectorSize), file)
+}
+
+// ReadOnlyLoop is Loop for a device that cannot be written.
+func ReadOnlyLoop(t testing.TB, file string, sectorSize int) string {
+	t.Helper()
+	return loop(t, "--read-only", "--sector-size", strconv.Itoa(sectorSize), file)
+}
+
+func loop(t testing.TB, args ...string) string {
+	t.Helper()
 	NeedRoot(t)
-	device := Run(t, "losetup", "--find", "--show", "--direct-io=on", "--sector-size", strconv.Itoa(sectorSize), file)
+	device := Run(t, "losetup", append([]string{"--find", "--show", "--direct-io=on"}, args...)...)
 	t.Cleanup(func() {
 		// The read-only flag would outlive the device.
 		Run(t, "blockdev", "--setrw", device)

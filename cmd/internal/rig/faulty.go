@@ -61,12 +61,18 @@ type FaultyPath struct {
 // NewFaultyPath returns a healthy way to the file.
 func NewFaultyPath(t testing.TB, storage string) *FaultyPath {
 	t.Helper()
+	p := &FaultyPath{}
+	p.open(t, storage)
+	p.Path = serveFile(t, p)
+	return p
+}
+
+func (p *FaultyPath) open(t testing.TB, storage string) {
+	t.Helper()
 	file, err := blockio.Open(storage, blockio.ReadWrite)
 	Must(t, err)
 	t.Cleanup(func() { file.Close() })
-	p := &FaultyPath{storage: storage, file: file, changed: make(chan struct{})}
-	p.Path = serveFile(t, p)
-	return p
+	p.storage, p.file, p.changed = storage, file, make(chan struct{})
 }
 
 // Set changes the fault. It ends with the test at the latest.
