@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -107,7 +108,7 @@ func (h *Host) Delete(ctx context.Context, name string) error {
 // withIndex runs change with the index's lease, on the index as it is under that.
 func (h *Host) withIndex(ctx context.Context, change func(*rindex.Index, *Lease) error) error {
 	if h.ls.index == nil {
-		return ErrNoIndex
+		return cmp.Or(h.ls.badIndex, ErrNoIndex)
 	}
 	if err := h.ls.names.rivalry(); err != nil {
 		return err

@@ -66,6 +66,7 @@ type Lockspace struct {
 	settings ondisk.Settings
 	space    *delta.Space
 	index    *rindex.Index // nil if there is none
+	badIndex error         // why one that is there cannot be used
 	names    names
 	scratch  paxos.Scratch
 	lanes    paxos.Lanes
@@ -217,7 +218,8 @@ func (ls *Lockspace) openIndex() (err error) {
 	at := ls.info.Offset + ls.info.Align
 	if ls.index, err = rindex.Open(ls.storage, at); !ls.ours() {
 		if errors.Is(err, ErrDamaged) || errors.Is(err, ErrUnsupported) {
-			return nil // it may be another's; the leaders tell what resources there are
+			ls.badIndex = err // the leaders still tell what resources there are
+			return nil
 		}
 		if ls.index == nil {
 			return err

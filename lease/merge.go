@@ -181,6 +181,9 @@ func (s *Storage) openGroup(name string, g *group) (*Lockspace, error) {
 	if err == nil && ls.index == nil && len(g.indexes) == 1 {
 		err = ls.openDistantIndex(g.indexes[0])
 	}
+	if err == nil && ls.badIndex != nil {
+		s.report(fmt.Sprintf("lockspace %q goes by the leaders of its resources, since its index is %v", name, ls.badIndex))
+	}
 	return ls, err
 }
 
@@ -199,13 +202,11 @@ func (s *Storage) openSite(at site) (*Lockspace, error) {
 // openDistantIndex opens an index that does not follow its lockspace.
 func (ls *Lockspace) openDistantIndex(at site) (err error) {
 	storage := ls.storage
-	if storage.Device = at.file; at.Geometry != storage.Geometry {
-		return nil
-	}
+	storage.Device = at.file
 	if ls.index, err = rindex.Open(storage, at.Offset); ls.index != nil {
-		ls.index.Guest = true
+		ls.index.Guest, ls.badIndex = true, nil
 	} else if errors.Is(err, ErrDamaged) || errors.Is(err, ErrUnsupported) {
-		return nil
+		ls.badIndex, err = err, nil
 	}
 	return err
 }

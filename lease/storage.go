@@ -112,15 +112,17 @@ func (s *Storage) Lockspaces() []*Lockspace {
 	return slices.Clone(s.spaces)
 }
 
-// Rescan looks at the sources again. It waits only once for storage that hangs or
-// takes long to scan. The error is about a part that stays as it was last seen.
+// Rescan looks at the sources again. It does not wait long for storage that hangs
+// or is large. The error is about a part that stays as it was last seen.
 func (s *Storage) Rescan() error {
 	<-s.survey.Start(func() { s.refresh(true) })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	err := s.trouble
 	for _, v := range s.volumes {
-		err = cmp.Or(err, v.trouble)
+		if err = cmp.Or(err, v.trouble); !v.scanned && v.slow {
+			err = cmp.Or(err, fmt.Errorf("%s is still being scanned", v.file.Path()))
+		}
 	}
 	return err
 }
@@ -136,7 +138,7 @@ const (
 
 // Watch keeps looking at the sources until the context ends, and calls looked
 // after each look. It notices files that come and go within about a second, and
-// rescans the rest as often as takes a hundredth of the time.
+// rescans the rest after a hundred times as long as that takes, or a minute.
 func (s *Storage) Watch(ctx context.Context, looked func()) {
 	repeat := func(r *files.Repeater, all bool, longest time.Duration) {
 		for rest := watchInterval; ; {
@@ -164,19 +166,7 @@ func (s *Storage) Watch(ctx context.Context, looked func()) {
 // refresh lists the paths, scans the new files or all, and groups what they hold.
 func (s *Storage) refresh(all bool) {
 	listing := s.list()
-	var scans []<-chan struct{}
-	s.mu.Lock()
-	for _, v := range s.volumes {
-		if v.due(all) {
-			if done := v.scans.Start(func() { s.scan(v) }); !v.slow {
-				scans = append(scans, done)
-			}
-		}
-	}
-	s.mu.Unlock()
-	for _, done := range scans {
-		<-done
-	}
+	s.scanDue(all)
 	s.merge(all)
 	s.tellTroubles(listing)
 }

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -16,8 +17,10 @@ import (
 
 const (
 	parallelScans = 16
-	// slowScan is the longest scan that a caller waits for a second time.
+	// slowScan is the longest that a caller waits for a scan, Discover apart. A
+	// volume that takes longer rests for slowRest times as long between scans.
 	slowScan = 5 * time.Second
+	slowRest = 10
 	// A first scan tells how far it is when it passes progressFrom or has taken
 	// progressEvery, and then at that interval.
 	progressFrom  = 4 << 30
@@ -34,22 +37,62 @@ type volume struct {
 	areas   []rindex.Area
 	trouble error
 	scanned bool
-	slow    bool
+	// slow says that it hangs or is large, so that nobody waits for its scans.
+	slow      bool
+	scanning  bool
+	began     time.Time
+	restUntil time.Time
 	// settled says that leasefs made it, so that it has one lockspace, whose index
 	// lists the resources. If it is formatted again, its hosts fail and stay out.
 	settled bool
 }
 
-func (v *volume) due(all bool) bool { return !v.scanned || all && !v.settled }
+func (v *volume) due(all bool) bool {
+	if v.slow && (v.scanning || time.Now().Before(v.restUntil)) {
+		return false
+	}
+	return !v.scanned || all && !v.settled
+}
+
+// scanDue scans the new volumes or all, and waits for those that are not slow.
+func (s *Storage) scanDue(all bool) {
+	scans := map[*volume]<-chan struct{}{}
+	s.mu.Lock()
+	for _, v := range s.volumes {
+		if v.due(all) {
+			if done := v.scans.Start(func() { s.scan(v) }); !v.slow {
+				scans[v] = done
+			}
+		}
+	}
+	first := s.spaces == nil
+	s.mu.Unlock()
+
+	for v, done := range scans {
+		for waiting := true; waiting; {
+			select {
+			case <-done:
+				waiting = false
+			case <-time.After(time.Second):
+				s.mu.Lock()
+				if !first && v.scanning && time.Since(v.began) > slowScan {
+					v.slow, waiting = true, false
+				}
+				s.mu.Unlock()
+			}
+		}
+	}
+}
 
 func (s *Storage) scan(v *volume) {
 	s.scanSlots <- struct{}{}
 	defer func() { <-s.scanSlots }()
 	s.mu.Lock()
 	last, first := v.areas, !v.scanned
+	v.scanning, v.began = true, time.Now()
 	s.mu.Unlock()
 
-	scanner, began := rindex.Scanner{Device: v.file, Timeout: s.timeout()}, time.Now()
+	scanner := rindex.Scanner{Device: v.file, Timeout: s.timeout()}
 	if first {
 		scanner.Progress = s.progress(v.file)
 	}
@@ -58,8 +101,11 @@ func (s *Storage) scan(v *volume) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.changed = s.changed || !slices.Equal(areas, last)
-	v.areas, v.trouble, v.scanned = areas, trouble, true
-	v.slow = time.Since(began) > min(slowScan, s.timeout())
+	v.areas, v.trouble, v.scanned, v.scanning = areas, trouble, true, false
+	took, hangs := time.Since(v.began), errors.Is(trouble, blockio.ErrTimeout) || errors.Is(trouble, blockio.ErrPending)
+	if v.slow = hangs || took > slowScan; !hangs {
+		v.restUntil = time.Now().Add(slowRest * took)
+	}
 	v.settled = !s.options.ReadOnly && len(areas) > 0 && areas[len(areas)-1].Whole
 }
 

@@ -102,6 +102,7 @@ func announceFormat(path, name string, newFile bool) {
 	} else {
 		say(fmt.Sprintf("formatted %s as lockspace %q", path, name))
 	}
+	warnIfSoft(path)
 	var st unix.Statfs_t
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && unix.Statfs(path, &st) == nil && st.Type == unix.TMPFS_MAGIC {
 		say(fmt.Sprintf("warning: %s is on tmpfs, which no other machine sees and a reboot empties", path))

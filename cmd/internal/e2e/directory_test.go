@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -8,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/cmd/internal/rig"
 )
 
@@ -190,8 +192,14 @@ func TestACachedSizeHidesNoResource(t *testing.T) {
 	hosts[0].Hold("new")
 	inMount(t, hosts[1], `cat jobs/new; flock -n jobs/new true`).Want(1, "state exclusive\n")
 
-	dir := layOut(t, rig.Dir(t), `space s ids`)
-	h := rig.Mount(t, rig.CachingPath(t, dir+"/ids"))
-	layOut(t, dir, `resource s late ids 3`)
-	wantEqual(t, "the tree", tree(t, h), "s/ s/late")
+	// A mount asks about its file so often that it seldom has a stale size. One read does.
+	file := rig.Blank(t, mib)
+	onStorage(t, rig.CachingPath(t, file), func(f *blockio.File) error {
+		sector := make([]byte, 512)
+		if err := f.Read(sector, 2*mib, rig.Patience); !errors.Is(err, blockio.ErrPastEnd) {
+			t.Errorf("before the file has grown: %v", err)
+		}
+		writeSector(t, file, 2*mib, sector)
+		return f.Read(sector, 2*mib, rig.Patience)
+	})
 }

@@ -194,9 +194,10 @@ func TestBadAreasSpoilNothingElse(t *testing.T) {
 		resource s twice a 6; resource s twice b; resource lost orphan b 1
 		space twin c; resource twin r c 1; space twin d
 		"$LEASEFS" init short jobs >/dev/null; truncate -s 1500000 short; cp `+image(t, "v5-fresh")+` v5
+		space ix h; sanlock direct format -x ix:h:1048576; resource ix r h 3; printf x | put h $(((1 << 20) + 24))
 		space slot1 e; resource slot1 r e 1; head -c 512 /dev/urandom | put e 0`)
 	h := rig.Mount(t, dir, "--host-id", "2")
-	wantEqual(t, "the tree", tree(t, h), "demo/ jobs/ lost/ s/ slot1/ twin/ demo/res1 lost/orphan s/r1 s/r2 s/r3 s/r4 s/r5 s/twice slot1/r twin/r")
+	wantEqual(t, "the tree", tree(t, h), "demo/ ix/ jobs/ lost/ s/ slot1/ twin/ demo/res1 ix/r lost/orphan s/r1 s/r2 s/r3 s/r4 s/r5 s/twice slot1/r twin/r")
 	for file, words := range map[string][]string{
 		"s/r1":        {"state damaged\nproblem damaged: checksum"},
 		"s/r2":        {"state damaged\nproblem damaged: magic"},
@@ -213,7 +214,9 @@ func TestBadAreasSpoilNothingElse(t *testing.T) {
 	} {
 		inMount(t, h, `cat "$1/.status"; ls "$1/.hosts"`, space).Want(0, "state failed\n", problem)
 	}
-	inMount(t, h, `flock -n s/r4 flock -n slot1/r true`).Want(0)
+	inMount(t, h, `flock -n s/r4 flock -n slot1/r flock -n ix/r true`).Want(0)
+	inMount(t, h, `touch ix/new`).Want(1, "No locks available")
+	h.AwaitLog("since its index is damaged")
 
 	// A second claim that comes later counts too, and each lasts only while it stands.
 	layOut(t, dir, `resource s twice a 6 -z 1; resource s r5 f; rm c; resource twin r d 1; space lost g`)
