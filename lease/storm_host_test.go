@@ -120,6 +120,10 @@ func (p *process) join(previous *life) *life {
 // finish takes every lease once more and leaves, and reports whether it stayed joined for that.
 func (l *life) finish() bool {
 	p := l.process
+	if p.idles {
+		p.host.Await(l.Context().Done())
+		return false
+	}
 	for _, name := range p.resourceNames() {
 		for !l.takeOnce(name) {
 			if p.host.Sleep(100 * time.Millisecond); l.Context().Err() != nil {

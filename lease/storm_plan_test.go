@@ -47,6 +47,9 @@ type machine struct {
 	timeouts delta.Timeouts
 	drift    int64
 	callers  int
+	// idles makes it stay joined in the calm, and take nothing. A lease that it
+	// has left behind is then not freed by its own next use, or by its leaving.
+	idles bool
 }
 
 // weights say how often each kind is drawn.
@@ -108,6 +111,7 @@ func drawPlan(r *rand.Rand) plan {
 		case cloned && i == 1:
 			m.id = 1
 		}
+		m.idles = i > 0 && m.id != 1 && r.IntN(2) == 0
 		if cloned {
 			m.name = "clone"
 		}

@@ -122,6 +122,9 @@ func (s *storm) granted(u *use, l *Lease) {
 	if u.granted, u.holding = true, true; u.life.member.Health().Age >= u.life.timeouts.Fail() {
 		s.violate("grants", fmt.Sprintf("%v got %s with no renewal for 8T", u.life, u.name))
 	}
+	if u.name != mirrored && s.listed(l.resource.place().Offset/align) != u.name {
+		s.violate("one resource per name", fmt.Sprintf("%v got %s, which the index does not list there", u.life, u.name))
+	}
 	for _, o := range s.uses {
 		if o != u && o.name == u.name && !(o.shared && u.shared) && o.active() {
 			s.violate("no conflicting holders", fmt.Sprintf("%v got %s while %v holds it", u.life, u.name, o.life))
@@ -193,6 +196,11 @@ func (s *storm) entries(sector []byte) []string {
 	return names
 }
 
+// listed returns the name that the index has for an area.
+func (s *storm) listed(area int64) string {
+	return s.entries(s.disks[0].Sector(align + int64(s.sectorSize)))[area-rindex.FirstArea]
+}
+
 func (s *storm) checkEntries(from *sim.Device, old, sector []byte) {
 	before, after := s.entries(old), s.entries(sector)
 	for i, name := range after {
@@ -229,8 +237,7 @@ func (s *storm) checkWrite(p *path, io sim.IO) {
 	case l == nil || l.member.Health().Age >= p.timeouts.Fail():
 	case p.disk == 0 && area == indexArea:
 		allowed = l.holdsArea(indexLease)
-	case p.disk == 0 && area >= rindex.FirstArea && l.holdsArea(indexLease) &&
-		s.entries(s.disks[0].Sector(align + int64(s.sectorSize)))[area-rindex.FirstArea] == "":
+	case p.disk == 0 && area >= rindex.FirstArea && l.holdsArea(indexLease) && s.listed(area) == "":
 		allowed = true // it is making or clearing a resource
 	case sector == 0:
 		allowed = single && ondisk.DecodeLeader(io.Bytes).Writer == l.member.Owner()

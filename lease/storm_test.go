@@ -64,10 +64,12 @@ func runStorm(seed uint64, trace io.Writer) (*storm, error) {
 	s.log("", s.plan.String())
 	s.disks = s.newDisks(s.world)
 	s.watchDisks()
-	s.actionsLeft, s.unfinished = s.actions, len(s.machines)
+	s.actionsLeft = s.actions
 	err := s.world.Run(2*time.Hour, func(main *sim.Host) {
 		for i := range s.machines {
-			s.boot(&s.machines[i], false)
+			if s.boot(&s.machines[i], false); !s.machines[i].idles {
+				s.unfinished++
+			}
 		}
 		s.world.After(stormLimit, s.calmDown)
 		main.Await(s.finished)

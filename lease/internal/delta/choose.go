@@ -48,11 +48,22 @@ func remaining(h Host) time.Duration { return h.Timeouts.Dead() - h.Silent }
 func (j *joiner) candidates() ([]Host, error) {
 	// Reading the others too tells us who is alive by the time we have joined.
 	hosts, err := j.space.Hosts(j.Limit, j.Timeouts.IO)
-	if err != nil || j.ID == 0 {
-		return hosts, err
+	if err == nil && j.ID != 0 {
+		hosts = hosts[:1]
+		hosts[0], err = j.space.Host(j.ID, j.Timeouts.IO)
 	}
-	host, err := j.space.Host(j.ID, j.Timeouts.IO)
-	return []Host{host}, err
+	for i := range hosts {
+		hosts[i] = forClaiming(hosts[i])
+	}
+	return hosts, err
+}
+
+// forClaiming refuses a slot whose T cannot be trusted, since that times a join.
+func forClaiming(h Host) Host {
+	if h.Problem == nil && h.Slot.Garbled {
+		h.Liveness, h.Problem = Unknown, fmt.Errorf("the slot of host %d is %w: its timeouts fail their checksum", h.ID, errs.ErrDamaged)
+	}
+	return h
 }
 
 // best picks at random within the best class of slot, so that hosts that start

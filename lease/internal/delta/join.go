@@ -67,7 +67,7 @@ func (j *joiner) claim(ctx context.Context, id uint64) (*Member, error) {
 		return nil, err
 	}
 	host, read, err := j.space.readOne(id, j.Timeouts.IO)
-	switch {
+	switch host = forClaiming(host); {
 	case err != nil:
 		return nil, err
 	case host.Problem != nil:

@@ -77,7 +77,7 @@ func (s *Space) readOne(id uint64, timeout time.Duration) (Host, interval, error
 		if err != nil {
 			return Host{}, read, err
 		}
-		if hosts[0].Problem == nil || try == rereads {
+		if hosts[0].Problem == nil && !hosts[0].Slot.Garbled || try == rereads {
 			return hosts[0], read, nil
 		}
 	}

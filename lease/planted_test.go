@@ -1,0 +1,114 @@
+//go:build !race
+
+package lease
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// bug is a change to the engine's source that the storms must catch. In what
+// replaces old, BUG is true when this bug is switched on.
+type bug struct {
+	name, file, old, new string
+	seeds                int // within which it is caught
+}
+
+// quickSeeds is the most seeds that a bug gets without -deep.
+const quickSeeds = 1000
+
+var bugs = []bug{
+	{"no adoption", "paxos/ballot.go", "if value.Owner.Host == 0 {", "if value.Owner.Host == 0 || BUG {", 1000},
+	{"bal dropped on retry", "paxos/ballot.go", "if own.Lver == lver {", "if own.Lver == lver && !BUG {", 1000},
+	{"no abort in phase 2", "paxos/ballot.go", "if scan.outranks(*block) ||", "if scan.outranks(*block) && !(BUG && block.Bal == block.Mbal) ||", 1000},
+	{"anyone skips phase 1", "paxos/ballot.go", "if c.wonLast(first, lver) {", "if c.wonLast(first, lver) || BUG {", 1000},
+	{"a released lver is claimed", "paxos/ballot.go", "own.Bal, own.Value, own.Released", "own.Bal, own.Value, own.Released && !BUG", 1000},
+	{"RELEASED before the leader", "paxos/release.go", "	l := v.leader\n	named :=", "	if BUG && owning {\nown.Released = true\n_ = c.writeBlock(own)\n}\n	l := v.leader\n	named :=", 1000},
+	{"leader freed before SHARED", "paxos/release.go", "		if err := c.writeBlock(own); err != nil {\n			return err\n		}\n		own = c.known.own",
+		"if !BUG {\nif err := c.writeBlock(own); err != nil {\nreturn err\n}\nown = c.known.own\n}", 1000},
+	{"a later lver is passed", "paxos/conflict.go", "	return max(lver, v.highestLver()),", "if BUG && v.highestLver() > lver {\nlver = v.highestLver() + 1\n}\n	return max(lver, v.highestLver()),", 1000},
+	{"sharers missed in the last scan", "paxos/acquire.go", "	if err = c.checkSharers(scan); !whole {", "if BUG {\nscan.blocks = nil\n}\n	if err = c.checkSharers(scan); !whole {", 1000},
+	{"a deleted resource is granted", "paxos/acquire.go", "if c.area.Exists != nil {", "if c.area.Exists != nil && !BUG {", 1000},
+	{"a damaged dblock is skipped", "paxos/replica.go", "		if !intact {", "if !intact && BUG {\ncontinue\n}\n		if !intact {", 30000},
+	{"a stray commit is damage", "paxos/replica.go", "if len(r.Disks) > 1 ||", "if BUG || len(r.Disks) > 1 ||", 30000},
+	{"a minority is enough", "paxos/area.go", "return 2*disks > len(a.Disks)", "return 2*disks > len(a.Disks) || BUG && disks > 0", 1000},
+	{"a dead waiter is never passed", "paxos/queue.go", ".lasted >= queueGrace", ".lasted >= queueGrace && !BUG", 1000},
+	{"takeover too early", "delta/timeouts.go", "case silent > t.Dead():", "case silent > t.Dead() || BUG && silent > t.Kill():", 1000},
+	{"generation ignored", "delta/table.go", "case host.Slot.Owner.Generation == generation:", "case host.Slot.Owner.Generation == generation || BUG:", 1000},
+	{"hosts judged by the usual T", "delta/timeouts.go", "if slot.IOTimeout != 0 {", "if slot.IOTimeout != 0 && !BUG {", 1000},
+	{"no join delay", "delta/join.go", "	if !j.Private {", "	if !j.Private && !BUG {", 1000},
+	{"a claim shows its own timeouts", "delta/member.go", "	if m.unconfirmed {", "	if m.unconfirmed && !BUG {", 1000},
+	{"a generation comes twice", "delta/member.go", "if from.Slot.Unconfirmed {", "if from.Slot.Unconfirmed && !BUG {", 1000},
+	{"writes go on after 8T", "delta/gate.go", "	if err == nil {\n		err = g.Device", "	if err == nil || BUG {\n		err = g.Device", 1000},
+	{"tokens restart with the name", "rindex/change.go", "	if floor > 0 {", "	if floor > 0 && !BUG {", 1000},
+	{"no check before a grant", "../acquire.go", "	err := a.host.check()\n	if err != nil {", "	err := error(nil)\nif !BUG {\nerr = a.host.check()\n}\n	if err != nil {", 30000},
+	{"index freed under a late write", "../hold.go", "if h.brief && h.granted &&", "if !BUG && h.brief && h.granted &&", 1000},
+}
+
+// TestPlantedBugsAreCaught shows that the storms' checks can fail. The bugs exist
+// only in an overlay of the source.
+func TestPlantedBugsAreCaught(t *testing.T) {
+	binary := buildWithBugs(t)
+	storms := func(name string, seeds int) (string, error) {
+		cmd := exec.Command(binary, "-test.run", "^TestStorms$", "-seeds", fmt.Sprint(seeds))
+		cmd.Env = append(os.Environ(), "PLANTED_BUG="+name, "GOGC=800")
+		out, err := cmd.CombinedOutput()
+		return string(out), err
+	}
+	if out, err := storms("", 20); err != nil {
+		t.Fatalf("with no bug switched on: %v\n%s", err, out)
+	}
+	verdict := regexp.MustCompile(`(?m)^seed \d+: [^:]*`)
+	for _, b := range bugs {
+		if b.seeds > quickSeeds && !*deepSearch {
+			continue
+		}
+		out, err := storms(b.name, b.seeds)
+		if fmt.Printf("%-32s %s\n", b.name, verdict.FindString(out)); err == nil || !verdict.MatchString(out) {
+			t.Errorf("%q was not caught within %d seeds:\n%.2000s", b.name, b.seeds, out)
+		}
+	}
+}
+
+func buildWithBugs(t *testing.T) string {
+	must := func(err error) {
+		if t.Helper(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	dir, sources := t.TempDir(), map[string]string{}
+	for _, b := range bugs {
+		path, err := filepath.Abs(filepath.Join("internal", b.file))
+		must(err)
+		if sources[path] == "" {
+			text, err := os.ReadFile(path)
+			must(err)
+			sources[path] = string(text)
+		}
+		if n := strings.Count(sources[path], b.old); n != 1 {
+			t.Fatalf("the place for %q is in %s %d times", b.name, b.file, n)
+		}
+		sources[path] = strings.Replace(sources[path], b.old, strings.ReplaceAll(b.new, "BUG", fmt.Sprintf("(plantedBug == %q)", b.name)), 1)
+		sources[filepath.Join(filepath.Dir(path), "planted_bug.go")] = regexp.MustCompile(`(?m)^package \w+`).FindString(sources[path]) +
+			"\nimport \"os\"\nvar plantedBug = os.Getenv(\"PLANTED_BUG\")\n"
+	}
+	overlay := struct{ Replace map[string]string }{map[string]string{}}
+	for path, text := range sources {
+		overlay.Replace[path] = filepath.Join(dir, fmt.Sprint(len(overlay.Replace), ".go"))
+		must(os.WriteFile(overlay.Replace[path], []byte(text), 0o600))
+	}
+	text, err := json.Marshal(overlay)
+	must(err)
+	list, binary := filepath.Join(dir, "overlay.json"), filepath.Join(dir, "storms")
+	must(os.WriteFile(list, text, 0o600))
+	if out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", list, "-o", binary, ".").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return binary
+}
