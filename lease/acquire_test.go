@@ -3,7 +3,6 @@ package lease
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"syscall"
@@ -13,30 +12,6 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
-
-func TestUncontendedCycleDoesOnlyItsIO(t *testing.T) {
-	simulate(t, 1, layout{}, func(c *cluster) {
-		n := c.join(1)[0]
-		r := n.create("r")
-		var got []string
-		n.device.Fate = func(io sim.IO) sim.Fate {
-			if io.Offset >= r.place().Offset {
-				got = append(got, fmt.Sprintf("write=%v sector %d+%d", io.Write, (io.Offset-r.place().Offset)/sector, len(io.Bytes)/sector))
-			} else {
-				got = append(got, fmt.Sprintf("write=%v index+%d", io.Write, len(io.Bytes)/sector))
-			}
-			return sim.Fate{}
-		}
-		c.must(n.take(r).Release())
-		c.must(n.take(r).Release())
-		const scan, block, leader = "write=false sector 0+7", "write=true sector 2+1", "write=true sector 0+1"
-		want := []string{scan, "write=false index+1", block, scan, block, scan, leader, leader, block}
-		want = append(want, slices.Delete(slices.Clone(want), 2, 4)...) // the last winner skips phase 1
-		if !slices.Equal(got, want) {
-			t.Errorf("got  %q\nwant %q", got, want)
-		}
-	})
-}
 
 func TestExactlyOneOfSeveralTriesWins(t *testing.T) {
 	simulate(t, 2, layout{}, func(c *cluster) {

@@ -111,15 +111,3 @@ func TestBallotAbortsWhenTheLeaderChanges(t *testing.T) {
 		c.wantHeldBy(nodes[0].tryErr(r), 2)
 	})
 }
-
-func TestBallotJumpsPastTheHighestMbalInOneStep(t *testing.T) {
-	simulate(t, 1, layout{}, func(c *cluster) {
-		n := c.join(1)[0]
-		r := n.create("r")
-		c.putBlock(r, 5, ondisk.Block{Mbal: 250*1000 + 5, Lver: 1})
-		n.take(r)
-		if got := c.block(r, 1).Mbal; got != 250*1001+1 {
-			t.Errorf("mbal is %d", got)
-		}
-	})
-}

@@ -39,10 +39,8 @@ func (c *Claim) attempt(ctx context.Context, round func(context.Context) error) 
 		case errors.Is(err, errLost):
 			continue
 		case errors.Is(err, errAborted):
-			// Random, and growing, so that rivals stop aborting each other.
 			aborts++
-			window := min(max(c.ioTime, 200*time.Microsecond)<<min(aborts, 6), c.area.Timeout)
-			pause = time.Duration(c.env.Random() % uint64(window))
+			pause = c.backOff(aborts)
 		case conflict == nil:
 			return err
 		case conflict.passing && waited < c.area.Timeout:
@@ -55,6 +53,14 @@ func (c *Claim) attempt(ctx context.Context, round func(context.Context) error) 
 			return err
 		}
 	}
+}
+
+// backOff is random, and grows, so that rivals stop aborting each other. It starts
+// low even after a slow ballot, since others may be waiting for our commit.
+func (c *Claim) backOff(aborts int) time.Duration {
+	ballot := max(c.ioTime, 200*time.Microsecond)
+	window := min(min(ballot, 20*time.Millisecond)<<min(aborts, 16), 64*ballot, c.area.Timeout)
+	return time.Duration(c.env.Random() % uint64(window))
 }
 
 // round decides one lver, and returns nil if that gave us the lease.

@@ -1,0 +1,74 @@
+package lease
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/sim"
+)
+
+// ioOf lists the reads (r) and writes (w) of fn, as first sector + count.
+func (n *node) ioOf(r Resource, fn func()) string {
+	var list []string
+	n.device.Fate = func(io sim.IO) sim.Fate {
+		kind, count := map[bool]string{false: "r", true: "w"}[io.Write], len(io.Bytes)/sector
+		if within := io.Offset - r.place().Offset; within >= 0 {
+			list = append(list, fmt.Sprintf("%s%d+%d", kind, within/sector, count))
+		} else if io.Offset >= align {
+			list = append(list, fmt.Sprintf("%s-index+%d", kind, count))
+		}
+		return sim.Fate{}
+	}
+	fn()
+	return strings.Join(list, " ")
+}
+
+func TestUncontendedCycleDoesOnlyItsIO(t *testing.T) {
+	for _, tc := range []struct {
+		name               string
+		hosts, id          int
+		again, share, long bool
+		want               string
+	}{
+		{name: "first", hosts: 5, id: 1, want: "r0+7 r-index+1 w2+1 r0+7 w2+1 r0+7 w0+1 w0+1 w2+1"},
+		{name: "last winner", hosts: 5, id: 1, again: true, want: "r0+7 r-index+1 w2+1 r0+7 w0+1 w0+1 w2+1"},
+		{name: "long hold", hosts: 5, id: 1, again: true, long: true, want: "r0+7 r-index+1 w2+1 r0+7 w0+1 r0+3 w0+1 w2+1"},
+		{name: "shared", hosts: 5, id: 1, again: true, share: true, want: "r0+7 r-index+1 w2+1 r0+7 w2+1 w0+1 w2+1 w2+1"},
+		{name: "large area", hosts: 250, id: 1, again: true, want: "r0+3 r-index+1 w2+1 r0+252 w0+1 w0+1 w2+1"},
+		{name: "large area, high ID", hosts: 250, id: 250, again: true, want: "r0+1 r251+1 r-index+1 w251+1 r0+252 w0+1 w0+1 w251+1"},
+	} {
+		simulate(t, 1, layout{hosts: tc.hosts}, func(c *cluster) {
+			n := c.boot(Options{})
+			c.must(n.join(tc.id))
+			r := n.create("r")
+			if tc.again {
+				c.must(n.tryErr(r))
+			}
+			got := n.ioOf(r, func() {
+				l, err := n.Acquire(background, r, AcquireOptions{Shared: tc.share})
+				if c.must(err); tc.long {
+					c.Sleep(time.Second)
+				}
+				c.must(l.Release())
+			})
+			if got != tc.want {
+				t.Errorf("%s:\ngot  %s\nwant %s", tc.name, got, tc.want)
+			}
+		})
+	}
+}
+
+// The last winner of a large area learns of the waiter only from its ballot.
+func TestSmallFirstReadDoesNotJumpTheQueue(t *testing.T) {
+	simulate(t, 1, layout{hosts: 250}, func(c *cluster) {
+		nodes := c.join(2)
+		r := nodes[0].create("r")
+		held := nodes[0].take(r)
+		nodes[1].queueUp(background, r, func(*Lease) {})
+		c.Sleep(5 * time.Second)
+		c.must(held.Release())
+		c.wantHeldBy(nodes[0].tryErr(r), 2)
+	})
+}

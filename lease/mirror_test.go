@@ -1,0 +1,116 @@
+package lease
+
+import (
+	"bytes"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/sim"
+)
+
+// mirrorUser is a node's way to a resource on three disks.
+type mirrorUser struct {
+	*node
+	resource Resource
+	paths    []*sim.Device
+}
+
+func withMirrors(t *testing.T, story func(c *cluster, disks []*sim.Disk, a, b mirrorUser)) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		disks := plan{shape: shape{sector, 5, 1, ioLimit}, mirrors: 3}.newDisks(c.world)[1:]
+		var users []mirrorUser
+		for _, n := range c.join(2) {
+			u := mirrorUser{node: n}
+			var copies []paxos.Disk
+			for _, disk := range disks {
+				dev := disk.Attach(n.machine)
+				u.paths, copies = append(u.paths, dev), append(copies, paxos.Disk{Device: dev})
+			}
+			u.resource = newResource(mirrored, copies...)
+			users = append(users, u)
+		}
+		story(c, disks, users[0], users[1])
+	})
+}
+
+func (u mirrorUser) try(o AcquireOptions) (*Lease, error) {
+	return u.acquire(background, &turn{resource: u.resource}, o)
+}
+
+func (u mirrorUser) take() *Lease {
+	u.c.Helper()
+	l, err := u.try(AcquireOptions{})
+	u.c.must(err)
+	return l
+}
+
+func hang(sim.IO) sim.Fate { return sim.Fate{Delay: time.Hour} }
+func fail(sim.IO) sim.Fate { return sim.Fate{Err: syscall.EIO} }
+
+func TestOneBadDiskOfThreeIsNotWaitedFor(t *testing.T) {
+	for bad := range 3 {
+		for _, fate := range []func(sim.IO) sim.Fate{hang, fail} {
+			withMirrors(t, func(c *cluster, _ []*sim.Disk, a, b mirrorUser) {
+				c.must(a.take().Release())
+				a.paths[bad].Fate, b.paths[bad].Fate = fate, fate
+				for range 50 {
+					if took := c.timed(func() {
+						l := a.take()
+						_, err := b.try(AcquireOptions{})
+						c.wantHeldBy(err, 1)
+						c.must(l.Release())
+						c.must(b.take().Release())
+					}); took > 20*time.Millisecond {
+						t.Fatalf("with disk %d out, two cycles took %v", bad, took)
+					}
+					c.Sleep(50 * time.Millisecond)
+				}
+				a.paths[(bad+1)%3].Fate = fail
+				_, err := a.try(AcquireOptions{})
+				c.wantErr(err, syscall.EIO)
+			})
+		}
+	}
+}
+
+func TestStaleMinorityNeverWins(t *testing.T) {
+	withMirrors(t, func(c *cluster, _ []*sim.Disk, a, b mirrorUser) {
+		// Disk 0 misses the grant, and the other host cannot see disk 2.
+		a.paths[0].Fate, b.paths[2].Fate = fail, fail
+		l := a.take()
+		_, err := b.try(AcquireOptions{})
+		c.wantHeldBy(err, 1)
+		// Disk 1 misses the release.
+		a.paths[0].Fate, a.paths[1].Fate = nil, fail
+		c.must(l.Release())
+		if next := b.take(); next.Token() != l.Token()+1 {
+			t.Errorf("token %d follows %d", next.Token(), l.Token())
+		}
+	})
+}
+
+func TestDiskThatHoldsSomethingElseIsNeverWritten(t *testing.T) {
+	withMirrors(t, func(c *cluster, disks []*sim.Disk, a, _ mirrorUser) {
+		copy(disks[1].Sector(0), bytes.Repeat([]byte("other data"), ondisk.MinSector))
+		disks[1].Landed = func(_ *sim.Device, off int64, _, _ []byte) { t.Errorf("wrote at offset %d", off) }
+		c.must(a.take().Release())
+		c.Sleep(time.Second)
+	})
+}
+
+func TestSeveralDisksRefuseWhatTheyCannotMakeSafe(t *testing.T) {
+	withMirrors(t, func(c *cluster, _ []*sim.Disk, a, b mirrorUser) {
+		_, err := a.try(AcquireOptions{Shared: true})
+		c.wantErr(err, ErrUnsupported)
+		l := a.take()
+		c.wantErr(l.Downgrade(), ErrUnsupported)
+		c.wantErr(l.SetValue(nil), ErrNoValue)
+		_, err = b.try(AcquireOptions{})
+		if c.wantHeldBy(err, 1); l.Token() == 0 {
+			t.Error("the lease is no longer exclusive")
+		}
+	})
+}
