@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -15,6 +16,10 @@ import (
 	"github.com/leasefs/leasefs/blockio"
 )
 
+// served gives each file its own inode number. Device numbers are reused, and
+// leasefs remembers a watchdog that was left armed by the two together.
+var served atomic.Uint64
+
 // serveFile makes a node appear as a file, until the test ends.
 func serveFile(t testing.TB, node gofs.InodeEmbedder) string {
 	t.Helper()
@@ -23,7 +28,7 @@ func serveFile(t testing.TB, node gofs.InodeEmbedder) string {
 	server, err := gofs.Mount(dir, root, &gofs.Options{
 		MountOptions: fuse.MountOptions{DirectMountStrict: true, DisableXAttrs: true, DisableSplice: true},
 		OnAdd: func(ctx context.Context) {
-			root.AddChild("file", root.NewPersistentInode(ctx, node, gofs.StableAttr{}), false)
+			root.AddChild("file", root.NewPersistentInode(ctx, node, gofs.StableAttr{Ino: 1 + served.Add(1)}), false)
 		},
 	})
 	Must(t, err)
