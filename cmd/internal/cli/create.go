@@ -115,6 +115,9 @@ func (m *mountFlags) makeLockspace(ctx context.Context, storage *lease.Storage, 
 // and are formatting it too. The last of them decides its UUID.
 const formatLag = time.Second
 
+// formatPatience is how long one of them may take, once it is seen to have begun.
+const formatPatience = 30 * time.Second
+
 func (m *mountFlags) openOrFormat(ctx context.Context, path string) (*lease.Lockspace, error) {
 	ls, err := lease.Open(path, m.options)
 	if !errors.Is(err, lease.ErrNotLockspace) || m.uuid != "" {
@@ -131,7 +134,13 @@ func (m *mountFlags) openOrFormat(ctx context.Context, path string) (*lease.Lock
 	if formatErr == nil || errors.Is(formatErr, lease.ErrRefused) {
 		time.Sleep(formatLag)
 	}
-	if ls, err = lease.Open(path, m.options); err != nil {
+	ls, err = lease.Open(path, m.options)
+	// If ours has been blanked again, a slower host is in the middle of its formatting.
+	for until := time.Now().Add(formatPatience); formatErr == nil && errors.Is(err, lease.ErrNotLockspace) && time.Now().Before(until) && ctx.Err() == nil; {
+		time.Sleep(formatLag)
+		ls, err = lease.Open(path, m.options)
+	}
+	if err != nil {
 		return nil, cmp.Or(formatErr, err)
 	}
 	return ls, nil

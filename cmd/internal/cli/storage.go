@@ -36,11 +36,10 @@ func (m *mountFlags) mount(ctx context.Context, log *slog.Logger) (*fs.Server, o
 	}
 	for again := m.create != ""; ; again = false {
 		o, err := open(ctx)
-		if err != nil {
-			o.close()
-			return nil, opened{}, err
+		var server *fs.Server
+		if err == nil {
+			server, err = fs.Mount(ctx, m.mountpoint, o.lockspaces, fs.Options{Group: m.group, Watchdog: m.watchdog, Discovery: m.discovery(o.storage), Logger: log})
 		}
-		server, err := fs.Mount(ctx, m.mountpoint, o.lockspaces, fs.Options{Group: m.group, Watchdog: m.watchdog, Discovery: m.discovery(o.storage), Logger: log})
 		if err == nil {
 			return server, o, nil
 		}
