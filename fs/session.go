@@ -63,6 +63,11 @@ func (s *session) run() error {
 	s.end(reason)
 	s.space.fs.mu.Unlock()
 	lost := reason != context.Cause(s.space.ctx)
+	if s.space.retired() && s.countHolds((*hold).onBoard) > 0 {
+		// Renewing there protects the holders no more, and must not put off the watchdog.
+		lost = true
+		go s.host.Abandon(reason) // finish waits for the same
+	}
 	if lost {
 		s.space.setState(failed, reason)
 		s.space.log.Error("the lockspace has failed, and its leases are lost", "error", reason)

@@ -254,8 +254,14 @@ func (ls *Lockspace) usable(r Resource) error {
 	if len(claims) < 2 {
 		return nil
 	}
-	// A scan is no snapshot, and sees a name twice if it moves meanwhile.
-	claims, err := ls.standing(claims)
+	// A scan may have come upon a given disk before that was opened.
+	for _, d := range claims[0].copies() {
+		if late, ok := d.Device.(*files.Late); ok {
+			_, _ = late.Open(ls.info.IOTimeout) // if it cannot be, the other claim is not that disk
+		}
+	}
+	// And it is no snapshot: it sees a name twice if that moves meanwhile.
+	claims, err := ls.standing(ls.claims(r.name))
 	if err != nil || len(claims) < 2 {
 		return err
 	}

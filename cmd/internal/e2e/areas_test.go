@@ -80,6 +80,7 @@ func TestResourceOnSeveralDisks(t *testing.T) {
 	inMount(t, b.Ready(), `flock -n s/r true`).Want(0)
 
 	rig.Must(t, os.Rename(dir+"/.c", dir+"/c"))
+	inMount(t, b, `ls s; flock -n s/r true`).Want(0) // its scan finds the disk before it opens it
 	inMount(t, a, `exec 9>s/r && echo held && exec sleep 600`).AwaitOutput("held")
 	for _, disk := range []string{"a:0", "b:2097152", "c:0"} {
 		rig.Eventually(t, disk+" shows the holder", func() bool {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/cmd/internal/rig"
@@ -202,4 +203,16 @@ func TestACachedSizeHidesNoResource(t *testing.T) {
 		writeSector(t, file, 2*mib, sector)
 		return f.Read(sector, 2*mib, rig.Patience)
 	})
+}
+
+func TestWatchdogCoversALockspaceMadeLater(t *testing.T) {
+	t.Parallel()
+	dir, dog := rig.Dir(t), rig.NewWatchdog(t, time.Second, watchdogOptions)
+	rig.Init(t, dir)
+	h := rig.Mount(t, dir, "--io-timeout", "1", "--group", "65534", "--watchdog", dog.Path, "--fence-timeout", watchedFence.String())
+	inMount(t, h, `mkdir gone && rmdir gone && mkdir later`).Want(0)
+	holder := rig.Start(t, unstoppable, h.Mountpoint+"/later/r").AwaitOutput("held")
+	rig.Must(t, os.Remove(dir+"/later.leases"))
+	rig.Eventually(t, "the machine is reset", func() bool { reset, _ := dog.State(); return !reset.IsZero() })
+	holder.Signal(syscall.SIGKILL)
 }

@@ -54,7 +54,8 @@ func (l *Late) File() *File {
 // Path returns where the disk is looked for.
 func (l *Late) Path() string { return l.path }
 
-func (l *Late) open(timeout time.Duration) (*File, error) {
+// Open returns the file, opening it if need be.
+func (l *Late) Open(timeout time.Duration) (*File, error) {
 	if f := l.File(); f != nil {
 		return f, nil
 	}
@@ -74,7 +75,7 @@ func (l *Late) open(timeout time.Duration) (*File, error) {
 }
 
 func (l *Late) Read(p []byte, off int64, timeout time.Duration) error {
-	f, err := l.open(timeout)
+	f, err := l.Open(timeout)
 	if err != nil {
 		return err
 	}
@@ -82,7 +83,7 @@ func (l *Late) Read(p []byte, off int64, timeout time.Duration) error {
 }
 
 func (l *Late) Write(p []byte, off int64, timeout time.Duration) error {
-	f, err := l.open(timeout)
+	f, err := l.Open(timeout)
 	if err != nil {
 		return err
 	}
