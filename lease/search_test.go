@@ -33,9 +33,6 @@ const anyNumber = -1
 
 func TestEverySchedule(t *testing.T) {
 	races := []race{{"x x", 0, anyNumber}, {"xx xx", 1, 2}, {"x x x", 0, 2}, {"u xs", 0, 2}}
-	if zz != nil {
-		races = zz
-	}
 	if *deepSearch {
 		races = []race{
 			{"xx xx", 1, anyNumber}, {"xx xx", 2, 4}, {"xs sx", 1, 4}, {"u u", 1, anyNumber}, {"d x", 2, anyNumber},
