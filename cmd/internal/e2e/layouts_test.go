@@ -293,6 +293,14 @@ func TestDiscoveredResourceExcludesSanlock(t *testing.T) {
 	old.Want(65, "Stale file handle")
 }
 
+func TestResourcesOfAnotherShapeThanTheirLockspace(t *testing.T) {
+	t.Parallel()
+	dir := layOut(t, rig.Dir(t), `space small ids; resource big r r512; Z=4096 A=8; space big ids8; resource big own ids8 1; A=1; resource small r r4k`)
+	h := rig.Mount(t, dir+"/ids", dir+"/ids8", dir+"/r512", rig.Loop(t, dir+"/r4k", 4096), "--host-id", "1")
+	inMount(t, h, `for f in small/r big/own big/r; do flock -n $f cat $f | grep -E '^(sector_size|state|problem)'; done`).
+		Want(0, "sector_size 4096\nstate exclusive\nsector_size 4096\nstate exclusive\nsector_size 512\nstate exclusive\n")
+}
+
 func TestLongScanShowsProgress(t *testing.T) {
 	t.Parallel()
 	dir := layOut(t, rig.Dir(t), `space s big; resource s far big 4999`)

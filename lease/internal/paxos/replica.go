@@ -67,8 +67,16 @@ func (r *replica) run(s step) (view, error) {
 func (r *replica) read(host uint64) (v view, err error) {
 	scratch := r.Scratch.get()
 	defer r.Scratch.put(scratch)
+	// The shape is a guess, from the lockspace, which may be on other storage.
+	r.Geometry.SectorSize = max(r.Geometry.SectorSize, r.disk.Device.SectorSize())
 	for range rereads {
-		if err := r.fetch(scratch, host); err != nil {
+		err = r.fetch(scratch, host)
+		if errors.Is(err, blockio.ErrPastEnd) && host != noHost {
+			if _, err = r.read(noHost); err == nil { // learns the true one
+				err = r.fetch(scratch, host)
+			}
+		}
+		if err != nil {
 			return view{}, err
 		}
 		if v, err = r.decode(*scratch, host); err == nil {
