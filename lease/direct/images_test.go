@@ -69,18 +69,22 @@ func usedImage(t testing.TB, sectorSize int) []byte {
 	return read(t, path)
 }
 
-// write stores the specimen after the edits, cut short if cut is below 16.
-func (s specimen) write(t *testing.T, cut uint8, edits []byte) (path string, content []byte) {
-	content = slices.Clone(s.content)
+// edited returns the content after the edits, cut short if cut is below 16.
+func (s specimen) edited(cut uint8, edits []byte) []byte {
+	content := slices.Clone(s.content)
 	var sectors [][]byte
 	for _, at := range s.records {
 		sectors = append(sectors, content[at:at+ondisk.MinSector])
 	}
 	mutate.Apply(edits, sectors...)
 	if cut < 16 {
-		content = content[:len(content)/16*int(cut)+int(cut)*100]
+		return content[:len(content)/16*int(cut)+int(cut)*100]
 	}
-	path = filepath.Join(t.TempDir(), "leases.img")
+	return content
+}
+
+func writeSparse(t *testing.T, content []byte) string {
+	path := filepath.Join(t.TempDir(), "leases.img")
 	file, err := os.Create(path)
 	must(t, err)
 	defer file.Close()
@@ -93,13 +97,22 @@ func (s specimen) write(t *testing.T, cut uint8, edits []byte) (path string, con
 		}
 	}
 	must(t, file.Truncate(int64(len(content))))
-	return path, content
+	return path
 }
 
-// try runs everything that reads on the edited image, and then one action that writes.
-// It returns how many steps ended in each way.
-func (s specimen) try(t *testing.T, cut, writer uint8, edits []byte) map[string]int {
-	path, content := s.write(t, cut, edits)
+func writer(n uint8) string {
+	writers := []string{
+		"acquire %r -i 2 -g 1", "acquire %r -i 1 -g 9", "acquire %r -i 3 -g 1", "release %r", "release %r --force", "write_leader %r -F @.fields",
+		"acquire_id %s", "renew_id %s", "release_id %s --force", "write_leader %s -F @.fields",
+		"rebuild %x", "rebuild %x --force", "update %x -e new:3M --force", "format %x --force",
+	}
+	return writers[int(n)%len(writers)]
+}
+
+// try runs everything that reads on a variant of the specimen, and then the
+// actions that write. It returns how many steps ended in each way.
+func (s specimen) try(t *testing.T, content []byte, writers ...string) map[string]int {
+	path := writeSparse(t, content)
 	outcomes := map[string]int{}
 	mutate.Bounded(t, "browsing", mostAllocated, func() { browse(t, path, outcomes) })
 	fields := path + ".fields"
@@ -113,14 +126,8 @@ func (s specimen) try(t *testing.T, cut, writer uint8, edits []byte) map[string]
 	if !bytes.Equal(read(t, path), content) {
 		t.Error("reading wrote to the image")
 	}
-	writers := []string{
-		"acquire %r -i 2 -g 1", "acquire %r -i 1 -g 9", "acquire %r -i 3 -g 1", "release %r", "release %r --force", "write_leader %r -F @.fields",
-		"acquire_id %s", "renew_id %s", "release_id %s --force", "write_leader %s -F @.fields",
-		"rebuild %x", "rebuild %x --force", "update %x -e new:3M --force", "format %x --force",
-	}
-	runBounded(t, spell.Replace(writers[int(writer)%len(writers)]), outcomes)
-	if t.Failed() {
-		t.Fatalf("cut %d, writer %d, edits %x", cut, writer, edits)
+	for _, command := range writers {
+		runBounded(t, spell.Replace(command), outcomes)
 	}
 	return outcomes
 }
@@ -147,7 +154,7 @@ func runBounded(t *testing.T, command string, outcomes map[string]int) {
 // browse does what a read-only mount does. Content may be refused, but only as what it is.
 func browse(t *testing.T, path string, outcomes map[string]int) {
 	ok := func(step string, err error) bool {
-		for _, kind := range []error{nil, lease.ErrNotLockspace, lease.ErrDamaged, lease.ErrUnsupported, lease.ErrNotFound} {
+		for _, kind := range []error{nil, lease.ErrNotLockspace, lease.ErrDamaged, lease.ErrUnsupported, lease.ErrNotFound, lease.ErrNoValue} {
 			if errors.Is(err, kind) {
 				outcomes[fmt.Sprint(step, " ", kind)]++
 				return err == nil
@@ -156,27 +163,37 @@ func browse(t *testing.T, path string, outcomes map[string]int) {
 		t.Errorf("%s: %v", step, err)
 		return false
 	}
-	ls, err := lease.Open(path, lease.Options{ReadOnly: true})
-	if !ok("Open", err) {
-		return
+	var lockspaces []*lease.Lockspace
+	if ls, err := lease.Open(path, lease.Options{ReadOnly: true}); ok("Open", err) {
+		defer ls.Close()
+		lockspaces = append(lockspaces, ls)
 	}
-	defer ls.Close()
-	_, err = ls.Hosts()
-	ok("Hosts", err)
-	resources, err := ls.Resources()
-	ok("Resources", err)
-	for _, r := range resources {
-		if status, err := ls.Inspect(r); ok("Inspect", err) {
-			outcomes["state "+string(status.State)]++
+	if storage, err := lease.Discover(t.Context(), lease.Sources{Paths: []string{path}}, lease.Options{ReadOnly: true}); ok("Discover", err) {
+		defer storage.Close()
+		lockspaces = append(lockspaces, storage.Lockspaces()...)
+	}
+	for _, ls := range lockspaces {
+		_, err := ls.Hosts()
+		ok("Hosts", err)
+		resources, err := ls.Resources()
+		ok("Resources", err)
+		for _, r := range resources {
+			if status, err := ls.Inspect(r); ok("Inspect", err) {
+				outcomes["state "+string(status.State)]++
+			}
+			_, err := ls.Value(r)
+			ok("Value", err)
 		}
 	}
 }
 
 func TestNoContentUpsetsTheReaders(t *testing.T) {
 	all, r, seen := specimens(t), rand.New(rand.NewPCG(1, 1)), map[string]int{}
-	for round := range 42 {
-		edits := mutate.Bytes(r, r.IntN(8)*mutate.EditSize)
-		maps.Copy(seen, all[round%len(all)].try(t, uint8(r.Uint32()), uint8(round), edits))
+	for round := range 28 {
+		s, edits := all[round%len(all)], mutate.Bytes(r, r.IntN(12)*mutate.EditSize)
+		if maps.Copy(seen, s.try(t, s.edited(uint8(r.Uint32()), edits), writer(uint8(round)))); t.Failed() {
+			t.Fatalf("round %d failed", round)
+		}
 	}
 	// The edits must neither miss everything nor wreck everything.
 	for _, outcome := range []string{"state exclusive", "state shared", "state damaged", "Open damaged", "lookup 0", "lookup 1", "acquire 1", "rebuild 0"} {
@@ -186,12 +203,31 @@ func TestNoContentUpsetsTheReaders(t *testing.T) {
 	}
 }
 
+// Chance seldom hits the few fields that size a read, a loop or a wait.
+func TestTheLargestValueOfAFieldUpsetsNothing(t *testing.T) {
+	s := specimen{content: usedImage(t, 512), resource: 3 * ondisk.MiB}
+	const index, leader, dblock = ondisk.MiB, 3 * ondisk.MiB, 3*ondisk.MiB + 1024
+	for field, bytesAt := range map[string][2]int{
+		"a slot's generation": {40, 8}, "a slot's io_timeout": {174, 2}, "the index's sector_size": {index + 12, 4}, "max_resources": {index + 16, 4},
+		"the ledger": {index + 264, 16}, "sector_size": {leader + 12, 4}, "num_hosts and max_hosts": {leader + 16, 16}, "the owner": {leader + 32, 16},
+		"lver": {leader + 48, 8}, "a whole dblock": {dblock, 48}, "the length of a note": {dblock + 284, 4},
+	} {
+		content, at := slices.Clone(s.content), bytesAt[0]
+		copy(content[at:], bytes.Repeat([]byte{0xff}, bytesAt[1]))
+		mutate.Repair(content[at-at%ondisk.MinSector:])
+		if s.try(t, content, "acquire_id %s", "acquire %r -i 1 -g 9", "release %r --force", "update %x -e :3M -z 1 --force"); t.Failed() {
+			t.Fatalf("%s failed", field)
+		}
+	}
+}
+
 func FuzzImages(f *testing.F) {
 	all, r := specimens(f), rand.New(rand.NewPCG(2, 2))
 	for i := range all {
 		f.Add(uint8(i), uint8(255), uint8(3*i), mutate.Bytes(r, 4*mutate.EditSize))
 	}
-	f.Fuzz(func(t *testing.T, which, cut, writer uint8, edits []byte) {
-		all[int(which)%len(all)].try(t, cut, writer, edits)
+	f.Fuzz(func(t *testing.T, which, cut, action uint8, edits []byte) {
+		s := all[int(which)%len(all)]
+		s.try(t, s.edited(cut, edits), writer(action))
 	})
 }
