@@ -88,7 +88,7 @@ func (c *call) acquireID() error {
 	if err != nil {
 		return err
 	}
-	if h.Owner.Generation == math.MaxUint64 {
+	if h.Owner.Generation > math.MaxInt64 {
 		return fmt.Errorf("the slot of host %d is %w: its generation cannot rise any further", h.ls.hostID, errs.ErrDamaged)
 	}
 	if h.IOTimeout > maxIOTimeout {
@@ -103,6 +103,11 @@ func (c *call) acquireID() error {
 	}
 	stored, claim := h.timeouts().IO, h.renewed()
 	claim.Owner = ondisk.Owner{Host: h.ls.hostID, Generation: h.Owner.Generation + 1}
+	if h.Unconfirmed {
+		// A mount's claim may have landed on a later generation, which must not
+		// come twice. A generation lasts at least one join, of 2 s or more.
+		claim.Owner.Generation += uint64(h.timeouts().Dead() / (2 * time.Second))
+	}
 	claim.Name = cmp.Or(c.values["-e"], randomHostName(c.env))
 	// A claim that loses can land late, on the winner, who is then judged by it.
 	claim.IOTimeout = uint16(max(stored, h.timeout) / time.Second)

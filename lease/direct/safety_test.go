@@ -13,6 +13,7 @@ import (
 
 	"github.com/leasefs/leasefs/lease"
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
 // hasty is a machine on which waiting takes no time.
@@ -136,6 +137,15 @@ func TestAClaimShortensTheSlotsTimeoutOnlyOnceItHasWon(t *testing.T) {
 		t.Errorf("the claim was\n%s", meanwhile)
 	}
 	s.want(0, "read_leader -s ls:1:@a:0", "io_timeout 1\n")
+}
+
+func TestAcquireIDSkipsGenerationsThatAnUnconfirmedClaimMayHide(t *testing.T) {
+	s := newSite(t, "init -s ls:0:@a:0 -o 1", "acquire_id -s ls:1:@a:0 -o 1")
+	content := read(t, s.path("a"))
+	ondisk.Slot{Leader: ondisk.DecodeLeader(content), FenceTimeout: 60, Unconfirmed: true}.Encode(content)
+	s.put("a", string(content))
+	s.do("acquire_id -s ls:1:@a:0")
+	s.want(0, "read_leader -s ls:1:@a:0", "owner_generation 36\n") // 68 s has room for 34 joins
 }
 
 func TestAcquireIDGivesWay(t *testing.T) {

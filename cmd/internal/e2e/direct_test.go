@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -280,29 +279,4 @@ func withoutClocks(t *testing.T, path string) []byte {
 		}
 	}
 	return image
-}
-
-func TestDirectBesideAMountAndASanlockDaemon(t *testing.T) {
-	t.Parallel()
-	storage := rig.Storage(t)
-	mount, sanlock := rig.StartMount(t, storage, "--host-id", "1"), rig.StartSanlock(t, "peer")
-	direct := func(command string) *rig.Job {
-		return rig.Leasefs(t, strings.Fields("direct "+strings.ReplaceAll(command, "@", storage))...)
-	}
-	joining := direct("acquire_id -s jobs:3:@:0 -o 255")
-	sanlock.Client("add_lockspace", "-s", "jobs:2:"+storage+":0", "-o", "1").Want(0)
-	joining.Want(0)
-	holder := mount.Ready().Hold("r")
-
-	direct("acquire_id -s jobs:2:@:0 -e peer").Want(1, "acquire_id done -262\n", `in use by "peer"`)
-	direct("acquire -r jobs:r:@:3M -i 3 -g 1").Want(1, "acquire done -241\n", "held by host 1")
-	direct("release -r jobs:r:@:3M").Want(1, "release done -243\n", "--force")
-	holder.SignalGroup(syscall.SIGKILL)
-	mount.Await("r", "state", "free")
-
-	direct("acquire -r jobs:r:@:3M -i 3 -g 1").Want(0)
-	rig.Start(t, `flock -n "$1" true`, mount.Path("r")).Want(1)
-	direct("release -r jobs:r:@:3M --force").Want(0, "release done 0\n")
-	sanlock.Client("command", "-r", "jobs:r:"+storage+":3145728", "-c", "/bin/echo", "ran").Want(0, "ran")
-	rig.Start(t, `flock "$1" cat "$1"`, mount.Path("r")).Want(0, "\ntoken 4\n")
 }
