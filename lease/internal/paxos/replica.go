@@ -72,7 +72,8 @@ func (r *replica) read(host uint64) (v view, err error) {
 	for range rereads {
 		err = r.fetch(scratch, host)
 		if errors.Is(err, blockio.ErrPastEnd) && host != noHost {
-			if _, err = r.read(noHost); err == nil { // learns the true one
+			if r.fetch(scratch, noHost) == nil {
+				_, _ = r.decode(*scratch, noHost) // learns the true one, if there is one
 				err = r.fetch(scratch, host)
 			}
 		}
