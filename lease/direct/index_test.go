@@ -102,3 +102,20 @@ func TestHoldersAreLookedForInTheLockspaceThatIsNamed(t *testing.T) {
 	s.refuses("update -z 1 -e r:2M -s ls:0:@b:0"+x, -16, "held by host 1")
 	s.do("release_id -s ls:1:@b:0", "update -z 1 -e r:2M -s ls:0:@b:0"+x)
 }
+
+func TestADeletionKeepsWhatUpdatePutInTheLedger(t *testing.T) {
+	s := newSite(t)
+	ls, host := s.create()
+	var before uint64
+	for range 9 {
+		before = s.token(host, "r")
+	}
+	s.token(host, "next")
+	_, err := ls.Resources()
+	must(t, err)
+	s.do("update -z 1 -e r:3M -x ls:@a:1M")
+	must(t, host.Delete(t.Context(), "next"))
+	if after := s.token(host, "r"); after <= before {
+		t.Errorf("the token went from %d to %d", before, after)
+	}
+}

@@ -92,6 +92,11 @@ func (s site) refuses(command string, code int, cause string) {
 
 // join makes file a anew, with a leasefs host 1 in lockspace ls.
 func (s site) join() *lease.Host {
+	_, host := s.create()
+	return host
+}
+
+func (s site) create() (*lease.Lockspace, *lease.Host) {
 	must(s.T, os.Remove(s.path("a")))
 	ls, host, err := lease.Create(s.Context(), s.path("a"), "ls", lease.FormatOptions{IOTimeout: 255 * time.Second}, lease.Options{}, lease.JoinOptions{HostID: 1, HostName: "mount"})
 	must(s.T, err)
@@ -99,7 +104,7 @@ func (s site) join() *lease.Host {
 		host.Abandon(context.Canceled)
 		must(s.T, ls.Close())
 	})
-	return host
+	return ls, host
 }
 
 func (s site) hold(host *lease.Host, name string) *lease.Lease {

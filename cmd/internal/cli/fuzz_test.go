@@ -35,7 +35,7 @@ func TestParsersTakeAnyText(t *testing.T) {
 		checkFlagsFirst(t, anyText(r, 6, words...))
 	}
 	for range 100 {
-		site.check(t, anyText(r, 12, "\n", "\n", " ", "\t", "#", "/", "..", "a", `\040`, `\`, "\x00", "\xff"), anyText(r, 5, "a", " ", "\t", "\n", `\`, "040", "#", "ä"))
+		site.check(t, anyText(r, 12, "\n", "\n", " ", "\t", "#", "/", "..", "a", `\040`, `\`, "\x00", "\xff"), anyText(r, 5, "a", " ", "\t", "\n", `\`, "040", "#", "ä", "\u00a0", "\v"))
 	}
 }
 

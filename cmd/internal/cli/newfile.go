@@ -73,7 +73,7 @@ func unmountedShare(dir string) (string, error) {
 	}
 	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 	for line := range strings.Lines(string(fstab)) {
-		fields := strings.Fields(line)
+		fields := strings.FieldsFunc(line, func(r rune) bool { return r == ' ' || r == '\t' || r == '\n' })
 		if len(fields) < 2 || fields[0][0] == '#' || fields[1][0] != '/' {
 			continue
 		}

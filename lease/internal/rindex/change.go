@@ -52,8 +52,12 @@ func (x *Index) Create(n New, prepare func(Resource) error) (Resource, error) {
 
 // Delete removes the entry of r, whose lease the caller holds at lver. It follows
 // a Load. The lver is recorded first, so that tokens go on rising if the name comes back.
-func (x *Index) Delete(r Resource, lver uint64) error {
+func (x *Index) Delete(r Resource, lver uint64) (err error) {
 	u := x.usage()
+	// "direct update" raises the ledger without the index's lease, so the table may not show it.
+	if u.header, err = x.readSectors(x.offset, 1); err != nil {
+		return err
+	}
 	ledger, err := u.ledger()
 	if err != nil {
 		return err
