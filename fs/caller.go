@@ -16,8 +16,7 @@ import (
 type caller struct {
 	proc.Process
 	fuse.Owner
-	tid    int
-	status proc.Status
+	tid int
 }
 
 func callerOf(in *fuse.InHeader) (c caller, err error) {
@@ -25,8 +24,9 @@ func callerOf(in *fuse.InHeader) (c caller, err error) {
 		return c, errors.New("the caller is outside the daemon's PID namespace, so it could not be stopped if the lease were lost")
 	}
 	c.Owner, c.tid = in.Owner, int(in.Pid)
-	if c.status, err = proc.ReadStatus(c.tid); err == nil {
-		c.Process, err = proc.Read(c.status.PID())
+	pid, err := proc.PIDOf(c.tid)
+	if err == nil {
+		c.Process, err = proc.Read(pid)
 	}
 	if err != nil {
 		return c, fmt.Errorf("the caller, thread %d, cannot be seen in /proc: %w", c.tid, err)
@@ -36,7 +36,11 @@ func callerOf(in *fuse.InHeader) (c caller, err error) {
 
 // mayWrite is the check that the kernel makes for an open, but not for flock.
 func (f *fileSystem) mayWrite(c caller) bool {
-	return c.Uid == 0 || c.Uid == f.owner.Uid || f.grouped && (c.Gid == f.owner.Gid || c.status.InGroup(f.owner.Gid))
+	if c.Uid == 0 || c.Uid == f.owner.Uid || f.grouped && c.Gid == f.owner.Gid {
+		return true
+	}
+	status, err := proc.ReadStatus(c.tid)
+	return f.grouped && err == nil && status.InGroup(f.owner.Gid)
 }
 
 const (

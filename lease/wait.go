@@ -13,8 +13,14 @@ import (
 // A waiter polls at an eighth of the time since the queue last moved, within
 // these bounds: a short wait hands over fast, and a long one costs little I/O.
 const (
-	minPoll = 400 * time.Microsecond
+	minPoll = 200 * time.Microsecond
 	maxPoll = 100 * time.Millisecond
+)
+
+// Bounds on the time that each waiter ahead is expected to take.
+const (
+	shortTurn = time.Millisecond
+	longTurn  = 4 * time.Millisecond
 )
 
 // pace is what a caller that waits for another host has seen so far.
@@ -22,6 +28,7 @@ type pace struct {
 	last    *paxos.Conflict // nil until it has met a holder
 	lastAt  time.Duration
 	movedAt time.Duration
+	perTurn time.Duration // how long the last grants took, each
 	checkAt time.Duration // when the resource should be looked up again
 }
 
@@ -48,13 +55,17 @@ func (a *attempt) pause(ctx context.Context, conflict *paxos.Conflict) error {
 		if !p.checked() {
 			p.checkAt = e.Now() + period
 		}
+		if p.last != nil && conflict.Lver > p.last.Lver {
+			p.perTurn = min((e.Now()-p.movedAt)/time.Duration(min(conflict.Lver-p.last.Lver, 1000)), longTurn)
+		}
 		if p.last == nil || p.last.Lver != conflict.Lver || p.last.Queued != conflict.Queued {
 			p.movedAt = e.Now()
 		}
 		p.last, p.lastAt = conflict, e.Now()
 	}
 	for until := e.Now() + period; ; {
-		poll := max((e.Now()-p.movedAt)/8, minPoll*time.Duration(1+p.last.Ahead))
+		// One far back in the queue need not look before those ahead have had their turns.
+		poll := max((e.Now()-p.movedAt)/8, minPoll, max(p.perTurn, shortTurn)*time.Duration(p.last.Ahead)*3/4)
 		e.Wait(env.Jitter(e, min(poll, maxPoll)), ctx.Done(), h.ctx.Done())
 		if err := cmp.Or(context.Cause(ctx), h.check()); err != nil || conflict == nil || e.Now() >= until {
 			return err

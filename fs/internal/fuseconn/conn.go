@@ -13,6 +13,7 @@ import (
 	"log"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -42,6 +43,7 @@ const (
 )
 
 const (
+	maxIdle     = 64
 	maxTransfer = 16 << 10
 	replyRoom   = 512 // for any reply's header and fixed part
 )
@@ -63,6 +65,8 @@ type Conn struct {
 	ctx       context.Context
 	end       context.CancelCauseFunc
 	tasks     sync.WaitGroup
+	idle      chan func()
+	idlers    atomic.Int32
 
 	mu       sync.Mutex
 	requests map[uint64]*Request
@@ -79,7 +83,7 @@ type Request struct {
 }
 
 func newConn(file *os.File, path string, device uint64) *Conn {
-	c := &Conn{Device: device, file: file, path: path, unmountFD: -1, requests: map[uint64]*Request{}}
+	c := &Conn{Device: device, file: file, path: path, unmountFD: -1, idle: make(chan func()), requests: map[uint64]*Request{}}
 	c.ctx, c.end = context.WithCancelCause(context.Background())
 	return c
 }
@@ -154,7 +158,7 @@ func (c *Conn) start(server *fuse.ProtocolServer, in []byte) {
 	c.mu.Lock()
 	c.requests[unique] = r
 	c.mu.Unlock()
-	c.tasks.Go(func() {
+	c.goIdle(func() {
 		c.answer(server, in)
 		if r.AfterReply != nil {
 			r.AfterReply()
@@ -164,6 +168,30 @@ func (c *Conn) start(server *fuse.ProtocolServer, in []byte) {
 		c.mu.Unlock()
 		r.cancel(nil)
 	})
+}
+
+// goIdle runs fn on a goroutine that is idle if there is one: growing a new one's
+// stack takes as long as a read of the disk.
+func (c *Conn) goIdle(fn func()) {
+	select {
+	case c.idle <- fn:
+	default:
+		c.tasks.Go(func() { c.work(fn) })
+	}
+}
+
+func (c *Conn) work(fn func()) {
+	for fn != nil {
+		fn()
+		fn = nil
+		if c.idlers.Add(1) <= maxIdle {
+			select {
+			case fn = <-c.idle:
+			case <-c.ctx.Done():
+			}
+		}
+		c.idlers.Add(-1)
+	}
 }
 
 func (c *Conn) interrupt(unique uint64) {

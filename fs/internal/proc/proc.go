@@ -46,6 +46,16 @@ func Read(pid int) (Process, error) {
 	return p, err
 }
 
+// PIDOf returns a thread's process. Most callers are first threads, and telling
+// that is far cheaper than reading a status.
+func PIDOf(tid int) (int, error) {
+	if unix.Tgkill(tid, tid, 0) == nil {
+		return tid, nil
+	}
+	status, err := ReadStatus(tid)
+	return status.PID(), err
+}
+
 // Status is a thread's /proc status.
 type Status string
 

@@ -67,6 +67,13 @@ func (Real) Wait(timeout time.Duration, wake ...<-chan struct{}) {
 	if copy(c[:], wake) < len(wake) {
 		panic("env: too many channels")
 	}
+	if timeout > 0 && timeout < time.Millisecond {
+		// An idle runtime rounds a timer up to a millisecond, which is a whole grant.
+		ts := unix.NsecToTimespec(int64(timeout))
+		for unix.Nanosleep(&ts, &ts) == unix.EINTR {
+		}
+		return
+	}
 	var expired <-chan time.Time
 	if timeout != Forever {
 		timer := time.NewTimer(timeout)
