@@ -65,7 +65,7 @@ func (a *attempt) pause(ctx context.Context, conflict *paxos.Conflict) error {
 	}
 	for until := e.Now() + period; ; {
 		// One far back in the queue need not look before those ahead have had their turns.
-		poll := max((e.Now()-p.movedAt)/8, minPoll, max(p.perTurn, shortTurn)*time.Duration(p.last.Ahead)*3/4)
+		poll := max((e.Now()-p.movedAt)/8, minPoll, max(p.perTurn, shortTurn)*time.Duration(p.last.Ahead)/2)
 		e.Wait(env.Jitter(e, min(poll, maxPoll)), ctx.Done(), h.ctx.Done())
 		if err := cmp.Or(context.Cause(ctx), h.check()); err != nil || conflict == nil || e.Now() >= until {
 			return err
