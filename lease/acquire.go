@@ -37,11 +37,6 @@ func (h *Host) Acquire(ctx context.Context, r Resource, o AcquireOptions) (*Leas
 	if err := h.ls.usable(r); err != nil {
 		return nil, err
 	}
-	if h.queues.reused(r) {
-		if err := h.ls.checkExists(r); err != nil {
-			return nil, err
-		}
-	}
 	return h.acquire(ctx, &turn{resource: r, patient: !o.NoWait}, o)
 }
 
@@ -64,10 +59,17 @@ func (h *Host) acquire(ctx context.Context, t *turn, o AcquireOptions) (*Lease, 
 	if o.Waiting != nil {
 		waiting = sync.OnceFunc(o.Waiting)
 	}
+	var err error
 	if h.queues.enter(t) && t.patient {
 		waiting()
 	}
-	if err := a.run(ctx, waiting); err != nil {
+	if h.queues.reused(t.resource) {
+		err = a.checkExists() // or it would wait for the area's next resource
+	}
+	if err == nil {
+		err = a.run(ctx, waiting)
+	}
+	if err != nil {
 		a.withdraw()
 		return nil, a.explain(err)
 	}

@@ -111,3 +111,24 @@ func TestBallotAbortsWhenTheLeaderChanges(t *testing.T) {
 		c.wantHeldBy(nodes[0].tryErr(r), 2)
 	})
 }
+
+// sanlock frees a leader that another host wrote only by its owner's RELEASED flag.
+func TestFailedTryLeavesTheLeaseFreeForSanlock(t *testing.T) {
+	threeHosts(t, func(c *cluster, r Resource, h1, h2, _ *node) {
+		one := h1.begins(r, AcquireOptions{}).does(phase2)
+		two := h2.begins(r, AcquireOptions{}).stallsBefore(commit)
+		c.must(one.wins(1).Release())
+		two.steps() // host 2's commit lands on the release; it stays stalled
+		h1.device.Fate = func(io sim.IO) sim.Fate {
+			if io.Offset >= r.place().Offset && phase1(io) {
+				h1.once(func(io sim.IO) bool { return io.Offset >= r.place().Offset }, sim.Fate{Err: syscall.EIO})
+			}
+			return sim.Fate{}
+		}
+		c.wantErr(h1.tryErr(r), syscall.EIO)
+		c.Sleep(time.Minute)
+		if l, b := c.leader(r), c.block(r, 1); l.Held() && !b.Released {
+			t.Errorf("held for sanlock: leader lver %d, owner %v, writer %v; dblock lver %d, not RELEASED", l.Lver, l.Owner, l.Writer, b.Lver)
+		}
+	})
+}

@@ -92,6 +92,10 @@ func (ls *Lockspace) join(ctx context.Context, o JoinOptions, c delta.Config) (*
 	c.ID, c.Limit, c.Name = uint64(o.HostID), ls.info.Hosts, o.HostName
 	c.Timeouts = delta.Timeouts{IO: ls.info.IOTimeout, Fence: o.FenceTimeout}
 	c.Progress, c.Verify = o.Progress, ls.checkUnchanged
+	if limit := ls.space.ClaimTimeouts().Dead(); c.Timeouts.Dead() > limit && !c.Private && o.Progress != nil {
+		o.Progress(fmt.Sprintf("warning: 8T + W is %v here, but a host that races for the same host ID can cut that to %v; format the lockspace with the longest I/O timeout that its hosts use",
+			c.Timeouts.Dead(), limit))
+	}
 	member, err := delta.Join(ctx, ls.space, c)
 	if err != nil {
 		return nil, err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -347,6 +348,66 @@ func TestDamagedFirstSlotShutsOutOnlyItsHost(t *testing.T) {
 		c.wantErr(n.join(1), ErrDamaged)
 		if c.must(n.join(0)); n.Health().ID != 2 || n.ls.Info().Name != "jobs" {
 			t.Errorf("got %+v in %+v", n.Health(), n.ls.Info())
+		}
+	})
+}
+
+func TestRivalsForASlotHaveTheSameGeneration(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		judge := c.boot(Options{})
+		c.must(judge.join(2))
+		r := judge.create("r")
+		loser, winner := c.boot(Options{}), c.boot(Options{})
+		watch := func(n *node) {
+			_, err := n.ls.Hosts()
+			c.must(err)
+		}
+
+		// Two claims of generation 1 are cut short. Only the loser sees the first.
+		ctx, cancel := context.WithCancel(background)
+		c.world.After(time.Second, cancel)
+		for _, first := range []bool{false, true} {
+			n := c.boot(Options{IOTimeout: 3 * time.Second})
+			if !first {
+				n = c.boot(Options{IOTimeout: time.Second})
+				n.once(func(io sim.IO) bool { return io.Write }, sim.Fate{Delay: 500 * time.Millisecond})
+			}
+			n.machine.Go(func() {
+				_, err := n.ls.Join(ctx, JoinOptions{HostID: 1, HostName: "x", FenceTimeout: fence})
+				c.wantErr(err, context.Canceled)
+			})
+		}
+		c.Sleep(100 * time.Millisecond)
+		watch(loser)
+		c.Sleep(time.Second)
+		watch(loser)
+		watch(winner)
+		c.Sleep(100 * time.Second)
+
+		loser.once(func(io sim.IO) bool { return io.Write }, sim.Fate{Delay: 4200 * time.Millisecond})
+		loser.machine.Go(func() { c.wantErr(loser.join(1), blockio.ErrTimeout) })
+		c.must(winner.join(1))
+		held := winner.take(r)
+		for began := c.world.Now(); c.world.Now()-began < 5*time.Second && held.Context().Err() == nil; c.Sleep(50 * time.Millisecond) {
+			if l, err := judge.try(r); err == nil {
+				t.Errorf("two holders: tokens %d (context: %v) and %d; the winner has generation %d, and the slot %d",
+					held.Token(), held.Context().Err(), l.Token(), winner.Health().Generation, ondisk.DecodeSlot(c.slot(1)).Owner.Generation)
+				return
+			}
+		}
+	})
+}
+
+func TestHostIsWarnedOfTimeoutsThatALateClaimCouldCut(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		for id, want := range []bool{false, true} {
+			warned := false
+			o := JoinOptions{HostID: id + 1, HostName: "h", FenceTimeout: time.Duration(4+id) * time.Second}
+			o.Progress = func(message string) { warned = warned || strings.HasPrefix(message, "warning") }
+			_, err := c.boot(Options{IOTimeout: 8 * ioLimit}).ls.Join(background, o)
+			if c.must(err); warned != want {
+				t.Errorf("with W %v, warned: %v", o.FenceTimeout, warned)
+			}
 		}
 	})
 }

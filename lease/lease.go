@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
@@ -18,6 +19,8 @@ type Lease struct {
 	*hold
 	requested func(force bool)
 	tag       ondisk.Tag // ordered by hold.disk
+
+	once env.Line // makes a second Release wait for the first
 
 	ctx context.Context
 	end context.CancelCauseFunc
@@ -83,6 +86,10 @@ func (l *Lease) show() error {
 // background. A lease that was lost must be released too; calling it again does
 // nothing.
 func (l *Lease) Release() error {
+	return l.once.Do(l.host.ls.env, l.release)
+}
+
+func (l *Lease) release() error {
 	last := false
 	l.host.queues.update(l.resource, func(*line) {
 		if !l.released {
@@ -140,16 +147,11 @@ func (l *Lease) Downgrade() error {
 // shared. To wait, release it and acquire it again.
 func (l *Lease) Upgrade(ctx context.Context) error {
 	return l.whileHeld(func() error {
-		q, alone, already := l.host.queues, false, false
-		q.update(l.resource, func(*line) {
-			if already, alone = l.token != 0, l.stage == shared && len(l.leases) == 1; alone {
-				l.stage = upgrading
-			}
-		})
-		if already {
+		if l.Token() != 0 {
 			return nil
-		} else if !alone {
-			return q.held(l.resource)
+		}
+		if err := l.beginUpgrade(); err != nil {
+			return err
 		}
 		defer l.setStage(upgrading, shared)
 		if err := l.settle(); err != nil {
@@ -157,6 +159,21 @@ func (l *Lease) Upgrade(ctx context.Context) error {
 		}
 		return l.explain(l.winAsSharer(ctx))
 	})
+}
+
+func (l *Lease) beginUpgrade() (err error) {
+	q := l.host.queues
+	q.update(l.resource, func(*line) {
+		switch {
+		case l.released:
+			err = errReleased
+		case len(l.leases) > 1:
+			err = q.held(l.resource)
+		default:
+			l.stage = upgrading
+		}
+	})
+	return err
 }
 
 // winAsSharer ignores the queue, since those in it wait for us anyway.

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"bytes"
+	"errors"
 	"syscall"
 	"testing"
 	"time"
@@ -112,5 +113,34 @@ func TestSeveralDisksRefuseWhatTheyCannotMakeSafe(t *testing.T) {
 		if c.wantHeldBy(err, 1); l.Token() == 0 {
 			t.Error("the lease is no longer exclusive")
 		}
+	})
+}
+
+func TestOldReleasedFlagOnOneDiskDoesNotFreeTheNextGeneration(t *testing.T) {
+	withMirrors(t, func(c *cluster, disks []*sim.Disk, a, b mirrorUser) {
+		// From phase 2 on, only disk 0 takes writes: it alone gets RELEASED.
+		for _, path := range a.paths[1:] {
+			broken := false
+			path.Fate = func(io sim.IO) sim.Fate {
+				if broken = broken || phase2(io); broken {
+					return failWrites(io)
+				}
+				return sim.Fate{}
+			}
+		}
+		if _, err := a.try(AcquireOptions{}); err == nil {
+			t.Fatal("it won on one disk")
+		}
+		a.Abandon(errors.New("restart"))
+		c.Sleep(time.Second)
+		var err error
+		a.Host, err = a.Rejoin(background, nil)
+		c.must(err)
+
+		a.paths[0].Fate, a.paths[1].Fate, a.paths[2].Fate = fail, nil, nil
+		a.take()
+		b.paths[2].Fate = hang
+		_, err = b.try(AcquireOptions{})
+		c.wantHeldBy(err, 1)
 	})
 }

@@ -126,7 +126,7 @@ func (p *path) strike(kind fault, io sim.IO) (f sim.Fate) {
 		w.After(w.UpTo(400*time.Microsecond), func() { p.die("crashes") })
 		f.Delay = s.lasts(oneOf(w.Rand, time.Millisecond, t.Dead()))
 	case outage:
-		p.downUntil, p.hangs = w.Now()+s.lasts(2*t.Dead()), w.Rand.IntN(2) == 0
+		p.downUntil, p.hangs = w.Now()+s.lasts(oneOf(w.Rand, 5*time.Millisecond, 2*t.Dead(), 2*t.Dead())), w.Rand.IntN(2) == 0
 	case damage:
 		p.damage(io)
 	case lostDisks:
@@ -147,11 +147,7 @@ func (p *path) latest(io sim.IO) func() time.Duration {
 		return func() time.Duration { return l.deadline() - flight }
 	}
 	// A claim is renewed at least every 3T.
-	limit := p.timeouts.Dead() - 4*p.timeouts.IO
-	if p.longestT() > p.ioTimeout {
-		limit = p.timeouts.IO / 2 // see "Assumptions" in docs/safety.md
-	}
-	at := p.world.Now() + limit
+	at := p.world.Now() + p.timeouts.Dead() - 4*p.timeouts.IO
 	return func() time.Duration { return at }
 }
 

@@ -93,15 +93,11 @@ func drawPlan(r *rand.Rand) plan {
 		p.sectorSize, p.hostIDs = 4096, 17 // enough for the paths that avoid a large read
 	}
 	automatic, cloned, drifting := r.IntN(4) == 0, r.IntN(3) == 0, r.IntN(2) == 0
-	short := r.IntN(3) != 0 // no host has a longer T than the lockspace
 	for i := range hosts {
 		m := machine{number: i + 1, id: i + 1, name: fmt.Sprint("m", i+1), callers: oneOf(r, 1, 1, 2, 3)}
 		m.timeouts = delta.Timeouts{IO: p.ioTimeout, Fence: 2 * time.Second}
 		if !p.alike {
 			m.timeouts = delta.Timeouts{IO: time.Duration(oneOf(r, 1, 1, 2, 3)) * time.Second, Fence: time.Duration(oneOf(r, 2, 2, 2, 3, 5, 12)) * time.Second}
-		}
-		if short {
-			m.timeouts.IO = min(m.timeouts.IO, p.ioTimeout)
 		}
 		switch {
 		case automatic:

@@ -106,8 +106,18 @@ func (s *storm) beginRequest(name string) *use {
 func (s *storm) endUse(u *use, err error) {
 	u.cutShort = errors.Is(err, ErrNotJoined)
 	_, u.refused = errors.AsType[*HeldError](err)
+	if u.refused {
+		s.checkPrompt(u)
+	}
 	if u.ended = s.world.Now(); u.refused && !u.options.NoWait {
 		s.violate("waiting", fmt.Sprintf("%v waited for %s, and was told %v", u.life, u.name, err))
+	}
+}
+
+// checkPrompt sees that a try has not waited for a holder, as some take seconds.
+func (s *storm) checkPrompt(u *use) {
+	if took := s.world.Now() - u.began; s.faultless() && u.options.NoWait && !u.granted && took > 600*time.Millisecond {
+		s.violate("honest tries", fmt.Sprintf("%v took %v over a try for %s", u.life, took, u.name))
 	}
 }
 
@@ -119,6 +129,7 @@ func (s *storm) granted(u *use, l *Lease) {
 	token := l.Token()
 	s.grants++
 	s.log(u.life.process.label, fmt.Sprintf("HOLDS %s, token %d", u.name, token))
+	s.checkPrompt(u)
 	if u.granted, u.holding = true, true; u.life.member.Health().Age >= u.life.timeouts.Fail() {
 		s.violate("grants", fmt.Sprintf("%v got %s with no renewal for 8T", u.life, u.name))
 	}

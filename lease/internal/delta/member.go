@@ -50,7 +50,8 @@ func newMember(s *Space, from Host, c Config) *Member {
 	if from.Slot.Unconfirmed {
 		// It may have landed on a later generation, which must not come twice. A
 		// generation lasts at least one join, and a write lands within 8T + W.
-		m.owner.Generation += uint64(from.Timeouts.Dead() / shortestJoin)
+		// Rivals must agree on the result, so it comes from the slot's bytes alone.
+		m.owner.Generation += uint64(TimeoutsOf(from.Slot, Timeouts{}).Dead() / shortestJoin)
 	}
 	m.record.Owner, m.record.Name, m.record.Timestamp = m.owner, c.Name, 0
 	m.record.Writer, m.record.WriteTimestamp = ondisk.Owner{}, 0 // an old event would go out again with our calls
@@ -62,7 +63,7 @@ func (m *Member) slot() ondisk.Slot {
 	t := m.timeouts
 	if m.unconfirmed {
 		// A claim that loses can land late, on the winner, who is then judged by it.
-		t = t.atLeast(m.space.table.assumed.cautious())
+		t = t.atLeast(m.space.ClaimTimeouts())
 	}
 	s := ondisk.Slot{Leader: m.record, FenceTimeout: uint16(t.Fence / time.Second), Nonce: m.nonce, Unconfirmed: m.unconfirmed}
 	s.IOTimeout = uint16(t.IO / time.Second)
@@ -143,8 +144,13 @@ func (m *Member) Abandon(reason error) {
 // Leave frees the slot, and with it every lease of this host. Nothing may be
 // using them. After an error the slot expires instead.
 func (m *Member) Leave() error {
-	err := m.Check()
-	m.Abandon(errors.New("it has left"))
+	left := errors.New("it has left")
+	m.mu.Lock()
+	m.expire()
+	err := context.Cause(m.ctx) // so that only one call goes on to write
+	m.finish(left, m.timeouts.Fence/2)
+	m.mu.Unlock()
+	m.Abandon(left)
 	if err != nil {
 		return err
 	}

@@ -40,6 +40,9 @@ func Missing(e env.Env, g ondisk.Geometry, why error) *Space {
 	return &Space{env: e, geometry: g, missing: why}
 }
 
+// ClaimTimeouts are the least that an unconfirmed claim publishes.
+func (s *Space) ClaimTimeouts() Timeouts { return s.table.assumed.cautious() }
+
 // Hosts reads the first count slots.
 func (s *Space) Hosts(count int, timeout time.Duration) ([]Host, error) {
 	hosts, _, err := s.read(1, count, timeout)

@@ -30,6 +30,10 @@ func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
 		block.Bal, block.Value, block.Released = own.Bal, own.Value, own.Released
 	}
 
+	if l := first.leader; l.Held() && l.Owner.Host == c.me.Host && l.Lver < lver {
+		c.masking = lver // sanlock goes by the flag alone
+	}
+
 	// Phase 1: shut out lower ballots and learn what they accepted.
 	scan, err := c.writeThenScan(&block, first.leader)
 	if err != nil {

@@ -161,7 +161,9 @@ func later(a, b ondisk.Block) ondisk.Block {
 	if cmp.Or(cmp.Compare(a.Lver, b.Lver), cmp.Compare(a.Mbal, b.Mbal), cmp.Compare(a.Bal, b.Bal), cmp.Compare(a.Queue.Beat, b.Queue.Beat)) < 0 {
 		a, b = b, a
 	}
-	a.Released = a.Released || a.Lver == b.Lver && b.Released
+	// An earlier generation's flag says nothing about this one's use of the lver.
+	sameWriter := a.Mbal == b.Mbal || a.Tag.Generation != 0 && a.Tag.Generation == b.Tag.Generation
+	a.Released = a.Released || a.Lver == b.Lver && sameWriter && b.Released
 	if b.Shared && !a.Shared && a.Tag.Generation == 0 {
 		// Nothing orders sanlock's mode blocks, so a sharer on any disk counts.
 		a.Shared, a.SharedGeneration = true, b.SharedGeneration

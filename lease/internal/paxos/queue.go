@@ -192,7 +192,7 @@ func (c *Claim) standBy(v view, why error) error {
 	conflict, _ := errors.AsType[*Conflict](why)
 	switch p := c.place; {
 	case conflict == nil:
-	case c.won || c.lver != 0 && c.Patient:
+	case c.won || c.Patient && (c.lver != 0 || c.masking != 0):
 		return cmp.Or(c.Retract(), why)
 	case p.ticket == 0:
 	case v.block(c.me.Host).Queue.Ticket != p.ticket, (conflict.Shared || conflict.Queued) && c.env.Now()-p.wroteAt >= beatPeriod:

@@ -24,7 +24,7 @@ func (c *Claim) Release() error {
 		return nil
 	}
 	c.sharing, c.place.ticket, c.tag = false, 0, ondisk.Tag{}
-	if err := c.Retract(); err != nil && (c.lver != 0 || c.marked) {
+	if err := c.Retract(); err != nil && c.binding() {
 		return err
 	}
 	c.marked, c.place.published = false, 0 // a ticket that is left behind gets passed
@@ -54,7 +54,7 @@ func (a *Area) CanShare() error {
 func (c *Claim) Retract() error {
 	v, own, err := c.reread()
 	if errors.Is(err, ErrReplaced) && !c.sharing {
-		c.lver, c.won, c.marked = 0, false, false
+		c.lver, c.masking, c.won, c.marked = 0, 0, false, false
 		return nil
 	}
 	if err != nil {
@@ -78,14 +78,15 @@ func (c *Claim) Retract() error {
 			return err
 		}
 	}
-	if owning || c.marked && !c.sharing && c.isSharing(own) || own.Queue.Ticket != c.place.ticket {
+	masked := c.masking != 0 && own.Lver == c.masking && l.Held() && l.Owner.Host == c.me.Host && l.Lver < own.Lver
+	if owning || masked || c.marked && !c.sharing && c.isSharing(own) || own.Queue.Ticket != c.place.ticket {
 		// The values stay: they may be the only record of the decision.
-		own.Released = own.Released || owning
+		own.Released = own.Released || owning || masked
 		if err := c.writeBlock(own); err != nil {
 			return err
 		}
 	}
-	c.lver, c.won = 0, false
+	c.lver, c.masking, c.won = 0, 0, false
 	return nil
 }
 
