@@ -138,3 +138,20 @@ func TestResourceMadeAgainDuringACallIsNotDamaged(t *testing.T) {
 		}
 	})
 }
+
+func TestHostFrozenAtTheEndOfItsJoinHasNotJoined(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		n := c.boot(Options{})
+		n.device.Fate = func(io sim.IO) sim.Fate {
+			if io.Write && !ondisk.DecodeSlot(io.Bytes).Unconfirmed {
+				n.device.Fate = func(sim.IO) sim.Fate { n.machine.Freeze(deadTime); return sim.Fate{} }
+			}
+			return sim.Fate{}
+		}
+		c.Await(n.machine.Go(func() {
+			if n.join(1) == nil {
+				t.Errorf("joined as %+v", n.Health())
+			}
+		}))
+	})
+}

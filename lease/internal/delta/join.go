@@ -91,6 +91,9 @@ func (j *joiner) claim(ctx context.Context, id uint64) (*Member, error) {
 		}
 	}
 	m.joined, m.joinedAt = true, e.Now()
+	if err := m.Check(); err != nil {
+		return nil, fmt.Errorf("claiming host ID %d took too long: %v", id, err)
+	}
 	return m, nil
 }
 
