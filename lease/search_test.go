@@ -35,8 +35,8 @@ func TestEverySchedule(t *testing.T) {
 	races := []race{{"x x", 0, anyNumber}, {"xx xx", 1, 2}, {"x x x", 0, 2}, {"u xs", 0, 2}}
 	if *deepSearch {
 		races = []race{
-			{"xx xx", 1, anyNumber}, {"xx xx", 2, 4}, {"xs sx", 1, 4}, {"u u", 1, anyNumber}, {"d x", 2, anyNumber},
-			{"x x x", 1, 3}, {"xx x x", 1, 2}, {"s x u", 1, 2},
+			{"xx xx", 1, 3}, {"xs sx", 0, 3}, {"d x", 0, anyNumber}, {"u u", 0, 4},
+			{"x x x", 0, 3}, {"xx x x", 0, 2}, {"s x u", 0, 2}, {"xx xx", 0, anyNumber},
 		}
 	}
 	for _, r := range races {
