@@ -1,9 +1,9 @@
-// Package lease takes exclusive leases on storage that several hosts share,
+// Package lease takes leases on storage that several hosts share,
 // with no lock server. It reads and writes the same bytes as sanlock.
 //
 // A [Lockspace] is formatted storage. Joining it makes a [Host], which renews
 // its place there in the background. A host takes a [Lease] on a [Resource],
-// and that excludes every other caller on every host.
+// which excludes every other caller on every host, or all but other sharers.
 //
 // A host that cannot renew for 8T (T is the I/O timeout) loses its leases, and
 // other hosts take them W later (the fence timeout). This package stops nothing

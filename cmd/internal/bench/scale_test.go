@@ -74,6 +74,7 @@ func residentMB(b *testing.B, pid int) float64 {
 
 // filled is a lockspace and how many resources it has. Nothing here takes a lease.
 type filled struct {
+	lookedUp int
 	*rig.Host
 	b     *testing.B
 	count int
@@ -92,8 +93,11 @@ func (f *filled) create() time.Duration {
 	})
 }
 
+// lookUp takes no name twice: the kernel would answer from its cache, and more
+// often for the shorter list.
 func (f *filled) lookUp() time.Duration {
-	name := f.name(rand.IntN(f.count))
+	name := f.name(f.lookedUp * (f.count / 400))
+	f.lookedUp++
 	return timed(f.b, func() error { return syscall.Stat(name, new(syscall.Stat_t)) })
 }
 
@@ -148,7 +152,7 @@ func scale(b *testing.B, r *report) {
 		do     func(*filled) time.Duration
 	}{
 		{"create", timedCreates, (*filled).create},
-		{"look-up", 500, (*filled).lookUp},
+		{"look-up", 300, (*filled).lookUp},
 		{"look-up of a missing name", 100, (*filled).lookUpMissing},
 		{"ls -l, per entry", 3, (*filled).list},
 	} {
