@@ -115,8 +115,10 @@ func (s *storm) endUse(u *use, err error) {
 }
 
 // checkPrompt sees that a try has not waited for a holder, as some take seconds.
+// It may wait for a waiter's sign of life, and so may each try ahead of it.
 func (s *storm) checkPrompt(u *use) {
-	if took := s.world.Now() - u.began; s.faultless() && u.options.NoWait && !u.granted && took > 600*time.Millisecond {
+	limit := time.Duration(u.life.process.callers) * 500 * time.Millisecond
+	if took := s.world.Now() - u.began; s.faultless() && u.options.NoWait && !u.granted && took > limit {
 		s.violate("honest tries", fmt.Sprintf("%v took %v over a try for %s", u.life, took, u.name))
 	}
 }
