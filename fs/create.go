@@ -78,7 +78,7 @@ func (f *fileSystem) createFor(ctx context.Context, in *fuse.CreateIn, h *handle
 	s, exclusive := h.node.space, in.Flags&syscall.O_EXCL != 0
 	if exclusive && h.writable() {
 		// Held from the start, or another host could get in first and make us wait.
-		return f.takeWith(ctx, &in.InHeader, h, func(ctx context.Context, host *lease.Host, o lease.AcquireOptions) (*lease.Lease, error) {
+		return f.takeWith(ctx, &in.InHeader, h, exclusiveMode, func(ctx context.Context, host *lease.Host, o lease.AcquireOptions) (*lease.Lease, error) {
 			l, err := host.CreateHeld(ctx, diskName(h.node.name), o)
 			if errors.Is(err, os.ErrExist) {
 				return nil, errExists
@@ -97,7 +97,7 @@ func (f *fileSystem) createFor(ctx context.Context, in *fuse.CreateIn, h *handle
 		return err
 	}
 	defer h.waiting.Store(false)
-	return f.take(ctx, &in.InHeader, h, wait && in.Flags&syscall.O_NONBLOCK == 0)
+	return f.take(ctx, &in.InHeader, h, exclusiveMode, wait && in.Flags&syscall.O_NONBLOCK == 0)
 }
 
 func (s *space) create(ctx context.Context, name string) (r lease.Resource, made bool, err error) {
@@ -124,6 +124,7 @@ func (f *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) f
 		err := s.withSession(ctx, func(ctx context.Context, session *session) error { return session.host.Delete(ctx, diskName(name)) })
 		if err == nil {
 			f.nodes.unlink(place{resourceFile, s, name})
+			f.nodes.unlink(place{valueFile, s, name})
 			s.known.set(name, lease.Resource{})
 		}
 		return err

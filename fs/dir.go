@@ -25,7 +25,7 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, o
 		c, err = s.lookup(dir.kind, name)
 		return err
 	})
-	if errors.Is(err, lease.ErrNotFound) && f.retries.creating(in.Pid, c.place) {
+	if errors.Is(err, lease.ErrNotFound) && c.kind == resourceFile && f.retries.creating(in.Pid, c.place) {
 		err = nil // the open that follows will make it
 	}
 	if err == nil {
@@ -60,6 +60,11 @@ func (s *space) lookup(dir kind, name string) (c child, err error) {
 			return c, lease.ErrNotFound
 		}
 		_, err = s.ls.Host(id)
+	case dir == valuesDir:
+		c.place = place{valueFile, s, name}
+		c.resource, err = s.find(name)
+	case name == valuesName:
+		c.place = place{valuesDir, s, name}
 	case name == hostsName:
 		c.place = place{hostsDir, s, name}
 	case name == statusName:
@@ -97,14 +102,18 @@ func (s *space) list(dir kind) ([]child, error) {
 		for _, h := range hosts {
 			children = append(children, child{place: place{hostFile, s, strconv.Itoa(h.ID)}})
 		}
-	case spaceDir:
+	case spaceDir, valuesDir:
 		resources, err := s.resources()
 		if err != nil {
 			return nil, err
 		}
-		children = []child{{place: place{hostsDir, s, hostsName}}, {place: place{statusFile, s, statusName}}}
+		files := valueFile
+		if dir == spaceDir {
+			files = resourceFile
+			children = []child{{place: place{hostsDir, s, hostsName}}, {place: place{valuesDir, s, valuesName}}, {place: place{statusFile, s, statusName}}}
+		}
 		for _, r := range resources {
-			children = append(children, child{place{resourceFile, s, fileName(r.Name())}, r})
+			children = append(children, child{place{files, s, fileName(r.Name())}, r})
 		}
 	}
 	return children, nil

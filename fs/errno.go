@@ -23,7 +23,7 @@ const (
 	errExists    = refusal(syscall.EEXIST)
 	errLookAgain = refusal(syscall.ESTALE)
 	errNoLock    = refusal(syscall.ENOLCK)
-	errNoteFull  = refusal(syscall.EFBIG)
+	errTooBig    = refusal(syscall.EFBIG)
 	errWouldWait = refusal(syscall.EAGAIN)
 )
 
@@ -53,6 +53,8 @@ func status(log *slog.Logger, err error, trouble syscall.Errno, action, name str
 		errno = syscall.EINVAL
 	case errors.Is(err, lease.ErrNoIndex):
 		errno = syscall.EPERM
+	case errors.Is(err, lease.ErrNoValue):
+		errno = syscall.EOPNOTSUPP
 	case errors.Is(err, lease.ErrFull):
 		errno = syscall.ENOSPC
 		fallthrough

@@ -22,6 +22,8 @@ type handle struct {
 	waiting atomic.Bool          // that call is waiting for a holder
 	hint    atomic.Bool          // its open waited, and a try would come too late
 
+	under grant // of a value block that is open for writing
+
 	mu       sync.Mutex
 	text     []byte  // of a file, as of the last read from offset 0
 	children []child // of a directory, likewise
@@ -91,6 +93,9 @@ func (f *fileSystem) Flush(<-chan struct{}, *fuse.FlushIn) fuse.Status { return 
 
 func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	h := f.handles.get(in.Fh)
+	if h.node.kind == valueFile {
+		return uint32(len(data)), h.node.space.status(h.writeValue(in, data), syscall.ENOLCK, "write the value", h.node.name)
+	}
 	var err error = errNoLock
 	if hold := h.hold.Load(); hold != nil {
 		err = hold.editNote(func(note string) string { return note + string(data) })

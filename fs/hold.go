@@ -3,7 +3,10 @@ package fs
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/holders"
@@ -13,7 +16,7 @@ import (
 
 var (
 	errNoGuard    = errors.New("the guard is not running")
-	errPinned     = errors.New("its holder is being stopped for another lease")
+	errPinned     = errors.New("its holder is being stopped, on request or for another lease")
 	errNoWatchdog = errors.New("the watchdog cannot be fed")
 )
 
@@ -28,10 +31,18 @@ type hold struct {
 
 	// Guarded by fs.mu.
 	closed    bool // it is off the board
-	lingering bool // its descriptor is closed, but another lockspace is still stopping its job
+	lingering bool // its descriptor has let go, but its job is still being stopped
+	granted   bool
+	shared    bool // changes only in its handle's turn
+	asked     bool // some host has requested it
+
+	evicting atomic.Bool // its holders are being stopped on request; set under fs.mu
+	forced   atomic.Bool // and that was for SIGKILL
 
 	noteMu sync.Mutex
 	note   string
+
+	value heldValue
 }
 
 // grant records a hold that is about to be handed out. After an error the lease
@@ -42,18 +53,25 @@ func (s *session) grant(h *hold, how holders.Hold) (err error) {
 	if h.posted, err = s.board.Post(how); err != nil {
 		return err
 	}
-	err = s.stopped()
-	if err == nil && !s.guarded() {
-		err = errNoGuard
-	}
-	if err == nil && s.space.fs.unfed.Load() {
-		err = errNoWatchdog
-	}
-	if err != nil {
+	if err := s.mayGrant(); err != nil {
 		s.board.Remove(h.posted)
 		return err
 	}
-	s.holds[h.resource] = h
+	s.holds[h.resource], h.granted = append(s.holds[h.resource], h), true
+	h.heed()
+	return nil
+}
+
+// mayGrant returns, under fs.mu, why a holder could not be protected now.
+func (s *session) mayGrant() error {
+	switch err := s.stopped(); {
+	case err != nil:
+		return err
+	case !s.guarded():
+		return errNoGuard
+	case s.space.fs.unfed.Load():
+		return errNoWatchdog
+	}
 	return nil
 }
 
@@ -92,10 +110,16 @@ func (h *hold) close() {
 	}
 }
 
-// pinned reports whether the holder is being stopped, for whichever lockspace.
+// linger keeps, under fs.mu, a hold on the board that its descriptor has let go of.
+func (h *hold) linger() {
+	h.lingering = true
+	h.session.board.Linger(h.posted)
+}
+
+// pinned reports whether the holder is being stopped, for whichever lease.
 func (h *hold) pinned() bool {
 	f := h.session.space.fs
-	return f.pins.Pinned(f.conn.Device, h.inode)
+	return h.evicting.Load() || f.pins.Pinned(f.conn.Device, h.inode)
 }
 
 // drop ends a hold whose descriptor was closed or else unlocked. It does not
@@ -106,21 +130,32 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 	s.space.fs.mu.Lock()
 	defer s.space.fs.mu.Unlock()
 	switch err := s.stopped(); {
+	case err != nil && closed && !h.closed && (h.evicting.Load() || !s.board.Stopping() && h.pinned()):
+		h.linger() // a request alone would never get to SIGKILL
+		return nil, err
 	case err != nil && closed:
 		h.close()
 		return nil, err
 	case err != nil:
 		return nil, err
 	case !h.pinned():
-	case !closed:
+	case closed:
+		h.linger()
+		return h.dropLater, nil
+	case len(s.holds[h.resource]) == 1:
 		return nil, errPinned
 	default:
-		h.lingering = true
-		s.board.Linger(h.posted)
-		return h.dropLater, nil
+		// The pin may be another sharer's, who keeps other hosts out in any case.
+		h.linger()
+		return func() error {
+			go func() { s.space.status(h.dropLater(), syscall.ENOLCK, "release", fileName(h.resource.Name())) }()
+			return nil
+		}, nil
 	}
 	h.close()
-	delete(s.holds, h.resource)
+	if s.holds[h.resource] = slices.DeleteFunc(s.holds[h.resource], func(o *hold) bool { return o == h }); len(s.holds[h.resource]) == 0 {
+		delete(s.holds, h.resource)
+	}
 	s.calls.Add(1)
 	settled := s.space.beginClosing(fileName(h.resource.Name()))
 	return func() error {
@@ -149,7 +184,7 @@ func (h *hold) editNote(edit func(string) string) error {
 	defer h.noteMu.Unlock()
 	note := edit(h.note)
 	if len(note) > lease.MaxNote {
-		return errNoteFull
+		return errTooBig
 	}
 	if note == h.note {
 		return nil
@@ -161,12 +196,20 @@ func (h *hold) editNote(edit func(string) string) error {
 	return nil
 }
 
-// holdOn returns this mount's hold on r, or nil.
-func (s *space) holdOn(r lease.Resource) *hold {
+// token is 0 unless the hold is exclusive and good.
+func (h *hold) token() uint64 {
+	if h.lost() != nil || h.lease.Context().Err() != nil {
+		return 0
+	}
+	return h.lease.Token()
+}
+
+// holdsOn returns this mount's holds on r, oldest first. Only sharers can be several.
+func (s *space) holdsOn(r lease.Resource) []*hold {
 	s.fs.mu.Lock()
 	defer s.fs.mu.Unlock()
 	if s.session == nil {
 		return nil
 	}
-	return s.session.holds[r]
+	return slices.Clone(s.session.holds[r])
 }

@@ -16,8 +16,8 @@ import (
 type acquirer func(context.Context, *lease.Host, lease.AcquireOptions) (*lease.Lease, error)
 
 // take gets the lease for a handle that has none.
-func (f *fileSystem) take(ctx context.Context, in *fuse.InHeader, h *handle, wait bool) error {
-	return f.takeWith(ctx, in, h, func(ctx context.Context, host *lease.Host, o lease.AcquireOptions) (*lease.Lease, error) {
+func (f *fileSystem) take(ctx context.Context, in *fuse.InHeader, h *handle, m mode, wait bool) error {
+	return f.takeWith(ctx, in, h, m, func(ctx context.Context, host *lease.Host, o lease.AcquireOptions) (*lease.Lease, error) {
 		if o.NoWait = !wait; o.NoWait {
 			h.node.space.settle(h.node.name)
 		}
@@ -25,7 +25,7 @@ func (f *fileSystem) take(ctx context.Context, in *fuse.InHeader, h *handle, wai
 	})
 }
 
-func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle, acquire acquirer) error {
+func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle, m mode, acquire acquirer) error {
 	return h.node.space.withSession(ctx, func(ctx context.Context, session *session) error {
 		c, err := callerOf(in)
 		if err != nil {
@@ -37,11 +37,15 @@ func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle,
 		if err := holders.Stoppable(c.PID, c.tid); err != nil {
 			return fmt.Errorf("process %d could not be stopped if the lease were lost, since the daemon may not trace or signal it: %v", c.PID, err)
 		}
-		l, err := acquire(ctx, session.host, lease.AcquireOptions{PID: c.PID, Command: c.Command, Waiting: func() { h.waiting.Store(true) }})
+		hold := &hold{session: session, taker: c.Process, inode: h.node.id, shared: m == sharedMode}
+		l, err := acquire(ctx, session.host, lease.AcquireOptions{
+			Shared: hold.shared, PID: c.PID, Command: c.Command,
+			Waiting: func() { h.waiting.Store(true) }, Requested: hold.requested,
+		})
 		if err != nil {
 			return err
 		}
-		hold := &hold{session: session, lease: l, resource: l.Resource(), taker: c.Process, inode: h.node.id}
+		hold.lease, hold.resource = l, l.Resource()
 		how := holders.Hold{Inode: h.node.id, Access: h.flags & syscall.O_ACCMODE, UID: c.Uid, Takers: [2]proc.ID{c.ID}}
 		if h.opener.Uid == c.Uid {
 			how.Takers[1] = h.opener.ID // "flock 9" takes the lease for its shell
@@ -62,7 +66,7 @@ func (f *fileSystem) mark(c caller, h *handle, holding bool) bool {
 	if !h.opened.Load() {
 		return holders.Holding(h.flags) == holding // there is no descriptor yet
 	}
-	return holders.Mark(c.PID, c.tid, f.conn.Device, h.node.id, holding)
+	return holders.Mark(c.PID, c.tid, f.conn.Device, h.node.id, holding, c.Uid == 0)
 }
 
 // GetLk, like every fcntl lock, is refused. Left to the kernel they would be
@@ -95,9 +99,9 @@ func (f *fileSystem) flock(ctx context.Context, in *fuse.LkIn, wait bool) fuse.S
 	case in.Lk.Typ == syscall.F_UNLCK:
 		action, err = "release", f.unlock(ctx, &in.InHeader, h)
 	case in.Lk.Typ == syscall.F_RDLCK:
-		err = errors.New("shared leases are not supported")
+		err = f.lock(ctx, &in.InHeader, h, sharedMode, wait)
 	default:
-		err = f.lock(ctx, &in.InHeader, h, wait)
+		err = f.lock(ctx, &in.InHeader, h, exclusiveMode, wait)
 	}
 	if errors.Is(err, lease.ErrNotFound) || h.node.space.retiredBy(err) {
 		err = errLookAgain
@@ -123,7 +127,7 @@ func (h *handle) inTurn(ctx context.Context, fn func() error) error {
 	return fn()
 }
 
-func (f *fileSystem) lock(ctx context.Context, in *fuse.InHeader, h *handle, wait bool) error {
+func (f *fileSystem) lock(ctx context.Context, in *fuse.InHeader, h *handle, m mode, wait bool) error {
 	if h.hint.Swap(false) && !wait {
 		h.node.space.log.Warn(`"flock -n" came after an open for writing, which had already waited for the lease; `+
 			`write "9<FILE" or "flock -n FILE COMMAND"`, "name", h.node.name)
@@ -132,12 +136,14 @@ func (f *fileSystem) lock(ctx context.Context, in *fuse.InHeader, h *handle, wai
 		return errWouldWait
 	}
 	return h.inTurn(ctx, func() error {
-		if hold := h.hold.Load(); hold == nil {
-			return f.take(ctx, in, h, wait)
-		} else if err := hold.lost(); err != nil {
+		hold := h.hold.Load()
+		if hold == nil {
+			return f.take(ctx, in, h, m, wait)
+		}
+		if err := hold.lost(); err != nil {
 			return fmt.Errorf("this descriptor's lease was lost: %w", err)
 		}
-		return nil
+		return f.convert(ctx, in, h, m, wait)
 	})
 }
 
@@ -146,19 +152,22 @@ func (f *fileSystem) unlock(ctx context.Context, in *fuse.InHeader, h *handle) e
 		h.node.space.settle(h.node.name) // another thread may be unlocking it
 		return nil
 	}
-	return h.inTurn(ctx, func() error {
-		hold := h.hold.Load()
-		if hold == nil {
-			return nil
-		}
-		release, err := hold.drop(false)
-		if err != nil {
-			return err
-		}
-		h.hold.Store(nil)
-		if c, err := callerOf(in); err == nil {
-			f.mark(c, h, false)
-		}
-		return release()
-	})
+	return h.inTurn(ctx, func() error { return f.letGo(in, h) })
+}
+
+// letGo releases what a handle holds, in the handle's turn.
+func (f *fileSystem) letGo(in *fuse.InHeader, h *handle) error {
+	hold := h.hold.Load()
+	if hold == nil {
+		return nil
+	}
+	release, err := hold.drop(false)
+	if err != nil {
+		return err
+	}
+	h.hold.Store(nil)
+	if c, err := callerOf(in); err == nil {
+		f.mark(c, h, false)
+	}
+	return release()
 }

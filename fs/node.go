@@ -20,6 +20,7 @@ const (
 
 	hostsName  = ".hosts"
 	statusName = ".status"
+	valuesName = ".lvb"
 )
 
 type kind int
@@ -31,15 +32,17 @@ const (
 	statusFile
 	hostFile
 	resourceFile
+	valuesDir
+	valueFile
 )
 
 func (k kind) mode() uint32 {
 	switch k {
 	case rootDir, spaceDir:
 		return syscall.S_IFDIR | 0o755
-	case hostsDir:
+	case hostsDir, valuesDir:
 		return syscall.S_IFDIR | 0o555
-	case resourceFile:
+	case resourceFile, valueFile:
 		return syscall.S_IFREG | 0o644
 	}
 	return syscall.S_IFREG | 0o444
@@ -155,6 +158,9 @@ func (f *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.At
 	n := f.nodes.get(in.NodeId)
 	out.Attr = f.attr(n)
 	out.SetTimeout(cacheTime)
+	if n.kind == valueFile && in.Valid&fuse.FATTR_SIZE != 0 {
+		return n.space.status(f.truncateValue(n, in), syscall.ENOLCK, "truncate the value", n.name)
+	}
 	if fh, ok := in.GetFh(); ok && in.Valid&fuse.FATTR_SIZE != 0 {
 		if h := f.handles.get(fh).hold.Load(); h != nil && h.lost() == nil {
 			return n.space.status(h.editNote(func(string) string { return "" }), syscall.ENOLCK, "empty the note", n.name)

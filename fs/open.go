@@ -13,9 +13,12 @@ import (
 func (f *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	h := newHandle(f.nodes.get(in.NodeId), in.Flags)
 	var err error
-	if h.node.kind == resourceFile {
+	switch {
+	case h.node.kind == resourceFile:
 		err = f.openResource(&in.InHeader, h)
-	} else if h.writable() {
+	case h.node.kind == valueFile:
+		err = h.openValue()
+	case h.writable():
 		err = errDenied
 	}
 	if err == nil {
@@ -47,7 +50,7 @@ func (f *fileSystem) openResource(in *fuse.InHeader, h *handle) (err error) {
 				return err
 			}
 		}
-		err = f.take(ctx, in, h, h.flags&syscall.O_NONBLOCK == 0)
+		err = f.take(ctx, in, h, exclusiveMode, h.flags&syscall.O_NONBLOCK == 0)
 		if h.hint.Store(h.waiting.Swap(false)); !errors.Is(err, lease.ErrNotFound) {
 			return err
 		}

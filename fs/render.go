@@ -29,6 +29,33 @@ func (p *page) addProblem(err error) {
 	}
 }
 
+func (p *page) addHost(label string, id int, generation uint64, liveness lease.Liveness, name string) {
+	p.add(label, fmt.Sprintf("%d %d %s %s", id, generation, liveness, name))
+}
+
+// addProcesses shows all the sharers of this host, though the disk has room for one.
+func (p *page) addProcesses(holder lease.Holder, local []*hold) {
+	add := func(pid int, command, note string) {
+		if pid != 0 {
+			p.add("process", fmt.Sprintf("%d %d %s", holder.HostID, pid, command))
+		}
+		if note != "" {
+			p.add("note", strings.TrimSuffix(note, "\n"))
+		}
+	}
+	if len(local) > 1 {
+		if us := local[0].session.host.Health(); us.ID == holder.HostID && us.Generation == holder.Generation {
+			for _, h := range local {
+				h.noteMu.Lock()
+				add(h.taker.PID, h.taker.Command, h.note)
+				h.noteMu.Unlock()
+			}
+			return
+		}
+	}
+	add(holder.PID, holder.Command, holder.Note)
+}
+
 func (h *handle) render() ([]byte, error) {
 	switch s := h.node.space; h.node.kind {
 	case statusFile:
@@ -36,6 +63,8 @@ func (h *handle) render() ([]byte, error) {
 	case hostFile:
 		id, _ := strconv.Atoi(h.node.name) // checked by the look-up
 		return s.renderHost(id)
+	case valueFile:
+		return s.readValue(h.resource)
 	}
 	return h.renderResource()
 }
@@ -46,7 +75,7 @@ func (h *handle) renderResource() (page, error) {
 		return nil, err
 	}
 	s.settle(h.node.name)
-	local := s.holdOn(h.resource)
+	local := s.holdsOn(h.resource)
 	status, err := s.ls.Inspect(h.resource)
 	if errors.Is(err, lease.ErrNotFound) || s.retiredBy(err) {
 		return nil, errLookAgain
@@ -57,20 +86,19 @@ func (h *handle) renderResource() (page, error) {
 	p.addFields(status.Leader)
 	p.add("state", string(status.State))
 	for _, holder := range status.Holders {
-		p.add("holder", fmt.Sprintf("%d %d %s %s", holder.HostID, holder.Generation, holder.Liveness, holder.HostName))
+		p.addHost("holder", holder.HostID, holder.Generation, holder.Liveness, holder.HostName)
 	}
 	for _, holder := range status.Holders {
-		if holder.PID != 0 {
-			p.add("process", fmt.Sprintf("%d %d %s", holder.HostID, holder.PID, holder.Command))
-		}
-		if holder.Note != "" {
-			p.add("note", strings.TrimSuffix(holder.Note, "\n"))
-		}
+		p.addProcesses(holder, local)
+	}
+	for _, waiter := range status.Waiters {
+		p.addHost("waiter", waiter.HostID, waiter.Generation, waiter.Liveness, waiter.HostName)
 	}
 	// A descriptor whose hold was lost must not pick up its successor's token.
-	own := h.hold.Load()
-	if local != nil && local.lost() == nil && local.lease.Context().Err() == nil && (own == nil || own == local) {
-		p.add("token", fmt.Sprint(local.lease.Token()))
+	if own := h.hold.Load(); len(local) == 1 && (own == nil || own == local[0]) {
+		if token := local[0].token(); token != 0 {
+			p.add("token", fmt.Sprint(token))
+		}
 	}
 	p.addProblem(status.Problem)
 	return p, nil

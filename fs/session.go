@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -39,11 +37,11 @@ type session struct {
 	calls sync.WaitGroup
 
 	// holds are here until their leases are given up. Guarded by fs.mu.
-	holds map[lease.Resource]*hold
+	holds map[lease.Resource][]*hold
 }
 
 func newSession(p *post, host *lease.Host) *session {
-	s := &session{post: p, host: host, holds: map[lease.Resource]*hold{}}
+	s := &session{post: p, host: host, holds: map[lease.Resource][]*hold{}}
 	s.ctx, s.end = context.WithCancelCause(p.space.ctx)
 	s.postHealth()
 	if dog := p.space.fs.watchdog; dog != nil {
@@ -135,7 +133,7 @@ func (s *session) finish(lost bool, reason error) error {
 	s.calls.Wait()
 
 	s.space.fs.mu.Lock()
-	holds := slices.Collect(maps.Values(s.holds))
+	holds := s.allHolds()
 	clear(s.holds)
 	s.space.fs.mu.Unlock()
 	for _, h := range holds {
@@ -157,7 +155,8 @@ func (s *session) finish(lost bool, reason error) error {
 func (s *session) stopHolders() bool {
 	conn := s.space.fs.conn
 	// An unmount can swallow the RELEASE of a file that was closed just before.
-	if closed := s.countHolds((*hold).onBoard) == 0 || s.disconnected() && conn.Unmounted(unmountLag); closed && !s.board.Stopping() {
+	closed := s.countHolds((*hold).onBoard) == 0 || s.disconnected() && conn.Unmounted(unmountLag)
+	if closed && !s.board.Stopping() && s.countHolds((*hold).pinned) == 0 {
 		return true
 	}
 	first := s.board.Begin()
@@ -175,7 +174,7 @@ func (s *session) stopHolders() bool {
 func (s *session) takeDown() {
 	s.space.fs.mu.Lock()
 	defer s.space.fs.mu.Unlock()
-	for _, h := range s.holds {
+	for _, h := range s.allHolds() {
 		h.close()
 	}
 }
@@ -215,10 +214,18 @@ func (s *session) disconnected() bool {
 	}
 }
 
+// allHolds needs fs.mu.
+func (s *session) allHolds() (all []*hold) {
+	for _, holds := range s.holds {
+		all = append(all, holds...)
+	}
+	return all
+}
+
 func (s *session) countHolds(which func(*hold) bool) (count int) {
 	s.space.fs.mu.Lock()
 	defer s.space.fs.mu.Unlock()
-	for _, h := range s.holds {
+	for _, h := range s.allHolds() {
 		if which(h) {
 			count++
 		}

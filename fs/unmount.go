@@ -1,15 +1,12 @@
 package fs
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
-	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
@@ -20,16 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Unmount talks to the daemon through ioctls on the mount's root, since the
-// kernel then vouches for the caller. The daemon may be of another release, so
-// these numbers and the reply's fields must stay.
-const (
-	replySize       = 4096
-	ioctlUnmount    = 2<<30 | replySize<<16 | 'L'<<8 | 0xf0 // _IOR('L', 0xf0, char[4096])
-	ioctlUnmountNow = ioctlUnmount + 1
-
-	maxNamedHolds = 8 // as many as are sure to fit
-)
+const maxNamedHolds = 8 // as many as are sure to fit in a reply
 
 type unmountReply struct {
 	PID   int      `json:"pid"`
@@ -56,10 +44,11 @@ func Unmount(mountpoint string, force bool) (pid int, err error) {
 		return 0, fmt.Errorf("%w: %s is not a leasefs mount", lease.ErrInvalid, mountpoint)
 	}
 	var reply unmountReply
-	err = fuseconn.AsOwner(m, func() (err error) {
-		reply, err = askToUnmount(path, force)
-		return err
-	})
+	command := uintptr(ioctlUnmount)
+	if force {
+		command = ioctlUnmountNow
+	}
+	err = ask(m, path, command, &reply)
 	switch {
 	case disconnected(err):
 		return 0, detachDead(m)
@@ -82,30 +71,7 @@ func detachDead(m *mountinfo.Info) error {
 	return errors.Join(err, fuseconn.Detach(m.Mountpoint))
 }
 
-func askToUnmount(path string, force bool) (reply unmountReply, err error) {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return reply, err
-	}
-	defer unix.Close(fd)
-	request := uintptr(ioctlUnmount)
-	if force {
-		request = ioctlUnmountNow
-	}
-	var buf [replySize]byte
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(&buf))); errno != 0 {
-		return reply, errno
-	}
-	return reply, json.Unmarshal(bytes.TrimRight(buf[:], "\x00"), &reply)
-}
-
-func (f *fileSystem) Ioctl(_ <-chan struct{}, in *fuse.IoctlIn, _ []byte, _ *fuse.IoctlOut, out []byte) fuse.Status {
-	if in.NodeId != fuse.FUSE_ROOT_ID || in.Cmd != ioctlUnmount && in.Cmd != ioctlUnmountNow {
-		return fuse.Status(unix.ENOTTY)
-	}
-	if in.Uid != 0 && in.Uid != f.owner.Uid {
-		return fuse.EPERM
-	}
+func (f *fileSystem) serveUnmount(in *fuse.IoctlIn, out []byte) fuse.Status {
 	reply := unmountReply{PID: os.Getpid(), Holds: f.shutDownUnlessHeld(in.Cmd == ioctlUnmountNow)}
 	if len(reply.Holds) == 0 {
 		ctx, cancel := f.untilRealSignal(&in.InHeader)
@@ -124,11 +90,7 @@ func (f *fileSystem) Ioctl(_ <-chan struct{}, in *fuse.IoctlIn, _ []byte, _ *fus
 			reply.Error = fmt.Sprintf("%.600s", f.leaveErr)
 		}
 	}
-	text, err := json.Marshal(reply)
-	if err != nil || copy(out, text) < len(text) {
-		return fuse.EIO
-	}
-	return fuse.OK
+	return answer(out, reply)
 }
 
 // shutDownUnlessHeld describes the holds that are in the way, if any.
@@ -140,7 +102,7 @@ func (f *fileSystem) shutDownUnlessHeld(force bool) []string {
 		if s.session == nil || force {
 			continue
 		}
-		for _, h := range s.session.holds {
+		for _, h := range s.session.allHolds() {
 			holds = append(holds, lease.Printable(fmt.Sprintf("%s/%s (taken by process %d, %s)", s.name, fileName(h.resource.Name()), h.taker.PID, h.taker.Command)))
 		}
 	}

@@ -24,14 +24,14 @@ func Main(args []string) int {
   leasefs mount /dev/mapper/shared /mnt/leases    # on every host
   flock -n /mnt/leases/jobs/backup ./backup.sh    # runs on one host at a time
   cat /mnt/leases/jobs/backup                     # who has it?`,
-		Commands:       []*cli.Command{initCommand(), mountCommand(), umountCommand(), directCommand()},
+		Commands:       []*cli.Command{initCommand(), mountCommand(), umountCommand(), requestCommand(), directCommand()},
 		OnUsageError:   onUsageError,
 		ExitErrHandler: func(*cli.Context, error) {},
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {
 				return usage(fmt.Sprintf("unknown command %q; see leasefs --help", c.Args().First()))
 			}
-			return usage("name a command: init, mount, umount or direct; see leasefs --help")
+			return usage("name a command: init, mount, umount, request or direct; see leasefs --help")
 		},
 	}
 	for _, command := range app.Commands {

@@ -108,7 +108,7 @@ func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 
 func TestHelpHasExamples(t *testing.T) {
 	t.Parallel()
-	for _, command := range []string{"", "init", "mount x y", "umount", "direct", "direct dump"} {
+	for _, command := range []string{"", "init", "mount x y", "umount", "request", "direct", "direct dump"} {
 		rig.Leasefs(t, append(strings.Fields(command), "--help")...).Want(0, "Examples:", "  leasefs "+strings.Split(command, " ")[0])
 	}
 	rig.Leasefs(t, "--version").Want(0, "leasefs version 0.")

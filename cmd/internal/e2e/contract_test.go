@@ -47,6 +47,7 @@ func TestSystemCalls(t *testing.T) {
 	rig.Confined(t, func() []string { return lockspaceDirs(rig.Cluster(t, 2)) }, func(dirs []string) {
 		for name, check := range map[string]func(t *testing.T, here, there string){
 			"holder": checkHolder, "refusals": checkRefusals, "note": checkNote, "deletion": checkDeletion, "reading": checkReading,
+			"sharing": checkSharing, "conversion": checkConversion, "value": checkValue, "valueHold": checkValueNeedsItsHold,
 		} {
 			t.Run(name, func(t *testing.T) { check(t, dirs[0]+"/"+name, dirs[1]+"/"+name) })
 		}
@@ -80,7 +81,6 @@ func checkRefusals(t *testing.T, here, _ string) {
 	fd := mustOpen(t, here, syscall.O_CREAT|syscall.O_RDWR)
 	defer syscall.Close(fd)
 	dir := here[:strings.LastIndexByte(here, '/')]
-	wantErr(t, "LOCK_SH", syscall.Flock(fd, syscall.LOCK_SH), syscall.ENOLCK)
 	for _, cmd := range []int{unix.F_SETLK, unix.F_SETLKW, unix.F_GETLK, unix.F_OFD_SETLK} {
 		wantErr(t, fmt.Sprint("fcntl ", cmd), unix.FcntlFlock(uintptr(fd), cmd, &unix.Flock_t{Type: unix.F_WRLCK}), syscall.ENOLCK)
 	}

@@ -103,7 +103,7 @@ func TestExactlyOneOfFiveHostsWins(t *testing.T) {
 		}
 		entries, err := os.ReadDir(dirs[0])
 		rig.Must(t, err)
-		wantEqual(t, "entries", len(entries), 3+40) // .hosts, .status and r
+		wantEqual(t, "entries", len(entries), 4+40) // .hosts, .lvb, .status and r
 	})
 }
 

@@ -24,7 +24,7 @@ const (
 	holdsAtOnce = 512
 
 	// boardSuffix changes with layout, so that no release misreads another's file.
-	boardSuffix = ".holds1"
+	boardSuffix = ".holds2"
 )
 
 // Board is a file that the daemon and its guard have mapped. Posting a hold
@@ -55,6 +55,7 @@ type entry struct {
 	version atomic.Uint64 // odd while it is posted; its fields change only when even
 	pending atomic.Bool
 	closed  atomic.Bool
+	brand   atomic.Uint32 // set if its holders alone are being stopped
 	hold    holders.Hold
 }
 
@@ -165,6 +166,7 @@ func (b *Board) Post(h holders.Hold) (int, error) {
 	e.hold = h
 	e.pending.Store(true)
 	e.closed.Store(false)
+	e.brand.Store(0)
 	e.version.Add(1)
 	return i, nil
 }
@@ -186,15 +188,21 @@ func (b *Board) Remove(i int) {
 func (b *Board) posted() []holders.Hold {
 	var holds []holders.Hold
 	for i := range b.used.Load() {
-		e := &b.holds[i]
-		if version := e.version.Load(); version%2 == 1 {
-			h := e.hold
-			if h.Pending, h.Closed = e.pending.Load(), e.closed.Load(); e.version.Load() == version {
-				holds = append(holds, h)
-			}
+		if h, ok := b.holds[i].read(); ok {
+			holds = append(holds, h)
 		}
 	}
 	return holds
+}
+
+func (e *entry) read() (h holders.Hold, posted bool) {
+	version := e.version.Load()
+	if version%2 == 0 {
+		return h, false
+	}
+	h = e.hold
+	h.Pending, h.Closed, h.Brand = e.pending.Load(), e.closed.Load(), e.brand.Load()
+	return h, e.version.Load() == version
 }
 
 func (b *Board) countOpen() int {

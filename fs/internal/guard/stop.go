@@ -10,12 +10,8 @@ import (
 	"github.com/leasefs/leasefs/fs/internal/shared"
 )
 
-const (
-	// scanPause is the least rest between two scans of /proc.
-	scanPause = 20 * time.Millisecond
-	// closeLag is ample time for the daemon to hear of a close.
-	closeLag = 300 * time.Millisecond
-)
+// scanPause is the least rest between two scans of /proc.
+const scanPause = 20 * time.Millisecond
 
 // Stop says how to stop the holders on a board.
 type Stop struct {
@@ -50,7 +46,7 @@ func (b *Board) StopHolders(ctx context.Context, s Stop) error {
 			t.Kill()
 		}
 		scanBegan := shared.Now()
-		result := t.Scan(b.posted(), s.Daemon && tended && scanBegan-began > closeLag)
+		result := t.Scan(b.posted(), s.Daemon && tended && scanBegan-began > holders.CloseLag)
 		// Only those found at first: what a SIGTERM handler starts gets its time.
 		if s.Terminate && (first || result.NewHold) {
 			report("terminating holders")

@@ -24,6 +24,8 @@ type Hold struct {
 	Pending bool
 	// Closed says that only the descendants of its holders can be left.
 	Closed bool
+	// Brand, if not 0, is that of a tracker which is stopping this hold alone.
+	Brand uint32
 }
 
 // Holding reports whether a descriptor's flags are those of a holder. The marks
@@ -37,17 +39,35 @@ func Holding(flags int) bool {
 	return flags&unix.O_NOATIME == 0
 }
 
-func flipMark(flags int) int {
-	if flags&unix.O_ACCMODE == unix.O_RDONLY {
-		return flags ^ unix.O_APPEND
+// rootMark is on a descriptor for reading that holds for root, whose holders are
+// signalled whoever they are. Only the file's owner can set it, so a user's
+// share of the same lease does not pass for root's.
+const rootMark = unix.O_NOATIME
+
+func withMark(flags int, holding, root bool) int {
+	switch reading := flags&unix.O_ACCMODE == unix.O_RDONLY; {
+	case reading && holding && root:
+		return flags | unix.O_APPEND | rootMark
+	case reading && holding:
+		return flags&^rootMark | unix.O_APPEND
+	case reading:
+		return flags &^ (unix.O_APPEND | rootMark)
+	case holding:
+		return flags &^ unix.O_NOATIME
 	}
-	return flags ^ unix.O_NOATIME
+	return flags | unix.O_NOATIME
+}
+
+// identity leaves out what changes while a hold lasts.
+func (h Hold) identity() Hold {
+	h.Pending, h.Closed, h.Brand = false, false, 0
+	return h
 }
 
 // Mark makes the descriptor in a thread's flock call show whether it holds, so
 // that holders can be told from readers and waiters. It reports whether that
 // worked, which takes the right to trace the process.
-func Mark(pid, tid int, device, inode uint64, holding bool) bool {
+func Mark(pid, tid int, device, inode uint64, holding, root bool) bool {
 	_, args, err := proc.Syscall(tid)
 	if err != nil {
 		return false
@@ -72,8 +92,8 @@ func Mark(pid, tid int, device, inode uint64, holding bool) bool {
 	if err != nil || !isOurs(proc.Identify(fd, "")) {
 		return false
 	}
-	if Holding(flags) != holding {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETFL, flipMark(flags))
+	if marked := withMark(flags, holding, root); marked != flags {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETFL, marked)
 	}
 	if err != nil || tid == pid {
 		return err == nil

@@ -3,6 +3,7 @@ package holders
 import (
 	"math"
 	"slices"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
@@ -14,6 +15,7 @@ type survey struct {
 	holds   map[uint64][]Hold // by inode
 	pending []proc.ID
 	all     map[int]sighting
+	began   time.Time
 	// loose admits descriptors without the mark, for holds that were never found.
 	loose    func(Hold, proc.Process) bool
 	anyBrand bool // those that other lockspaces are stopping count too
@@ -44,10 +46,16 @@ func (s *survey) consider(p sighting) {
 			if f.Device != s.scope.Device || f.Flags&unix.O_ACCMODE != h.Access {
 				continue
 			}
-			if !h.Marked || Holding(f.Flags) {
-				s.found[h.Inode] = true
-				s.record(p, h.UID)
-			} else if s.loose != nil && !s.found[h.Inode] && s.loose(h, p.Process) {
+			switch {
+			case h.Marked && !Holding(f.Flags):
+				if s.loose != nil && s.loose(h, p.Process) {
+					s.record(p, h.UID)
+				}
+			case !s.isAUsers(h, f, p.Process):
+				// Sharers' descriptors look alike, so one does not vouch for another's.
+				if s.seenAt[h.Inode] = s.began; len(s.holds[h.Inode]) == 1 || s.underTaker(h, p.Process) {
+					s.found[h.identity()] = true
+				}
 				s.record(p, h.UID)
 			}
 		}
@@ -55,12 +63,21 @@ func (s *survey) consider(p sighting) {
 	if slices.Contains(s.pending, p.ID) {
 		s.record(p, anyone)
 	}
-	if brand := uint32(p.brand >> 32); brand == s.scope.Brand || s.anyBrand && isBrand(brand) {
+	if brand := uint32(p.brand >> 32); s.brands[brand] || s.anyBrand && byLockspace(brand) {
 		s.record(p, uint32(p.brand&math.MaxUint32))
 	}
 	if parent := s.tracked[s.parent(p.Process).ID]; parent != nil {
 		s.record(p, parent.authority)
 	}
+}
+
+// isAUsers reports whether a descriptor that fits a hold of root's is rather that
+// of a user who shares the lease.
+func (s *survey) isAUsers(h Hold, f proc.File, p proc.Process) bool {
+	if h.UID != anyone || !h.Marked || h.Access != unix.O_RDONLY || f.Flags&rootMark != 0 || s.underTaker(h, p) {
+		return false
+	}
+	return slices.ContainsFunc(s.holds[h.Inode], func(o Hold) bool { return o.UID != anyone && o.Access == h.Access })
 }
 
 // parent returns the zero Process if the parent's PID has been reused since.
@@ -121,14 +138,24 @@ func (s *survey) record(p sighting, authority uint32) {
 		t.signal(unix.SIGKILL)
 	}
 	// Another lockspace's brand stays: its pins make us wait for those children.
-	// Where branding is not allowed, only scans follow them.
-	if theirs := uint32(p.brand >> 32); !isBrand(theirs) || theirs == s.scope.Brand {
+	// So does a request's, which we follow too. Where branding is not allowed, only
+	// scans follow them.
+	switch theirs := uint32(p.brand >> 32); {
+	case theirs != s.scope.Brand && byRequest(theirs):
+		s.brands[theirs] = true
+	case theirs == s.scope.Brand || !byLockspace(theirs):
 		brand := uint64(s.scope.Brand)<<32 | uint64(authority)
 		_ = unix.Prlimit(p.PID, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: brand, Max: brand}, nil)
 	}
 }
 
 func (s *survey) pin(p sighting) {
+	if s.Resting {
+		return
+	}
+	if byRequest(s.scope.Brand) {
+		s.requests.pin(p.files, s.scope.Brand)
+	}
 	if s.pins != nil {
 		_ = s.pins.pin(p.files) // stopping must go ahead regardless
 	}

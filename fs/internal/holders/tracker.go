@@ -2,8 +2,8 @@ package holders
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
@@ -12,18 +12,14 @@ import (
 // Scope is what a mount's holders have in common.
 type Scope struct {
 	Device uint64
-	// Brand is from NewBrand; see Tracker.
+	// Brand is from NewBrand or NewRequestBrand; see Tracker.
 	Brand uint32
 	// Daemon is never signalled, nor is descent traced from it.
 	Daemon proc.ID
 }
 
-const brandPrefix, brandMask = 0x4c500000, 1<<20 - 1
-
-// NewBrand returns a number that no limit set in earnest begins with.
-func NewBrand() uint32 { return brandPrefix | rand.Uint32()&brandMask }
-
-func isBrand(brand uint32) bool { return brand&^brandMask == brandPrefix }
+// CloseLag is ample time for the daemon to hear of a close.
+const CloseLag = 300 * time.Millisecond
 
 // anyone is the authority of root's holds, and over a taker's descendants.
 const anyone = 0
@@ -34,12 +30,19 @@ const anyone = 0
 // in its RLIMIT_LOCKS, which Linux does not enforce, and which every descendant
 // inherits whatever it does next.
 type Tracker struct {
-	scope   Scope
-	self    int
-	killing bool
-	tracked map[proc.ID]*tracked
-	found   map[uint64]bool // inodes whose holding descriptor has been seen
-	pins    *Pins           // nil if they cannot be had
+	// Resting says that no signal is due, so leases that the holders take from now
+	// on need no pin.
+	Resting bool
+
+	scope    Scope
+	self     int
+	killing  bool
+	tracked  map[proc.ID]*tracked
+	found    map[Hold]bool        // holds whose own descriptor has been seen
+	seenAt   map[uint64]time.Time // when an inode last showed any holding descriptor
+	brands   map[uint32]bool      // its own, and those of requests for the same jobs
+	requests requestPins
+	pins     *Pins // nil if they cannot be had
 }
 
 type tracked struct {
@@ -52,7 +55,8 @@ type tracked struct {
 
 // NewTracker returns a tracker that has recorded nobody.
 func NewTracker(s Scope, runDir string) *Tracker {
-	t := &Tracker{scope: s, self: unix.Getpid(), tracked: map[proc.ID]*tracked{}, found: map[uint64]bool{}}
+	t := &Tracker{scope: s, self: unix.Getpid(), tracked: map[proc.ID]*tracked{}, found: map[Hold]bool{}, seenAt: map[uint64]time.Time{}}
+	t.brands, t.requests = map[uint32]bool{s.Brand: true}, openRequestPins(runDir)
 	if pins, err := OpenPins(runDir); err == nil {
 		t.pins = pins
 	}
@@ -65,6 +69,7 @@ func (t *Tracker) Close() {
 		unix.Close(p.pidfd)
 	}
 	clear(t.tracked)
+	t.requests.file.Close()
 	if t.pins != nil {
 		t.pins.Close()
 	}
@@ -82,12 +87,20 @@ type Result struct {
 //
 // A hold whose descriptor has never been seen was either closed, or had its mark
 // cleared by its holder. So unmarked descriptors count under its takers; and
-// everywhere if stillOpen says that it cannot have been closed.
+// everywhere if stillOpen says that it cannot have been closed, once no sharer's
+// descriptor is left that could be it.
 func (t *Tracker) Scan(holds []Hold, stillOpen bool) Result {
 	s := survey{Tracker: t, holds: map[uint64][]Hold{}, all: map[int]sighting{}, quiet: t.prune() == 0}
+	s.began = time.Now()
 	for _, h := range holds {
+		if h.Brand != 0 {
+			t.brands[h.Brand] = true
+		}
+		for _, brand := range t.requests.brands(t.scope.Device, h.Inode) {
+			t.brands[brand] = true
+		}
 		// Another lockspace's signal may have closed it, leaving children with that one's brand.
-		if !t.found[h.Inode] && t.pins != nil && t.pins.Pinned(t.scope.Device, h.Inode) {
+		if byLockspace(t.scope.Brand) && !t.found[h.identity()] && t.pins != nil && t.pins.Pinned(t.scope.Device, h.Inode) {
 			s.anyBrand = true
 		}
 		if !h.Closed {
@@ -97,14 +110,16 @@ func (t *Tracker) Scan(holds []Hold, stillOpen bool) Result {
 			s.pending = append(s.pending, h.Takers[0])
 		}
 	}
-	known := len(t.found)
+	known := len(t.found) + len(t.seenAt)
 	complete := scan(func(p sighting) {
 		s.all[p.PID] = p
 		s.consider(p) // at once, or a short-lived process would get away
 	})
-	s.loose = func(h Hold, p proc.Process) bool { return stillOpen || s.underTaker(h, p) }
+	s.loose = func(h Hold, p proc.Process) bool {
+		return !t.found[h.identity()] && (stillOpen && s.began.Sub(t.seenAt[h.Inode]) > CloseLag || s.underTaker(h, p))
+	}
 	s.settle()
-	return Result{Clear: complete && s.quiet, NewHold: len(t.found) > known}
+	return Result{Clear: complete && s.quiet, NewHold: len(t.found)+len(t.seenAt) > known}
 }
 
 // openProcess returns a pidfd, or ESRCH if the process has exited or is only a thread.

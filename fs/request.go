@@ -1,0 +1,131 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/fuseconn"
+	"github.com/leasefs/leasefs/lease"
+	"github.com/moby/sys/mountinfo"
+)
+
+type requestReply struct {
+	HostID   int    `json:"host_id"`
+	Error    string `json:"error,omitempty"`
+	Unusable bool   `json:"unusable,omitempty"` // the error is a damaged or unsupported record
+}
+
+// unusable is a daemon's account of a record that it cannot use.
+type unusable string
+
+func (u unusable) Error() string { return string(u) }
+func (unusable) Unwrap() error   { return lease.ErrDamaged }
+
+// Request asks whoever holds a mounted resource exclusively, on any host, to
+// stop: by SIGTERM or, with force, SIGKILL. It returns that host's ID, or 0 if
+// there is none, and does not wait. It needs root or the mounting user.
+func Request(file string, force bool) (hostID int, err error) {
+	path, err := resolve(file)
+	if errors.Is(err, os.ErrPermission) {
+		path, err = filepath.Abs(file) // root cannot look into a user's mount
+	}
+	if err != nil {
+		return 0, requestError(file, err)
+	}
+	m, err := mountOf(path)
+	if err != nil {
+		return 0, err
+	}
+	if m == nil || m.FSType != fuseconn.Type {
+		return 0, requestError(file, syscall.ENOTTY)
+	}
+	command := uintptr(ioctlRequest)
+	if force {
+		command = ioctlRequestNow
+	}
+	var reply requestReply
+	switch err := ask(m, path, command, &reply); {
+	case err != nil:
+		return 0, requestError(file, err)
+	case reply.Unusable:
+		return 0, unusable(reply.Error)
+	case reply.Error != "":
+		return 0, errors.New(reply.Error)
+	}
+	return reply.HostID, nil
+}
+
+func requestError(file string, err error) error {
+	switch {
+	case errors.Is(err, syscall.ENOTTY):
+		return fmt.Errorf("%w: %s is not a resource on a leasefs mount", lease.ErrInvalid, file)
+	case errors.Is(err, os.ErrNotExist), errors.Is(err, syscall.ENOTDIR), errors.Is(err, syscall.ENAMETOOLONG):
+		return fmt.Errorf("%w: %s: %w", lease.ErrInvalid, file, err)
+	}
+	return &os.PathError{Op: "request", Path: file, Err: err}
+}
+
+// mountOf returns the mount that a resolved path is on.
+func mountOf(path string) (deepest *mountinfo.Info, err error) {
+	mounts, err := mountinfo.GetMounts(nil)
+	for _, m := range mounts {
+		above := strings.HasPrefix(path+"/", strings.TrimSuffix(m.Mountpoint, "/")+"/")
+		if above && (deepest == nil || len(m.Mountpoint) >= len(deepest.Mountpoint)) {
+			deepest = m
+		}
+	}
+	return deepest, err
+}
+
+func (f *fileSystem) serveRequest(in *fuse.IoctlIn, out []byte) fuse.Status {
+	h, force := f.handles.get(in.Fh), in.Cmd == ioctlRequestNow
+	s := h.node.space
+	ctx, cancel := f.untilRealSignal(&in.InHeader)
+	defer cancel()
+	s.settle(h.node.name)
+	var reply requestReply
+	err := s.withSession(ctx, func(_ context.Context, session *session) (err error) {
+		reply.HostID, err = session.host.Request(h.resource, force)
+		return err
+	})
+	switch status := s.status(err, syscall.ENOLCK, "request", h.node.name); {
+	case status == fuse.Status(syscall.ENOLCK):
+		reply.Error = fmt.Sprintf("%.600s", lease.Printable(err.Error()))
+		reply.Unusable = errors.Is(err, lease.ErrDamaged) || errors.Is(err, lease.ErrUnsupported)
+	case !status.Ok():
+		return status
+	case reply.HostID != 0:
+		s.log.Info("asked a holder to stop", "name", h.node.name, "host_id", reply.HostID, "force", force, "uid", in.Uid)
+	}
+	return answer(out, reply)
+}
+
+// requested takes a request from some host, which may come before the grant is recorded.
+func (h *hold) requested(force bool) {
+	h.session.space.fs.mu.Lock()
+	defer h.session.space.fs.mu.Unlock()
+	h.forced.Store(force || h.asked && h.forced.Load())
+	h.asked = true
+	h.heed()
+}
+
+// heed begins, under fs.mu, to stop the holders if that has been asked for and
+// can be done. Until they have exited, the hold is pinned.
+func (h *hold) heed() {
+	s := h.session
+	if !h.asked || !h.granted || h.shared || !h.open() || s.stopped() != nil || h.evicting.Swap(true) {
+		return
+	}
+	go func() {
+		defer h.evicting.Store(false)
+		s.board.Evict(h.posted, h.forced.Load, func(step string, holders []string) {
+			s.space.log.Warn(step, "name", fileName(h.resource.Name()), "holders", holders)
+		})
+	}()
+}
