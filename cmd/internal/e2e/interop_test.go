@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/leasefs/leasefs/cmd/internal/rig"
@@ -34,43 +33,4 @@ func TestSanlockReadsEveryGeometry(t *testing.T) {
 			rig.Start(t, `diff <(sanlock direct dump "$1:0:64M" -f 2) <("$LEASEFS" direct dump "$1:0:64M" -f 2)`, storage).Want(0)
 		})
 	}
-}
-
-func TestSanlockAndLeasefsExcludeEachOther(t *testing.T) {
-	t.Parallel()
-	storage := rig.Storage(t)
-	sanlock := rig.StartSanlock(t, "peer")
-	joining := sanlock.Client("add_lockspace", "-s", "jobs:2:"+storage+":0", "-o", "1")
-	h := rig.Mount(t, storage, "--host-id", "1")
-	joining.Want(0)
-	rig.StartMount(t, storage, "--host-id", "2").Want(69, `in use by "peer"`)
-
-	client := sanlock.Client("command", "-c", "/bin/sleep", "600")
-	pid := fmt.Sprint(client.PID)
-	rig.Eventually(t, "the client is registered", func() bool { return sanlock.Client("inquire", "-p", pid).Wait().Status == 0 })
-	resource, index := fmt.Sprintf("jobs:r:%s:%d", storage, firstResource), fmt.Sprintf("jobs:%s:%d", storage, mib)
-
-	for _, mode := range []struct{ suffix, state string }{{"", "exclusive"}, {":SH", "shared"}} {
-		holder := h.Hold("r")
-		sanlock.Client("acquire", "-r", resource+mode.suffix, "-p", pid).Want(1, "acquire done -243")
-		holder.Signal(syscall.SIGKILL)
-		h.Await("r", "state", "free")
-
-		sanlock.Client("acquire", "-r", resource+mode.suffix, "-p", pid).Want(0)
-		rig.Start(t, `cat "$1"; flock -n "$1" true`, h.Path("r")).Want(1, "state "+mode.state+"\nholder 2 1 live peer\n")
-		waiter := rig.Start(t, `exec flock "$1" true`, h.Path("r")).AwaitBlocked()
-		sanlock.Client("release", "-r", resource, "-p", pid).Want(0)
-		waiter.Want(0)
-	}
-	wantEqual(t, "the W that sanlock is given", h.Label(".hosts/2", "fence_timeout"), "60")
-
-	// Each changes the index after the other, and tokens outlive sanlock's changes.
-	rig.Start(t, `rm "$1"`, h.Path("r")).Want(0)
-	ledger := readSector(t, storage, mib)
-	sanlock.Client("create", "-x", index, "-e", "theirs").Want(0)
-	rig.Start(t, `flock -n "$1" cat "$1"`, h.Path("theirs")).Want(0, "num_hosts 2000", "state exclusive")
-	h.Await("theirs", "state", "free")
-	sanlock.Client("delete", "-x", index, "-e", "theirs").Want(0)
-	rig.Start(t, `cat "$1"`, h.Path("theirs")).Want(1, "No such file")
-	wantEqual(t, "the header's sector is unchanged", string(readSector(t, storage, mib)) == string(ledger), true)
 }

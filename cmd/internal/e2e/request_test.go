@@ -43,17 +43,18 @@ func TestRequests(t *testing.T) {
 		},
 		"descendants keep the job's leases": func(t *testing.T) {
 			log := rig.Dir(t) + "/log"
-			job := rig.Start(t, stubborn+`exec 8>"$1.too" 9>"$1"; family 8>&-; trap 'flock -u 9; flock -s 9; exit 3' TERM; wait`, a.Path("family"), log).AwaitOutput("ready")
+			job := rig.Start(t, stubborn+`touch "$1.both"; exec 7<"$1.both" 8>"$1.too" 9>"$1"; flock -s 7; family 7<&- 8>&-; trap 'flock -u 9; flock -s 9; exit 3' TERM; wait`, a.Path("family"), log).AwaitOutput("ready")
 			waiter := rig.Start(t, `exec flock "$1" sh -c 'echo new >>"$0"' "$2"`, b.Path("family"), log).AwaitBlocked()
 			rig.Leasefs(t, "request", b.Path("family")).Want(0)
 			wantEqual(t, "refused unlocks and downgrades", strings.Count(job.Want(3).Stderr, "No locks available"), 2)
+			rig.Start(t, `exec 9<"$1.both"; flock -s 9 && flock -u 9 && ! flock -n 9`, a.Path("family")).Want(0)
 			time.Sleep(rig.W) // SIGTERM is not followed by SIGKILL
 			rig.Start(t, `flock -n "$1" true || flock -n "$1.too" true`, b.Path("family")).Want(1)
 			wantEqual(t, "the waiter still waits", waiter.Running(), true)
 			rig.Leasefs(t, "request", "--force", b.Path("family")).Want(0)
 			waiter.Want(0)
 			wantOldBeforeNew(t, log)
-			rig.Start(t, `flock "$1.too" true`, b.Path("family")).Want(0)
+			rig.Start(t, `flock "$1.too" flock "$1.both" true`, b.Path("family")).Want(0)
 		},
 		"a handler may finish its work": func(t *testing.T) {
 			job := rig.Start(t, `touch "$1"; exec 9<"$1"; flock -s 9; flock 9; sleep 600 &

@@ -20,21 +20,29 @@ var soakTime = flag.Duration("soak", 10*time.Second, "how long TestSoak injects 
 
 // soakWorker takes $1 over and over, and logs each section's token to $2. The
 // logging is done by a child that has no descriptor and ignores SIGTERM, and it
-// goes on for as long as the file $3 says that its host is in trouble.
+// goes on for as long as the file $3 says that its host is in trouble. A sharer
+// has no token, and logs that of the last exclusive section before its hold.
 const soakWorker = `exec 2>/dev/null; export f=$1 log=$2 trouble=$3 who=$4
-	section() {
-		token=$(sed -n 's/^token //p' <&9); [ -n "$token" ] || return
+	work() {
 		( trap '' TERM
-		  for ((i = RANDOM % 5; i >= 0; i--)); do echo "$token $who" >>"$log"; sleep 0.05; done
-		  while [ -e "$trouble" ]; do echo "$token $who" >>"$log"; sleep 0.05; done ) 9<&- &
+		  for ((i = RANDOM % 5; i >= 0; i--)); do echo "$token $1" >>"$log"; sleep 0.05; done
+		  while [ -e "$trouble" ]; do echo "$token $1" >>"$log"; sleep 0.05; done ) 9<&- &
 		wait
 	}
+	section() { token=$(sed -n 's/^token //p' <&9); [ -n "$token" ] && work "$who"; }
+	shared() { work "shared.$who.$BASHPID"; }
+	share() { flock -s "$@" 9 || return; read -r token _ < <(tail -n 1 "$log"); token=${token:-0}; shared; }
 	while [ ! -e "$log.stop" ] && [ -e "${log%/*}" ]; do
-		case $((RANDOM % 4)) in
+		case $((RANDOM % 9)) in
 		0) ( section ) 9<>"$f" ;;
 		1) ( flock 9 && section ) 9<"$f" ;;
 		2) ( flock -n 9 && section ) 9<"$f" ;;
 		3) ( flock -w 0.$((RANDOM % 9 + 1)) 9 && section ) 9<"$f" ;;
+		4) ( share ) 9<"$f" ;;
+		5) ( share -n ) 9<"$f" ;;
+		6) ( section && flock -s 9 && shared ) 9<>"$f" ;;
+		7) ( share && flock 9 && section ) 9<"$f" ;;
+		8) ( share && if flock -n 9; then section; else shared; fi ) 9<"$f" ;;
 		esac
 		sleep 0.1
 	done`
@@ -109,18 +117,19 @@ func TestSoak(t *testing.T) {
 	for _, w := range workers {
 		w.Wait()
 	}
-	sections := 0
+	sections, shared := 0, 0
 	for _, name := range resources {
-		sections += checkSections(t, rig.Read(filepath.Join(dir, name)))
+		alone, together := checkSections(t, rig.Read(filepath.Join(dir, name)))
+		sections, shared = sections+alone, shared+together
 		for _, h := range hosts {
 			h.Await(".status", "state", "joined")
 			rig.Start(t, `flock "$1" true`, h.Path(name)).Want(0)
 		}
 	}
-	if sections == 0 || len(injected) == 0 {
+	if sections+shared == 0 || len(injected) == 0 {
 		t.Error("nothing was put to the test")
 	}
-	fmt.Printf("soak: %v, %d critical sections checked, faults: %v\n", *soakTime, sections, injected)
+	fmt.Printf("soak: %v, %d exclusive and %d shared sections checked, faults: %v\n", *soakTime, sections, shared, injected)
 }
 
 func injectFaults(t *testing.T, hosts []*soakHost, until time.Time) map[string]int {
@@ -146,14 +155,21 @@ func injectFaults(t *testing.T, hosts []*soakHost, until time.Time) map[string]i
 	return injected
 }
 
-// checkSections counts the sections in a log. Two that overlap make a token fall.
-func checkSections(t *testing.T, log string) (sections int) {
+// checkSections counts the sections in a log. Two that overlap make a token fall,
+// or bring an exclusive section's token back after someone else has logged it.
+func checkSections(t *testing.T, log string) (sections, shared int) {
+	sharers := map[string]bool{}
 	var last int
 	var lastWho string
 	for number, line := range strings.Split(strings.TrimSpace(log), "\n") {
 		var token int
 		var who string
-		if _, err := fmt.Sscan(line, &token, &who); err != nil || token < last || token == last && who != lastWho {
+		_, err := fmt.Sscan(line, &token, &who)
+		sharing := strings.HasPrefix(who, "shared")
+		if sharing {
+			sharers[who] = true
+		}
+		if err != nil || token < last || token == last && who != lastWho && !sharing {
 			t.Fatalf("line %d is %q, after token %d of worker %s", number+1, line, last, lastWho)
 		}
 		if token > last {
@@ -161,5 +177,5 @@ func checkSections(t *testing.T, log string) (sections int) {
 		}
 		last, lastWho = token, who
 	}
-	return sections
+	return sections, len(sharers)
 }
