@@ -1,7 +1,9 @@
 package sim
 
 import (
+	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"time"
 
@@ -172,6 +174,9 @@ func (a *Actor) Write(p []byte, off int64, _ time.Duration) error {
 	return nil
 }
 
+// maxSteps is far above what a few tries take.
+const maxSteps = 1000
+
 // branch is a schedule that has yet to be tried.
 type branch struct {
 	hosts       []byte // who takes each step
@@ -183,6 +188,7 @@ func (s *Search) Run() (Found, error) {
 	var found Found
 	seen := map[uint64]int8{} // with how few preemptions each state was reached
 	for todo := []branch{{}}; len(todo) > 0; found.Schedules++ {
+		runtime.Gosched() // see World.step
 		last := len(todo) - 1
 		more, err := s.follow(todo[last], seen)
 		if todo, found.States = append(todo[:last], more...), len(seen); err != nil {
@@ -236,7 +242,9 @@ func (s *Search) follow(b branch, seen map[uint64]int8) (others []branch, err er
 			return others, nil
 		}
 		b.hosts = append(b.hosts, byte(next.number))
-		next.resume()
+		if next.resume(); len(b.hosts) > maxSteps {
+			schedule.Fail(errors.New("the hosts go round in circles"))
+		}
 	}
 	return nil, fmt.Errorf("%w, after these steps (host from 0, write, offset): %v", schedule.failure, schedule.trace)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"math/rand/v2"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -126,7 +127,10 @@ func (w *World) step() bool {
 			w.tasks, w.idle = slices.DeleteFunc(w.tasks, func(o *task) bool { return o == t }), append(w.idle, t)
 		}
 	}
-	w.Steps++
+	// Coroutines pass each other by without the scheduler, and can starve the collector.
+	if w.Steps++; w.Steps%1024 == 0 {
+		runtime.Gosched()
+	}
 	w.digest = mix(w.digest, uint64(w.now))
 	return true
 }
