@@ -48,16 +48,20 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 		return err
 	}
 	defer pidFile.Remove()
-	m.join.Progress = m.progress(log.Logger)
+	manager := daemon.FindManager()
+	m.join.Progress = m.progress(log.Logger, manager)
 	server, storage, err := m.mount(ctx, log.Logger)
 	if err != nil {
 		return err
 	}
 	defer storage.close()
-	defer context.AfterFunc(ctx, server.Stop)()
+	defer context.AfterFunc(ctx, func() {
+		manager.Stopping("stopping any holders, and leaving")
+		server.Stop()
+	})()
 	if err = pidFile.Publish(); err == nil {
 		log.Info("mounted", "mountpoint", m.mountpoint)
-		err = daemon.Ready(log.File())
+		err = cmp.Or(daemon.Ready(log.File()), manager.Ready("mounted on "+m.mountpoint))
 	}
 	if err != nil {
 		server.Stop()
@@ -70,9 +74,10 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 }
 
 // progress tells of a wait in the log, and also to someone who is watching.
-func (m *mountFlags) progress(log *slog.Logger) func(string) {
+func (m *mountFlags) progress(log *slog.Logger, manager daemon.Manager) func(string) {
 	watched := !m.log.ToStderr() && term.IsTerminal(syscall.Stderr)
 	return func(message string) {
+		manager.Status(message)
 		if log.Info(message); watched {
 			say(message)
 		}
