@@ -19,8 +19,36 @@ const (
 	exitBadStorage = 65
 	exitCannotJoin = 69
 	exitIO         = 74
+	exitLost       = 75
 	exitNotAllowed = 77
+
+	// run passes these on as a shell would.
+	exitCannotRun = 126
+	exitNoCommand = 127
+	exitSignal    = 128
 )
+
+// ExitStatus is a line of the man page.
+type ExitStatus struct {
+	Status  int
+	Meaning string
+}
+
+// ExitStatuses describes the statuses of all commands but direct, which has sanlock's.
+func ExitStatuses() []ExitStatus {
+	return []ExitStatus{
+		{exitDone, "done"},
+		{exitInUse, "held or timed out (run); still in use (umount); damage found (check)"},
+		{exitUsage, "wrong usage or value"},
+		{exitBadStorage, "the storage is missing, damaged, unsupported or not a lockspace; init refused to overwrite it"},
+		{exitCannotJoin, "the host ID is in use, or none is free"},
+		{exitIO, "I/O or mount failure"},
+		{exitLost, "run lost the lease"},
+		{exitNotAllowed, "not permitted"},
+		{exitCannotRun, "run cannot execute the command"},
+		{exitNoCommand, "run cannot find the command"},
+	}
+}
 
 // failure is an error that has chosen its exit status.
 type failure struct {

@@ -32,12 +32,23 @@ func (v *values) number(flag string, least, most int) int {
 	return n
 }
 
-func (v *values) seconds(flag string, least, most int) time.Duration {
-	text := v.String(flag)
+func parseTime(text string) (time.Duration, error) {
 	if _, err := strconv.ParseFloat(text, 64); err == nil {
 		text += "s"
 	}
-	d, err := time.ParseDuration(text)
+	return time.ParseDuration(text)
+}
+
+func (v *values) duration(flag string) time.Duration {
+	d, err := parseTime(v.String(flag))
+	if v.IsSet(flag) && (err != nil || d < 0) {
+		v.refuse(flag, "a time that is not negative, written as 0.5, 5, 5s, 2m or 1h")
+	}
+	return d
+}
+
+func (v *values) seconds(flag string, least, most int) time.Duration {
+	d, err := parseTime(v.String(flag))
 	if v.IsSet(flag) && (err != nil || d%time.Second != 0 || d.Seconds() < float64(least) || d.Seconds() > float64(most)) {
 		v.refuse(flag, fmt.Sprintf("whole seconds from %d to %d, written as 5, 5s or 2m", least, most))
 	}

@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// HelperName is the name under which mount(8) runs leasefs for the type fuse.leasefs.
+const HelperName = "mount.fuse.leasefs"
+
+// genericOptions are for mount(8) and systemd, or change nothing in files that
+// hold no data. So are those that begin with "x-".
+var genericOptions = strings.Fields(`defaults auto noauto nofail _netdev comment= user user= nouser users nousers
+	owner noowner group nogroup suid nosuid dev nodev exec noexec sync async dirsync atime noatime diratime nodiratime
+	relatime norelatime strictatime nostrictatime lazytime nolazytime iversion noiversion mand nomand silent loud
+	symfollow nosymfollow default_permissions`)
+
+// refusedOptions say why, by name.
+var refusedOptions = map[string]string{
+	"create":      "a share that is missing at boot would become a private lockspace; run leasefs init once instead",
+	"foreground":  "mount would never return; use leasefs mount --foreground",
+	"remount":     "a mount cannot be changed; unmount it, and mount it again",
+	"allow_other": "a mount by root is visible to all users already; group=GROUP lets them take leases",
+}
+
+// IsMountOption reports whether a flag of mount may be given with -o.
+func IsMountOption(name string) bool { return refusedOptions[name] == "" && name != "help" }
+
+// isHelperCall also knows FUSE's own helper, which runs "leasefs STORAGE MOUNTPOINT -o OPTIONS".
+func isHelperCall(app *cli.App, args []string) bool {
+	return filepath.Base(args[0]) == HelperName || len(args) == 5 && args[3] == "-o" && app.Command(args[1]) == nil
+}
+
+// fromHelperCall turns mount(8)'s arguments into those of leasefs mount.
+func fromHelperCall(mount *cli.Command, args []string) ([]string, error) {
+	var operands, options []string
+	for rest := args[1:]; len(rest) > 0; rest = rest[1:] {
+		switch arg := rest[0]; {
+		case len(arg) < 2 || arg[0] != '-':
+			operands = append(operands, arg)
+		case arg == "-h" || arg == "--help":
+			return []string{"leasefs", "mount", arg}, nil
+		case arg == "-o" && len(rest) > 1:
+			options, rest = append(options, rest[1]), rest[1:]
+		case arg == "-t" && len(rest) > 1:
+			rest = rest[1:]
+		case strings.Trim(arg[1:], "sfnv") != "":
+			return nil, usage(fmt.Sprintf("%s takes -o OPTIONS, -f, -n, -s and -v, not %q", HelperName, arg))
+		case strings.Contains(arg, "f"):
+			mount.Action = func(c *cli.Context) error { // fake: only check
+				_, err := readMountFlags(c)
+				return err
+			}
+		}
+	}
+	if len(operands) != 2 {
+		return nil, usage(HelperName + " takes STORAGE and MOUNTPOINT, as in: mount -t fuse.leasefs /dev/mapper/shared /mnt/leases")
+	}
+	flags, storage, err := readMountOptions(mount, strings.Join(options, ","))
+	if operands[0] != "none" {
+		storage = slices.Insert(storage, 0, operands[0])
+	}
+	return slices.Concat([]string{"leasefs", "mount"}, flags, []string{"--"}, storage, operands[1:]), err
+}
+
+// readMountOptions gives each flag of mount an option of the same name. One that
+// is unknown is refused even under mount -s: it may be a misspelt uuid or watchdog.
+func readMountOptions(mount *cli.Command, text string) (flags, storage []string, err error) {
+	options, err := splitOptions(text)
+	if err != nil {
+		return nil, nil, err
+	}
+	readOnly := false
+	for _, option := range options {
+		spelt, value, hasValue := strings.Cut(option, "=")
+		name := strings.ReplaceAll(spelt, "_", "-")
+		switch {
+		case option == "ro" || option == "rw":
+			readOnly = option == "ro"
+		case option == "" || strings.HasPrefix(strings.ToLower(option), "x-"):
+		case slices.Contains(genericOptions, option) || hasValue && slices.Contains(genericOptions, spelt+"="):
+		case refusedOptions[spelt] != "":
+			return nil, nil, usage(fmt.Sprintf("the option %s is refused: %s", spelt, refusedOptions[spelt]))
+		case name != "storage" && (findFlag(mount, name) == nil || !IsMountOption(name)):
+			return nil, nil, usage(fmt.Sprintf("unknown option %q; options are in lower case, with commas between them and no spaces; see man %s", option, HelperName))
+		case value == "" && (name == "storage" || takesValue(mount, name)):
+			return nil, nil, usage(fmt.Sprintf("the option %s needs a value: write %[1]s=VALUE", spelt))
+		case name == "storage":
+			storage = append(storage, value)
+		case hasValue:
+			flags = append(flags, "--"+name+"="+value)
+		default:
+			flags = append(flags, "--"+name)
+		}
+	}
+	if readOnly {
+		flags = append(flags, "--read-only")
+	}
+	return flags, storage, nil
+}
+
+// splitOptions splits at commas outside double quotes, as libmount does, and drops the quotes.
+func splitOptions(text string) ([]string, error) {
+	options, quoted := []string{""}, false
+	for i := range len(text) {
+		switch c := text[i]; {
+		case c == '"':
+			quoted = !quoted
+		case c == ',' && !quoted:
+			options = append(options, "")
+		default:
+			options[len(options)-1] += text[i : i+1]
+		}
+	}
+	if quoted {
+		return nil, usage(fmt.Sprintf("the options %q have a quote that is not closed", text))
+	}
+	return options, nil
+}

@@ -1,0 +1,227 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/leasefs/leasefs/cmd/internal/rig"
+	"golang.org/x/sys/unix"
+)
+
+// inDir starts a script in a lockspace's directory, with "run" for leasefs run.
+func inDir(t *testing.T, h *rig.Host, script string, args ...string) *rig.Job {
+	t.Helper()
+	return rig.Start(t, `cd "$1"; shift; run() { "$LEASEFS" run "$@"; }; `+script, append([]string{h.Path("")}, args...)...)
+}
+
+func TestRun(t *testing.T) {
+	t.Parallel()
+	hosts := rig.Cluster(t, 2)
+	for name, check := range map[string]func(t *testing.T, a, b *rig.Host){
+		"status, words and token": runPassesThingsOn, "refusals": runRefuses, "waiting": runWaits, "shared": runShares,
+		"signals": runPassesSignals, "leftovers": runOutlastsItsJob, "terminal": runOnATerminal, "killed": runIsKilled,
+	} {
+		t.Run(name, func(t *testing.T) { check(t, hosts[0], hosts[1]) })
+	}
+}
+
+func runPassesThingsOn(t *testing.T, a, b *rig.Host) {
+	dir := rig.Dir(t)
+	for script, want := range map[string]string{
+		`run t1 printenv LEASEFS_TOKEN; LEASEFS_TOKEN=9 run -n "$1/t1" printenv LEASEFS_TOKEN`:     "1\n2\n",
+		`run w -n printf '[%s]' -n --help -- '' 'a b' $'\xff'; run -w5 -- w -- printf '[%s]' -w`:   "[-n][--help][--][][a b][\xff][-w]",
+		`run w sh -c 'exit 7'; echo $?; run w sh -c 'kill -9 $$'; echo $?`:                         "7\n137\n",
+		`echo in | run w sh -c 'cat; cat <&3' 3<<<three`:                                           "in\nthree\n",
+		`cd "$2"; echo 'echo plain $1' >s; chmod +x s; ln -s "$1/new" l; run l ./s x; ls "$1/new"`: "plain x\n" + b.Path("new") + "\n",
+		`run t2 "$LEASEFS" run w flock -n -E 9 t2 true; echo $?`:                                   "9\n",
+		`nohup "$LEASEFS" run w sh -c 'kill -HUP $$; echo ignored'`:                                "ignored\n",
+	} {
+		wantEqual(t, script, inDir(t, a, script, b.Path(""), dir).Want(0).Stdout, want)
+	}
+}
+
+func runRefuses(t *testing.T, a, _ *rig.Host) {
+	dir := rig.Dir(t)
+	for _, tc := range []struct {
+		script string
+		status int
+		words  string
+	}{
+		{`run "$1/f" echo ran`, 64, "not on a leasefs mount"},
+		{`run "$1/jobs/f" echo ran`, 64, "is leasefs mounted"},
+		{`run ../f echo ran`, 64, "MOUNTPOINT/LOCKSPACE/NAME"},
+		{`run .status echo ran`, 64, "not a leasefs resource"},
+		{`run .hosts/1 echo ran`, 64, "not a leasefs resource"},
+		{`run "$PWD/" echo ran`, 64, "not a leasefs resource"},
+		{`run $(printf %049d 0) echo ran`, 64, "49 bytes, and the limit is 48"},
+		{`run unmade`, 64, "FILE and COMMAND"},
+		{`run -w -1 unmade echo ran`, 64, `--wait is "-1"`},
+		{`run -nE256 unmade echo ran`, 64, "0 to 255"},
+		{`run -sx unmade echo ran`, 64, "choose one"},
+		{`run unmade -c 'echo ran'`, 64, "sh -c"},
+		{`run unmade no-such-command`, 127, "no-such-command"},
+		{`run unmade /etc/passwd`, 126, "permission denied"},
+		{`run theirs true; ` + asNobody + `"$LEASEFS" run theirs echo ran`, 77, "--group"},
+	} {
+		wantEqual(t, tc.script, inDir(t, a, tc.script, dir).Want(tc.status, tc.words).Stdout, "")
+	}
+	wantEqual(t, "what was made", inDir(t, a, `ls -A "$1"; ls unmade`, dir).Wait().Stdout, "")
+}
+
+func runWaits(t *testing.T, a, b *rig.Host) {
+	holder := b.Hold("busy")
+	r := inDir(t, a, `for o in -n -nE0 '-w 0' '-w.2 -E 9' '--nb --conflict-exit-code=3'; do run $o busy echo ran; echo $?; done`).Wait()
+	wantEqual(t, "statuses, and not a word", r.Stdout+r.Stderr, "1\n0\n1\n9\n3\n")
+	quitter, waiter := inDir(t, a, `exec "$LEASEFS" run busy echo ran`), inDir(t, a, `run -w 2m busy echo ran`)
+	rig.Eventually(t, "it waits", func() bool { return a.Label("busy", "waiter") != "" })
+	quitter.Signal(syscall.SIGTERM)
+	wantEqual(t, "output", quitter.Want(143).Stdout, "")
+	holder.Signal(syscall.SIGKILL)
+	waiter.Want(0, "ran")
+	inDir(t, a, `run -w 0.000001 busy echo ran`).Want(0, "ran")
+}
+
+func runShares(t *testing.T, a, b *rig.Host) {
+	inDir(t, a, `LEASEFS_TOKEN=9 run -s data "$LEASEFS" run -ns "$1" sh -c 'echo "${LEASEFS_TOKEN-unset}"; "$LEASEFS" run -n data true'`,
+		b.Path("data")).Want(1, "unset\n")
+}
+
+func runPassesSignals(t *testing.T, a, _ *rig.Host) {
+	job := inDir(t, a, `exec "$LEASEFS" run s bash -c 'for s in HUP QUIT USR1 USR2; do trap "echo $s" $s; done
+		trap "exit 5" TERM; sleep 600 & echo $! ready; while :; do wait; done'`).AwaitOutput("ready")
+	for _, sig := range []syscall.Signal{syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2} {
+		job.Signal(sig)
+		job.AwaitOutput(unix.SignalName(sig)[3:])
+	}
+	job.Signal(syscall.SIGTERM)
+	child, _ := strconv.Atoi(strings.Fields(job.Want(5).Stdout)[0])
+	wantEqual(t, "its child is alive", rig.Alive(child), false)
+}
+
+func runOutlastsItsJob(t *testing.T, a, b *rig.Host) {
+	log := filepath.Join(rig.Dir(t), "log")
+	inDir(t, a, `run d bash -c '(setsid bash -c "exec 100<&-; sleep 0.3; flock -n $0 true; echo \$? >$1" &); exit 4' "$@"; echo $?; cat "$2"`,
+		b.Path("d"), log).Want(0, "4\n1\n")
+
+	job := inDir(t, a, `exec "$LEASEFS" run --hold-at-least 1h d sh -c 'echo $$; exit 3'`).AwaitOutput("\n")
+	rig.Eventually(t, "the command ends", func() bool { return rig.Read("/proc/"+strings.TrimSpace(job.Stdout())+"/stat") == "" })
+	inDir(t, b, `run -w 0.3 d true`).Want(1)
+	job.Signal(syscall.SIGTERM)
+	job.Want(3)
+	began := time.Now()
+	inDir(t, b, `run -n --hold-at-least 0.5 d true`).Want(0)
+	wantEqual(t, "it held for long enough", time.Since(began) >= 500*time.Millisecond, true)
+}
+
+func runOnATerminal(t *testing.T, a, b *rig.Host) {
+	holder := inDir(t, b, `exec 9>tty; printf 'a\033[2Jb' >&9; echo held; exec sleep 600`).AwaitOutput("held")
+	tty := rig.NewTerminal(t)
+	const command = `trap 'echo interrupt $((++n))' INT; trap 'echo $n in all; exit 6' USR1
+		read -r line; echo "read $line"; while :; do sleep 600 & wait; done`
+	shell := inDir(t, a, `exec <"$1" >"$1" 2>&1; set -m; "$LEASEFS" run tty bash -c "$2"; echo "stopped $?"; read -r; fg >/dev/null`, tty.Path, command)
+	tty.Await(fmt.Sprintf(`, process %d bash: a\x1b[2Jb`, holder.PID))
+	tty.Await(`waiting for "tty", which is held by ` + b.Label(".status", "host_name"))
+	run := rig.Children(shell.PID)[0]
+	holder.Signal(syscall.SIGKILL)
+	tty.Type("words\n").Await("read words")
+	rig.Must(t, syscall.Kill(run, syscall.SIGINT))
+	tty.Await("interrupt 1")
+	tty.Type("\x1a").Await("stopped 148")
+	tty.Type("\n")
+	rig.Eventually(t, "it runs again", func() bool { return !strings.Contains(rig.Read(fmt.Sprint("/proc/", run, "/status")), "(stopped)") })
+	tty.Type("\x03").Await("interrupt 2")
+	time.Sleep(200 * time.Millisecond) // for a second copy to arrive
+	rig.Must(t, syscall.Kill(run, syscall.SIGUSR1))
+	tty.Await("2 in all")
+	shell.Want(6)
+}
+
+// escapers is a command whose processes all close the lease's descriptor, ignore
+// SIGTERM, and write "old" to $log: itself, an orphan, and a daemon.
+const escapers = `exec 100<&-; trap '' TERM; (tick &); (setsid bash -c 'echo ready; tick' &); tick`
+
+func runIsKilled(t *testing.T, a, b *rig.Host) {
+	const run, backstop, keeper = 0, 1, 2
+	var checks []func()
+	for i, victims := range [][]int{{run}, {keeper}, {run, backstop}, {run, keeper}, {backstop, keeper}, {run, backstop, keeper}} {
+		name, log := fmt.Sprint("killed", i), filepath.Join(rig.Dir(t), "log")
+		job := rig.Start(t, stubborn+`exec "$LEASEFS" run "$1" bash -c "$3"`, a.Path(name), log, escapers).AwaitOutput("ready")
+		pids := []int{job.PID, rig.Children(job.PID)[0]}
+		pids = append(pids, rig.Children(pids[backstop])[0])
+		waiter := rig.Start(t, `exec flock "$1" sh -c 'echo new >>"$0"' "$2"`, b.Path(name), log).AwaitBlocked()
+		if i >= 4 {
+			// Only the tripwires are left: two sockets for each group.
+			rig.Eventually(t, "the daemon's group is wired", func() bool { return countAsync(pids[keeper]) == 4 })
+		}
+		// Stopped first, so that none can act on another's death.
+		for _, sig := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
+			for j := range victims {
+				rig.Must(t, syscall.Kill(pids[victims[len(victims)-1-j]], sig))
+			}
+		}
+		checks = append(checks, func() {
+			job.Want(137)
+			waiter.Want(0)
+			t.Run(fmt.Sprint(victims), func(t *testing.T) { wantOldBeforeNew(t, log) })
+		})
+	}
+	for _, check := range checks {
+		check()
+	}
+}
+
+func countAsync(pid int) (count int) {
+	fds, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fdinfo/*", pid))
+	for _, fd := range fds {
+		var position, flags int
+		if _, err := fmt.Sscanf(rig.Read(fd), "pos: %d\nflags: %o", &position, &flags); err == nil && flags&unix.O_ASYNC != 0 {
+			count++
+		}
+	}
+	return count
+}
+
+func TestRunStopsTheWholeJobOnLoss(t *testing.T) {
+	t.Parallel()
+	for name, fail := range map[string]func(*handover){
+		"storage errors": func(h *handover) { h.path.Set(h.t, rig.Fail) },
+		"daemon frozen":  func(h *handover) { h.old.Signal(syscall.SIGSTOP) },
+		"daemon and guard killed": func(h *handover) {
+			guard := h.old.Guard()
+			h.old.Signal(syscall.SIGSTOP)
+			rig.Must(h.t, syscall.Kill(guard, syscall.SIGKILL))
+			h.old.Signal(syscall.SIGKILL)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h, dir := newHandover(t, nil), rig.Dir(t)
+			file := filepath.Join(dir, "'; touch x\n$(touch x)\xff")
+			rig.Must(t, os.Symlink(h.old.Path("r"), file))
+			const hook = `trap '' TERM; printf '[%s]' "$1" "$LEASEFS_TOKEN" "${2:+cause}"; sleep 600 & echo $! >pid; wait`
+			job := rig.Start(t, stubborn+`cd "${1%/*}"; exec "$LEASEFS" run --on-lost "$4" "$1" bash -c "$3"`, file, h.log, escapers, hook).AwaitOutput("ready")
+			waiter := rig.Start(t, `exec flock "$1" sh -c 'echo new >>"$0"; date +%s%N' "$2"`, h.next.Path("r"), h.log).AwaitBlocked()
+			fail(h)
+			job.Want(75, "lost the lease", "["+file+"][1][cause]", "--on-lost: killed")
+			h.finish(waiter)
+			sleeper, err := strconv.Atoi(strings.TrimSpace(rig.Read(filepath.Join(dir, "pid"))))
+			rig.Must(t, err)
+			wantEqual(t, "the hook's child is alive", rig.Alive(sleeper), false)
+			wantEqual(t, "the name was run", rig.Start(t, `test -e "$1/x"`, dir).Wait().Status, 1)
+		})
+	}
+}
+
+func TestRunReportsAJobThatLeasefsStopped(t *testing.T) {
+	t.Parallel()
+	h := rig.Mount(t, filepath.Join(rig.Dir(t), "leases.img"), "--create", rig.Lockspace)
+	job := rig.Leasefs(t, "run", "--on-lost", "echo hook", h.Path("r"), "sh", "-c", `trap 'exit 0' TERM; echo ready; sleep 600 & wait`).AwaitOutput("ready")
+	rig.Leasefs(t, "umount", "--force", h.Mountpoint).Want(0)
+	job.Want(75, "hook\n", "lost the lease")
+}

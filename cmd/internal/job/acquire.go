@@ -1,0 +1,210 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// leastWait lets even the shortest limit see a ballot through, so that a free
+	// lease is not reported as held.
+	leastWait = time.Second
+	// holderPoll is how often a waiter that someone watches looks who is ahead.
+	holderPoll = time.Second
+)
+
+// ErrHeld is returned when the lease could not be had in time.
+var ErrHeld = errors.New("the lease is held")
+
+// hold is a lease that has been granted.
+type hold struct {
+	fd        int
+	token     string // empty if it is shared
+	granted   time.Time
+	lockLimit unix.Rlimit // from before anyone could take us for a holder
+	watch     *watch
+}
+
+// acquire leaves its call waiting when the time is up.
+func acquire(o Options) (*hold, error) {
+	type result struct {
+		*hold
+		err error
+	}
+	done, waiting := make(chan result, 1), make(chan struct{}, 1)
+	go func() {
+		h, err := take(o, waiting)
+		done <- result{h, err}
+	}()
+	var limit <-chan time.Time
+	began := time.Now()
+	if o.Wait != nil && *o.Wait > 0 {
+		limit = time.After(max(*o.Wait, leastWait))
+	}
+	for {
+		select {
+		case r := <-done:
+			return r.hold, r.err
+		case <-waiting:
+			if limit != nil {
+				limit = time.After(*o.Wait - time.Since(began))
+			}
+		case <-limit:
+			return nil, fmt.Errorf("%q: %w; gave up after %v", o.File, ErrHeld, *o.Wait)
+		}
+	}
+}
+
+func take(o Options, waiting chan<- struct{}) (*hold, error) {
+	h := &hold{}
+	if err := unix.Getrlimit(unix.RLIMIT_LOCKS, &h.lockLimit); err != nil {
+		return nil, err
+	}
+	r, err := findResource(o.File)
+	if _, bare := err.(unix.Errno); bare {
+		return nil, explain(o.File, err, "")
+	} else if err != nil {
+		return nil, err
+	}
+	defer unix.Close(r.dir)
+	// A resource that is deleted meanwhile is made again, as for a waiting open.
+	for err = unix.ESTALE; err == unix.ESTALE; {
+		if h.fd, err = r.open(); err != nil {
+			break
+		}
+		if err = lock(h.fd, o, waiting); err != nil {
+			unix.Close(h.fd)
+		}
+	}
+	h.granted = time.Now()
+	status, statusErr := readPage(r.status)
+	if err != nil {
+		return nil, explain(o.File, err, status.get("problem"))
+	}
+	// Locking again fails if the hold has been lost, so the status is of its generation.
+	if err = errors.Join(statusErr, flock(h.fd, mode(o)|unix.LOCK_NB)); err == nil {
+		h.watch, err = newWatch(r.status, status)
+	}
+	if err == nil && !o.Shared {
+		h.token, err = readToken(h.fd)
+	}
+	if err != nil {
+		unix.Close(h.fd)
+		return nil, fmt.Errorf("%w on %q before the command began: %v", ErrLost, o.File, err)
+	}
+	return h, nil
+}
+
+func mode(o Options) int {
+	if o.Shared {
+		return unix.LOCK_SH
+	}
+	return unix.LOCK_EX
+}
+
+func flock(fd, how int) error {
+	for {
+		if err := unix.Flock(fd, how); err != unix.EINTR {
+			return err
+		}
+	}
+}
+
+func lock(fd int, o Options, waiting chan<- struct{}) error {
+	if err := flock(fd, mode(o)|unix.LOCK_NB); err != unix.EAGAIN {
+		return err
+	}
+	if o.Wait != nil && *o.Wait == 0 {
+		if o.Progress == nil {
+			return ErrHeld
+		}
+		text, _ := readPage(fd) // it only adds to the message
+		return fmt.Errorf("%w by %s", ErrHeld, describeHolders(text))
+	}
+	select {
+	case waiting <- struct{}{}:
+	default:
+	}
+	if o.Progress != nil {
+		defer reportHolders(fd, o)()
+	}
+	return flock(fd, mode(o))
+}
+
+// reportHolders says who is being waited for, and again when that changes.
+func reportHolders(fd int, o Options) (stop func()) {
+	stopped := make(chan struct{})
+	go func() {
+		for last := ""; ; {
+			text, err := readPage(fd)
+			if now := describeHolders(text); err == nil && now != last && text.get("holder") != "" {
+				o.Progress(fmt.Sprintf("waiting for %q, which is held by %s", o.File, now))
+				last = now
+			}
+			select {
+			case stopped <- struct{}{}:
+				return
+			case <-time.After(holderPoll):
+			}
+		}
+	}()
+	return func() { <-stopped }
+}
+
+func describeHolders(p page) string {
+	var holders []string
+	for _, line := range p.all("holder") {
+		fields := strings.SplitN(line, " ", 4)
+		if len(fields) < 4 {
+			continue
+		}
+		text := fmt.Sprintf("%s (host %s, %s)", fields[3], fields[0], fields[2])
+		for _, process := range p.all("process") {
+			if rest, ok := strings.CutPrefix(process, fields[0]+" "); ok {
+				text += ", process " + rest
+			}
+		}
+		holders = append(holders, text)
+	}
+	if len(holders) == 0 {
+		return "another holder, or a waiter that came earlier"
+	}
+	text := strings.Join(holders, "; ")
+	if note := p.get("note"); note != "" {
+		text += ": " + note
+	}
+	return text
+}
+
+// readToken reads through the holding descriptor: by name, it could get a later holder's.
+func readToken(fd int) (string, error) {
+	text, err := readPage(fd)
+	if err != nil {
+		return "", fmt.Errorf("reading its token: %w", err)
+	}
+	if text.get("token") == "" {
+		return "", errors.New("it has no token any more")
+	}
+	return text.get("token"), nil
+}
+
+func explain(file string, err error, problem string) error {
+	hint := ""
+	switch {
+	case err == unix.ENOLCK && problem != "":
+		hint = ": " + problem
+	case err == unix.ENOLCK:
+		hint = "; the mount's log has the cause"
+	case err == unix.EROFS:
+		hint = "; this mount only browses the lockspace"
+	case err == unix.EACCES:
+		hint = "; taking a lease needs write permission, which mount --group gives"
+	case err == unix.ENOTCONN, err == unix.ECONNABORTED:
+		hint = "; the daemon has died, so mount it again"
+	}
+	return fmt.Errorf("%q: %w%s", file, err, hint)
+}

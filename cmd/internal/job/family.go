@@ -1,0 +1,102 @@
+package job
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+type process struct {
+	pid, parent, group int
+	start              uint64 // tells it from a later one with the same ID
+}
+
+func readProcess(pid int) (process, bool) {
+	fd, err := unix.Open(fmt.Sprintf("/proc/%d/stat", pid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return process{}, false
+	}
+	defer unix.Close(fd)
+	var buf [1024]byte
+	n, _ := unix.Read(fd, buf[:])
+	stat := buf[:max(n, 0)]
+	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]) // the name may hold anything
+	if len(fields) < 20 {
+		return process{}, false
+	}
+	parent, _ := strconv.Atoi(string(fields[1]))
+	group, _ := strconv.Atoi(string(fields[2]))
+	start, _ := strconv.ParseUint(string(fields[19]), 10, 64)
+	return process{pid, parent, group, start}, true
+}
+
+// processes may miss some that come and go. Only reap can say that none is left.
+func processes() []process { return new(census).take() }
+
+// census lists processes cheaply, again and again: one that is known not to be
+// our descendant never becomes one, and is not read again.
+type census struct {
+	strangers map[int]process
+}
+
+func (c *census) take() (all []process) {
+	dir, err := os.Open("/proc")
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(0)
+	self, _ := readProcess(os.Getpid())
+	strangers := make(map[int]process, len(c.strangers))
+	for _, name := range names {
+		pid, err := strconv.Atoi(name)
+		if err != nil {
+			continue
+		}
+		p, strange := c.strangers[pid]
+		if !strange {
+			var ok bool
+			if p, ok = readProcess(pid); !ok {
+				continue
+			}
+			_, strange = strangers[p.parent]
+		}
+		if all = append(all, p); pid != self.pid && (strange || p.start < self.start) {
+			strangers[pid] = p
+		}
+	}
+	c.strangers = strangers
+	return all
+}
+
+// family returns our descendants, parents first.
+func family(all []process) []process {
+	children := map[int][]process{}
+	for _, p := range all {
+		children[p.parent] = append(children[p.parent], p)
+	}
+	found := []process{{pid: os.Getpid()}}
+	for i := 0; i < len(found); i++ {
+		found = append(found, children[found[i].pid]...)
+		delete(children, found[i].pid)
+	}
+	return found[1:]
+}
+
+// signalAll passes over those that have gone, or may not be signalled.
+func signalAll(targets []process, sig syscall.Signal) {
+	for _, p := range targets {
+		pidfd, err := unix.PidfdOpen(p.pid, 0)
+		if err != nil {
+			continue
+		}
+		if now, ok := readProcess(p.pid); ok && now.start == p.start {
+			_ = unix.PidfdSendSignal(pidfd, sig, nil, 0)
+		}
+		unix.Close(pidfd)
+	}
+}

@@ -1,0 +1,114 @@
+package job
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// The names have neither "leasefs" nor the command in them, so that a pkill
+	// of either leaves the helpers to do their job.
+	backstopName = "lease-backstop"
+	keeperName   = "lease-keeper"
+
+	keepingFormat = "lease=%d,link=%d,group=%d"
+
+	// firstFD is above the descriptors that shell scripts name.
+	firstFD = 100
+
+	stopPoll = 20 * time.Millisecond
+)
+
+// passedOn are the signals that go on to the command.
+var passedOn = []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM}
+
+// ends reports whether a signal asks the whole job to end.
+func ends(sig os.Signal) bool { return sig == syscall.SIGTERM || sig == syscall.SIGINT }
+
+// catch leaves alone what nohup or a shell has ignored, so that the command inherits that.
+func catch(c chan<- os.Signal, signals ...os.Signal) {
+	for _, sig := range signals {
+		if !signal.Ignored(sig) {
+			signal.Notify(c, sig)
+		}
+	}
+}
+
+// keeping is what the helpers are started with.
+type keeping struct {
+	lease, link int // descriptors
+	group       int // the job's process group, or 0 for a new one
+}
+
+// inheritable returns a copy of a descriptor for a child. It takes a free number,
+// so the command gets all those that we were given.
+func inheritable(fd int) (int, error) {
+	high, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD, firstFD)
+	if err != nil {
+		return unix.Dup(fd)
+	}
+	return high, nil
+}
+
+func (k keeping) start(name string, group int, env []string) (pid int, err error) {
+	return syscall.ForkExec("/proc/self/exe", []string{name, fmt.Sprintf(keepingFormat, k.lease, k.link, k.group)},
+		&syscall.ProcAttr{Env: env, Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true, Pgid: group}})
+}
+
+// IsHelper reports whether this process was started by Run, and must call Help.
+func IsHelper(args []string) bool {
+	return len(args) == 2 && (args[0] == backstopName || args[0] == keeperName)
+}
+
+// Help is a helper's whole life.
+func Help(args []string) error {
+	var k keeping
+	if _, err := fmt.Sscanf(args[1], keepingFormat, &k.lease, &k.link, &k.group); err != nil {
+		return fmt.Errorf("%s is only for leasefs run to start: %w", args[0], err)
+	}
+	_ = os.WriteFile("/proc/self/comm", []byte(args[0]), 0) // only for ps
+	signals := make(chan os.Signal, 16)
+	catch(signals, passedOn...)
+	catch(make(chan os.Signal, 1), syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU, syscall.SIGABRT)
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("cannot adopt the job's orphans: %w", err)
+	}
+	if args[0] == keeperName {
+		return k.keep(signals)
+	}
+	return k.backstop()
+}
+
+// backstop has a process group to itself, so no signal to the job's reaches it.
+func (k keeping) backstop() error {
+	keeper, err := k.start(keeperName, k.group, os.Environ())
+	if err != nil {
+		return fmt.Errorf("starting %s: %w", keeperName, err)
+	}
+	for _, err := unix.Wait4(keeper, nil, 0, nil); err == unix.EINTR; {
+		_, err = unix.Wait4(keeper, nil, 0, nil)
+	}
+	for reap(func(int, syscall.WaitStatus) {}) {
+		signalAll(family(processes()), syscall.SIGKILL)
+		time.Sleep(stopPoll)
+	}
+	return nil
+}
+
+// reap collects the children that have exited, and reports whether any is left.
+// For a process that adopts orphans, no child means no descendant.
+func reap(exited func(pid int, status syscall.WaitStatus)) bool {
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WALL, nil)
+		if pid <= 0 {
+			return err != syscall.ECHILD
+		}
+		exited(pid, status)
+	}
+}

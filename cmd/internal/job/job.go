@@ -1,0 +1,212 @@
+// Package job runs a command so that none of its processes outlives its lease.
+//
+//	leasefs run          takes the lease, hands it down, and watches the mount
+//	└─ lease-backstop    holds it; kills what is left if the keeper dies
+//	   └─ lease-keeper   holds it until the job's last process has gone
+//	      └─ COMMAND     inherits it
+//
+// Both helpers adopt orphans. So whatever the job does, its processes stay
+// descendants of a holder, and that is how the daemon finds them. The first
+// process is no holder, so it survives a loss and can report it. Should all three
+// be killed at once, the keeper's tripwires have the kernel kill the job.
+package job
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const tokenVariable = "LEASEFS_TOKEN"
+
+var (
+	// ErrLost is returned when the lease was lost, or leasefs stopped the job to take it away.
+	ErrLost = errors.New("lost the lease")
+	// ErrCannotStart is returned, along with the cause, for a command that cannot be executed.
+	ErrCannotStart = errors.New("cannot run")
+)
+
+// Options say what to run, and under which lease.
+type Options struct {
+	File    string
+	Command []string
+	Shared  bool
+	// Wait limits the wait for a holder. It is nil for no limit.
+	Wait        *time.Duration
+	HoldAtLeast time.Duration
+	// OnLost is a line for sh.
+	OnLost string
+	// Progress, if set, is told what is being waited for.
+	Progress func(string)
+}
+
+// Run returns the command's status once all of the job has gone. The process
+// must exit soon afterwards: only that ends a call to a mount that is waiting.
+func Run(o Options) (syscall.WaitStatus, error) {
+	program, err := exec.LookPath(o.Command[0])
+	if err != nil && !errors.Is(err, exec.ErrDot) { // the user's PATH decides, as in a shell
+		return 0, fmt.Errorf("%w %q: %w", ErrCannotStart, o.Command[0], errors.Unwrap(err))
+	}
+	h, err := acquire(o)
+	if err != nil {
+		return 0, err
+	}
+	r := &run{Options: o, hold: h, signals: make(chan os.Signal, 16)}
+	catch(r.signals, passedOn...)
+	defer signal.Stop(r.signals)
+	if err := r.start(program); err != nil {
+		return 0, fmt.Errorf("starting the job: %w", err)
+	}
+	return r.supervise()
+}
+
+// run is a job as its first process sees it.
+type run struct {
+	Options
+	*hold
+	signals  chan os.Signal
+	link     *link
+	backstop int // its process ID
+	loss     error
+	hookDone <-chan struct{}
+}
+
+// environment replaces the token of any outer run.
+func (r *run) environment() []string {
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, tokenVariable+"=") })
+	if r.token != "" {
+		env = append(env, tokenVariable+"="+r.token)
+	}
+	return env
+}
+
+// start hands the lease down, and keeps no descriptor of it.
+func (r *run) start(program string) (err error) {
+	defer unix.Close(r.fd)
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(pair[1])
+	r.link = newLink(pair[0])
+	k := keeping{}
+	if k.lease, err = inheritable(r.fd); err != nil {
+		return err
+	}
+	defer unix.Close(k.lease)
+	if k.link, err = inheritable(pair[1]); err != nil {
+		return err
+	}
+	defer unix.Close(k.link)
+	// A job in our process group has the terminal exactly as we do.
+	if tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err == nil {
+		unix.Close(tty)
+		k.group = unix.Getpgrp()
+	}
+	if r.backstop, err = k.start(backstopName, 0, r.environment()); err == nil {
+		r.link.send(message{Kind: start, Program: program, Command: r.Command, Grace: r.watch.grace})
+	}
+	return err
+}
+
+func (r *run) supervise() (syscall.WaitStatus, error) {
+	end, interrupted := r.awaitEnd()
+	answered, cause := r.watch.check()
+	r.lose(cmp.Or(cause, r.takenAway()))
+	if end.Kind == ended {
+		if r.loss == nil && !interrupted && end.Errno == 0 {
+			answered = r.linger() && answered
+		}
+		if answered && r.loss == nil {
+			r.link.send(message{Kind: unlock})
+		}
+	}
+	r.link.close()
+	for _, err := unix.Wait4(r.backstop, nil, 0, nil); err == unix.EINTR; {
+		_, err = unix.Wait4(r.backstop, nil, 0, nil)
+	}
+	switch {
+	case r.loss != nil:
+		<-r.hookDone
+		return 0, fmt.Errorf("%w on %q: %v", ErrLost, r.File, r.loss)
+	case end.Errno != 0:
+		return 0, fmt.Errorf("%w %q: %w", ErrCannotStart, r.Command[0], end.Errno)
+	}
+	return end.Status, nil
+}
+
+// awaitEnd returns the keeper's last word, and whether a signal told the job to end.
+func (r *run) awaitEnd() (end message, interrupted bool) {
+	for {
+		select {
+		case sig := <-r.signals:
+			interrupted = interrupted || ends(sig)
+			r.link.send(message{Kind: pass, Signal: sig.(syscall.Signal)})
+		case cause := <-r.watch.lost:
+			r.lose(cause)
+			r.link.send(message{Kind: stop})
+		case m, alive := <-r.link.received:
+			switch {
+			case !alive:
+				return message{Status: syscall.WaitStatus(syscall.SIGKILL)}, true
+			case m.Kind == ended:
+				return m, interrupted
+			case m.Kind == terminated:
+				r.lose(r.takenAway())
+				r.watch.hurry()
+			case m.Kind == leftBehind && r.Progress != nil && r.loss == nil:
+				r.Progress("the command has ended; keeping the lease until the processes that it left have too")
+			}
+		}
+	}
+}
+
+// linger sits out HoldAtLeast, and reports whether the lease is still good. The
+// job is done, so nothing changes its status now.
+func (r *run) linger() bool {
+	left := r.HoldAtLeast - time.Since(r.granted)
+	if left > 0 && r.Progress != nil {
+		r.Progress(fmt.Sprintf("keeping the lease for another %v", left.Round(100*time.Millisecond)))
+	}
+	for over := time.After(left); ; {
+		select {
+		case <-over:
+			return true
+		case sig := <-r.signals:
+			if sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 {
+				return true
+			}
+		case <-r.watch.lost:
+			return false
+		case <-r.link.received:
+			return false
+		}
+	}
+}
+
+// takenAway tells leasefs's signals from anyone else's, without asking a mount
+// that may be frozen: it changes a holder's RLIMIT_LOCKS before it signals.
+func (r *run) takenAway() error {
+	var theirs unix.Rlimit
+	if unix.Prlimit(r.backstop, unix.RLIMIT_LOCKS, nil, &theirs) == nil && theirs != r.lockLimit {
+		return errors.New("leasefs is stopping its holders")
+	}
+	return nil
+}
+
+// lose notes the first cause of a loss, if there is one, and starts OnLost.
+func (r *run) lose(cause error) {
+	if cause != nil && r.loss == nil {
+		r.loss = cause
+		r.hookDone = startHook(r.OnLost, []string{r.File, cause.Error()}, r.environment(), r.watch.killTime())
+	}
+}

@@ -1,0 +1,68 @@
+package job
+
+import (
+	"encoding/gob"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+type kind int
+
+const (
+	// To the keeper.
+	start  kind = iota + 1 // run Command
+	pass                   // pass on Signal
+	stop                   // stop the job
+	unlock                 // the job has ended, and the mount is answering
+	// From the keeper.
+	terminated // it got SIGTERM, which may be leasefs's
+	leftBehind // the command has ended, and other processes have not
+	ended      // all have, with Status, or none started for Errno
+)
+
+type message struct {
+	Kind    kind
+	Program string
+	Command []string
+	Grace   time.Duration
+	Signal  syscall.Signal
+	Status  syscall.WaitStatus
+	Errno   syscall.Errno
+}
+
+// link joins the first process and the keeper. Each learns of the other's death
+// when received is closed.
+type link struct {
+	fd       int
+	encoder  *gob.Encoder
+	received chan message
+}
+
+func newLink(fd int) *link {
+	file := os.NewFile(uintptr(fd), "link")
+	l := &link{fd: fd, encoder: gob.NewEncoder(file), received: make(chan message)}
+	go func() {
+		defer close(l.received)
+		for decoder := gob.NewDecoder(file); ; {
+			var m message
+			if decoder.Decode(&m) != nil {
+				return
+			}
+			l.received <- m
+		}
+	}()
+	return l
+}
+
+// send ignores errors: a peer that has gone shows in received.
+func (l *link) send(m message) { _ = l.encoder.Encode(m) }
+
+// close returns when the other end has been closed too.
+func (l *link) close() {
+	_ = unix.Shutdown(l.fd, unix.SHUT_WR)
+	for range l.received {
+	}
+}
