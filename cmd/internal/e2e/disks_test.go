@@ -12,11 +12,12 @@ func TestThreeDisksWorkWithoutOne(t *testing.T) {
 	t.Parallel()
 	rig.NeedRoot(t)
 	rig.NeedProgram(t, "sanlock")
-	tests := map[string]func(*testing.T){}
 	for name, fault := range map[string]rig.Fault{"failed": rig.Fail, "hung": rig.Hang} {
-		tests[name] = func(t *testing.T) { checkThreeDisks(t, fault) }
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			checkThreeDisks(t, fault)
+		})
 	}
-	together(t, tests)
 }
 
 func checkThreeDisks(t *testing.T, fault rig.Fault) {

@@ -49,6 +49,9 @@ func newHandover(t *testing.T, oldStorage func(*handover) string) *handover {
 	return h
 }
 
+// plainStorage is for a handover that needs no faults.
+func plainStorage(h *handover) string { return h.storage }
+
 // start returns the job that waits.
 func (h *handover) start(holder string) *rig.Job {
 	job := rig.Start(h.t, stubborn+holder, h.old.Path("r"), h.log)

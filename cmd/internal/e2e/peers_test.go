@@ -36,14 +36,13 @@ func TestSanlockAndLeasefsOnOneLockspace(t *testing.T) {
 
 // onEachGeometry gives the test storage that nobody has joined yet.
 func onEachGeometry(t *testing.T, test func(*testing.T, *peers)) {
-	geometries := map[string]func(*testing.T){}
 	for _, p := range []*peers{{sector: 512, align: 1}, {sector: 4096, align: 1}, {sector: 4096, align: 8}} {
-		geometries[fmt.Sprintf("%d %dM", p.sector, p.align)] = func(t *testing.T) {
+		t.Run(fmt.Sprintf("%d %dM", p.sector, p.align), func(t *testing.T) {
+			t.Parallel()
 			p.storage = rig.Storage(t, "--sector-size", fmt.Sprint(p.sector), "--align", fmt.Sprint(p.align, "M"))
 			test(t, p)
-		}
+		})
 	}
-	together(t, geometries)
 }
 
 // create makes a resource, and returns its path and sanlock's name for it.
@@ -116,6 +115,8 @@ func (p *peers) checkValue(t *testing.T) {
 		rig.Start(t, `flock "$1" cp /dev/null "$2"`, path, valueOf(path)).Want(1, "not supported")
 		return
 	}
+	rig.Start(t, `exec 9>"$1"; yes | head -c $3 >"$2"; echo >>"$2"; wc -c <"$2"`, path, valueOf(path), fmt.Sprint(p.sector)).
+		Want(0, "File too large", fmt.Sprintln(p.sector))
 	ours, theirs := strings.Repeat("o", 500)+"urs", strings.Repeat("t", 400)+"heirs"
 	rig.Start(t, `exec 9>"$1"; printf %s "$3" >"$2"; flock -u 9`, path, valueOf(path), ours).Want(0)
 	p.sanlock.Python(`

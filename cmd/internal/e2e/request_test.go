@@ -87,7 +87,7 @@ func TestFencingFinishesWhatARequestBegan(t *testing.T) {
 	tests := map[string]func(*testing.T){}
 	for name, signal := range map[string]syscall.Signal{"the daemon is killed": syscall.SIGKILL, "the mount ends": syscall.SIGTERM} {
 		tests[name] = func(t *testing.T) {
-			h := newHandover(t, nil)
+			h := newHandover(t, plainStorage)
 			waiter := h.start(`exec 9>"$1" || exit; family; wait`)
 			rig.Leasefs(t, "request", h.next.Path("r")).Want(0)
 			h.old.AwaitLog("terminating holders on request")
@@ -98,7 +98,7 @@ func TestFencingFinishesWhatARequestBegan(t *testing.T) {
 	}
 	tests["the request was for its lease in another lockspace"] = func(t *testing.T) {
 		other := rig.StartMount(t, rig.Storage(t))
-		h := newHandover(t, nil)
+		h := newHandover(t, plainStorage)
 		waiter := h.start(`exec 8>` + other.Ready().Path("r") + ` 9>"$1"; family 8>&-; wait`)
 		unrelated := rig.Start(t, `exec 9>"$1" || exit; trap '' TERM; echo held; exec sleep 600`, other.Path("unrelated")).AwaitOutput("held")
 		rig.Start(t, `"$LEASEFS" request "$1" && "$LEASEFS" request "$2"`, other.Path("r"), other.Path("unrelated")).Want(0)
@@ -109,5 +109,10 @@ func TestFencingFinishesWhatARequestBegan(t *testing.T) {
 		h.finish(waiter)
 		wantEqual(t, "another job that has had a request lives", unrelated.Running(), true)
 	}
-	together(t, tests)
+	for name, test := range tests {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t)
+		})
+	}
 }

@@ -127,7 +127,7 @@ func TestSharersAndWaiters(t *testing.T) {
 
 func TestSharersAreFenced(t *testing.T) {
 	t.Parallel()
-	h := newHandover(t, nil)
+	h := newHandover(t, plainStorage)
 	others := []*rig.Job{sharer(t, h.old.Path("r")), sharer(t, h.old.Path("r"))}
 	waiter := h.start(`exec 9<"$1"; flock -s 9 || exit; family; wait`)
 	reader := rig.Start(t, `exec 8<"$1"; echo reading; exec sleep 600`, h.old.Path("r")).AwaitOutput("reading")

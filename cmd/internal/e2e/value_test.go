@@ -74,7 +74,7 @@ func checkValueNeedsItsHold(t *testing.T, here, there string) {
 
 func TestValueBlockFromAShell(t *testing.T) {
 	t.Parallel()
-	dir := layOut(t, rig.Dir(t), `space s f; resource s a/b f 1; Z=4096; space small g; resource small r g 1; A=8; space big h; resource big r h 1`)
+	dir := layOut(t, rig.Dir(t), `space s f; resource s a/b f 1; Z=4096; space small g; resource small r g 1`)
 	h := rig.Mount(t, dir, "--host-id", "1", "--group", "65534")
 	inMount(t, h, `cd s; exec 9>a%2Fb; v=.lvb/a%2Fb; ls -l .lvb; echo a long one >$v; { echo one; echo two; } >$v; echo three | tee -a $v >/dev/null
 		`+asNobody+`sh -c 'echo ONE 1<>$0' $v; `+asOther+`sh -c 'cat $0; : >$0' $v; wc -c <$v`).
@@ -82,7 +82,6 @@ func TestValueBlockFromAShell(t *testing.T) {
 	inMount(t, h, `cat small/.lvb/r`).Want(1, "not supported")
 	inMount(t, h, `: >small/.lvb/r`).Want(1, "not supported")
 	inMount(t, h, `exec 9>small/r; : >small/.lvb/r`).Want(1, "not supported")
-	inMount(t, h, `exec 9>big/r; yes | head -c 4096 >big/.lvb/r; echo >>big/.lvb/r; wc -c <big/.lvb/r`).Want(0, "File too large", "4096\n")
 	inMount(t, rig.Mount(t, dir, "--read-only"), `cat s/.lvb/*; : >s/.lvb/a%2Fb`).Want(1, "three\n", "Read-only")
 
 	holder := inMount(t, h, `exec 9>s/a%2Fb; echo held; exec sleep 600`).AwaitOutput("held")

@@ -22,7 +22,7 @@ func (b *Board) Evict(i int, forced func() bool, report func(step string, holder
 	t := holders.NewTracker(scope, filepath.Dir(b.path))
 	defer t.Close()
 
-	killed, clearScans := false, 0
+	killed := false
 	for began := shared.Now(); ; {
 		var holds []holders.Hold
 		h, posted := b.holds[i].read()
@@ -44,14 +44,12 @@ func (b *Board) Evict(i int, forced func() bool, report func(step string, holder
 			t.Terminate()
 			t.Resting = true
 		}
-		if clearScans++; !result.Clear {
-			clearScans = 0
-		}
-		if clearScans >= 2 && (!posted || h.Closed) {
+		// Twice, as with scans: a fork can be slow to show.
+		if (!posted || h.Closed) && t.Gone() && t.Gone() {
 			return
 		}
 		pause := max(scanPause, shared.Now()-scanBegan)
-		if clearScans != 1 && !b.Stopping() {
+		if !b.Stopping() {
 			pause = max(pause, min((shared.Now()-began)/8, evictPause))
 		}
 		time.Sleep(pause)
