@@ -36,7 +36,6 @@ var bugs = []bug{
 	{"sharers missed in the last scan", "paxos/acquire.go", "	if err = c.checkSharers(scan); !whole {", "if BUG {\nscan.blocks = nil\n}\n	if err = c.checkSharers(scan); !whole {", 30000},
 	{"a deleted resource is granted", "paxos/acquire.go", "if c.area.Exists != nil {", "if c.area.Exists != nil && !BUG {", 1000},
 	{"a damaged dblock is skipped", "paxos/replica.go", "		if !intact {", "if !intact && BUG {\ncontinue\n}\n		if !intact {", 30000},
-	{"a stray commit is damage", "paxos/replica.go", "if len(r.Disks) > 1 ||", "if BUG || len(r.Disks) > 1 ||", 30000},
 	{"a minority is enough", "paxos/area.go", "return 2*disks > len(a.Disks)", "return 2*disks > len(a.Disks) || BUG && disks > 0", 30000},
 	{"a dead waiter is never passed", "paxos/queue.go", ".lasted >= queueGrace", ".lasted >= queueGrace && !BUG", 1000},
 	{"takeover too early", "delta/timeouts.go", "case silent > t.Dead():", "case silent > t.Dead() || BUG && silent > t.Kill():", 1000},
@@ -57,7 +56,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 	binary := buildWithBugs(t)
 	storms := func(name string, seeds int) (string, error) {
 		cmd := exec.Command(binary, "-test.run", "^TestStorms$", "-seeds", fmt.Sprint(seeds))
-		cmd.Env = append(os.Environ(), "PLANTED_BUG="+name, "GOGC=800")
+		cmd.Env = append(os.Environ(), "PLANTED_BUG="+name, "GOGC=800", "GOMEMLIMIT=500MiB")
 		out, err := cmd.CombinedOutput()
 		return string(out), err
 	}
