@@ -20,12 +20,14 @@ const (
 	// chaseTime bounds a scan on a machine that forks faster than we read: the
 	// signals that follow it must not wait.
 	chaseTime = 100 * time.Millisecond
+	// lastChaseTime is for when there is nobody to signal, and only a release waits.
+	lastChaseTime = 2 * time.Second
 )
 
 // scan shows visit every process, and reports whether it is sure to have. A
 // chain of processes that each fork and exit is never in a listing, so it then
 // chases the PIDs given out meanwhile, until there are no new ones.
-func scan(visit func(sighting)) bool {
+func scan(visit func(sighting), limit func() time.Duration) bool {
 	see := func(pid int) {
 		if p, err := proc.Read(pid); err == nil {
 			visit(sighting{p, proc.Files(pid), proc.LockLimit(pid)})
@@ -47,7 +49,7 @@ func scan(visit func(sighting)) bool {
 		}
 		// Newest first: that is the one most likely to be still there.
 		for pid := now; pid >= from; pid-- {
-			if time.Since(began) > chaseTime {
+			if time.Since(began) > limit() {
 				return false
 			}
 			if _, listed := slices.BinarySearch(pids, pid); !listed {

@@ -114,6 +114,11 @@ func (t *Tracker) Scan(holds []Hold, stillOpen bool) Result {
 	complete := scan(func(p sighting) {
 		s.all[p.PID] = p
 		s.consider(p) // at once, or a short-lived process would get away
+	}, func() time.Duration {
+		if s.quiet && len(s.holds) == 0 {
+			return lastChaseTime
+		}
+		return chaseTime
 	})
 	s.loose = func(h Hold, p proc.Process) bool {
 		return !t.found[h.identity()] && (stillOpen && s.began.Sub(t.seenAt[h.Inode]) > CloseLag || s.underTaker(h, p))
