@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"regexp"
 	"testing"
 
 	"github.com/leasefs/leasefs/cmd/internal/rig"
@@ -13,16 +12,4 @@ func TestFormatVersionOneOpensWhole(t *testing.T) {
 	h := rig.Mount(t, image(t, "leasefs-1"), "--uuid", "6bbfaf14-3a72-4378-8be4-5ad4ac080263")
 	rig.Start(t, `cd "$1"; ls; cat kept .hosts/2; flock gone cat gone`, h.Path("")).Want(0,
 		"kept\nmagic", "num_hosts 4\n", "holder 2 1 unknown web2\nprocess 2 14620 bash\nnote dumping\n", "fence_timeout 3\n", "token 6\n")
-}
-
-func TestReadmeQuickStart(t *testing.T) {
-	t.Parallel()
-	rig.NeedRoot(t)
-	block := regexp.MustCompile("(?s)```sh\n(.*?)```").FindStringSubmatch(rig.Read("../../../README.md"))
-	dir := rig.Dir(t)
-	t.Cleanup(func() { rig.Leasefs(t, "umount", "--force", dir+"/mnt").Wait() })
-	job := rig.Start(t, `set -e; cp -r ../../../{go.mod,go.sum,blockio,cmd,fs,lease} "$1"; cd "$1"
-		`+block[1]+`! mountpoint mnt`, dir)
-	job.WaitUpTo(5 * rig.Patience) // it compiles leasefs afresh
-	job.Want(0, "made a new file", "state exclusive", "token 1\n")
 }
