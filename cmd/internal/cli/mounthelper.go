@@ -76,6 +76,7 @@ func readMountOptions(mount *cli.Command, text string) (flags, storage []string,
 	}
 	readOnly := false
 	for _, option := range options {
+		option = strings.TrimSpace(option) // a stray CR must not become part of a path or a name
 		spelt, value, hasValue := strings.Cut(option, "=")
 		name := strings.ReplaceAll(spelt, "_", "-")
 		switch {
@@ -86,7 +87,7 @@ func readMountOptions(mount *cli.Command, text string) (flags, storage []string,
 		case refusedOptions[spelt] != "":
 			return nil, nil, usage(fmt.Sprintf("the option %s is refused: %s", spelt, refusedOptions[spelt]))
 		case name != "storage" && (findFlag(mount, name) == nil || !IsMountOption(name)):
-			return nil, nil, usage(fmt.Sprintf("unknown option %q; options are in lower case, with commas between them and no spaces; see man %s", option, HelperName))
+			return nil, nil, usage(fmt.Sprintf("unknown option %q; options are in lower case, with commas between them; see man %s", option, HelperName))
 		case value == "" && (name == "storage" || takesValue(mount, name)):
 			return nil, nil, usage(fmt.Sprintf("the option %s needs a value: write %[1]s=VALUE", spelt))
 		case name == "storage":

@@ -34,7 +34,7 @@ func TestMountFromFstab(t *testing.T) {
 			/sbin/mount.fuse.leasefs new.img /mnt -o "$o" || echo -n "$? "
 		done
 		mount -t fuse.leasefs -o create=jobs new.img '/mnt/a b' || echo -n "$? "
-		mount -f -t fuse.leasefs -o watchdog=wdmd new.img '/mnt/a b'; test ! -e new.img`, root).
+		mount -f -t fuse.leasefs -o $'watchdog=wdmd, log-level=warn\r' new.img '/mnt/a b'; test ! -e new.img`, root).
 		Want(0, "holder 7 1 live x,y\n", "state browsing\nbrowsing gives 77\n/mnt/fuse/jobs/r\nstate free\n"+strings.Repeat("64 ", 8),
 			"private lockspace", `unknown option "uid=1"`, "uuid needs a value", "not closed")
 }
