@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -26,6 +25,7 @@ func TestRun(t *testing.T) {
 	for name, check := range map[string]func(t *testing.T, a, b *rig.Host){
 		"status, words and token": runPassesThingsOn, "refusals": runRefuses, "waiting": runWaits, "shared": runShares,
 		"signals": runPassesSignals, "leftovers": runOutlastsItsJob, "terminal": runOnATerminal, "killed": runIsKilled,
+		"killed on a terminal": runIsKilledOnATerminal,
 	} {
 		t.Run(name, func(t *testing.T) { check(t, hosts[0], hosts[1]) })
 	}
@@ -140,88 +140,4 @@ func runOnATerminal(t *testing.T, a, b *rig.Host) {
 	rig.Must(t, syscall.Kill(run, syscall.SIGUSR1))
 	tty.Await("2 in all")
 	shell.Want(6)
-}
-
-// escapers is a command whose processes all close the lease's descriptor, ignore
-// SIGTERM, and write "old" to $log: itself, an orphan, and a daemon.
-const escapers = `exec 100<&-; trap '' TERM; (tick &); (setsid bash -c 'echo ready; tick' &); tick`
-
-func runIsKilled(t *testing.T, a, b *rig.Host) {
-	const run, backstop, keeper = 0, 1, 2
-	var checks []func()
-	for i, victims := range [][]int{{run}, {keeper}, {run, backstop}, {run, keeper}, {backstop, keeper}, {run, backstop, keeper}} {
-		name, log := fmt.Sprint("killed", i), filepath.Join(rig.Dir(t), "log")
-		job := rig.Start(t, stubborn+`exec "$LEASEFS" run "$1" bash -c "$3"`, a.Path(name), log, escapers).AwaitOutput("ready")
-		pids := []int{job.PID, rig.Children(job.PID)[0]}
-		pids = append(pids, rig.Children(pids[backstop])[0])
-		waiter := rig.Start(t, `exec flock "$1" sh -c 'echo new >>"$0"' "$2"`, b.Path(name), log).AwaitBlocked()
-		if i >= 4 {
-			// Only the tripwires are left: two sockets for each group.
-			rig.Eventually(t, "the daemon's group is wired", func() bool { return countAsync(pids[keeper]) == 4 })
-		}
-		// Stopped first, so that none can act on another's death.
-		for _, sig := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
-			for j := range victims {
-				rig.Must(t, syscall.Kill(pids[victims[len(victims)-1-j]], sig))
-			}
-		}
-		checks = append(checks, func() {
-			job.Want(137)
-			waiter.Want(0)
-			t.Run(fmt.Sprint(victims), func(t *testing.T) { wantOldBeforeNew(t, log) })
-		})
-	}
-	for _, check := range checks {
-		check()
-	}
-}
-
-func countAsync(pid int) (count int) {
-	fds, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fdinfo/*", pid))
-	for _, fd := range fds {
-		var position, flags int
-		if _, err := fmt.Sscanf(rig.Read(fd), "pos: %d\nflags: %o", &position, &flags); err == nil && flags&unix.O_ASYNC != 0 {
-			count++
-		}
-	}
-	return count
-}
-
-func TestRunStopsTheWholeJobOnLoss(t *testing.T) {
-	t.Parallel()
-	for name, fail := range map[string]func(*handover){
-		"storage errors": func(h *handover) { h.path.Set(h.t, rig.Fail) },
-		"daemon frozen":  func(h *handover) { h.old.Signal(syscall.SIGSTOP) },
-		"daemon and guard killed": func(h *handover) {
-			guard := h.old.Guard()
-			h.old.Signal(syscall.SIGSTOP)
-			rig.Must(h.t, syscall.Kill(guard, syscall.SIGKILL))
-			h.old.Signal(syscall.SIGKILL)
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			h, dir := newHandover(t, nil), rig.Dir(t)
-			file := filepath.Join(dir, "'; touch x\n$(touch x)\xff")
-			rig.Must(t, os.Symlink(h.old.Path("r"), file))
-			const hook = `trap '' TERM; printf '[%s]' "$1" "$LEASEFS_TOKEN" "${2:+cause}"; sleep 600 & echo $! >pid; wait`
-			job := rig.Start(t, stubborn+`cd "${1%/*}"; exec "$LEASEFS" run --on-lost "$4" "$1" bash -c "$3"`, file, h.log, escapers, hook).AwaitOutput("ready")
-			waiter := rig.Start(t, `exec flock "$1" sh -c 'echo new >>"$0"; date +%s%N' "$2"`, h.next.Path("r"), h.log).AwaitBlocked()
-			fail(h)
-			job.Want(75, "lost the lease", "["+file+"][1][cause]", "--on-lost: killed")
-			h.finish(waiter)
-			sleeper, err := strconv.Atoi(strings.TrimSpace(rig.Read(filepath.Join(dir, "pid"))))
-			rig.Must(t, err)
-			wantEqual(t, "the hook's child is alive", rig.Alive(sleeper), false)
-			wantEqual(t, "the name was run", rig.Start(t, `test -e "$1/x"`, dir).Wait().Status, 1)
-		})
-	}
-}
-
-func TestRunReportsAJobThatLeasefsStopped(t *testing.T) {
-	t.Parallel()
-	h := rig.Mount(t, filepath.Join(rig.Dir(t), "leases.img"), "--create", rig.Lockspace)
-	job := rig.Leasefs(t, "run", "--on-lost", "echo hook", h.Path("r"), "sh", "-c", `trap 'exit 0' TERM; echo ready; sleep 600 & wait`).AwaitOutput("ready")
-	rig.Leasefs(t, "umount", "--force", h.Mountpoint).Want(0)
-	job.Want(75, "hook\n", "lost the lease")
 }
