@@ -11,7 +11,9 @@ import (
 )
 
 // debian returns the root of the packages that the tests of system integration use.
-func debian(t *testing.T) string { return rig.Unpacked(t, "fuse3", "systemd", "zsh", "zsh-common", "mandoc") }
+func debian(t *testing.T) string {
+	return rig.Unpacked(t, "fuse3", "systemd", "zsh", "zsh-common", "mandoc")
+}
 
 // useDebian begins a script that is given that root as $1, which it calls $debian.
 const useDebian = `debian=$1; shift
