@@ -118,8 +118,10 @@ func TestRunStopsTheWholeJobOnLoss(t *testing.T) {
 
 func TestRunReportsAJobThatLeasefsStopped(t *testing.T) {
 	t.Parallel()
-	h := rig.Mount(t, filepath.Join(rig.Dir(t), "leases.img"), "--create", rig.Lockspace)
-	job := rig.Leasefs(t, "run", "--on-lost", "echo hook", h.Path("r"), "sh", "-c", `trap 'exit 0' TERM; echo ready; sleep 600 & wait`).AwaitOutput("ready")
-	rig.Leasefs(t, "umount", "--force", h.Mountpoint).Want(0)
-	job.Want(75, "hook\n", "lost the lease")
+	h := rig.Mount(t, filepath.Join(rig.Dir(t), "leases.img"), "--create", rig.Lockspace, "--io-timeout", "1")
+	for _, stopper := range [][]string{{"request", h.Path("r")}, {"umount", "--force", h.Mountpoint}} {
+		job := rig.Leasefs(t, "run", "--on-lost", "echo hook", h.Path("r"), "sh", "-c", `trap 'exit 0' TERM; echo ready; sleep 600 & wait`).AwaitOutput("ready")
+		rig.Leasefs(t, stopper...).Want(0)
+		job.Want(75, "hook\n", "lost the lease")
+	}
 }
