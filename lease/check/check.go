@@ -1,0 +1,83 @@
+// Package check finds damaged records on lease storage, and mends those that it
+// safely can. Hosts may go on working meanwhile.
+//
+// A repair never frees a lease that a live host may hold, never lowers a token,
+// and never writes a record of an unknown version. To know that, it may have to
+// watch a host for 8T + W, and to join the lockspace for a moment.
+package check
+
+import (
+	"context"
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/mend"
+)
+
+// Options say how to check. With the zero value nothing is written.
+type Options struct {
+	// Save, if set, asks for repairs. It gets each sector before that is replaced,
+	// and must make it durable. An error ends the run.
+	Save func(path string, offset int64, old []byte) error
+	// HighestToken, if set, is at least the last token of every resource whose
+	// records no longer tell it. Without it they are not repaired.
+	HighestToken *uint64
+	// LongestIOTimeout is at least the T of every host whose slot no longer tells
+	// it. Without it those slots are not repaired.
+	LongestIOTimeout time.Duration
+	// SanlockWatchdogTimeout is the W of hosts that publish none. The default is 60 seconds.
+	SanlockWatchdogTimeout time.Duration
+	// Progress, if set, is told about a wait before it begins.
+	Progress func(message string)
+}
+
+// Finding is one record that is wrong. Its texts are for people, and may have any bytes.
+type Finding struct {
+	Lockspace, Record string
+	Path              string
+	Offset            int64
+	Problem           string
+	// Done is what the repair did. If it is empty, Steps says what to do.
+	Done, Steps string
+}
+
+// Report is what was checked, and what was found.
+type Report struct {
+	Lockspaces, Resources int
+	Findings              []Finding
+}
+
+// Run checks the files, block devices and directories at the paths. After an
+// error the report still tells what was done.
+func Run(ctx context.Context, paths []string, o Options) (Report, error) {
+	set := files.NewSet(o.Save == nil, time.Minute)
+	defer set.Close()
+	for _, path := range paths {
+		if err := set.Add(path); err != nil {
+			return Report{}, err
+		}
+	}
+	listing := set.List()
+	if listing.Trouble != nil {
+		return Report{}, listing.Trouble
+	}
+	for _, err := range listing.Skipped {
+		if o.Progress != nil {
+			o.Progress("passing over a file: " + err.Error())
+		}
+	}
+	var volumes []mend.Volume
+	for _, f := range listing.Files {
+		if f.Denied != nil {
+			return Report{}, f.Denied
+		}
+		volumes = append(volumes, mend.Volume{Path: f.Path(), Device: f})
+	}
+	found, err := mend.Run(ctx, env.Real{}, volumes, mend.Options(o))
+	r := Report{Lockspaces: found.Lockspaces, Resources: found.Resources}
+	for _, f := range found.Findings {
+		r.Findings = append(r.Findings, Finding(f))
+	}
+	return r, err
+}
