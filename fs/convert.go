@@ -3,6 +3,7 @@ package fs
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/lease"
@@ -31,7 +32,9 @@ func (f *fileSystem) convert(ctx context.Context, in *fuse.InHeader, h *handle, 
 		return errDenied
 	}
 	h.node.space.settle(h.node.name)
+	began := time.Now()
 	if err := hold.upgrade(ctx); !wait || !isHeld(err) {
+		h.node.space.tally.count(exclusiveMode, time.Since(began), false, err)
 		return err
 	}
 	// Two sharers that kept their holds while waiting would wait for each other.

@@ -27,6 +27,8 @@ type handle struct {
 	mu       sync.Mutex
 	text     []byte  // of a file, as of the last read from offset 0
 	children []child // of a directory, likewise
+
+	details atomic.Pointer[Details] // of the last read
 }
 
 func newHandle(n node, flags uint32) *handle {

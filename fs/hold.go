@@ -33,6 +33,7 @@ type hold struct {
 	closed    bool // it is off the board
 	lingering bool // its descriptor has let go, but its job is still being stopped
 	granted   bool
+	since     time.Time
 	shared    bool // changes only in its handle's turn
 	asked     bool // some host has requested it
 
@@ -58,6 +59,7 @@ func (s *session) grant(h *hold, how holders.Hold) (err error) {
 		return err
 	}
 	s.holds[h.resource], h.granted = append(s.holds[h.resource], h), true
+	h.since = time.Now()
 	h.heed()
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Unmount and Request talk to the daemon through ioctls, since the kernel then
+// Unmount, Request and DetailsOf talk to the daemon through ioctls, since the kernel then
 // vouches for the caller. The daemon may be of another release, so these numbers
 // and the replies' fields must stay.
 const (
@@ -24,22 +24,33 @@ const (
 	// On a resource.
 	ioctlRequest    = ioctlUnmount + 2
 	ioctlRequestNow = ioctlUnmount + 3
+
+	// On a resource or a host.
+	ioctlDetails = ioctlUnmount + 4
 )
 
+type replies interface {
+	unmountReply | requestReply | Details
+}
+
 // ask sends a command to the daemon that serves path, which is on m.
-func ask[Reply unmountReply | requestReply](m *mountinfo.Info, path string, command uintptr, reply *Reply) error {
+func ask[Reply replies](m *mountinfo.Info, path string, command uintptr, reply *Reply) error {
 	return fuseconn.AsOwner(m, func() error {
 		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err
 		}
 		defer unix.Close(fd)
-		var buf [replySize]byte
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), command, uintptr(unsafe.Pointer(&buf))); errno != 0 {
-			return errno
-		}
-		return json.Unmarshal(bytes.TrimRight(buf[:], "\x00"), reply)
+		return askOpen(fd, command, reply)
 	})
+}
+
+func askOpen[Reply replies](fd int, command uintptr, reply *Reply) error {
+	var buf [replySize]byte
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), command, uintptr(unsafe.Pointer(&buf))); errno != 0 {
+		return errno
+	}
+	return json.Unmarshal(bytes.TrimRight(buf[:], "\x00"), reply)
 }
 
 func (f *fileSystem) Ioctl(_ <-chan struct{}, in *fuse.IoctlIn, _ []byte, _ *fuse.IoctlOut, out []byte) fuse.Status {
@@ -49,6 +60,8 @@ func (f *fileSystem) Ioctl(_ <-chan struct{}, in *fuse.IoctlIn, _ []byte, _ *fus
 		serve = f.serveUnmount
 	case kind == resourceFile && (in.Cmd == ioctlRequest || in.Cmd == ioctlRequestNow):
 		serve = f.serveRequest
+	case (kind == resourceFile || kind == hostFile) && in.Cmd == ioctlDetails:
+		return f.serveDetails(in, out)
 	default:
 		return fuse.Status(unix.ENOTTY)
 	}
@@ -58,7 +71,7 @@ func (f *fileSystem) Ioctl(_ <-chan struct{}, in *fuse.IoctlIn, _ []byte, _ *fus
 	return serve(in, out)
 }
 
-func answer[Reply unmountReply | requestReply](out []byte, reply Reply) fuse.Status {
+func answer[Reply replies](out []byte, reply Reply) fuse.Status {
 	text, err := json.Marshal(reply)
 	if err != nil || copy(out, text) < len(text) {
 		return fuse.EIO

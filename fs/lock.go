@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/holders"
@@ -26,7 +28,8 @@ func (f *fileSystem) take(ctx context.Context, in *fuse.InHeader, h *handle, m m
 }
 
 func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle, m mode, acquire acquirer) error {
-	return h.node.space.withSession(ctx, func(ctx context.Context, session *session) error {
+	s, began, waited := h.node.space, time.Now(), false
+	err := s.withSession(ctx, func(ctx context.Context, session *session) error {
 		c, err := callerOf(in)
 		if err != nil {
 			return err
@@ -38,10 +41,22 @@ func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle,
 			return fmt.Errorf("process %d could not be stopped if the lease were lost, since the daemon may not trace or signal it: %v", c.PID, err)
 		}
 		hold := &hold{session: session, taker: c.Process, inode: h.node.id, shared: m == sharedMode}
+		ctx, refuse := context.WithCancelCause(ctx)
+		defer refuse(nil)
 		l, err := acquire(ctx, session.host, lease.AcquireOptions{
 			Shared: hold.shared, PID: c.PID, Command: c.Command,
-			Waiting: func() { h.waiting.Store(true) }, Requested: hold.requested,
+			Requested: hold.requested,
+			Waiting: func() {
+				h.waiting.Store(true)
+				waited = true
+				if err := s.waiters.add(h.node.name, &hold.taker); err != nil {
+					refuse(err)
+				}
+			},
 		})
+		if waited {
+			s.waiters.remove(h.node.name, &hold.taker)
+		}
 		if err != nil {
 			return err
 		}
@@ -57,8 +72,13 @@ func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle,
 		}
 		h.hold.Store(hold)
 		f.conn.Request(in).AfterReply = hold.answered
+		if s.log.Enabled(ctx, slog.LevelDebug) {
+			s.log.Debug("granted", "name", h.node.name, "pid", c.PID, "command", c.Command, "token", l.Token(), "waited", waited)
+		}
 		return nil
 	})
+	s.tally.count(m, time.Since(began), waited, err)
+	return err
 }
 
 // mark makes a descriptor's flags show whether it holds, and reports whether they do.

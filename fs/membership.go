@@ -72,10 +72,14 @@ func (s *space) cannotJoin(err error, ready func(error)) {
 
 // browse watches the hosts, since only time shows which of them live.
 func (s *space) browse() {
-	for {
-		if _, err := s.ls.Hosts(); err != nil {
+	for readable := true; ; {
+		_, err := s.ls.Hosts()
+		if err != nil && readable {
 			s.log.Warn("cannot read the hosts", "error", err)
+		} else if err == nil && !readable {
+			s.log.Info("the hosts can be read again")
 		}
+		readable = err == nil
 		if !s.sleep(2 * s.ls.Info().IOTimeout) {
 			return
 		}

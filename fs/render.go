@@ -62,7 +62,7 @@ func (h *handle) render() ([]byte, error) {
 		return s.renderStatus(), nil
 	case hostFile:
 		id, _ := strconv.Atoi(h.node.name) // checked by the look-up
-		return s.renderHost(id)
+		return h.renderHost(id)
 	case valueFile:
 		return s.readValue(h.resource)
 	}
@@ -100,41 +100,56 @@ func (h *handle) renderResource() (page, error) {
 			p.add("token", fmt.Sprint(token))
 		}
 	}
+	h.details.Store(&Details{Held: ages(status, local)})
 	p.addProblem(status.Problem)
 	return p, nil
 }
 
-func (s *space) renderHost(id int) (page, error) {
-	host, err := s.ls.Host(id)
+func (h *handle) renderHost(id int) (page, error) {
+	host, err := h.node.space.ls.Host(id)
 	var p page
 	p.addFields(host.Slot)
 	p.add("state", string(host.Liveness))
 	p.add("fence_timeout", fmt.Sprint(host.FenceTimeout.Seconds()))
+	h.details.Store(&Details{Silent: host.Silent, Expiry: host.Expiry})
 	p.addProblem(host.Problem)
 	return p, err
 }
 
-// renderStatus does no I/O, so it answers whatever the storage does.
-func (s *space) renderStatus() page {
-	s.fs.mu.Lock()
-	state, problem, session := s.state, s.problem, s.session
-	s.fs.mu.Unlock()
+// standing is how a space is, as of this moment.
+type standing struct {
+	state   spaceState
+	problem error
+	session *session // nil before the first join
+	health  lease.HostHealth
+}
 
-	info := s.ls.Info()
-	var health lease.HostHealth
-	hostName, protection := "", "none"
-	if join := s.config.Join; join != nil {
-		hostName, protection, health.FenceTimeout = join.HostName, s.fs.protection, join.FenceTimeout
-	}
-	if session != nil {
-		health = session.host.Health()
+func (s *space) standing() standing {
+	s.fs.mu.Lock()
+	now := standing{state: s.state, problem: s.problem, session: s.session}
+	s.fs.mu.Unlock()
+	if now.session != nil {
+		now.health = now.session.host.Health()
+	} else if s.config.Join != nil {
+		now.health.FenceTimeout = s.config.Join.FenceTimeout
 	}
 	switch {
-	case state != joined:
-	case health.Err != nil:
-		state, problem = failed, health.Err
-	case health.Failing:
-		state, problem = "failing", health.Trouble
+	case now.state != joined:
+	case now.health.Err != nil:
+		now.state, now.problem = failed, now.health.Err
+	case now.health.Failing:
+		now.state, now.problem = failing, now.health.Trouble
+	}
+	return now
+}
+
+// renderStatus does no I/O, so it answers whatever the storage does.
+func (s *space) renderStatus() page {
+	now, info := s.standing(), s.ls.Info()
+	state, health := now.state, now.health
+	hostName, protection := "", "none"
+	if join := s.config.Join; join != nil {
+		hostName, protection = join.HostName, s.fs.protection
 	}
 	var p page
 	p.add("state", string(state))
@@ -148,6 +163,19 @@ func (s *space) renderStatus() page {
 	p.add("protection", protection)
 	p.add("last_renewal_seconds", fmt.Sprint(int(health.SinceRenewal.Seconds())))
 	p.add("offset", fmt.Sprint(info.Offset))
-	p.addProblem(cmp.Or(problem, info.Problem))
+	if state == joined || state == failing {
+		p.add("fencing_in_seconds", fmt.Sprint(int(now.session.timeLeft(health).Seconds())))
+	}
+	if now.session != nil {
+		renewals, _ := now.session.host.Renewals()
+		for _, r := range renewals {
+			outcome := "ok"
+			if r.Failed {
+				outcome = "failed"
+			}
+			p.add("renewal", fmt.Sprintf("%.6f %s", r.Took.Seconds(), outcome))
+		}
+	}
+	p.addProblem(cmp.Or(now.problem, info.Problem))
 	return p
 }

@@ -56,6 +56,7 @@ func (s *session) timeLeft(h lease.HostHealth) time.Duration {
 
 // run returns when the session is over and its holders are gone.
 func (s *session) run() error {
+	go s.observe()
 	reason := s.watch()
 	s.space.fs.mu.Lock()
 	s.end(reason)
@@ -67,6 +68,7 @@ func (s *session) run() error {
 		go s.host.Abandon(reason) // finish waits for the same
 	}
 	if lost {
+		s.space.tally.losses.Add(1)
 		s.space.setState(failed, reason)
 		s.space.log.Error("the lockspace has failed, and its leases are lost", "error", reason)
 	}

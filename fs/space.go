@@ -3,6 +3,7 @@ package fs
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -12,15 +13,18 @@ import (
 	"github.com/leasefs/leasefs/lease"
 )
 
-// spaceState is the "state" of .status. A joined host may also be "failing".
+// spaceState is the "state" of .status.
 type spaceState string
 
 const (
 	browsing spaceState = "browsing"
 	joining  spaceState = "joining"
 	joined   spaceState = "joined"
+	failing  spaceState = "failing" // only shown: it is joined, and overdue
 	failed   spaceState = "failed"
 )
+
+var errFailed = errors.New("the lockspace has failed")
 
 // space is a lockspace on this mount, through any number of joins.
 type space struct {
@@ -32,6 +36,9 @@ type space struct {
 	log    *slog.Logger
 	post   *post // run's own
 	known  lastKnown
+
+	tally   tally
+	waiters waiterTable
 
 	// ctx ends with the mount, or when the lockspace is retired, and then done is closed.
 	ctx    context.Context
@@ -117,7 +124,7 @@ func (s *space) enter(ctx context.Context) (*session, error) {
 	case s.state == browsing:
 		return nil, errBrowsing
 	case s.state == failed:
-		return nil, fmt.Errorf("the lockspace has failed: %v", s.problem)
+		return nil, fmt.Errorf("%w: %v", errFailed, s.problem)
 	case s.session.ctx.Err() != nil:
 		return nil, context.Cause(s.session.ctx)
 	}

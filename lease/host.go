@@ -62,6 +62,21 @@ func (h *Host) Health() HostHealth {
 	}
 }
 
+// Renewal is one try at renewing a membership.
+type Renewal struct {
+	Took   time.Duration
+	Failed bool
+}
+
+// Renewals returns the latest tries, oldest first, and how many there have been in all.
+func (h *Host) Renewals() (recent []Renewal, count uint64) {
+	tries, count := h.member.Renewals()
+	for _, r := range tries {
+		recent = append(recent, Renewal(r))
+	}
+	return recent, count
+}
+
 func (h *Host) check() error {
 	if err := h.member.Check(); err != nil {
 		return err

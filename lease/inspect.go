@@ -44,6 +44,9 @@ type ResourceStatus struct {
 	State   State
 	Holders []Holder
 	Waiters []Waiter // first to last
+	// HeldFor is how long the first holder has held it exclusively by its own clock,
+	// as of its last renewal. It is 0 if that does not tell.
+	HeldFor time.Duration
 	// Problem is the cause of Damaged or Unsupported.
 	Problem error
 }
@@ -74,6 +77,11 @@ type HostStatus struct {
 	Slot         []Field
 	Liveness     Liveness
 	FenceTimeout time.Duration
+	Name         string
+	Generation   uint64
+	// Silent is how long the slot has been seen not to change. The host is dead,
+	// and its leases are free, when that is more than Expiry.
+	Silent, Expiry time.Duration
 	// Problem is why the slot is unusable: it is ErrDamaged or ErrUnsupported.
 	Problem error
 }
@@ -113,6 +121,7 @@ func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 			HostID: int(hold.Owner.Host), Generation: hold.Owner.Generation, Liveness: Liveness(liveness), HostName: host.Slot.Name,
 			PID: int(hold.Tag.PID), Command: hold.Tag.Command, Note: hold.Tag.Note,
 		})
+		s.HeldFor = max(s.HeldFor, heldFor(found.Leader, hold, host))
 		s.State = s.State.with(hold.Shared, liveness.Gone())
 	}
 	for _, owner := range found.Waiters {
@@ -122,6 +131,16 @@ func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 		}
 	}
 	return s, nil
+}
+
+// heldFor compares two timestamps from one life of one host, so from one clock.
+func heldFor(l ondisk.Leader, hold paxos.Hold, host delta.Host) time.Duration {
+	const century = 100 * 365 * 24 * 3600
+	renewed := host.Slot.Timestamp
+	if hold.Shared || host.Problem != nil || host.Slot.Owner != hold.Owner || renewed <= l.Timestamp || renewed-l.Timestamp > century {
+		return 0
+	}
+	return time.Duration(renewed-l.Timestamp) * time.Second
 }
 
 // with returns the state after one more hold. An exclusive hold comes first.
@@ -165,7 +184,27 @@ func everUsed(h delta.Host) bool {
 }
 
 func hostStatus(h delta.Host) HostStatus {
-	return HostStatus{int(h.ID), fields(h.Slot.SlotFields()), Liveness(h.Liveness), h.Timeouts.Fence, h.Problem}
+	s := hostSummary(h)
+	s.Slot = fields(h.Slot.SlotFields())
+	return s
+}
+
+func hostSummary(h delta.Host) HostStatus {
+	return HostStatus{
+		ID: int(h.ID), Liveness: Liveness(h.Liveness), FenceTimeout: h.Timeouts.Fence, Name: h.Slot.Name, Generation: h.Slot.Owner.Generation,
+		Silent: h.Silent, Expiry: h.Timeouts.Dead(), Problem: h.Problem,
+	}
+}
+
+// KnownHosts is Hosts as last read, without I/O and without their Slot. One that
+// has not been read for 8T is unknown.
+func (ls *Lockspace) KnownHosts() (known []HostStatus) {
+	for _, h := range ls.space.Known(delta.Timeouts{IO: ls.info.IOTimeout}.Fail()) {
+		if everUsed(h) {
+			known = append(known, hostSummary(h))
+		}
+	}
+	return known
 }
 
 func fields(from []ondisk.Field) []Field {

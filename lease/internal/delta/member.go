@@ -33,6 +33,7 @@ type Member struct {
 	end   context.CancelCauseFunc
 	tasks []<-chan struct{}
 	calls calls
+	times renewalTimes
 
 	mu      sync.Mutex
 	renewed time.Duration // taken before the last write that succeeded

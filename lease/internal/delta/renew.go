@@ -40,7 +40,9 @@ func (m *Member) keepRenewing() {
 			_ = m.checkSlot() // if reads fail, so will the renewal
 			continue
 		}
+		began := m.space.env.Now()
 		err := m.renew()
+		m.times.add(Renewal{m.space.env.Now() - began, err != nil})
 		m.mu.Lock()
 		m.trouble = err
 		m.mu.Unlock()
