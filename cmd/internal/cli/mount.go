@@ -3,13 +3,16 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"os/signal"
 	"syscall"
 
 	"github.com/leasefs/leasefs/cmd/internal/daemon"
 	"github.com/leasefs/leasefs/cmd/internal/logs"
+	"github.com/leasefs/leasefs/cmd/internal/scrape"
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 )
@@ -48,6 +51,13 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 		return err
 	}
 	defer pidFile.Remove()
+	var scrapes net.Listener
+	if m.metrics != "" {
+		if scrapes, err = scrape.Listen(m.metrics); err != nil {
+			return fmt.Errorf("--metrics: %w; choose another address", err)
+		}
+		defer scrapes.Close()
+	}
 	manager := daemon.FindManager()
 	m.join.Progress = m.progress(log.Logger, manager)
 	server, storage, err := m.mount(ctx, log.Logger)
@@ -55,6 +65,10 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 		return err
 	}
 	defer storage.close()
+	if scrapes != nil {
+		log.Info("serving metrics", "address", scrapes.Addr().String())
+		go scrape.Serve(scrapes, server.Metrics)
+	}
 	defer context.AfterFunc(ctx, func() {
 		manager.Stopping("stopping any holders, and leaving")
 		server.Stop()

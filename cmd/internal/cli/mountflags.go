@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/logs"
+	"github.com/leasefs/leasefs/cmd/internal/scrape"
 	"github.com/leasefs/leasefs/lease"
 	"github.com/urfave/cli/v2"
 )
@@ -48,6 +49,7 @@ Examples:
 			&cli.StringFlag{Name: "log-file", Usage: "append the log to `FILE`", DefaultText: "syslog, or stderr in the foreground"},
 			&cli.StringFlag{Name: "log-level", Usage: "the least `LEVEL` to log: debug, info, warn or error", Value: "info"},
 			&cli.StringFlag{Name: "log-format", Usage: "the log's `FORMAT`: text or json", Value: "text"},
+			&cli.StringFlag{Name: "metrics", Usage: "serve Prometheus metrics at /metrics on `ADDR`: HOST:PORT, or the absolute path of a socket", DefaultText: "off"},
 		},
 		Action: runMount,
 	}
@@ -68,6 +70,7 @@ type mountFlags struct {
 	foreground bool
 	pidFile    string
 	log        logs.Options
+	metrics    string
 }
 
 func readMountFlags(c *cli.Context) (*mountFlags, error) {
@@ -83,7 +86,7 @@ func readMountFlags(c *cli.Context) (*mountFlags, error) {
 	m := &mountFlags{
 		storage: args[:len(args)-1], areas: areas, mountpoint: args[len(args)-1],
 		create: v.text("create"), uuid: strings.ToLower(v.text("uuid")), group: v.group("group"),
-		foreground: c.Bool("foreground"), pidFile: v.text("pid-file"), hostIDSet: c.IsSet("host-id"),
+		foreground: c.Bool("foreground"), pidFile: v.text("pid-file"), hostIDSet: c.IsSet("host-id"), metrics: v.text("metrics"),
 	}
 	if m.watchdog = v.text("watchdog"); m.watchdog == "none" {
 		m.watchdog = ""
@@ -111,7 +114,25 @@ func readMountFlags(c *cli.Context) (*mountFlags, error) {
 	if m.uuid != "" && !regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`).MatchString(m.uuid) {
 		v.refuse("uuid", "the UUID that init printed")
 	}
-	return m, cmp.Or(v.err, m.checkCombination())
+	if m.metrics != "" && !scrape.IsAddress(m.metrics) {
+		v.refuse("metrics", "HOST:PORT with a port from 0 to 65535, or the absolute path of a socket, of at most 107 bytes")
+	}
+	return m, cmp.Or(v.err, checkPathLimits(m.paths()), m.checkCombination())
+}
+
+// paths lists the storage that the operands, -s and -r name.
+func (m *mountFlags) paths() []string {
+	paths := slices.Clone(m.storage)
+	for _, l := range m.areas.lockspaces {
+		paths = append(paths, l.Place.Path)
+	}
+	for _, r := range m.areas.resources {
+		for _, disk := range r.Disks {
+			paths = append(paths, disk.Path)
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
 }
 
 func (m *mountFlags) checkCombination() error {

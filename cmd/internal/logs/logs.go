@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/lmittmann/tint"
 	"golang.org/x/term"
 )
@@ -55,13 +56,31 @@ func Open(o Options) (*Log, error) {
 	l.queue = newQueue(sink, func(count uint64) { l.Warn("the log could not keep up", "lines_dropped", count) })
 	switch {
 	case o.JSON:
-		l.Logger = slog.New(slog.NewJSONHandler(l.queue, &slog.HandlerOptions{Level: o.Level}))
+		l.Logger = slog.New(slog.NewJSONHandler(l.queue, &slog.HandlerOptions{Level: o.Level, ReplaceAttr: makePlain}))
 	case o.ToStderr() && term.IsTerminal(int(os.Stderr.Fd())):
-		l.Logger = slog.New(tint.NewTextHandler(l.queue, &tint.Options{Level: o.Level, NoColor: os.Getenv("NO_COLOR") != ""}))
+		l.Logger = slog.New(tint.NewTextHandler(l.queue, &tint.Options{Level: o.Level, ReplaceAttr: makePlain, NoColor: os.Getenv("NO_COLOR") != ""}))
 	default:
-		l.Logger = slog.New(slog.NewTextHandler(l.queue, &slog.HandlerOptions{Level: o.Level}))
+		l.Logger = slog.New(slog.NewTextHandler(l.queue, &slog.HandlerOptions{Level: o.Level, ReplaceAttr: makePlain}))
 	}
 	return l, nil
+}
+
+// makePlain escapes what the handlers would not: tint passes on colour sequences,
+// and JSON loses bytes that are not UTF-8.
+func makePlain(_ []string, a slog.Attr) slog.Attr {
+	switch v := a.Value.Any().(type) {
+	case string:
+		return slog.String(a.Key, plain.Message(v))
+	case error:
+		return slog.String(a.Key, plain.Message(v.Error()))
+	case []string:
+		texts := make([]string, len(v))
+		for i := range v {
+			texts[i] = plain.Message(v[i])
+		}
+		return slog.Any(a.Key, texts)
+	}
+	return a
 }
 
 // File returns the log's file, or nil.

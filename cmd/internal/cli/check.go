@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/base64"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/leasefs/leasefs/cmd/internal/plain"
+	"github.com/leasefs/leasefs/lease/check"
+	"github.com/urfave/cli/v2"
+)
+
+const exitDamageLeft = 1
+
+func checkCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "check",
+		Usage:     "verify every record and the index, and mend what is safe to mend",
+		UsageText: "leasefs check [--repair] STORAGE...",
+		Description: `Hosts may go on working. Without --repair nothing is written. Exits with 1 if damage is left.
+
+Examples:
+  leasefs check /dev/mapper/shared
+  leasefs check --repair --save /root/leases.saved /dev/mapper/shared`,
+		Flags: []cli.Flag{
+			&cli.BoolFlag{Name: "repair", Usage: "mend what is safe to mend, and give the steps for the rest", DisableDefaultText: true},
+			&cli.StringFlag{Name: "save", Usage: "keep the sectors that --repair replaces in the new `FILE`", DefaultText: "leasefs-check-TIME.saved"},
+			&cli.StringFlag{Name: "highest-token", Usage: "no resource whose last token is lost had one above `N`"},
+			&cli.StringFlag{Name: "longest-io-timeout", Usage: "no host whose slot is lost had an I/O timeout above `T`"},
+			&cli.StringFlag{Name: "sanlock-watchdog-timeout", Usage: "the `W` of sanlock hosts in the lockspace", DefaultText: "60s"},
+		},
+		Action: runCheck,
+	}
+}
+
+func runCheck(c *cli.Context) error {
+	if err := checkPaths(c.Args().Slice(), "check takes STORAGE, as in: leasefs check /dev/mapper/shared"); err != nil {
+		return err
+	}
+	v := values{Context: c}
+	o := check.Options{
+		LongestIOTimeout: v.seconds("longest-io-timeout", 1, 255), SanlockWatchdogTimeout: v.seconds("sanlock-watchdog-timeout", 2, 3600),
+		Progress: func(message string) { say(plain.Message(message)) },
+	}
+	if c.IsSet("highest-token") {
+		n, err := strconv.ParseUint(c.String("highest-token"), 10, 63)
+		if o.HighestToken = &n; err != nil {
+			v.refuse("highest-token", "a number from 0 to 9223372036854775807")
+		}
+	}
+	saved := &savedSectors{path: cmp.Or(v.text("save"), time.Now().UTC().Format("leasefs-check-20060102T150405.000Z.saved"))}
+	defer saved.close()
+	if c.Bool("repair") {
+		o.Save = saved.add
+	} else if c.IsSet("save") || c.IsSet("highest-token") || c.IsSet("longest-io-timeout") {
+		return usage("--save, --highest-token and --longest-io-timeout go with --repair")
+	}
+	if v.err != nil {
+		return v.err
+	}
+	// An interrupted repair still leaves the lockspace, and says what it did.
+	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	report, err := check.Run(ctx, c.Args().Slice(), o)
+	left := printFindings(report.Findings)
+	if saved.file != nil {
+		fmt.Printf("the sectors as they were are in %s\n", plain.Text(saved.path))
+	}
+	if err != nil {
+		return explainMissing(err, c.Args().Slice())
+	}
+	fmt.Printf("checked %s and %s: %s, %d repaired\n", count(report.Lockspaces, "lockspace"), count(report.Resources, "resource"),
+		count(len(report.Findings), "problem"), len(report.Findings)-left)
+	if left > 0 {
+		return exitWith(exitDamageLeft)
+	}
+	return nil
+}
+
+func printFindings(findings []check.Finding) (left int) {
+	for _, f := range findings {
+		fmt.Printf("%s: %s (%s, offset %d)\n  problem: %s\n", plain.Text(f.Lockspace), plain.Message(f.Record), plain.Text(f.Path), f.Offset, plain.Message(f.Problem))
+		if f.Done != "" {
+			fmt.Printf("  repaired: %s\n", plain.Message(f.Done))
+		} else {
+			fmt.Printf("  to do: %s\n", plain.Message(f.Steps))
+			left++
+		}
+	}
+	return left
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
+
+// savedSectors is a file with a line for each sector: offset, base64 and path.
+// It is made when the first is saved.
+type savedSectors struct {
+	path string
+	file *os.File
+}
+
+func (s *savedSectors) add(path string, offset int64, old []byte) error {
+	err := s.create()
+	if err == nil {
+		_, err = fmt.Fprintf(s.file, "%d %s %s\n", offset, base64.StdEncoding.EncodeToString(old), plain.Text(path))
+	}
+	if err == nil {
+		err = s.file.Sync()
+	}
+	if err != nil {
+		return fmt.Errorf("cannot save a sector, so it was not replaced: %w; choose a new file with --save", err)
+	}
+	return nil
+}
+
+func (s *savedSectors) create() (err error) {
+	if s.file != nil {
+		return nil
+	}
+	if s.file, err = os.OpenFile(s.path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(s.path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
+}
+
+func (s *savedSectors) close() {
+	if s.file != nil {
+		s.file.Close()
+	}
+}

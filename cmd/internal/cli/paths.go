@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/leasefs/leasefs/cmd/internal/plain"
+	"github.com/leasefs/leasefs/lease"
+)
+
+const (
+	// maxPaths is for operands, each of which is looked at every second. A directory may have more files.
+	maxPaths = 1024
+	// maxPathLength is the kernel's.
+	maxPathLength = 4095
+)
+
+// checkPaths wants at least one, and says how if there is none.
+func checkPaths(paths []string, how string) error {
+	if len(paths) == 0 || slices.Contains(paths, "") {
+		return usage(how)
+	}
+	return checkPathLimits(paths)
+}
+
+func checkPathLimits(paths []string) error {
+	if len(paths) > maxPaths {
+		return usage(fmt.Sprintf("%d storage paths; the limit is %d, so name their directory instead", len(paths), maxPaths))
+	}
+	for _, path := range paths {
+		if len(path) > maxPathLength {
+			return usage(fmt.Sprintf("the path %.40q... is %d bytes; the limit is %d", path, len(path), maxPathLength))
+		}
+	}
+	return nil
+}
+
+// explainMissing gives storage that is not there the status that mount gives it.
+func explainMissing(err error, paths []string) error {
+	for _, path := range paths {
+		if _, missing := os.Stat(path); errors.Is(missing, os.ErrNotExist) {
+			return fmt.Errorf("%s: %w: it does not exist; is the storage attached, or the share mounted?", plain.Text(path), lease.ErrNotLockspace)
+		}
+	}
+	return err
+}

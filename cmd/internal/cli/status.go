@@ -1,0 +1,126 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/leasefs/leasefs/cmd/internal/plain"
+	"github.com/leasefs/leasefs/cmd/internal/status"
+	"github.com/leasefs/leasefs/fs"
+	"github.com/leasefs/leasefs/lease"
+	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
+)
+
+const watchInterval = time.Second
+
+func statusCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "status",
+		Usage:     "show hosts, holders and waiters",
+		UsageText: "leasefs status [options] PATH...",
+		Description: `PATH is a mountpoint, a lockspace or a resource on a mount, or else storage, which is read
+without joining. On storage it first watches the hosts, since only a renewal shows that one lives.
+
+Examples:
+  leasefs status /mnt/leases
+  leasefs status --watch /mnt/leases/jobs/backup
+  leasefs status --json /dev/mapper/shared`,
+		Flags: []cli.Flag{
+			&cli.BoolFlag{Name: "json", Usage: "print one line of JSON for each look", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "watch", Usage: "look again every second, until interrupted", DisableDefaultText: true},
+			&cli.StringFlag{Name: "wait", Usage: "on storage, watch silent hosts for up to `TIME`; it takes 8T + W to see one dead", DefaultText: "3T, or 0 with --watch"},
+			&cli.StringFlag{Name: "sanlock-watchdog-timeout", Usage: "on storage, the `W` of sanlock hosts", DefaultText: "60s"},
+		},
+		Action: runStatus,
+	}
+}
+
+func runStatus(c *cli.Context) error {
+	paths := c.Args().Slice()
+	if err := checkPaths(paths, "status takes a mount or storage, as in: leasefs status /mnt/leases"); err != nil {
+		return err
+	}
+	v := values{Context: c}
+	wait, options := v.seconds("wait", 0, 86400), lease.Options{ReadOnly: true, SanlockWatchdogTimeout: v.seconds("sanlock-watchdog-timeout", 2, 3600)}
+	if v.err != nil {
+		return v.err
+	}
+	for _, path := range paths {
+		switch mountpoint, within, err := fs.Locate(path); {
+		case err != nil:
+			return explainMissing(err, paths)
+		case mountpoint != "" && len(paths) > 1:
+			return usage(fmt.Sprintf("%s is on a mount; give one such PATH, or only storage", plain.Text(path)))
+		case mountpoint != "":
+			return show(c, func() (status.Report, error) { return statusOfMount(mountpoint, within) })
+		}
+	}
+	storage, err := lease.Discover(c.Context, lease.Sources{Paths: paths, Report: say}, options)
+	if err != nil {
+		return explainMissing(err, paths)
+	}
+	defer storage.Close()
+	if len(storage.Lockspaces()) == 0 {
+		return fmt.Errorf("%s: %w, and not a leasefs mount; check that it is mounted, or try leasefs check", plain.Text(storage.String()), lease.ErrNotLockspace)
+	}
+	if c.Bool("watch") {
+		go storage.Watch(c.Context, func() {})
+	} else if !c.IsSet("wait") {
+		wait = -1
+	}
+	status.Settle(c.Context, storage, wait, func(limit time.Duration) {
+		if term.IsTerminal(syscall.Stderr) {
+			say(fmt.Sprintf("watching for up to %v to see which hosts renew", limit))
+		}
+	})
+	return show(c, func() (status.Report, error) { return status.OfStorage(storage), nil })
+}
+
+func statusOfMount(mountpoint, within string) (status.Report, error) {
+	if now, _, _ := fs.Locate(mountpoint); now != mountpoint {
+		return status.Report{}, fmt.Errorf("%s has been unmounted", plain.Text(mountpoint))
+	}
+	report, err := status.OfMount(mountpoint, within)
+	switch {
+	case errors.Is(err, syscall.ENOTCONN), errors.Is(err, syscall.ECONNABORTED):
+		err = fmt.Errorf("the daemon of %s has died; run the same mount command again, or give status the storage", plain.Text(mountpoint))
+	case errors.Is(err, os.ErrNotExist):
+		err = usage(plain.Message(err.Error()))
+	}
+	return report, err
+}
+
+func show(c *cli.Context, look func() (status.Report, error)) error {
+	terminal := term.IsTerminal(syscall.Stdout) && os.Getenv("TERM") != "dumb"
+	for ; ; time.Sleep(watchInterval) {
+		report, err := look()
+		if err != nil {
+			return err
+		}
+		if c.Bool("json") {
+			err = json.NewEncoder(os.Stdout).Encode(report)
+		} else {
+			_, err = fmt.Print(watchHeading(c.Bool("watch"), terminal), report.Text(terminal && os.Getenv("NO_COLOR") == ""))
+		}
+		if err != nil || !c.Bool("watch") {
+			return err
+		}
+	}
+}
+
+func watchHeading(watching, terminal bool) string {
+	const clearScreen = "\x1b[H\x1b[2J"
+	switch now := time.Now().Format(time.DateTime); {
+	case !watching:
+		return ""
+	case terminal:
+		return clearScreen + now + "\n"
+	default:
+		return "\n" + now + "\n"
+	}
+}

@@ -1,0 +1,31 @@
+// Package plain keeps text from a disk or a user from steering a terminal,
+// starting a line, or breaking a format that needs UTF-8.
+package plain
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Text spells control characters, backslashes and bytes that are not UTF-8 as
+// \xNN, so that no two texts come out alike.
+func Text(s string) string { return Message(strings.ReplaceAll(s, `\`, `\x5c`)) }
+
+// Message is Text for what has been quoted or escaped in part: it leaves backslashes alone.
+func Message(s string) string {
+	var out strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if r == utf8.RuneError && size == 1 || unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
+			for i := range size {
+				fmt.Fprintf(&out, `\x%02x`, s[i])
+			}
+		} else {
+			out.WriteString(s[:size])
+		}
+		s = s[size:]
+	}
+	return out.String()
+}

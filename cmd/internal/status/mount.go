@@ -1,0 +1,222 @@
+package status
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/leasefs/leasefs/cmd/internal/plain"
+	"github.com/leasefs/leasefs/fs"
+	"github.com/leasefs/leasefs/lease"
+)
+
+// OfMount reads a mount's files: all of them, or within a lockspace or a resource.
+func OfMount(mountpoint, within string) (Report, error) {
+	report := newReport("mount")
+	var st syscall.Stat_t
+	if err := syscall.Stat(filepath.Join(mountpoint, within), &st); err != nil {
+		return report, &os.PathError{Op: "stat", Path: filepath.Join(mountpoint, within), Err: err}
+	}
+	space, resource, _ := strings.Cut(within, "/")
+	if strings.HasPrefix(resource, ".") {
+		return report, fmt.Errorf("%w: %q is not a lockspace or a resource", lease.ErrInvalid, within)
+	}
+	spaces, err := list(mountpoint, strings.TrimPrefix(space, "."))
+	if err != nil {
+		return report, err
+	}
+	holding, err := fs.Holding(st.Dev)
+	if err != nil {
+		return report, err
+	}
+	for _, name := range spaces {
+		l, dir := newLockspace(name), filepath.Join(mountpoint, name)
+		if err := l.readStatus(dir); gone(err) {
+			continue
+		} else if err != nil {
+			return report, err
+		}
+		l.note(l.readHosts(dir))
+		names, err := list(dir, resource)
+		l.note(err)
+		l.readEach(names, func(i int, r *Resource) (bool, error) {
+			p, err := readPage(filepath.Join(dir, names[i]))
+			if err == nil {
+				r.parse(p, l.Mount, holding[p.inode])
+			}
+			return !gone(err), err
+		})
+		report.Lockspaces = append(report.Lockspaces, l)
+	}
+	return report, nil
+}
+
+func gone(err error) bool { return errors.Is(err, os.ErrNotExist) || errors.Is(err, syscall.ESTALE) }
+
+// list returns the names in a directory, or else just the one that is wanted.
+func list(dir, only string) (names []string, err error) {
+	if only != "" {
+		return []string{only}, nil
+	}
+	entries, err := os.ReadDir(dir)
+	for _, e := range entries {
+		if !strings.HasPrefix(e.Name(), ".") {
+			names = append(names, e.Name())
+		}
+	}
+	return names, err
+}
+
+// page is a file on the mount, which has escaped its lines already.
+type page struct {
+	lines   []line
+	inode   uint64
+	details fs.Details
+}
+
+type line struct{ label, value string }
+
+func readPage(path string) (p page, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return p, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(file)
+	if err != nil {
+		return p, err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return p, err
+	}
+	p.inode = info.Sys().(*syscall.Stat_t).Ino
+	p.details, _ = fs.DetailsOf(file) // without them, those things are unknown
+	for text := range strings.Lines(string(text)) {
+		label, value, _ := strings.Cut(strings.TrimSuffix(text, "\n"), " ")
+		p.lines = append(p.lines, line{label, plain.Message(value)})
+	}
+	return p, nil
+}
+
+func (p page) get(label string) string {
+	for _, line := range p.lines {
+		if line.label == label {
+			return line.value
+		}
+	}
+	return ""
+}
+
+// seconds is nil for a label that an older daemon does not give.
+func seconds(text string) *float64 {
+	if n, err := strconv.ParseFloat(text, 64); err == nil {
+		return &n
+	}
+	return nil
+}
+
+func whole(text string) uint64 {
+	n, _ := strconv.ParseUint(text, 10, 64)
+	return n
+}
+
+// fields splits off all but the last of n, which may have spaces.
+func fields(value string, n int) []string {
+	return append(strings.SplitN(value, " ", n), make([]string, n)...)
+}
+
+func (l *Lockspace) readStatus(dir string) error {
+	p, err := readPage(filepath.Join(dir, ".status"))
+	l.UUID, l.Storage, l.IOTimeout, l.Problem = unlessZero(p.get("uuid")), p.get("storage"), float64(whole(p.get("io_timeout"))), unlessZero(p.get("problem"))
+	l.Mount = &Mount{
+		State: p.get("state"), HostID: unlessZero(int(whole(p.get("host_id")))), Generation: unlessZero(whole(p.get("generation"))),
+		Protection: p.get("protection"), FencingIn: seconds(p.get("fencing_in_seconds")), Renewals: []Renewal{},
+	}
+	if l.Mount.HostID != nil {
+		l.Mount.LastRenewal = seconds(p.get("last_renewal_seconds"))
+	}
+	for _, line := range p.lines {
+		if f := fields(line.value, 3); line.label == "renewal" && seconds(f[0]) != nil {
+			l.Mount.Renewals = append(l.Mount.Renewals, Renewal{*seconds(f[0]), f[1] != "ok"})
+		}
+	}
+	return err
+}
+
+func (l *Lockspace) readHosts(dir string) error {
+	ids, err := list(filepath.Join(dir, ".hosts"), "")
+	slices.SortFunc(ids, func(a, b string) int { return cmp.Compare(whole(a), whole(b)) })
+	for _, id := range ids {
+		p, err := readPage(filepath.Join(dir, ".hosts", id))
+		if err != nil {
+			return err
+		}
+		h := Host{Identity: Identity{int(whole(id)), whole(p.get("owner_generation")), p.get("resource_name"), p.get("state")}, Problem: unlessZero(p.get("problem"))}
+		if d := p.details; d.Expiry != 0 {
+			h.setSilence(d.Silent, d.Expiry)
+		}
+		l.Hosts = append(l.Hosts, h)
+	}
+	return err
+}
+
+func parseIdentity(value string) Identity {
+	f := fields(value, 4)
+	return Identity{int(whole(f[0])), whole(f[1]), f[3], f[2]}
+}
+
+func parseProcess(value string) Process {
+	f := fields(value, 2)
+	return Process{int(whole(f[0])), f[1]}
+}
+
+func (r *Resource) parse(p page, m *Mount, holding []fs.Process) {
+	r.State, r.Problem, r.LocalWaiters = p.get("state"), unlessZero(p.get("problem")), []Process{}
+	if r.Problem == nil {
+		r.Lver = new(whole(p.get("lver")))
+	}
+	r.LocalWaiting = &p.details.Waiting
+	for _, pid := range p.details.Waiters {
+		command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)) // it may have gone
+		r.LocalWaiters = append(r.LocalWaiters, Process{pid, cmp.Or(plain.Text(strings.TrimSuffix(string(command), "\n")), unknown)})
+	}
+	named := new(Holder) // by the latest line, and so the one whose note follows
+	for _, line := range p.lines {
+		f := fields(line.value, 2)
+		if line.label == "process" {
+			if i := slices.IndexFunc(r.Holders, func(h Holder) bool { return h.HostID == int(whole(f[0])) }); i >= 0 {
+				named = &r.Holders[i]
+			}
+		}
+		switch line.label {
+		case "holder":
+			h := newHolder(parseIdentity(line.value))
+			if h.Local = m.HostID != nil && m.Generation != nil && h.HostID == *m.HostID && h.Generation == *m.Generation; h.Local {
+				h.Processes = []Process{}
+				for _, p := range holding {
+					h.Processes = append(h.Processes, Process{p.PID, plain.Text(p.Command)})
+				}
+			}
+			if held, known := p.details.Held[h.HostID]; known {
+				h.Held = new(held.Round(time.Millisecond).Seconds())
+			}
+			r.Holders = append(r.Holders, h)
+			named = &r.Holders[0]
+		case "process":
+			named.Takers = append(named.Takers, parseProcess(f[1]))
+		case "note":
+			named.Notes = append(named.Notes, line.value)
+		case "waiter":
+			r.Waiters = append(r.Waiters, parseIdentity(line.value))
+		}
+	}
+}

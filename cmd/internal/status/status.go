@@ -1,0 +1,153 @@
+// Package status gathers what "leasefs status" shows, and prints it.
+package status
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/leasefs/leasefs/cmd/internal/plain"
+)
+
+// The types here are the shape of --json, which docs/operations.md describes.
+// Fields may be added, but never changed or removed. What is not known is null.
+
+// Report is one look at a mount or at storage.
+type Report struct {
+	Version    int         `json:"version"`
+	Time       time.Time   `json:"time"`
+	Source     string      `json:"source"`
+	Lockspaces []Lockspace `json:"lockspaces"`
+}
+
+// Lockspace is one lockspace.
+type Lockspace struct {
+	Name      string     `json:"name"`
+	UUID      *string    `json:"uuid"`
+	Storage   string     `json:"storage"`
+	IOTimeout float64    `json:"io_timeout_seconds"`
+	Problem   *string    `json:"problem"`
+	Mount     *Mount     `json:"mount"`
+	Hosts     []Host     `json:"hosts"`
+	Resources []Resource `json:"resources"`
+}
+
+// Mount is the mount's own place in a lockspace.
+type Mount struct {
+	State       string    `json:"state"`
+	HostID      *int      `json:"host_id"`
+	Generation  *uint64   `json:"generation"`
+	Protection  string    `json:"protection"`
+	LastRenewal *float64  `json:"last_renewal_seconds"`
+	FencingIn   *float64  `json:"fencing_in_seconds"`
+	Renewals    []Renewal `json:"renewals"`
+}
+
+// Renewal is one try at renewing.
+type Renewal struct {
+	Seconds float64 `json:"seconds"`
+	Failed  bool    `json:"failed"`
+}
+
+// Identity is one life of a host, and how it is.
+type Identity struct {
+	HostID     int    `json:"host_id"`
+	Generation uint64 `json:"generation"`
+	HostName   string `json:"host_name"`
+	State      string `json:"state"`
+}
+
+// Host is a slot that was ever used.
+type Host struct {
+	Identity
+	Silent   *float64 `json:"silent_seconds"`
+	Takeover *float64 `json:"takeover_seconds"`
+	Problem  *string  `json:"problem"`
+}
+
+// Resource is one resource.
+type Resource struct {
+	Name         string     `json:"name"`
+	State        string     `json:"state"`
+	Lver         *uint64    `json:"lver"`
+	Problem      *string    `json:"problem"`
+	Holders      []Holder   `json:"holders"`
+	Waiters      []Identity `json:"waiters"`
+	LocalWaiting *int       `json:"local_waiter_count"`
+	LocalWaiters []Process  `json:"local_waiters"`
+}
+
+// Holder is one host's hold.
+type Holder struct {
+	Identity
+	Local     bool      `json:"local"`
+	Held      *float64  `json:"held_seconds"`
+	Takers    []Process `json:"takers"`
+	Notes     []string  `json:"notes"`
+	Processes []Process `json:"processes"`
+}
+
+// Process is a process on some host.
+type Process struct {
+	PID     int    `json:"pid"`
+	Command string `json:"command"`
+}
+
+const unknown = "unknown"
+
+func newReport(source string) Report {
+	return Report{Version: 1, Time: time.Now().UTC().Truncate(time.Second), Source: source, Lockspaces: []Lockspace{}}
+}
+
+func newLockspace(name string) Lockspace {
+	return Lockspace{Name: plain.Text(name), Hosts: []Host{}, Resources: []Resource{}}
+}
+
+func newResource(name string) Resource {
+	return Resource{Name: plain.Text(name), State: unknown, Holders: []Holder{}, Waiters: []Identity{}}
+}
+
+func newHolder(who Identity) Holder {
+	return Holder{Identity: who, Takers: []Process{}, Notes: []string{}}
+}
+
+func (l *Lockspace) note(err error) { l.Problem = cmp.Or(l.Problem, problem(err)) }
+
+func problem(err error) *string {
+	if err == nil {
+		return nil
+	}
+	return new(plain.Message(err.Error()))
+}
+
+func unlessZero[V comparable](v V) *V {
+	var zero V
+	if v == zero {
+		return nil
+	}
+	return &v
+}
+
+// setSilence fills in the times of a host whose slot can tell them.
+func (h *Host) setSilence(silent, expiry time.Duration) {
+	if h.Problem == nil && h.State != "free" {
+		silent = silent.Round(time.Millisecond)
+		h.Silent, h.Takeover = new(silent.Seconds()), new(max(0, expiry-silent).Seconds())
+	}
+}
+
+// readEach fills in the resources. After a read that failed slowly the rest stay
+// unknown, since each would take as long. read reports whether one still exists.
+func (l *Lockspace) readEach(names []string, read func(i int, r *Resource) (exists bool, err error)) {
+	var hang error
+	for i, name := range names {
+		r, exists, err := newResource(name), true, hang
+		if began := time.Now(); err == nil {
+			if exists, err = read(i, &r); err != nil && time.Since(began) >= time.Second {
+				hang = err
+			}
+		}
+		if r.Problem = cmp.Or(problem(err), r.Problem); exists {
+			l.Resources = append(l.Resources, r)
+		}
+	}
+}

@@ -1,0 +1,149 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+)
+
+// mostListed keeps a row to a line or two. The JSON has them all.
+const mostListed = 5
+
+// Text returns the report as tables.
+func (r Report) Text(colour bool) string {
+	s := &screen{colour: colour}
+	for i, l := range r.Lockspaces {
+		if i > 0 {
+			s.WriteString("\n")
+		}
+		s.summary(l)
+		s.hosts(l)
+		s.resources(l)
+	}
+	return s.String()
+}
+
+func state(word string) cell {
+	switch word {
+	case "live", "joined", "exclusive", "shared":
+		return cell{word, green}
+	case unknown, "joining", "expired":
+		return cell{word, yellow}
+	case "free", "browsing":
+		return cell{word, normal}
+	}
+	return cell{word, red}
+}
+
+func words(text string) cell { return cell{text: cmp.Or(text, "-")} }
+
+func duration(seconds *float64) string {
+	if seconds == nil {
+		return unknown
+	}
+	return (time.Duration(*seconds) * time.Second).String()
+}
+
+func (s *screen) summary(l Lockspace) {
+	fmt.Fprintf(s, "%s on %s\n", s.paint(cell{"lockspace " + l.Name, bold}), cmp.Or(l.Storage, "missing storage"))
+	if m := l.Mount; m != nil {
+		fmt.Fprintf(s, "this mount: %s", s.paint(state(m.State)))
+		if m.HostID != nil {
+			fmt.Fprintf(s, ", host %d, protection %s, renewed %s ago", *m.HostID, m.Protection, duration(m.LastRenewal))
+		}
+		if m.State == "failing" {
+			fmt.Fprintf(s, "; holders are stopped in %s", duration(m.FencingIn))
+		}
+		if len(m.Renewals) > 0 {
+			s.WriteString("\nrenewals (ms, newest last):")
+		}
+		for _, r := range m.Renewals {
+			c := cell{text: fmt.Sprintf("%.1f", 1000*r.Seconds)}
+			if r.Failed {
+				c = cell{"failed", red}
+			}
+			s.WriteString(" " + s.paint(c))
+		}
+		s.WriteString("\n")
+	}
+	if l.Problem != nil {
+		fmt.Fprintf(s, "%s %s\n", s.paint(cell{"problem:", red}), *l.Problem)
+	}
+}
+
+// takeover is shown for a host that may not renew again.
+func (l Lockspace) takeover(h Host) cell {
+	switch {
+	case h.State == "free", h.State == "live" && h.Silent != nil && *h.Silent <= 3*l.IOTimeout:
+		return words("")
+	case h.State == "dead":
+		return cell{"now", red}
+	case h.Takeover == nil:
+		return cell{unknown, yellow}
+	}
+	return cell{"within " + duration(new(math.Ceil(*h.Takeover))), yellow}
+}
+
+func (s *screen) hosts(l Lockspace) {
+	var rows [][]cell
+	for _, h := range l.Hosts {
+		silent, remark := "", ""
+		if h.State != "free" {
+			silent = duration(h.Silent)
+		}
+		if h.Problem != nil {
+			remark = *h.Problem
+		} else if m := l.Mount; m != nil && m.HostID != nil && *m.HostID == h.HostID && *m.Generation == h.Generation {
+			remark = "this mount"
+		}
+		rows = append(rows, []cell{words(fmt.Sprint(h.HostID)), words(h.HostName), words(fmt.Sprint(h.Generation)), state(h.State), words(silent), l.takeover(h), {text: remark}})
+	}
+	s.table([]string{"HOST", "NAME", "GENERATION", "STATE", "SILENT", "TAKEOVER", ""}, rows)
+}
+
+func (s *screen) resources(l Lockspace) {
+	var rows [][]cell
+	for _, r := range l.Resources {
+		var waiters []string
+		for _, w := range r.Waiters {
+			waiters = append(waiters, w.label())
+		}
+		if waiters = append(waiters, processes(r.LocalWaiters)...); r.LocalWaiting != nil {
+			waiters = append(waiters, make([]string, *r.LocalWaiting-len(r.LocalWaiters))...) // only counted
+		}
+		waiting := words(some(waiters))
+		if len(r.Holders) == 0 {
+			rows = append(rows, []cell{words(r.Name), state(r.State), words(""), words(""), words(""), waiting, {*cmp.Or(r.Problem, new("")), red}})
+		}
+		for _, h := range r.Holders {
+			who, shown := words(h.label()), h.Takers
+			if h.State != "live" {
+				who = cell{h.label() + " " + h.State, state(h.State).style}
+			}
+			if len(h.Processes) > 0 {
+				shown = h.Processes
+			}
+			rows = append(rows, []cell{words(r.Name), state(r.State), who, words(duration(h.Held)), words(some(processes(shown))), waiting, {text: some(h.Notes)}})
+		}
+	}
+	s.table([]string{"RESOURCE", "STATE", "HOLDER", "FOR", "PROCESSES", "WAITING", "NOTE"}, rows)
+}
+
+func (i Identity) label() string { return fmt.Sprintf("%s (%d)", i.HostName, i.HostID) }
+
+func processes(list []Process) (labels []string) {
+	for _, p := range list {
+		labels = append(labels, fmt.Sprintf("%s[%d]", p.Command, p.PID))
+	}
+	return labels
+}
+
+func some(items []string) string {
+	if len(items) > mostListed {
+		items = append(slices.Clone(items[:mostListed]), fmt.Sprintf("and %d more", len(items)-mostListed))
+	}
+	return strings.Join(items, ", ")
+}
