@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
 
@@ -60,7 +61,11 @@ func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Reso
 			r = h.ls.resourceOf(rindex.Resource{Name: name, Offset: offsets[0]})
 			return nil
 		}
-		entry, err := index.Create(rindex.New{Name: name, NumHosts: h.ls.info.Hosts, Creator: h.member.Owner().Host}, prepare)
+		// Other hosts that were given the area would not lock a new one.
+		if given, ok := h.ls.names.given[name]; ok {
+			return fmt.Errorf("%w: it is given as %s, but the index has no entry for that, or the file has gone", ErrUnsupported, describe(given.place()))
+		}
+		entry, err := index.Create(rindex.New{Name: name, NumHosts: h.ls.info.Hosts, Creator: h.member.Owner().Host, Reserved: h.ls.givenOffsets()}, prepare)
 		if r, made = h.ls.resourceOf(entry), true; err != nil {
 			undo()
 		}
@@ -114,6 +119,11 @@ func (h *Host) withIndex(ctx context.Context, change func(*rindex.Index, *Lease)
 		return err
 	}
 	index := *h.ls.index
+	if file, ok := index.Device.(*files.File); ok && file != h.ls.file {
+		if err := file.Check(h.ls.info.IOTimeout); err != nil {
+			return fmt.Errorf("the index: %w", err)
+		}
+	}
 	index.Device = h.member.Gate(index.Device)
 	l, err := h.acquire(ctx, &turn{resource: h.ls.resourceOf(index.Lease()), patient: true, brief: true, unlisted: true}, AcquireOptions{})
 	if err != nil {

@@ -64,6 +64,18 @@ func (g *givenAreas) take(d paxos.Disk, by string) error {
 	return nil
 }
 
+// givenOffsets returns where given resources lie on the index's device.
+func (ls *Lockspace) givenOffsets() (offsets []int64) {
+	for _, r := range ls.names.given {
+		for _, d := range r.copies() {
+			if r.includes(newResource(r.name, paxos.Disk{Device: ls.index.Device, Offset: d.Offset})) {
+				offsets = append(offsets, d.Offset)
+			}
+		}
+	}
+	return offsets
+}
+
 func (s *Storage) openGiven() error {
 	s.given.resources = map[string]map[string]Resource{}
 	for _, l := range s.sources.Lockspaces {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/leasefs/leasefs/lease"
 	"golang.org/x/sys/unix"
 )
 
@@ -32,6 +33,14 @@ func readProcess(pid int) (process, bool) {
 	group, _ := strconv.Atoi(string(fields[2]))
 	start, _ := strconv.ParseUint(string(fields[19]), 10, 64)
 	return process{pid, parent, group, start}, true
+}
+
+// checkProc refuses a /proc whose numbers are not ours: the job could not be found there.
+func checkProc() error {
+	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+		return fmt.Errorf("%w: /proc is not of this PID namespace, so the job could not be stopped; mount it, as unshare --mount-proc does", lease.ErrInvalid)
+	}
+	return nil
 }
 
 // processes may miss some that come and go. Only reap can say that none is left.

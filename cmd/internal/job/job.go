@@ -56,6 +56,9 @@ func Run(o Options) (syscall.WaitStatus, error) {
 	if err != nil && !errors.Is(err, exec.ErrDot) { // the user's PATH decides, as in a shell
 		return 0, fmt.Errorf("%w %q: %w", ErrCannotStart, o.Command[0], errors.Unwrap(err))
 	}
+	if err := checkProc(); err != nil {
+		return 0, err
+	}
 	h, err := acquire(o)
 	if err != nil {
 		return 0, err

@@ -21,6 +21,8 @@ type New struct {
 	Name     string
 	NumHosts int
 	Creator  uint64 // the caller's host ID
+	// Reserved are the offsets of resources that may have no entry. Their areas are not used.
+	Reserved []int64
 }
 
 // errChanged says that someone has changed the index without its lease, as
@@ -31,6 +33,11 @@ var errChanged = errors.New("the index was changed without its lease; try again"
 // for this change. prepare gets it when it is formatted, but no other host can use it yet.
 func (x *Index) Create(n New, prepare func(Resource) error) (Resource, error) {
 	u := x.usage()
+	for _, offset := range n.Reserved {
+		if x.Covers(offset) {
+			u.taken[x.entryOf(offset)] = true
+		}
+	}
 	ledger, err := u.ledger()
 	if err != nil {
 		return Resource{}, err
