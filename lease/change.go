@@ -61,6 +61,9 @@ func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Reso
 			r = h.ls.resourceOf(rindex.Resource{Name: name, Offset: offsets[0]})
 			return nil
 		}
+		if err := h.ls.checkNothingUnread(); err != nil {
+			return err
+		}
 		// Other hosts that were given the area would not lock a new one.
 		if given, ok := h.ls.names.given[name]; ok {
 			return fmt.Errorf("%w: it is given as %s, but the index has no entry for that, or the file has gone", ErrUnsupported, describe(given.place()))

@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,6 +38,7 @@ type volume struct {
 	areas   []rindex.Area
 	trouble error
 	scanned bool
+	read    bool // some scan has gone through without trouble
 	// slow says that it hangs or is large, so that nobody waits for its scans.
 	slow      bool
 	scanning  bool
@@ -102,11 +104,37 @@ func (s *Storage) scan(v *volume) {
 	defer s.mu.Unlock()
 	s.changed = s.changed || !slices.Equal(areas, last)
 	v.areas, v.trouble, v.scanned, v.scanning = areas, trouble, true, false
+	v.read = v.read || trouble == nil
 	took, hangs := time.Since(v.began), errors.Is(trouble, blockio.ErrTimeout) || errors.Is(trouble, blockio.ErrPending)
 	if v.slow = hangs || took > slowScan; !hangs {
 		v.restUntil = time.Now().Add(slowRest * took)
 	}
 	v.settled = !s.options.ReadOnly && len(areas) > 0 && areas[len(areas)-1].Whole
+}
+
+// checkNothingUnread refuses a creation while the name may belong to a resource
+// in storage that has never been read. A lockspace that leasefs made is taken to
+// have none outside its index, so that one bad file does not stop all the others.
+func (ls *Lockspace) checkNothingUnread() error {
+	ls.names.mu.Lock()
+	scattered := len(ls.names.found) > 0
+	ls.names.mu.Unlock()
+	s := ls.owner
+	if s == nil || ls.ours() && !scattered {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err := s.trouble
+	for _, v := range s.volumes {
+		if !v.read {
+			err = cmp.Or(err, v.trouble, fmt.Errorf("%s is still being scanned", v.file.Path()))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("it may exist in storage that has not been read: %v", err)
+	}
+	return nil
 }
 
 func (s *Storage) progress(f *files.File) func(offset int64) {

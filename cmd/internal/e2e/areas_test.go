@@ -90,3 +90,17 @@ func TestResourceOnSeveralDisks(t *testing.T) {
 	inMount(t, b, `cat s/r; ls s; flock -n s/r true`).Want(1, "state exclusive\nholder 1 1 ")
 	inMount(t, unaware.Ready(), `ls s; cat s/r; flock -n s/r true`).Want(71, "3 areas claim")
 }
+
+// Another host may be holding the name in the file that this one cannot read.
+func TestNameIsNotCreatedWhileStorageIsUnread(t *testing.T) {
+	t.Parallel()
+	dir := layOut(t, rig.Dir(t), `space s ids; sanlock direct format -x s:ids:1048576 -Z 512 -A 1M; resource s elsewhere other`)
+	path := rig.NewFaultyPath(t, dir+"/other")
+	path.Set(t, rig.Fail)
+	h := rig.Mount(t, dir+"/ids", path.Path, "--host-id", "1", "--io-timeout", "1")
+	inMount(t, h, `flock -n s/elsewhere true`).Want(66, "No locks available")
+	h.AwaitLog("storage that has not been read")
+	path.Set(t, rig.Healthy)
+	rig.Eventually(t, "the file is read", func() bool { return tree(t, h) == "s/ s/elsewhere" })
+	inMount(t, h, `flock -n s/elsewhere flock -n s/new true`).Want(0)
+}

@@ -91,7 +91,7 @@ func TestEngineTakesTimeAndTasksOnlyFromEnv(t *testing.T) {
 	core := []string{"acquire.go", "change.go", "hold.go", "host.go", "join.go", "lease.go", "names.go", "queue.go", "request.go", "wait.go"}
 	checked := 0
 	eachFile(t, func(pkg, name string, file *ast.File) {
-		if !under(pkg, "lease/internal/delta", "lease/internal/paxos", "lease/internal/rindex") && (pkg != "lease" || !slices.Contains(core, path.Base(name))) {
+		if !under(pkg, "lease/internal/delta", "lease/internal/paxos", "lease/internal/rindex", "lease/internal/mend") && (pkg != "lease" || !slices.Contains(core, path.Base(name))) {
 			return
 		}
 		checked++
