@@ -149,6 +149,23 @@ func TestRepairOfLeaders(t *testing.T) {
 		c.must(b.join(2))
 		b.wantTokenAbove("db", 50)
 	})
+	mendStory(t, "sanlock's release leaves no lver in its dblock", func(c *cluster, a, b *node, r Resource) {
+		a.cycle(r)
+		leader := c.disk.Sector(r.place().Offset)
+		editLeader(c.slot(3), func(l *ondisk.Leader) { l.Owner = ondisk.Owner{Host: 3, Generation: 1} })
+		editLeader(leader, func(l *ondisk.Leader) {
+			l.Lver, l.Owner, l.Writer = 64, ondisk.Owner{Host: 3, Generation: 1}, ondisk.Owner{Host: 3, Generation: 1}
+		})
+		c.putBlock(r, 3, ondisk.Block{Released: true})
+		clear(leader[:64])
+		k := c.checker(true)
+		k.want("--highest-token")
+		c.must(errors.Join(a.Leave(), b.Leave()))
+		k.options.HighestToken = new(uint64(64))
+		_, err := k.try()
+		c.must(errors.Join(err, b.join(2)))
+		b.wantTokenAbove("db", 64)
+	})
 	mendStory(t, "an unknown version is left alone", func(c *cluster, _, _ *node, r Resource) {
 		editLeader(c.disk.Sector(r.place().Offset), func(l *ondisk.Leader) { l.Version += 1 << 16 })
 		editLeader(c.slot(4), func(l *ondisk.Leader) { l.Version += 1 << 16 })
@@ -157,6 +174,19 @@ func TestRepairOfLeaders(t *testing.T) {
 		if k.want("never written", "never written"); len(k.saved) > 0 {
 			c.Error("something was written")
 		}
+	})
+	mendStory(t, "the given token outlasts more damage to the leader", func(c *cluster, a, b *node, r Resource) {
+		c.must(errors.Join(a.Leave(), b.Leave()))
+		for i := range int64(7) {
+			clear(c.disk.Sector(r.place().Offset + i*sector))
+		}
+		k := c.checker(true)
+		k.options.HighestToken = new(uint64(50))
+		k.want("at lver 52", "wrote an empty one")
+		scramble(c.disk.Sector(r.place().Offset))
+		c.checker(true).want("wrote it free")
+		c.must(b.join(2))
+		b.wantTokenAbove("db", 50)
 	})
 	mendStory(t, "nothing is written that cannot be saved", func(c *cluster, _, _ *node, r Resource) {
 		scramble(c.disk.Sector(r.place().Offset))
@@ -349,6 +379,21 @@ func TestRepairOfTheIndex(t *testing.T) {
 		c.must(a.Delete(background, "db"))
 		c.disk.Sector(align)[264] ^= 1
 		c.checker(true).want("ledger of the index: wrote")
+		b.wantTokenAbove("db", token)
+	})
+	mendStory(t, "a wiped header takes the ledger with it", func(c *cluster, a, b *node, r Resource) {
+		for i := range 7 {
+			a.create(fmt.Sprint("filler", i))
+		}
+		for range 9 {
+			a.cycle(r)
+		}
+		token := a.cycle(r)
+		c.must(a.Delete(background, "db"))
+		a.create("in its area")
+		c.must(a.Delete(background, "filler0"))
+		clear(c.disk.Sector(align))
+		c.checker(true).want("header of the index: wrote")
 		b.wantTokenAbove("db", token)
 	})
 	mendStory(t, "a name twice, with every host gone and none coming", func(c *cluster, a, b *node, r Resource) {

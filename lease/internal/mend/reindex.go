@@ -124,12 +124,24 @@ func (c *catalog) edit(w writer, n int, change func(sector []byte) error) error 
 	return w.replace(at, old, sector)
 }
 
+// mendHeader sees to the ledger first: a sound header lets hosts create again,
+// and without a ledger they overlook what was deleted from areas now in use.
 func (c *catalog) mendHeader(w writer) (string, error) {
+	if _, found := ondisk.DecodeLedger(c.header); !found && ledgerLost(c.header) && !c.ledgerIsNewer() && (c.highest > 0 || c.unsure) {
+		if err := c.raiseLedger(w, c.deleted); err != nil {
+			return "", err
+		}
+	}
 	return "wrote it from the lockspace's settings", c.edit(w, 0, func(sector []byte) error {
 		clear(sector[:extensionAt])
 		ondisk.NewIndexHeader(c.geometry, c.name, c.index.offset).Encode(sector)
 		return nil
 	})
+}
+
+// ledgerLost reports whether a header's sector with no sound ledger may have had one.
+func ledgerLost(sector []byte) bool {
+	return ondisk.Blank(sector[:extensionAt]) || !ondisk.Blank(sector[extensionAt:ondisk.MinSector])
 }
 
 // setEntry gives an entry a name, or with none frees it.
@@ -163,7 +175,7 @@ func (c *catalog) raiseLedger(w writer, lver uint64) error {
 		if !found {
 			ledger.Lver = c.highest
 		}
-		if !found && c.unsure && !ondisk.Blank(sector[extensionAt:ondisk.MinSector]) {
+		if !found && c.unsure && ledgerLost(sector) {
 			if c.HighestToken == nil {
 				return refusal("a damaged area may hide the last token of a deleted resource; mend that first, " +
 					"or repair with --highest-token N, where N is at least the highest token that any resource has had")

@@ -73,7 +73,7 @@ func (s *space) resourceFaults(a *area, name string, listed bool) (faults []faul
 	}
 	for _, host := range a.bad {
 		add(ondisk.BlockSector(host), fmt.Sprint("dblock ", host), "damaged: it fails its checksum, or names a host that cannot be",
-			func(w writer, a *area) (string, error) { return s.mendBlock(w, a, host) })
+			func(w writer, a *area) (string, error) { return s.mendBlock(w, a, host, listed) })
 	}
 	known := a.geometry.NewSector()
 	ondisk.Request{}.Encode(known)
@@ -101,6 +101,8 @@ func (s *space) mendLeader(w writer, a *area, name string) (string, error) {
 	// Zeros pass for a dblock that was never written, so damage that goes past the
 	// leader may hide some. And sanlock does not always leave its lver in its own.
 	erased := s.sanlock && (a.leader.Lver > a.begun() || a.leader.Name != name && a.leader.Lockspace != s.name)
+	// Its release zeroes it, and the damaged leader's own lver proves nothing.
+	erased = erased || slices.ContainsFunc(a.blocks, func(b ondisk.Block) bool { return b.Released && b.Lver == 0 })
 	if len(a.bad) > 0 || !ondisk.IsRequest(a.sector(ondisk.RequestSector)) || erased {
 		return s.restart(a, l)
 	}
@@ -149,16 +151,29 @@ func (s *space) restart(a *area, l ondisk.Leader) (string, error) {
 	}
 	l.Lver, l.Owner, l.Timestamp, l.Writer, l.WriteTimestamp = floor+lverMargin, ondisk.Owner{}, 0, ondisk.Owner{}, 0
 	l.Flags &^= ondisk.FlagShortHold
+	if len(a.bad) == 0 && len(a.blocks) > 0 {
+		// The next repair of this leader goes by the dblocks. mendBlock puts the floor in a bad one.
+		n, sector := ondisk.BlockSector(1), a.geometry.NewSector()
+		ondisk.Block{Lver: l.Lver}.Encode(sector)
+		if err := w.replace(a.sectorAt(n), a.sector(n), sector); err != nil {
+			return "", err
+		}
+	}
 	return fmt.Sprintf("wrote the leader free, at lver %d", l.Lver), w.writeLeader(a, l)
 }
 
 // mendBlock empties the dblock of a host that is gone. No other host's hold
 // depends on it: each is in that host's own dblock, or in the leader.
-func (s *space) mendBlock(w writer, a *area, host uint64) (done string, err error) {
+func (s *space) mendBlock(w writer, a *area, host uint64, listed bool) (done string, err error) {
 	if a.flaw != nil {
 		return "", errLeaderFirst
 	}
 	if maySetBack(a.leader, host) {
+		if !listed {
+			// A free leader that is ahead on one disk would outrank every hold on the others.
+			return "", refusal(fmt.Sprintf("it may be the only record of the last token, and this may be one disk of several; once no host holds the resource, "+
+				"format all its disks with the product that made it, or with leasefs direct init -r. Its tokens, at %d or more, then start again from 1", a.lver()))
+		}
 		if done, err = s.restart(a, a.leader); err != nil {
 			return "", err
 		}
