@@ -73,6 +73,7 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 		manager.Stopping("stopping any holders, and leaving")
 		server.Stop()
 	})()
+	go daemon.FitProcs(ctx)
 	if err = pidFile.Publish(); err == nil {
 		log.Info("mounted", "mountpoint", m.mountpoint)
 		err = cmp.Or(daemon.Ready(log.File()), manager.Ready("mounted on "+m.mountpoint))
