@@ -155,3 +155,25 @@ func TestHostFrozenAtTheEndOfItsJoinHasNotJoined(t *testing.T) {
 		}))
 	})
 }
+
+// The first creation's holder has written no leader yet, so only the area shows that it was tried.
+func TestCreationThatWasCutShortDoesNotLeaveItsLverToTheNext(t *testing.T) {
+	simulate(t, 1, layout{areas: 1}, func(c *cluster) {
+		nodes := c.join(2)
+		nodes[0].device.Fate = func(io sim.IO) sim.Fate {
+			if io.Offset == 3*align && commit(io) && ondisk.DecodeLeader(io.Bytes).Held() {
+				nodes[0].machine.Crash()
+				return sim.Fate{Delay: 2 * deadTime}
+			}
+			return sim.Fate{}
+		}
+		nodes[0].machine.Go(func() { _, _ = nodes[0].CreateHeld(background, "r", AcquireOptions{}) })
+		c.Sleep(time.Second)
+		r := nodes[1].create("r")
+		held := nodes[1].take(r)
+		c.Sleep(2 * deadTime)
+		if late := c.leader(r); late.Owner.Host != 1 || held.Token() <= late.Lver {
+			t.Errorf("host 2 holds lver %d, and the late commit is %+v", held.Token(), late)
+		}
+	})
+}

@@ -154,7 +154,8 @@ func (x *Index) formatArea(entry int, n New, floor uint64) error {
 		if err := l.CheckResource(l.Lockspace, l.Name); errors.Is(err, errs.ErrUnsupported) {
 			return fmt.Errorf("the free area at offset %d is %w", at, err)
 		}
-		floor = max(floor, l.Lver)
+		// A creation that was cut short may have lver 1 on its way here.
+		floor = max(floor, l.Lver, 1)
 	}
 	if floor > math.MaxUint64-lverMargin {
 		return fmt.Errorf("%w: lver %d cannot be exceeded", errs.ErrDamaged, floor)
