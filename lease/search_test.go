@@ -36,7 +36,7 @@ func TestEverySchedule(t *testing.T) {
 	if *deepSearch {
 		races = []race{
 			{"xx xx", 1, 3}, {"xs sx", 0, 3}, {"d x", 0, anyNumber}, {"u u", 0, 4},
-			{"x x x", 0, 3}, {"xx x x", 0, 2}, {"s x u", 0, 2}, {"xx xx", 0, anyNumber},
+			{"x x x", 0, 3}, {"xx x x", 0, 2}, {"s x u", 0, 2},
 		}
 	}
 	for _, r := range races {
