@@ -43,7 +43,7 @@ var bugs = []bug{
 	{"hosts judged by the usual T", "delta/timeouts.go", "if slot.IOTimeout != 0 {", "if slot.IOTimeout != 0 && !BUG {", 1000},
 	{"no join delay", "delta/join.go", "	if !j.Private {", "	if !j.Private && !BUG {", 1000},
 	{"a claim shows its own timeouts", "delta/member.go", "	if m.unconfirmed {", "	if m.unconfirmed && !BUG {", 30000},
-	{"a generation comes twice", "delta/member.go", "if from.Slot.Unconfirmed {", "if from.Slot.Unconfirmed && !BUG {", 30000},
+	{"a generation comes twice", "delta/member.go", "if slot.Unconfirmed {", "if slot.Unconfirmed && !BUG {", 30000},
 	{"writes go on after 8T", "delta/gate.go", "	if err == nil {\n		err = g.Device", "	if err == nil || BUG {\n		err = g.Device", 1000},
 	{"tokens restart with the name", "rindex/change.go", "	if floor > 0 {", "	if floor > 0 && !BUG {", 1000},
 	{"no check before a grant", "../acquire.go", "	err := a.host.check()\n	if err != nil {", "	err := error(nil)\nif !BUG {\nerr = a.host.check()\n}\n	if err != nil {", 30000},

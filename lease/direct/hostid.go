@@ -102,12 +102,7 @@ func (c *call) acquireID() error {
 		}
 	}
 	stored, claim := h.timeouts().IO, h.renewed()
-	claim.Owner = ondisk.Owner{Host: h.ls.hostID, Generation: h.Owner.Generation + 1}
-	if h.Unconfirmed {
-		// A mount's claim may have landed on a later generation, which must not
-		// come twice. A generation lasts at least one join, of 2 s or more.
-		claim.Owner.Generation += uint64(h.timeouts().Dead() / (2 * time.Second))
-	}
+	claim.Owner = ondisk.Owner{Host: h.ls.hostID, Generation: delta.NextGeneration(h.Slot)}
 	claim.Name = cmp.Or(c.values["-e"], randomHostName(c.env))
 	// A claim that loses can land late, on the winner, who is then judged by it.
 	claim.IOTimeout = uint16(max(stored, h.timeout) / time.Second)

@@ -45,15 +45,21 @@ type Member struct {
 	writing  []chan struct{} // one for each write through a Gate that has not returned
 }
 
-func newMember(s *Space, from Host, c Config) *Member {
-	m := &Member{space: s, nonce: NewNonce(s.env), timeouts: c.Timeouts, unconfirmed: !c.Private, slots: c.Limit, record: from.Slot.Leader}
-	m.owner = ondisk.Owner{Host: from.ID, Generation: from.Slot.Owner.Generation + 1}
-	if from.Slot.Unconfirmed {
+// NextGeneration is that of a host which claims the slot. Rivals must agree on
+// it, so it comes from the slot's bytes alone.
+func NextGeneration(slot ondisk.Slot) uint64 {
+	next := slot.Owner.Generation + 1
+	if slot.Unconfirmed {
 		// It may have landed on a later generation, which must not come twice. A
 		// generation lasts at least one join, and a write lands within 8T + W.
-		// Rivals must agree on the result, so it comes from the slot's bytes alone.
-		m.owner.Generation += uint64(TimeoutsOf(from.Slot, Timeouts{}).Dead() / shortestJoin)
+		next += uint64(TimeoutsOf(slot, Timeouts{}).Dead() / shortestJoin)
 	}
+	return next
+}
+
+func newMember(s *Space, from Host, c Config) *Member {
+	m := &Member{space: s, nonce: NewNonce(s.env), timeouts: c.Timeouts, unconfirmed: !c.Private, slots: c.Limit, record: from.Slot.Leader}
+	m.owner = ondisk.Owner{Host: from.ID, Generation: NextGeneration(from.Slot)}
 	m.record.Owner, m.record.Name, m.record.Timestamp = m.owner, c.Name, 0
 	m.record.Writer, m.record.WriteTimestamp = ondisk.Owner{}, 0 // an old event would go out again with our calls
 	m.ctx, m.end = context.WithCancelCause(context.Background())
