@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/leasefs/leasefs/blockio"
@@ -74,6 +75,24 @@ func (ls *Lockspace) givenOffsets() (offsets []int64) {
 		}
 	}
 	return offsets
+}
+
+// checkCopies fails if a repair has restarted one of a resource's several disks.
+// It does that only beside the lockspace, and only while no host is joined.
+func (ls *Lockspace) checkCopies() error {
+	for _, name := range slices.Sorted(maps.Keys(ls.names.given)) {
+		r := ls.names.given[name]
+		for _, d := range r.copies() {
+			d.Device = ls.storage.Device
+			if !r.replicated() || !r.includes(newResource(name, d)) {
+				continue
+			}
+			if err := rindex.CheckCopy(d.Device, d.Offset, ls.info.IOTimeout); err != nil {
+				return fmt.Errorf("the disk of resource %q in %s: %w", name, describe(d), err)
+			}
+		}
+	}
+	return nil
 }
 
 func (s *Storage) openGiven() error {

@@ -91,7 +91,12 @@ func (ls *Lockspace) join(ctx context.Context, o JoinOptions, c delta.Config) (*
 	o.FenceTimeout = cmp.Or(o.FenceTimeout, min(maxFenceTimeout, ls.options.SanlockWatchdogTimeout))
 	c.ID, c.Limit, c.Name = uint64(o.HostID), ls.info.Hosts, o.HostName
 	c.Timeouts = delta.Timeouts{IO: ls.info.IOTimeout, Fence: o.FenceTimeout}
-	c.Progress, c.Verify = o.Progress, ls.checkUnchanged
+	c.Progress, c.Verify = o.Progress, func() error {
+		if err := ls.checkUnchanged(); err != nil {
+			return err
+		}
+		return ls.checkCopies()
+	}
 	if limit := ls.space.ClaimTimeouts().Dead(); c.Timeouts.Dead() > limit && !c.Private && o.Progress != nil {
 		o.Progress(fmt.Sprintf("warning: 8T + W is %v here, but a host that races for the same host ID can cut that to %v; format the lockspace with the longest I/O timeout that its hosts use",
 			c.Timeouts.Dead(), limit))

@@ -2,52 +2,169 @@ package lease
 
 import (
 	"errors"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/mend"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/rindex"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
+
+var simGeometry = ondisk.Geometry{SectorSize: sector, Align: align}
+
+// threeDisks is resource "db". Its first disk is the one that gets repaired.
+type threeDisks struct {
+	c     *cluster
+	disks []*sim.Disk
+	first int64 // the offset on that one
+}
+
+func (c *cluster) diskWith(l ondisk.Leader) *sim.Disk {
+	d := c.world.NewDisk(sector, align, nil)
+	c.must(d.Attach(c.Host).Write(ondisk.NewResource(l, align), 0, ioLimit))
+	return d
+}
+
+// indexedDisks has its first disk in the index, and no host joined.
+func (c *cluster) indexedDisks() (threeDisks, Resource) {
+	a := c.join(1)[0]
+	r := a.create("db")
+	c.must(a.Leave())
+	return threeDisks{c, []*sim.Disk{c.disk, c.diskWith(c.leader(r)), c.diskWith(c.leader(r))}, r.place().Offset}, r
+}
+
+func (s threeDisks) attach(machine *sim.Host, cutOff int) (disks []paxos.Disk) {
+	for i, d := range s.disks {
+		device := d.Attach(machine)
+		if i == cutOff {
+			device.Fate = func(sim.IO) sim.Fate { return sim.Fate{Err: errors.New("cut off")} }
+		}
+		disks = append(disks, paxos.Disk{Device: device})
+	}
+	disks[0].Offset = s.first
+	return disks
+}
+
+// acquire runs a ballot without one disk. Host 3 is dead, and all others live.
+func (s threeDisks) acquire(host uint64, cutOff int) error {
+	area := &paxos.Area{Disks: s.attach(s.c.Host, cutOff), Lockspace: "jobs", Name: "db", Timeout: ioLimit, Geometry: simGeometry, NumHosts: 5}
+	judge := func(o ondisk.Owner) (delta.Liveness, error) {
+		if o.Host == 3 {
+			return delta.Dead, nil
+		}
+		return delta.Live, nil
+	}
+	return paxos.NewClaim(s.c.Host, area, ondisk.Owner{Host: host, Generation: 1}, judge, ondisk.Tag{}).Acquire(background)
+}
 
 // A free leader that is ahead on one disk would outrank a hold on the other two.
 func TestRepairPutsNoDiskAheadOfTheOthers(t *testing.T) {
 	t.Parallel()
 	simulate(t, 1, layout{}, func(c *cluster) {
-		g := ondisk.Geometry{SectorSize: sector, Align: align}
-		l := ondisk.NewResourceLeader(g, "jobs", "db", 5)
+		l := ondisk.NewResourceLeader(simGeometry, "jobs", "db", 5)
 		l.Lver, l.Owner, l.Writer = 1, ondisk.Owner{Host: 4, Generation: 1}, ondisk.Owner{Host: 5, Generation: 1}
-		var disks []*sim.Disk
-		for range 3 {
-			d := c.world.NewDisk(sector, align, nil)
-			c.must(d.Attach(c.Host).Write(ondisk.NewResource(l, align), 0, ioLimit))
-			disks = append(disks, d)
-		}
-		scramble(disks[0].Sector(g.Sectors(ondisk.BlockSector(3))))
+		s := threeDisks{c: c, disks: []*sim.Disk{c.diskWith(l), c.diskWith(l), c.diskWith(l)}}
+		scramble(s.disks[0].Sector(simGeometry.Sectors(ondisk.BlockSector(3))))
 
 		k := c.checker(true)
 		k.options.HighestToken = new(uint64(1))
-		volumes := []mend.Volume{{Path: "disk", Device: k.device}, {Path: "copy", Device: disks[0].Attach(k.machine)}}
+		volumes := []mend.Volume{{Path: "disk", Device: k.device}, {Path: "copy", Device: s.disks[0].Attach(k.machine)}}
 		report, err := mend.Run(background, k.machine, volumes, k.options)
 		if c.must(err); len(report.Findings) != 1 {
 			c.Errorf("found %+v", report.Findings)
 		}
-
-		acquire := func(host uint64, cutOff int) error {
-			area := &paxos.Area{Lockspace: "jobs", Name: "db", Timeout: ioLimit, Geometry: g, NumHosts: 5}
-			for i, d := range disks {
-				device := d.Attach(c.Host)
-				if i == cutOff {
-					device.Fate = func(sim.IO) sim.Fate { return sim.Fate{Err: errors.New("cut off")} }
-				}
-				area.Disks = append(area.Disks, paxos.Disk{Device: device})
-			}
-			live := func(ondisk.Owner) (delta.Liveness, error) { return delta.Live, nil }
-			return paxos.NewClaim(c.Host, area, ondisk.Owner{Host: host, Generation: 1}, live, ondisk.Tag{}).Acquire(background)
-		}
-		if c.must(acquire(1, 0)); acquire(2, 2) == nil {
+		if c.must(s.acquire(1, 0)); s.acquire(2, 2) == nil {
 			c.Error("two holders")
+		}
+	})
+}
+
+func TestRepairFreesNoLeaseThatWasWonOnOtherDisks(t *testing.T) {
+	t.Parallel()
+	for name, story := range map[string]func(*cluster, threeDisks, Resource){
+		"this disk has only a ballot that lost": func(c *cluster, _ threeDisks, r Resource) {
+			c.putBlock(r, 3, ondisk.Block{Mbal: 3, Bal: 3, Lver: 1, Value: ondisk.Value{Owner: ondisk.Owner{Host: 3, Generation: 1}, Timestamp: 1}})
+		},
+		"this disk had only the leader, when a dblock was emptied": func(c *cluster, s threeDisks, r Resource) {
+			copy(c.disk.Sector(s.first), s.disks[1].Sector(0))
+			scramble(c.blockSector(r, 3))
+			c.checker(true).want("emptied it")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, 1, layout{}, func(c *cluster) {
+				s, r := c.indexedDisks()
+				c.must(s.acquire(4, 0))
+				story(c, s, r)
+				scramble(c.disk.Sector(s.first))
+				c.checker(true).want("wrote it free")
+				if conflict, ok := errors.AsType[*paxos.Conflict](s.acquire(2, 2)); !ok || conflict.Owner.Host != 4 {
+					c.Errorf("host 4 holds it, and host 2 got %v", conflict)
+				}
+			})
+		})
+	}
+}
+
+func TestNoHostJoinsWithADiskThatARepairHasRestarted(t *testing.T) {
+	t.Parallel()
+	for name, damage := range map[string]func(*cluster, Resource){
+		"leader and dblock": func(c *cluster, r Resource) {
+			scramble(c.disk.Sector(r.place().Offset))
+			scramble(c.blockSector(r, 1))
+		},
+		"the only record of the last token": func(c *cluster, r Resource) {
+			editLeader(c.disk.Sector(r.place().Offset), func(l *ondisk.Leader) { l.Lver, l.Owner.Host, l.Writer.Host = 1, 4, 5 })
+			scramble(c.blockSector(r, 1))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, 1, layout{}, func(c *cluster) {
+				s, r := c.indexedDisks()
+				fresh := ondisk.NewResource(c.leader(r), align)
+				n := c.boot(Options{})
+				disks := s.attach(n.machine, -1)
+				disks[0].Device = n.device
+				n.ls.names.given = map[string]Resource{"db": newResource("db", disks...)}
+				damage(c, r)
+				c.must(n.join(2))
+				c.must(n.Leave())
+
+				k := c.checker(true)
+				k.options.HighestToken = new(uint64(50))
+				k.want("at lver 52")
+				c.wantErr(n.join(2), ErrDamaged)
+				c.must(n.device.Write(fresh, s.first, ioLimit))
+				c.must(n.join(2))
+			})
+		})
+	}
+}
+
+// Joining does not read such an area, so nothing would keep its hosts out.
+func TestRepairRestartsNothingAwayFromTheLockspace(t *testing.T) {
+	t.Parallel()
+	simulate(t, 1, layout{}, func(c *cluster) {
+		ids, leases := c.world.NewDisk(sector, align, nil), c.world.NewDisk(sector, 3*align, nil)
+		c.must(ids.Attach(c.Host).Write(ondisk.NewLockspace(simGeometry, "jobs", 1), 0, ioLimit))
+		device := leases.Attach(c.Host)
+		x, err := rindex.LoadOffline(rindex.Storage{Device: device, Geometry: simGeometry, Timeout: ioLimit}, 0, 1)
+		c.must(err)
+		x.Reset(ondisk.NewIndexHeader(simGeometry, "jobs", 0))
+		x.Set(0, ondisk.Entry{Offset: 2 * align, Name: "db"})
+		c.must(x.Save())
+		c.must(device.Write(ondisk.NewResource(ondisk.NewResourceLeader(simGeometry, "jobs", ondisk.IndexLeaseName, 5), align), align, ioLimit))
+
+		report, err := mend.Run(background, c.Host, []mend.Volume{{Path: "ids", Device: ids.Attach(c.Host)}, {Path: "leases", Device: device}}, mend.Options{
+			HighestToken: new(uint64(50)),
+			Save:         func(string, int64, []byte) error { return errors.New("a sector was about to be written") },
+		})
+		if c.must(err); !slices.ContainsFunc(report.Findings, func(f mend.Finding) bool { return strings.Contains(f.Steps, "one disk of several") }) {
+			c.Errorf("found %+v", report.Findings)
 		}
 	})
 }

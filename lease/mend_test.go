@@ -115,6 +115,22 @@ func TestRepairOfLeaders(t *testing.T) {
 		}
 		a.wantTokenAbove("db", token)
 	})
+	mendStory(t, "it keeps its lver if its checksum shows that it was free", func(c *cluster, a, b *node, r Resource) {
+		a.cycle(r)
+		token := b.cycle(r)
+		c.disk.Sector(r.place().Offset)[48] ^= 0xff
+		c.checker(true).want(fmt.Sprint("wrote it free, at lver ", token))
+	})
+	mendStory(t, "no token comes twice after its winner's dblock was emptied", func(c *cluster, a, b *node, r Resource) {
+		token := b.cycle(r)
+		c.putBlock(r, 3, ondisk.Block{Mbal: 1, Lver: token}) // a rival that got no further
+		c.must(b.Leave())
+		scramble(c.blockSector(r, 2))
+		c.checker(true).want("emptied it")
+		scramble(c.disk.Sector(r.place().Offset))
+		c.checker(true).want("wrote it free")
+		a.wantTokenAbove("db", token)
+	})
 	mendStory(t, "not under a live holder, and not before a silent one is dead", func(c *cluster, a, b *node, r Resource) {
 		token := a.take(r).Token()
 		c.disk.Damage(r.place().Offset, 400)

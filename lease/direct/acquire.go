@@ -13,6 +13,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
 
 // acquirer runs the engine's ballot for a host that the caller claims to be.
@@ -69,6 +70,12 @@ func (a *acquirer) check() (ondisk.Leader, error) {
 		return l, codedf(ondisk.CodeNumHosts, "host ID %d is above the resource's num_hosts of %d", a.me.Host, l.NumHosts)
 	case a.r.Lver != 0 && a.r.Lver != l.Lver:
 		return l, codedf(codeWrongLver, "the lver is %d, not %d", l.Lver, a.r.Lver)
+	}
+	for _, d := range a.r.disks {
+		// A disk that cannot be read is for the ballot to do without.
+		if err := rindex.CheckCopy(d.device(), d.Offset, ioTimeout); errors.Is(err, errs.ErrDamaged) && len(a.r.disks) > 1 {
+			return l, codedf(codeCopiesDiffer, "%s: %v", d.Path, err)
+		}
 	}
 	if a.ls, err = a.findLockspace(a.r.Lockspace, a.r.disks...); a.ls == nil || err != nil {
 		return l, err

@@ -14,6 +14,7 @@ import (
 	"github.com/leasefs/leasefs/lease"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
 
 // hasty is a machine on which waiting takes no time.
@@ -288,6 +289,16 @@ func TestAMinorityOfDisksDecidesNothing(t *testing.T) {
 	s.want(0, "read_leader -r ls:r:@c:0", "\ntimestamp 0\n")
 	s.do("acquire -i 2 -g 1" + all)
 	s.want(0, "read_leader -r ls:r:@a:0", "owner_id 2\n", "lver 2\n")
+}
+
+func TestADiskThatARepairHasRestartedIsNotOneOfSeveral(t *testing.T) {
+	const r = " -r ls:r:@a:0:@b:0:@c:0"
+	s := newSite(t, "init"+r)
+	content := read(t, s.path("a"))
+	rindex.RestartBlock(52).Encode(content[ondisk.BlockSector(rindex.RestartHost)*ondisk.MinSector:])
+	s.put("a", string(content))
+	s.refuses("acquire -i 2 -g 1"+r, -222, "ahead of the other disks at lver 52")
+	s.do("acquire -i 2 -g 1 -r ls:r:@a:0", "init"+r, "acquire -i 2 -g 1"+r)
 }
 
 func TestWriteLeaderRepairs(t *testing.T) {

@@ -154,16 +154,26 @@ func (a *area) holders() []ondisk.Owner {
 	return holders
 }
 
-// decided reports whether the latest lver can go to nobody but the owners: its
-// highest ballot has accepted a value, which every later one must adopt.
-func (a *area) decided() bool {
-	begun, top := a.begun(), uint64(0)
+// finished is the latest lver that no host can hold or win any more, once the
+// owners are gone. That of the latest ballot need not be: the area may be one of
+// several disks, and have missed how the ballot ended. It takes a leader that was
+// free at that lver, which the damaged one's checksum may still prove.
+func (a *area) finished(l ondisk.Leader) uint64 {
+	l.Lver = a.begun()
 	for _, b := range a.blocks {
-		if b.Lver == begun {
-			top = max(top, b.Mbal)
+		if b.Lver != l.Lver {
+			continue
+		}
+		if b.Mbal == 0 {
+			return l.Lver // no ballot, but a floor
+		}
+		sector := a.geometry.NewSector()
+		l.Owner = b.Value.Owner
+		if l.Encode(sector); ondisk.DecodeLeader(sector).Checksum == a.leader.Checksum {
+			return l.Lver
 		}
 	}
-	return !slices.ContainsFunc(a.blocks, func(b ondisk.Block) bool { return b.Lver == begun && b.Mbal == top && b.Bal != top })
+	return max(l.Lver, 1) - 1
 }
 
 // stray reports whether a misnamed leader is a late commit for the area's earlier

@@ -9,6 +9,8 @@
 //   - A leader gets a state that it has had, or that can no longer be undone.
 //   - The index is written under its lease.
 //   - Anything else is written while every host is gone, and sooner than one can join.
+//
+// Any area may be one of a resource's several disks, of which the others are not seen.
 package mend
 
 import (

@@ -7,10 +7,8 @@ import (
 	"slices"
 
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
-
-// lverMargin is how far past a resource's last grant a stalled host's write can reach.
-const lverMargin = 2
 
 // surveyUnlisted checks the resources that no index vouches for.
 func (s *space) surveyUnlisted() (faults []fault, err error) {
@@ -104,7 +102,7 @@ func (s *space) mendLeader(w writer, a *area, name string) (string, error) {
 	// Its release zeroes it, and the damaged leader's own lver proves nothing.
 	erased = erased || slices.ContainsFunc(a.blocks, func(b ondisk.Block) bool { return b.Released && b.Lver == 0 })
 	if len(a.bad) > 0 || !ondisk.IsRequest(a.sector(ondisk.RequestSector)) || erased {
-		return s.restart(a, l)
+		return s.restart(a, l, true)
 	}
 	if err := s.awaitGone("may hold this lease", a.owners()...); err != nil {
 		return "", err
@@ -112,13 +110,13 @@ func (s *space) mendLeader(w writer, a *area, name string) (string, error) {
 	// The wait proves nothing about a ballot that ran during it.
 	if now, err := s.readArea(a.place); err != nil {
 		return "", err
-	} else if now.flaw == nil || len(now.bad) > 0 || now.begun() != a.begun() || now.decided() != a.decided() || !slices.Equal(now.owners(), a.owners()) {
+	} else if now.flaw == nil || len(now.bad) > 0 || now.begun() != a.begun() || !slices.Equal(now.owners(), a.owners()) {
 		return "", errChanged
 	}
-	if l.Lver = a.begun(); !a.decided() {
-		// Should a late write mend the leader before ours lands, that ballot can
-		// still be won. So the leader goes before it, and the next host finishes it.
-		l.Lver, l.WriteTimestamp = l.Lver-1, 1
+	if l.Lver = a.finished(l); l.Lver < a.begun() {
+		// The leader goes before that ballot, and the next host finishes it. Should a
+		// late write mend the leader before ours lands, the ballot can still be won.
+		l.WriteTimestamp = 1
 	}
 	return fmt.Sprintf("wrote it free, at lver %d", l.Lver), w.writeLeader(a, l)
 }
@@ -130,13 +128,21 @@ func (w writer) writeLeader(a *area, l ondisk.Leader) error {
 }
 
 // restart frees a resource whose records no longer tell its holder or its last token.
-func (s *space) restart(a *area, l ondisk.Leader) (string, error) {
+//
+// A free leader that is ahead on one of several disks would outrank every hold on
+// the others, and only hosts know that there are others. So the area is marked
+// while no host is joined, and one that is given it as such a disk does not join.
+func (s *space) restart(a *area, l ondisk.Leader, listed bool) (string, error) {
+	if !listed || a.Device != s.at.Device { // joining reads no other storage
+		return "", refusal(fmt.Sprintf("its last token may be lost, and this may be one disk of several; once no host holds the resource, "+
+			"format all its disks with the product that made it, or with leasefs direct init -r. Its tokens, at %d or more, then start again from 1", a.lver()))
+	}
 	if s.HighestToken == nil {
 		return "", refusal(fmt.Sprintf("its holder and its last token (%d or more) may be lost; unmount on every host, "+
 			"and repair with --highest-token N, where N is at least the highest token that it has ever had", a.lver()))
 	}
 	floor := max(*s.HighestToken, a.lver())
-	if floor >= math.MaxUint64-lverMargin {
+	if floor >= math.MaxUint64-rindex.LverMargin {
 		return "", refusal(fmt.Sprintf("no token can follow %d; use another name for it", floor))
 	}
 	w, err := s.alone("the records no longer tell who holds this lease")
@@ -149,15 +155,13 @@ func (s *space) restart(a *area, l ondisk.Leader) (string, error) {
 	} else if now.lver() > floor {
 		return "", errChanged
 	}
-	l.Lver, l.Owner, l.Timestamp, l.Writer, l.WriteTimestamp = floor+lverMargin, ondisk.Owner{}, 0, ondisk.Owner{}, 0
+	l.Lver, l.Owner, l.Timestamp, l.Writer, l.WriteTimestamp = floor+rindex.LverMargin, ondisk.Owner{}, 0, ondisk.Owner{}, 0
 	l.Flags &^= ondisk.FlagShortHold
-	if len(a.bad) == 0 && len(a.blocks) > 0 {
-		// The next repair of this leader goes by the dblocks. mendBlock puts the floor in a bad one.
-		n, sector := ondisk.BlockSector(1), a.geometry.NewSector()
-		ondisk.Block{Lver: l.Lver}.Encode(sector)
-		if err := w.replace(a.sectorAt(n), a.sector(n), sector); err != nil {
-			return "", err
-		}
+	// The next repair of this leader goes by the dblocks.
+	n, sector := ondisk.BlockSector(rindex.RestartHost), a.geometry.NewSector()
+	rindex.RestartBlock(l.Lver).Encode(sector)
+	if err := w.replace(a.sectorAt(n), a.sector(n), sector); err != nil {
+		return "", err
 	}
 	return fmt.Sprintf("wrote the leader free, at lver %d", l.Lver), w.writeLeader(a, l)
 }
@@ -169,13 +173,8 @@ func (s *space) mendBlock(w writer, a *area, host uint64, listed bool) (done str
 		return "", errLeaderFirst
 	}
 	if maySetBack(a.leader, host) {
-		if !listed {
-			// A free leader that is ahead on one disk would outrank every hold on the others.
-			return "", refusal(fmt.Sprintf("it may be the only record of the last token, and this may be one disk of several; once no host holds the resource, "+
-				"format all its disks with the product that made it, or with leasefs direct init -r. Its tokens, at %d or more, then start again from 1", a.lver()))
-		}
-		if done, err = s.restart(a, a.leader); err != nil {
-			return "", err
+		if done, err = s.restart(a, a.leader, listed); err != nil || host == rindex.RestartHost {
+			return done, err
 		}
 		done += "; "
 	}
@@ -192,7 +191,11 @@ func (s *space) mendBlock(w writer, a *area, host uint64, listed bool) (done str
 	}
 	sector := a.geometry.NewSector()
 	// It may have had the floor that a late leader write must not undo.
-	ondisk.Block{Lver: now.leader.Lver}.Encode(sector)
+	floor := now.leader.Lver
+	if now.leader.Held() && now.leader.Owner.Host != host {
+		floor = max(floor, 1) - 1 // a floor says that its lver is finished
+	}
+	ondisk.Block{Lver: floor}.Encode(sector)
 	if err = w.replace(a.sectorAt(n), a.sector(n), sector); errors.Is(err, errChanged) && done != "" {
 		return done + "the dblock had changed", nil
 	}

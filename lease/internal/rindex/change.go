@@ -12,9 +12,9 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
-// lverMargin is how far past a resource's last grant a stalled host's write can
+// LverMargin is how far past a resource's last grant a stalled host's write can
 // reach: one for a ballot under way, and one that newer sanlocks skip.
-const lverMargin = 2
+const LverMargin = 2
 
 // New describes a resource to make.
 type New struct {
@@ -157,11 +157,11 @@ func (x *Index) formatArea(entry int, n New, floor uint64) error {
 		// A creation that was cut short may have lver 1 on its way here.
 		floor = max(floor, l.Lver, 1)
 	}
-	if floor > math.MaxUint64-lverMargin {
+	if floor > math.MaxUint64-LverMargin {
 		return fmt.Errorf("%w: lver %d cannot be exceeded", errs.ErrDamaged, floor)
 	}
 	if floor > 0 {
-		leader.Lver = floor + lverMargin
+		leader.Lver = floor + LverMargin
 	}
 	for _, sector := range x.sectorsBeyondHead() {
 		if err := x.write(g.NewSector(), at+g.Sectors(sector)); err != nil {

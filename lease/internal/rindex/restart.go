@@ -1,0 +1,38 @@
+package rindex
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+// RestartHost is whose dblock shows that a repair has raised an area's lver.
+const RestartHost = 1
+
+// RestartBlock is that dblock. Ballots pass over a value that has no owner, and
+// never write one.
+func RestartBlock(lver uint64) ondisk.Block {
+	return ondisk.Block{Lver: lver, Value: ondisk.Value{Timestamp: 1}}
+}
+
+// CheckCopy refuses as one of a resource's several disks an area whose lver a
+// repair has raised: it would outrank every hold on the others.
+func CheckCopy(dev blockio.Device, offset int64, timeout time.Duration) error {
+	n := ondisk.BlockSector(RestartHost)
+	head := make([]byte, (n+1)*ondisk.MaxSector)
+	if err := dev.Read(head, offset, timeout); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+		return err
+	}
+	// Both places, since the leader that tells the sector size may be damaged.
+	for _, size := range []int{ondisk.MinSector, ondisk.MaxSector} {
+		if b, intact := ondisk.DecodeBlock(head[n*size:]); intact && b.Value == RestartBlock(0).Value {
+			return fmt.Errorf("%w: a repair took it for a whole resource, and put it ahead of the other disks at lver %d; "+
+				"once no host holds the resource, format all its disks with leasefs direct init -r", errs.ErrDamaged, b.Lver)
+		}
+	}
+	return nil
+}
