@@ -65,13 +65,22 @@ func (g *givenAreas) take(d paxos.Disk, by string) error {
 	return nil
 }
 
-// givenOffsets returns where given resources lie on the index's device.
+// offsetsOn returns where r's copies on one device begin.
+func (r Resource) offsetsOn(dev blockio.Device) (offsets []int64) {
+	for _, d := range r.copies() {
+		if r.includes(newResource(r.name, paxos.Disk{Device: dev, Offset: d.Offset})) {
+			offsets = append(offsets, d.Offset)
+		}
+	}
+	return offsets
+}
+
+// givenOffsets returns where given resources begin and end on the index's device.
+// One that is not aligned lies in two areas.
 func (ls *Lockspace) givenOffsets() (offsets []int64) {
 	for _, r := range ls.names.given {
-		for _, d := range r.copies() {
-			if r.includes(newResource(r.name, paxos.Disk{Device: ls.index.Device, Offset: d.Offset})) {
-				offsets = append(offsets, d.Offset)
-			}
+		for _, start := range r.offsetsOn(ls.index.Device) {
+			offsets = append(offsets, start, start+ls.info.Align-1)
 		}
 	}
 	return offsets
@@ -82,11 +91,11 @@ func (ls *Lockspace) givenOffsets() (offsets []int64) {
 func (ls *Lockspace) checkCopies() error {
 	for _, name := range slices.Sorted(maps.Keys(ls.names.given)) {
 		r := ls.names.given[name]
-		for _, d := range r.copies() {
-			d.Device = ls.storage.Device
-			if !r.replicated() || !r.includes(newResource(name, d)) {
-				continue
-			}
+		if !r.replicated() {
+			continue
+		}
+		for _, offset := range r.offsetsOn(ls.storage.Device) {
+			d := paxos.Disk{Device: ls.storage.Device, Offset: offset}
 			if err := rindex.CheckCopy(d.Device, d.Offset, ls.info.IOTimeout); err != nil {
 				return fmt.Errorf("the disk of resource %q in %s: %w", name, describe(d), err)
 			}

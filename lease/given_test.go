@@ -2,9 +2,11 @@ package lease
 
 import (
 	"errors"
+	"os"
 	"testing"
 
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/paxos"
 	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
 
@@ -38,5 +40,36 @@ func TestCreateLeavesGivenResourcesAlone(t *testing.T) {
 		if a, err := h.ls.scanner(disk.Device).Probe(r.Disks[0].Offset); err != nil || a.Name != r.Name {
 			t.Errorf("the area of %q now holds %q: %v", r.Name, a.Name, err)
 		}
+	}
+}
+
+func TestCreateLeavesBothAreasOfAnUnalignedDiskAlone(t *testing.T) {
+	t.Parallel()
+	simulate(t, 1, layout{}, func(c *cluster) {
+		a := c.join(1)[0]
+		first := paxos.Disk{Device: a.device, Offset: (rindex.FirstArea+1)*align - sector}
+		a.ls.names.given = map[string]Resource{"db": newResource("db", first, paxos.Disk{Device: c.world.NewDisk(sector, align, nil).Attach(a.machine)})}
+		if at := a.create("other").place().Offset; at < first.Offset+align {
+			c.Errorf("made a resource at %d, over the disk at %d", at, first.Offset)
+		}
+	})
+}
+
+func TestSeveralDisksAreReadWithoutTheirLockspace(t *testing.T) {
+	t.Parallel()
+	dir, given := t.TempDir(), ResourceAt{Lockspace: "jobs", Name: "db"}
+	area := ondisk.NewResource(ondisk.NewResourceLeader(simGeometry, "jobs", "db", 8), align)
+	for _, name := range []string{"/a", "/b", "/c"} {
+		must(t, os.WriteFile(dir+name, area, 0o600))
+		given.Disks = append(given.Disks, Place{Path: dir + name})
+	}
+	s, err := Discover(background, Sources{Resources: []ResourceAt{given}}, Options{})
+	must(t, err)
+	defer s.Close()
+	ls := s.Lockspaces()[0]
+	r, err := ls.Lookup("db")
+	must(t, err)
+	if status, err := ls.Inspect(r); err != nil || status.State != Free {
+		t.Errorf("got %+v, %v", status, err)
 	}
 }

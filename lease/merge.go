@@ -213,7 +213,7 @@ func (ls *Lockspace) openDistantIndex(at site) (err error) {
 
 // standIn returns a lockspace with no area, which shows the group's resources.
 func (s *Storage) standIn(name string, g *group, problem error) *Lockspace {
-	ls := &Lockspace{env: env.Real{}, options: s.options}
+	ls := &Lockspace{env: env.Real{}, lanes: paxos.Lanes{Env: env.Real{}}, options: s.options}
 	ls.info = Info{Name: name, IOTimeout: s.timeout(), Problem: problem}
 	if len(g.areas) > 0 {
 		at := g.areas[0]

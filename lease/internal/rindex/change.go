@@ -21,7 +21,7 @@ type New struct {
 	Name     string
 	NumHosts int
 	Creator  uint64 // the caller's host ID
-	// Reserved are the offsets of resources that may have no entry. Their areas are not used.
+	// Reserved are offsets within resources that may have no entry. Their areas are not used.
 	Reserved []int64
 }
 
