@@ -1,17 +1,21 @@
 package direct
 
 import (
+	"fmt"
 	"os"
 	"testing"
 
+	"github.com/leasefs/leasefs/lease"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
-func (s site) erase(offset int64) {
+func (s site) erase(offset int64) { s.write(offset, make([]byte, ondisk.MinSector)) }
+
+func (s site) write(offset int64, content []byte) {
 	file, err := os.OpenFile(s.path("a"), os.O_WRONLY|os.O_SYNC, 0)
 	must(s.T, err)
 	defer file.Close()
-	_, err = file.WriteAt(make([]byte, ondisk.MinSector), offset)
+	_, err = file.WriteAt(content, offset)
 	must(s.T, err)
 }
 
@@ -56,6 +60,35 @@ func TestALostIndexIsRebuiltWithItsSizeAndLedger(t *testing.T) {
 	s.want(0, "read_leader -r ls:rindex_lease:@a:2M", "num_hosts 64\n")
 	if after := s.token(host, "deleted"); after <= before {
 		t.Errorf("the token went from %d to %d", before, after)
+	}
+}
+
+// The area that had the highest token is in use again, so no cleared leader tells it.
+func TestTokensRiseAfterDamageToTheLedger(t *testing.T) {
+	for name, remove := range map[string]func(site, *lease.Host){
+		"a host's deletion": func(s site, host *lease.Host) { must(s.T, host.Delete(s.Context(), "low")) },
+		"update -z":         func(s site, _ *lease.Host) { s.do("update -z 1 -e low:4M -x ls:@a:1M") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			ls, host := s.create()
+			var before uint64
+			for range 9 {
+				before = s.token(host, "r")
+			}
+			s.token(host, "low")
+			must(t, host.Delete(t.Context(), "r"))
+			// As a creation would leave it once the storage is full.
+			s.put("lver", fmt.Sprint("lver ", before+2))
+			s.do("init -r ls:next:@a:3M", "write_leader -r ls:next:@a:3M -F @lver", "update -e next:3M -x ls:@a:1M")
+			s.write(ondisk.MiB+264, []byte{0})
+			_, err := ls.Resources()
+			must(t, err)
+			remove(s, host)
+			if after := s.token(host, "r"); after <= before {
+				t.Errorf("the token went from %d to %d", before, after)
+			}
+		})
 	}
 }
 

@@ -83,28 +83,40 @@ func (x *Index) Delete(r Resource, lver uint64) (err error) {
 
 // ledger returns the ledger, brought up to date with the entries. If there is
 // none (nothing was deleted yet, or sanlock rebuilt the index) the areas of
-// free entries tell the same story.
+// free entries tell the same story. If it is damaged, all the areas do.
 func (u usage) ledger() (ondisk.Ledger, error) {
 	x := u.index
 	ledger, found := ondisk.DecodeLedger(u.header)
-	top := x.entries
+	damaged, top := ledgerDamaged(u.header), x.entries
 	for top > 0 && !u.taken[top-1] {
 		top--
 	}
 	ledger.Used = max(ledger.Used, uint32(top))
 	for i := 0; !found && i < x.entries && i <= int(ledger.Used); i++ {
-		if u.taken[i] {
+		if u.taken[i] && !damaged {
 			continue
 		}
 		sector, err := x.readOrBlank(x.areaOf(i))
 		if err != nil {
 			return ledger, err
 		}
-		if l := ondisk.DecodeLeader(sector); l.Magic == ondisk.ClearedMagic && l.Intact() && l.Lockspace == x.Lockspace {
-			ledger.Lver, ledger.Used = max(ledger.Lver, l.Lver), max(ledger.Used, uint32(i+1))
-		}
+		x.recall(&ledger, i, ondisk.DecodeLeader(sector), damaged)
 	}
 	return ledger, nil
+}
+
+func ledgerDamaged(header []byte) bool {
+	const at = 256
+	_, found := ondisk.DecodeLedger(header)
+	return !found && !ondisk.Blank(header[at:ondisk.MinSector])
+}
+
+// recall adds to a ledger what the leader in an entry's area remembers. One that
+// is in use began above the area's last, which counts if the ledger is damaged.
+func (s Storage) recall(ledger *ondisk.Ledger, entry int, l ondisk.Leader, damaged bool) {
+	if l.Intact() && l.Lockspace == s.Lockspace && (l.Magic == ondisk.ClearedMagic || damaged && l.Magic == ondisk.ResourceMagic) {
+		ledger.Lver, ledger.Used = max(ledger.Lver, l.Lver), max(ledger.Used, uint32(entry+1))
+	}
 }
 
 // formatFreeArea puts a resource in an area that was never used or, failing

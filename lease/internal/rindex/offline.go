@@ -70,7 +70,7 @@ func (x *Offline) Drop(entry int, lver uint64) {
 }
 
 // Leaders shows visit the first record of each entry's area, up to the end of
-// the storage. On the way the ledger learns what cleared leaders remember.
+// the storage. On the way the ledger learns what the leaders remember.
 func (x *Offline) Leaders(visit func(entry int, l ondisk.Leader)) error {
 	for i := range x.Entries {
 		sector, err := x.readSectors(x.AreaOf(i), 1)
@@ -80,9 +80,7 @@ func (x *Offline) Leaders(visit func(entry int, l ondisk.Leader)) error {
 			return err
 		}
 		l := ondisk.DecodeLeader(sector)
-		if l.Magic == ondisk.ClearedMagic && l.Intact() && l.Lockspace == x.Lockspace {
-			x.ledger.Lver, x.ledger.Used = max(x.ledger.Lver, l.Lver), max(x.ledger.Used, uint32(i+1))
-		}
+		x.recall(&x.ledger, i, l, ledgerDamaged(x.stored))
 		visit(i, l)
 	}
 	return nil
