@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"strings"
 	"syscall"
@@ -409,5 +410,16 @@ func TestHostIsWarnedOfTimeoutsThatALateClaimCouldCut(t *testing.T) {
 				t.Errorf("with W %v, warned: %v", o.FenceTimeout, warned)
 			}
 		}
+	})
+}
+
+// Generation 0 would follow, and other hosts overlook a sharer that has it.
+func TestNoJoinAfterTheLastGeneration(t *testing.T) {
+	t.Parallel()
+	simulate(t, 1, layout{hosts: 2}, func(c *cluster) {
+		editLeader(c.slot(1), func(l *ondisk.Leader) { l.Owner = ondisk.Owner{Host: 1, Generation: math.MaxUint64} })
+		n := c.boot(Options{})
+		c.wantErr(n.join(1), ErrDamaged)
+		c.must(n.join(2))
 	})
 }

@@ -3,7 +3,6 @@ package direct
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"os"
 	"time"
 
@@ -88,8 +87,8 @@ func (c *call) acquireID() error {
 	if err != nil {
 		return err
 	}
-	if h.Owner.Generation > math.MaxInt64 {
-		return fmt.Errorf("the slot of host %d is %w: its generation cannot rise any further", h.ls.hostID, errs.ErrDamaged)
+	if err := delta.CheckClaim(h.ls.hostID, h.Slot); err != nil {
+		return err
 	}
 	if h.IOTimeout > maxIOTimeout {
 		return fmt.Errorf("%w: the slot's io_timeout is %d, and joining would wait twice that; the limit is %d", errs.ErrInvalid, h.IOTimeout, maxIOTimeout)

@@ -192,6 +192,14 @@ func TestAcquireIDRefusesASlotThatCannotBeJoined(t *testing.T) {
 	s.refuses("acquire_id -s ls:2:@a:0", -1, "cannot rise")
 }
 
+// One wrong bit makes this mount's T look far shorter than it is.
+func TestAcquireIDRefusesASlotWhoseTimeoutsAreDamaged(t *testing.T) {
+	s := newSite(t)
+	s.join().Abandon(context.Canceled)
+	s.write(174, []byte{255 &^ 128})
+	s.refuses("acquire_id -s ls:1:@a:0", -1, "timeouts fail their checksum")
+}
+
 func TestRenewalIsOnlyForTheHostThatHasTheSlot(t *testing.T) {
 	s := newSite(t, "init -s ls:0:@a:0", "acquire_id -s ls:1:@a:0 -e bob")
 	s.want(0, "renew_id -s ls:1:@a:0")

@@ -3,10 +3,12 @@ package delta
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
 // choose returns a host ID whose slot was free or dead a moment ago, watching
@@ -58,10 +60,20 @@ func (j *joiner) candidates() ([]Host, error) {
 	return hosts, err
 }
 
-// forClaiming refuses a slot whose T cannot be trusted, since that times a join.
+// CheckClaim returns why a sound slot cannot be claimed, whoever has it.
+func CheckClaim(id uint64, slot ondisk.Slot) error {
+	switch {
+	case slot.Garbled: // and its T times a join
+		return fmt.Errorf("the slot of host %d is %w: its timeouts fail their checksum", id, errs.ErrDamaged)
+	case slot.Owner.Generation > math.MaxInt64:
+		return fmt.Errorf("the slot of host %d is %w: its generation cannot rise any further", id, errs.ErrDamaged)
+	}
+	return nil
+}
+
 func forClaiming(h Host) Host {
-	if h.Problem == nil && h.Slot.Garbled {
-		h.Liveness, h.Problem = Unknown, fmt.Errorf("the slot of host %d is %w: its timeouts fail their checksum", h.ID, errs.ErrDamaged)
+	if err := CheckClaim(h.ID, h.Slot); h.Problem == nil && err != nil {
+		h.Liveness, h.Problem = Unknown, err
 	}
 	return h
 }
