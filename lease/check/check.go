@@ -8,9 +8,11 @@ package check
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/mend"
 )
@@ -49,8 +51,14 @@ type Report struct {
 }
 
 // Run checks the files, block devices and directories at the paths. After an
-// error the report still tells what was done.
+// error the report still tells what was done. A timeout that is set must be at
+// least a second, or the error is lease.ErrInvalid.
 func Run(ctx context.Context, paths []string, o Options) (Report, error) {
+	for _, d := range []time.Duration{o.LongestIOTimeout, o.SanlockWatchdogTimeout} {
+		if d != 0 && d < time.Second {
+			return Report{}, fmt.Errorf("%w: a timeout is %v; no host has one below a second", errs.ErrInvalid, d)
+		}
+	}
 	set := files.NewSet(o.Save == nil, time.Minute)
 	defer set.Close()
 	for _, path := range paths {
