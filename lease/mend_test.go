@@ -20,6 +20,7 @@ type checker struct {
 	c       *cluster
 	machine *sim.Host
 	device  *sim.Device
+	others  []mend.Volume
 	options mend.Options
 	saved   map[int64][]byte
 	// before, if set, decides the fate of each write outside the index's lease.
@@ -51,7 +52,7 @@ func (c *cluster) checker(repair bool) *checker {
 }
 
 func (k *checker) try() (mend.Report, error) {
-	return mend.Run(background, k.machine, []mend.Volume{{Path: "disk", Device: k.device}}, k.options)
+	return mend.Run(background, k.machine, append([]mend.Volume{{Path: "disk", Device: k.device}}, k.others...), k.options)
 }
 
 // want runs the check, whose findings must have these words, one each.
@@ -434,6 +435,22 @@ func TestRepairOfTheIndex(t *testing.T) {
 		c.must(fresh.join(1))
 		fresh.wantTokenAbove("db", token)
 	})
+}
+
+func TestCheckComparesTheIndexWithOtherStorage(t *testing.T) {
+	t.Parallel()
+	for name, lost := range map[string]bool{"a listed name": false, "an area with no entry": true} {
+		mendStory(t, name, func(c *cluster, _, _ *node, r Resource) {
+			k := c.checker(true)
+			k.others = []mend.Volume{{Path: "other", Device: c.diskWith(c.leader(r)).Attach(k.machine)}}
+			if lost {
+				clear(c.entry(0))
+				k.want("entry 0 of the index: other at offset 0 has the same name")
+			} else {
+				k.want(`area of resource "db": if they are disks of one resource`)
+			}
+		})
+	}
 }
 
 func TestCheckTakesNoChangeForDamage(t *testing.T) {

@@ -33,7 +33,7 @@ func (s *space) indexCovers(at place) bool {
 }
 
 func (s *space) surveyIndex() ([]fault, error) {
-	if s.entries = 0; s.index == nil {
+	if s.entries, s.listed = 0, map[string]place{}; s.index == nil {
 		return nil, nil
 	}
 	c := &catalog{space: s, names: map[string][]int{}, lvers: map[int]uint64{}}
@@ -136,6 +136,7 @@ func (c *catalog) compare(i int, a *area) error {
 		c.disagree(i, a, fmt.Sprintf("it is free, but its area has resource %q", l.Name))
 	case local && !a.cleared() && (l.Name == e.Name || e.Name != "" && a.stray()), a.flaw != nil && placed && e.Name != "", a.unsupported():
 		c.resources++
+		c.listed[e.Name] = a.place
 		faults := c.resourceFaults(a, e.Name, true)
 		for j := range faults {
 			faults[j].passing = true // the area may have been formatted since the index was read

@@ -199,6 +199,11 @@ func (c *catalog) reconcile(w writer, i int) (string, error) {
 	if a.flaw == nil && a.leader.Lockspace != c.name {
 		return "", refusal("its holder and its tokens are no longer on record; unmount on every host, and free the entry with leasefs direct update -z 1")
 	}
+	for _, other := range c.unlisted {
+		if a.flaw == nil && !a.cleared() && other.Name == name && !c.indexCovers(other.place) {
+			return "", refusal(sameName(other.place) + "; " + stepsTwins)
+		}
+	}
 	// At or below the ledger, its name may have been deleted with higher tokens.
 	floor := max(c.ledger.Lver, c.deleted)
 	if a.flaw != nil || a.cleared() || name == "" || len(c.names[name]) > 0 || floor > 0 && a.lver() <= floor {

@@ -3,6 +3,7 @@ package mend
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 
@@ -12,7 +13,7 @@ import (
 
 // surveyUnlisted checks the resources that no index vouches for.
 func (s *space) surveyUnlisted() (faults []fault, err error) {
-	first := map[string]place{}
+	first := maps.Clone(s.listed)
 	for _, at := range s.unlisted {
 		if s.indexCovers(at.place) {
 			continue
@@ -27,13 +28,18 @@ func (s *space) surveyUnlisted() (faults []fault, err error) {
 		s.resources++
 		faults = append(faults, s.resourceFaults(a, at.Name, false)...)
 		if other, twice := first[at.Name]; twice && a.flaw == nil && a.leader.Name == at.Name {
-			faults = append(faults, s.manual(at.place, record("area", at.Name), fmt.Sprintf("%s at offset %d has the same name", other.Path, other.offset),
-				"if they are disks of one resource, check each by itself; otherwise remove one while nobody holds either"))
+			faults = append(faults, s.manual(at.place, record("area", at.Name), sameName(other), stepsTwins))
 		} else if a.flaw == nil {
 			first[at.Name] = at.place
 		}
 	}
 	return faults, nil
+}
+
+const stepsTwins = "if they are disks of one resource, check each by itself; otherwise remove one while nobody holds either"
+
+func sameName(other place) string {
+	return fmt.Sprintf("%s at offset %d has the same name", other.Path, other.offset)
 }
 
 func record(part, resource string) string { return fmt.Sprintf("%s of resource %q", part, resource) }

@@ -50,6 +50,7 @@ type space struct {
 
 	// From the latest survey.
 	resources   int
+	listed      map[string]place  // the resources of the index
 	entries     int               // of the index, if it can be believed
 	numHosts    int               // for a leader that no longer tells
 	sanlock     bool              // a sanlock host may have been here
@@ -178,7 +179,7 @@ func (s *space) open(sites []site) error {
 	at := lockspaces[0]
 	for _, rival := range lockspaces[1:] {
 		s.unmendable = refusal("first remove the second area with this lockspace's name")
-		s.standing = append(s.standing, s.manual(rival.place, "lockspace", fmt.Sprintf("%s at offset %d has the same name", at.Path, at.offset),
+		s.standing = append(s.standing, s.manual(rival.place, "lockspace", sameName(at.place),
 			"find the one that hosts use with leasefs status, and move the other out of the storage"))
 	}
 	if at.Geometry.SectorSize < at.Device.SectorSize() {
