@@ -14,6 +14,8 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
 
+var errNoDirectory = fmt.Errorf("%w: lockspaces are made and removed only in storage with one plain directory", os.ErrPermission)
+
 // PathFor returns the file in the storage's directory that a new lockspace would
 // get. The error is os.ErrExist if anything on the storage bears that lockspace's
 // name, and the path is then still set. It is os.ErrPermission unless there is
@@ -21,7 +23,7 @@ import (
 func (s *Storage) PathFor(name string) (string, error) {
 	dir, ok := s.files.Directory()
 	if !ok {
-		return "", fmt.Errorf("%w: lockspaces are made and removed only in storage with one plain directory", os.ErrPermission)
+		return "", errNoDirectory
 	}
 	if err := checkName("lockspace name", name, MaxLockspaceName); err != nil {
 		return "", err
@@ -99,7 +101,7 @@ func (ls *Lockspace) CheckRemove() error {
 		return fmt.Errorf("%w: only a lockspace that leasefs made in a directory can be removed", os.ErrPermission)
 	}
 	if _, ok := ls.owner.files.Directory(); !ok {
-		return fmt.Errorf("%w: lockspaces are made and removed only in storage with one plain directory", os.ErrPermission)
+		return errNoDirectory
 	}
 	resources, err := ls.Resources()
 	if err == nil {

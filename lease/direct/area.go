@@ -8,12 +8,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/leasefs/leasefs/lease"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
-
-// maxDisks is the most disks that sanlock lets a resource have.
-const maxDisks = 4
 
 // Place is where an area begins.
 type Place struct {
@@ -72,8 +70,8 @@ func ParseResource(text string) (Resource, error) {
 		}
 		disks = disks[:last]
 	}
-	if len(disks) > 2*maxDisks {
-		return Resource{}, fmt.Errorf("%w: %q names %d disks; the limit is %d", errs.ErrInvalid, text, len(disks)/2, maxDisks)
+	if len(disks) > 2*lease.MaxDisks {
+		return Resource{}, fmt.Errorf("%w: %q names %d disks; the limit is %d", errs.ErrInvalid, text, len(disks)/2, lease.MaxDisks)
 	}
 	for fields := range slices.Chunk(disks, 2) {
 		place, err := parsePlace(fields)

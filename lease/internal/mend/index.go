@@ -44,9 +44,8 @@ func (s *space) surveyIndex() ([]fault, error) {
 	if err != nil {
 		return nil, err
 	}
-	if lease.flaw == nil && lease.leader.CheckResource(s.name, ondisk.IndexLeaseName) != nil {
-		lease.flaw = lease.leader.CheckResource(s.name, ondisk.IndexLeaseName)
-		c.faults = append(c.faults, s.manual(lease.place, "lease of the index", lease.flaw.Error(), fmt.Sprintf(
+	if wrong := lease.leader.CheckResource(s.name, ondisk.IndexLeaseName); lease.flaw == nil && wrong != nil {
+		c.faults = append(c.faults, s.manual(lease.place, "lease of the index", wrong.Error(), fmt.Sprintf(
 			"unmount on every host, and format it with leasefs direct init -r LOCKSPACE:%s:PATH:%d", ondisk.IndexLeaseName, lease.offset)))
 	} else {
 		c.faults = append(c.faults, s.resourceFaults(lease, ondisk.IndexLeaseName, true)...)
@@ -80,11 +79,7 @@ func (c *catalog) load() (usable bool, err error) {
 	} else if err != nil {
 		return false, err
 	}
-	h := ondisk.DecodeIndexHeader(c.header)
-	if string(c.header[:4]) == "LFSX" { // a removal has begun, which the next change undoes
-		h.Magic = ondisk.IndexMagic
-	}
-	entries, flaw := h.Check(g, c.name, at.offset)
+	entries, flaw := rindex.DecodeHeader(c.header).Check(g, c.name, at.offset)
 	if flaw != nil {
 		f := c.fault(at, "header of the index", flaw.Error())
 		switch {
@@ -127,8 +122,8 @@ func (c *catalog) compare(i int, a *area) error {
 	if err := c.readBlocks(a); err != nil {
 		return err
 	}
-	c.highest, c.used, c.unsure = max(c.highest, a.lver()), i+1, c.unsure || a.flaw != nil && e.Offset == uint64(a.offset)
 	placed := e.Offset == uint64(a.offset)
+	c.highest, c.used, c.unsure = max(c.highest, a.lver()), i+1, c.unsure || a.flaw != nil && placed
 	switch {
 	case free && a.cleared():
 		c.deleted = max(c.deleted, l.Lver)

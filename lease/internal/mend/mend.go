@@ -31,7 +31,8 @@ type Volume struct {
 	Device blockio.Device
 }
 
-// Options are those of check.Options, which describes them.
+// Options are those of check.Options, which describes them. That is no alias, so
+// that its fields show in the public documentation; its conversion keeps the two alike.
 type Options struct {
 	Save                   func(path string, offset int64, old []byte) error
 	HighestToken           *uint64

@@ -2,97 +2,11 @@ package mend
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/leasefs/leasefs/lease/internal/delta"
-	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
 )
-
-func (s *space) indexLease() *paxos.Area {
-	return &paxos.Area{
-		Disks: []paxos.Disk{{Device: s.index.Device, Offset: s.index.offset + s.geometry.Align}}, Lockspace: s.name, Name: ondisk.IndexLeaseName,
-		Timeout: max(s.usual.IO, usualIO), Geometry: s.geometry, NumHosts: s.numHosts,
-	}
-}
-
-// awaitIndex waits for the end of the change to the index that is under way, if
-// any. It gives up on a host that lives, but has not finished in 8T + W.
-func (s *space) awaitIndex() (settled bool, err error) {
-	var lver uint64
-	for began := s.env.Now(); ; {
-		lease, err := s.indexLease().Inspect()
-		if errors.Is(err, errs.ErrDamaged) || errors.Is(err, errs.ErrUnsupported) {
-			return true, nil // nobody can begin one
-		} else if err != nil {
-			return false, err
-		}
-		if len(lease.Holds) == 0 || lver != 0 && lease.Leader.Lver != lver {
-			return true, nil
-		}
-		if s.hosts == nil {
-			return false, nil
-		}
-		liveness, host, err := s.hosts.Judge(lease.Holds[0].Owner, readTimeout)
-		switch {
-		case errors.Is(err, errs.ErrDamaged), err == nil && (liveness.Gone() || host.Problem != nil):
-			return true, nil
-		case err != nil, liveness == delta.Live && s.env.Now()-began > host.Timeouts.Dead():
-			return false, err
-		case lver == 0:
-			s.tell("waiting for host %d, which is changing the index", host.ID)
-		}
-		lver = lease.Leader.Lver
-		if err := s.pause(); err != nil {
-			return false, err
-		}
-	}
-}
-
-// withIndex runs change while no other host can change the index.
-func (s *space) withIndex(c cover, change func(writer) error) error {
-	// The host IDs of another product's lockspace are not ours to choose from.
-	if c == nobodyThere || !s.ours() {
-		w, err := s.alone("may be using this index or its resources")
-		if err != nil {
-			return err
-		}
-		return change(w)
-	}
-	lease := s.indexLease()
-	if _, err := lease.Inspect(); errors.Is(err, errs.ErrDamaged) || errors.Is(err, errs.ErrUnsupported) {
-		return refusal("first mend the lease of the index")
-	}
-	m, err := s.joinAny("no host ID is free for taking the index's lease")
-	if err != nil {
-		return err
-	}
-	lease.Gate, lease.Timeout = m.Gate, s.usual.IO
-	claim := paxos.NewClaim(s.env, lease, m.Owner(), m.Judge, ondisk.Tag{Command: hostName})
-	claim.Patient, claim.Lookout = true, new(paxos.Lookout)
-	// Leaving, which follows, gives the lease up even if this fails.
-	defer claim.Release()
-	for began := s.env.Now(); ; {
-		err := claim.Acquire(s.ctx)
-		conflict, held := errors.AsType[*paxos.Conflict](err)
-		switch {
-		case err == nil:
-			return change(writer{space: s, member: m})
-		case errors.Is(err, errs.ErrDamaged):
-			return refusal(fmt.Sprintf("the index's lease cannot be taken (%v); mend that first", err))
-		case !held:
-			return err
-		case s.env.Now()-began > 2*s.usual.Dead():
-			return refusal(fmt.Sprintf("host %d keeps the index's lease; repair again later", conflict.Owner.Host))
-		}
-		if err := s.pause(); err != nil {
-			return err
-		}
-	}
-}
 
 // mendIndex mends those of the faults that are still there, now that the index stands still.
 func (s *space) mendIndex(due []*fault, w writer) error {

@@ -14,7 +14,8 @@ func isHeader(sector []byte) bool {
 	return ondisk.Magic(sector) == ondisk.IndexMagic || ondisk.Magic(sector) == closedMagic
 }
 
-func decodeHeader(sector []byte) ondisk.IndexHeader {
+// DecodeHeader takes a closed index for a sound one: the next change opens it again.
+func DecodeHeader(sector []byte) ondisk.IndexHeader {
 	h := ondisk.DecodeIndexHeader(sector)
 	if h.Magic == closedMagic {
 		h.Magic = ondisk.IndexMagic

@@ -71,7 +71,7 @@ func Open(s Storage, offset int64) (*Index, error) {
 }
 
 func (x *Index) checkHeader(sector []byte) (entries int, err error) {
-	return decodeHeader(sector).Check(x.Geometry, x.Lockspace, x.offset)
+	return DecodeHeader(sector).Check(x.Geometry, x.Lockspace, x.offset)
 }
 
 // Format writes an empty index and its lease, after a lockspace at offset 0.

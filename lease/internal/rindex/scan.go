@@ -101,7 +101,7 @@ func (s Scanner) Probe(offset int64) (Area, error) {
 	}
 	a := Area{Offset: offset}
 	if isHeader(sector) {
-		h := decodeHeader(sector)
+		h := DecodeHeader(sector)
 		a.Kind, a.Lockspace = IndexArea, h.Lockspace
 		g, _ := h.Geometry()
 		if _, err := h.Check(g, h.Lockspace, offset); err == nil {
