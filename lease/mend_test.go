@@ -183,6 +183,28 @@ func TestRepairOfLeaders(t *testing.T) {
 		c.must(errors.Join(err, b.join(2)))
 		b.wantTokenAbove("db", 64)
 	})
+	// sanlock forgets what it accepted, so it would win that lver again.
+	for name, tc := range map[string]struct {
+		released bool
+		damage   func([]byte)
+		want     string
+	}{
+		"released":                      {true, scramble, "wrote it free, at lver 7"},
+		"held, as the checksum shows":   {false, func(b []byte) { b[40] ^= 0xff }, "wrote it free, at lver 7"},
+		"held, with nothing to show it": {false, scramble, "--highest-token"},
+	} {
+		mendStory(t, "it never goes before an lver that sanlock has "+name, func(c *cluster, _, _ *node, r Resource) {
+			value := ondisk.Value{Owner: ondisk.Owner{Host: 3, Generation: 1}, Timestamp: 9}
+			leader := c.disk.Sector(r.place().Offset)
+			editLeader(c.slot(3), func(l *ondisk.Leader) { l.Owner = value.Owner })
+			editLeader(leader, func(l *ondisk.Leader) { l.Lver, l.Owner, l.Timestamp = 7, value.Owner, value.Timestamp })
+			c.putBlock(r, 3, ondisk.Block{Mbal: 3, Bal: 3, Lver: 7, Value: value, Released: tc.released})
+			tc.damage(leader)
+			clear(leader[48:56])
+			copy(leader[104:], "db\x00")
+			c.checker(true).want(tc.want)
+		})
+	}
 	mendStory(t, "an unknown version is left alone", func(c *cluster, _, _ *node, r Resource) {
 		editLeader(c.disk.Sector(r.place().Offset), func(l *ondisk.Leader) { l.Version += 1 << 16 })
 		editLeader(c.slot(4), func(l *ondisk.Leader) { l.Version += 1 << 16 })

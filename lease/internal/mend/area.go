@@ -154,26 +154,35 @@ func (a *area) holders() []ondisk.Owner {
 	return holders
 }
 
-// finished is the latest lver that no host can hold or win any more, once the
-// owners are gone. That of the latest ballot need not be: the area may be one of
-// several disks, and have missed how the ballot ended. It takes a leader that was
-// free at that lver, which the damaged one's checksum may still prove.
-func (a *area) finished(l ondisk.Leader) uint64 {
+// finished reports whether no host can hold or win the latest lver any more, once
+// the owners are gone. An accepted value does not show that: the area may be one of
+// several disks, and have missed how the ballot ended. l is the leader as formatted.
+func (a *area) finished(l ondisk.Leader) bool {
 	l.Lver = a.begun()
-	for _, b := range a.blocks {
-		if b.Lver != l.Lver {
-			continue
-		}
-		if b.Mbal == 0 {
-			return l.Lver // no ballot, but a floor
-		}
+	was := func(owner ondisk.Owner, timestamp uint64) bool {
 		sector := a.geometry.NewSector()
-		l.Owner = b.Value.Owner
-		if l.Encode(sector); ondisk.DecodeLeader(sector).Checksum == a.leader.Checksum {
-			return l.Lver
+		l.Owner, l.Timestamp = owner, timestamp
+		l.Encode(sector)
+		return ondisk.DecodeLeader(sector).Checksum == a.leader.Checksum
+	}
+	return l.Lver == 0 || slices.ContainsFunc(a.blocks, func(b ondisk.Block) bool {
+		floor := b.Mbal == 0
+		// sanlock keeps its lver under RELEASED only if it has won.
+		return b.Lver == l.Lver && (floor || bySanlock(b) && b.Released || was(b.Value.Owner, 0) || was(b.Value.Owner, b.Value.Timestamp))
+	})
+}
+
+func bySanlock(b ondisk.Block) bool { return b.Mbal != 0 && b.Tag.Generation == 0 }
+
+// sanlockMayHaveWon reports whether a sanlock host has accepted itself for the latest lver.
+func (a *area) sanlockMayHaveWon() bool {
+	begun := a.begun()
+	for i, b := range a.blocks {
+		if b.Lver == begun && bySanlock(b) && b.Value.Owner.Host == uint64(i+1) {
+			return true
 		}
 	}
-	return max(l.Lver, 1) - 1
+	return false
 }
 
 // stray reports whether a misnamed leader is a late commit for the area's earlier

@@ -119,10 +119,15 @@ func (s *space) mendLeader(w writer, a *area, name string) (string, error) {
 	} else if now.flaw == nil || len(now.bad) > 0 || now.begun() != a.begun() || !slices.Equal(now.owners(), a.owners()) {
 		return "", errChanged
 	}
-	if l.Lver = a.finished(l); l.Lver < a.begun() {
+	switch {
+	case a.finished(l):
+		l.Lver = a.begun()
+	case s.sanlock && a.sanlockMayHaveWon():
+		return s.restart(a, l, true) // it forgets what it accepted, and would win that lver again
+	default:
 		// The leader goes before that ballot, and the next host finishes it. Should a
 		// late write mend the leader before ours lands, the ballot can still be won.
-		l.WriteTimestamp = 1
+		l.Lver, l.WriteTimestamp = a.begun()-1, 1
 	}
 	return fmt.Sprintf("wrote it free, at lver %d", l.Lver), w.writeLeader(a, l)
 }
