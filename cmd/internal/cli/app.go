@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
-	"slices"
 	"strings"
 
 	"github.com/leasefs/leasefs/cmd/internal/job"
@@ -90,46 +89,4 @@ func version() string {
 		}
 	}
 	return release
-}
-
-// flagsFirst moves a command's flags ahead of its operands, where the parser
-// looks for them.
-func flagsFirst(app *cli.App, args []string) ([]string, error) {
-	if len(args) < 2 || app.Command(args[1]) == nil || app.Command(args[1]).SkipFlagParsing {
-		return args, nil
-	}
-	command := app.Command(args[1])
-	flags, operands := slices.Clone(args[:2]), []string{"--"}
-	for rest := args[2:]; len(rest) > 0; rest = rest[1:] {
-		switch arg := rest[0]; {
-		case arg == "--":
-			return slices.Concat(flags, operands, rest[1:]), nil
-		case arg == "--help" || arg == "-h":
-			return []string{args[0], args[1], arg}, nil
-		case len(arg) < 2 || arg[0] != '-':
-			operands = append(operands, arg)
-		case !takesValue(command, strings.TrimLeft(arg, "-")):
-			flags = append(flags, arg)
-		case len(rest) == 1:
-			return nil, usage(arg + " needs a value")
-		default:
-			flags, rest = append(flags, arg, rest[1]), rest[1:]
-		}
-	}
-	return append(flags, operands...), nil
-}
-
-func findFlag(command *cli.Command, name string) cli.Flag {
-	for _, f := range command.Flags {
-		if slices.Contains(f.Names(), name) {
-			return f
-		}
-	}
-	return nil
-}
-
-func takesValue(command *cli.Command, name string) bool {
-	f := findFlag(command, name)
-	_, isSwitch := f.(*cli.BoolFlag)
-	return f != nil && !isSwitch
 }

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
-	"golang.org/x/sys/unix"
 )
 
 // needsNewFile reports whether the storage is missing and may be made. A share
@@ -42,29 +41,6 @@ func needsNewFile(path string) (bool, error) {
 	return err == nil, err
 }
 
-// realParent does not use filepath.Dir, which drops "link/.." unresolved.
-func realParent(path string) (string, error) {
-	dir, _ := filepath.Split(path)
-	return realPath(cmp.Or(dir, "."))
-}
-
-func realPath(path string) (string, error) {
-	// Links first: ".." after a link is not where Abs would put it.
-	path, err := filepath.EvalSymlinks(path)
-	if err != nil || filepath.IsAbs(path) {
-		return path, err
-	}
-	cwd, err := unix.Getwd()
-	return filepath.Join(cwd, path), err
-}
-
-func isDirectory(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
-}
-
-func within(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
-
 // unmountedShare returns an fstab mountpoint above dir that has nothing mounted.
 func unmountedShare(dir string) (string, error) {
 	fstab, err := os.ReadFile(cmp.Or(os.Getenv("LIBMOUNT_FSTAB"), "/etc/fstab"))
@@ -94,17 +70,4 @@ func unmountedShare(dir string) (string, error) {
 func isMountpoint(path string) (bool, error) {
 	mounts, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(path))
 	return len(mounts) > 0, err
-}
-
-func announceFormat(path, name string, newFile bool) {
-	if abs, err := realPath(path); err == nil && newFile {
-		say(fmt.Sprintf("made a new file %s with lockspace %q; only hosts that share this very file exclude each other", abs, name))
-	} else {
-		say(fmt.Sprintf("formatted %s as lockspace %q", path, name))
-	}
-	warnIfSoft(path)
-	var st unix.Statfs_t
-	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && unix.Statfs(path, &st) == nil && st.Type == unix.TMPFS_MAGIC {
-		say(fmt.Sprintf("warning: %s is on tmpfs, which no other machine sees and a reboot empties", path))
-	}
 }

@@ -1,13 +1,17 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/leasefs/leasefs/lease"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -46,3 +50,26 @@ func explainMissing(err error, paths []string) error {
 	}
 	return err
 }
+
+// realParent does not use filepath.Dir, which drops "link/.." unresolved.
+func realParent(path string) (string, error) {
+	dir, _ := filepath.Split(path)
+	return realPath(cmp.Or(dir, "."))
+}
+
+func realPath(path string) (string, error) {
+	// Links first: ".." after a link is not where Abs would put it.
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil || filepath.IsAbs(path) {
+		return path, err
+	}
+	cwd, err := unix.Getwd()
+	return filepath.Join(cwd, path), err
+}
+
+func isDirectory(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func within(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }

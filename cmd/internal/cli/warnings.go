@@ -2,12 +2,27 @@ package cli
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
+
+// announceFormat says what was made, and warns of a place that is unfit for it.
+func announceFormat(path, name string, newFile bool) {
+	if abs, err := realPath(path); err == nil && newFile {
+		say(fmt.Sprintf("made a new file %s with lockspace %q; only hosts that share this very file exclude each other", abs, name))
+	} else {
+		say(fmt.Sprintf("formatted %s as lockspace %q", path, name))
+	}
+	warnIfSoft(path)
+	var st unix.Statfs_t
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && unix.Statfs(path, &st) == nil && st.Type == unix.TMPFS_MAGIC {
+		say(fmt.Sprintf("warning: %s is on tmpfs, which no other machine sees and a reboot empties", path))
+	}
+}
 
 // warnIfSoft warns of a file on an NFS mount that gives up on writes. The server
 // may still carry one out, and nothing tells the host when it no longer can.

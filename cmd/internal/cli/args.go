@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// flagsFirst moves a command's flags ahead of its operands, where the parser
+// looks for them.
+func flagsFirst(app *cli.App, args []string) ([]string, error) {
+	if len(args) < 2 || app.Command(args[1]) == nil || app.Command(args[1]).SkipFlagParsing {
+		return args, nil
+	}
+	command := app.Command(args[1])
+	flags, operands := slices.Clone(args[:2]), []string{"--"}
+	for rest := args[2:]; len(rest) > 0; rest = rest[1:] {
+		switch arg := rest[0]; {
+		case arg == "--":
+			return slices.Concat(flags, operands, rest[1:]), nil
+		case arg == "--help" || arg == "-h":
+			return []string{args[0], args[1], arg}, nil
+		case len(arg) < 2 || arg[0] != '-':
+			operands = append(operands, arg)
+		case !takesValue(command, strings.TrimLeft(arg, "-")):
+			flags = append(flags, arg)
+		case len(rest) == 1:
+			return nil, usage(arg + " needs a value")
+		default:
+			flags, rest = append(flags, arg, rest[1]), rest[1:]
+		}
+	}
+	return append(flags, operands...), nil
+}
+
+// runFlagsFirst is flagsFirst for run, whose flags end where the command begins.
+// They may be joined as flock's may: -nE0.
+func runFlagsFirst(command *cli.Command, args []string) ([]string, error) {
+	flags, operands := []string{args[0], args[1]}, []string{"--"}
+	rest, ended := args[2:], false
+	for ; len(rest) > 0; rest = rest[1:] {
+		arg := rest[0]
+		switch isFlag := len(arg) > 1 && arg[0] == '-' && !ended; {
+		case arg == "--" && len(operands) == 1 && !ended:
+			ended = true
+		case arg == "--" && len(operands) == 2:
+			return append(append(flags, operands...), rest[1:]...), nil
+		case !isFlag && len(operands) == 2:
+			return append(append(flags, operands...), rest...), nil
+		case !isFlag:
+			operands = append(operands, arg)
+		case arg == "--help" || arg == "-h":
+			return []string{args[0], args[1], arg}, nil
+		case arg == "-c" || arg == "--command":
+			return nil, usage(fmt.Sprintf("run has no %s; write: leasefs run FILE sh -c 'LINE'", arg))
+		default:
+			flags = append(flags, splitLetters(command, arg)...)
+			if last := flags[len(flags)-1]; !takesValue(command, strings.TrimLeft(last, "-")) {
+				continue
+			} else if len(rest) == 1 {
+				return nil, usage(last + " needs a value")
+			}
+			flags, rest = append(flags, rest[1]), rest[1:]
+		}
+	}
+	return append(flags, operands...), nil
+}
+
+// splitLetters returns anything but a run of the command's one-letter flags as it is.
+func splitLetters(command *cli.Command, arg string) (flags []string) {
+	if name, _, _ := strings.Cut(arg[1:], "="); findFlag(command, name) != nil {
+		return []string{arg}
+	}
+	for i := 1; i < len(arg); i++ {
+		switch letter := arg[i : i+1]; {
+		case findFlag(command, letter) == nil:
+			return []string{arg}
+		case takesValue(command, letter) && i+1 < len(arg):
+			return append(flags, "-"+letter+"="+arg[i+1:])
+		default:
+			flags = append(flags, "-"+letter)
+		}
+	}
+	return flags
+}
+
+func findFlag(command *cli.Command, name string) cli.Flag {
+	for _, f := range command.Flags {
+		if slices.Contains(f.Names(), name) {
+			return f
+		}
+	}
+	return nil
+}
+
+func takesValue(command *cli.Command, name string) bool {
+	f := findFlag(command, name)
+	_, isSwitch := f.(*cli.BoolFlag)
+	return f != nil && !isSwitch
+}
