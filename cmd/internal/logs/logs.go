@@ -3,13 +3,10 @@
 package logs
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"log/slog"
-	"log/syslog"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/plain"
@@ -17,10 +14,7 @@ import (
 	"golang.org/x/term"
 )
 
-const (
-	backlog      = 4096 // lines
-	flushTimeout = time.Second
-)
+const flushTimeout = time.Second
 
 // Options say where the log goes: to File, or else to syslog or stderr.
 type Options struct {
@@ -52,6 +46,8 @@ func Open(o Options) (*Log, error) {
 		sink = l.file
 	} else if o.Syslog {
 		sink = &syslogSink{}
+	} else if isJournal(os.Stderr) {
+		sink = journalSink{os.Stderr}
 	}
 	l.queue = newQueue(sink, func(count uint64) { l.Warn("the log could not keep up", "lines_dropped", count) })
 	switch {
@@ -98,56 +94,4 @@ func (l *Log) Close() {
 	case <-l.queue.done:
 	case <-timeout:
 	}
-}
-
-// queue drops lines rather than wait for its sink.
-type queue struct {
-	lines   chan []byte // nil ends it
-	dropped atomic.Uint64
-	done    chan struct{}
-}
-
-func newQueue(sink io.Writer, report func(dropped uint64)) *queue {
-	q := &queue{lines: make(chan []byte, backlog), done: make(chan struct{})}
-	go func() {
-		defer close(q.done)
-		for line := <-q.lines; line != nil; line = <-q.lines {
-			_, _ = sink.Write(line) // there is nowhere to tell of a failure
-			if len(q.lines) == 0 && q.dropped.Load() > 0 {
-				report(q.dropped.Swap(0))
-			}
-		}
-	}()
-	return q
-}
-
-func (q *queue) Write(line []byte) (int, error) {
-	select {
-	case q.lines <- bytes.Clone(line):
-	default:
-		q.dropped.Add(1)
-	}
-	return len(line), nil
-}
-
-// syslogSink connects when it can: at boot, syslog may start after us.
-type syslogSink struct {
-	writer *syslog.Writer
-}
-
-func (s *syslogSink) Write(line []byte) (n int, err error) {
-	if s.writer == nil {
-		if s.writer, err = syslog.New(syslog.LOG_DAEMON, "leasefs"); err != nil {
-			return 0, err
-		}
-	}
-	send := s.writer.Info
-	// The level is the second field, in text and in JSON.
-	switch head := line[:min(len(line), 64)]; {
-	case bytes.Contains(head, []byte("ERROR")):
-		send = s.writer.Err
-	case bytes.Contains(head, []byte("WARN")):
-		send = s.writer.Warning
-	}
-	return len(line), send(string(line))
 }
