@@ -189,34 +189,37 @@ func (r *Resource) parse(p page, m *Mount, holding []fs.Process) {
 		command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)) // it may have gone
 		r.LocalWaiters = append(r.LocalWaiters, Process{pid, cmp.Or(plain.Text(strings.TrimSuffix(string(command), "\n")), unknown)})
 	}
-	named := new(Holder) // by the latest line, and so the one whose note follows
+	// A note follows its process. With no process it can only be the first holder's.
+	noted := 0
 	for _, line := range p.lines {
-		f := fields(line.value, 2)
-		if line.label == "process" {
-			if i := slices.IndexFunc(r.Holders, func(h Holder) bool { return h.HostID == int(whole(f[0])) }); i >= 0 {
-				named = &r.Holders[i]
-			}
-		}
 		switch line.label {
 		case "holder":
-			h := newHolder(parseIdentity(line.value))
-			if h.Local = m.HostID != nil && m.Generation != nil && h.HostID == *m.HostID && h.Generation == *m.Generation; h.Local {
-				h.Processes = []Process{}
-				for _, p := range holding {
-					h.Processes = append(h.Processes, Process{p.PID, plain.Text(p.Command)})
-				}
-			}
-			if held, known := p.details.Held[h.HostID]; known {
-				h.Held = new(held.Round(time.Millisecond).Seconds())
-			}
-			r.Holders = append(r.Holders, h)
-			named = &r.Holders[0]
+			r.Holders = append(r.Holders, p.holder(parseIdentity(line.value), m, holding))
 		case "process":
-			named.Takers = append(named.Takers, parseProcess(f[1]))
+			f := fields(line.value, 2)
+			if noted = slices.IndexFunc(r.Holders, func(h Holder) bool { return h.HostID == int(whole(f[0])) }); noted >= 0 {
+				r.Holders[noted].Takers = append(r.Holders[noted].Takers, parseProcess(f[1]))
+			}
 		case "note":
-			named.Notes = append(named.Notes, line.value)
+			if noted >= 0 && noted < len(r.Holders) {
+				r.Holders[noted].Notes = append(r.Holders[noted].Notes, line.value)
+			}
 		case "waiter":
 			r.Waiters = append(r.Waiters, parseIdentity(line.value))
 		}
 	}
+}
+
+func (p page) holder(who Identity, m *Mount, holding []fs.Process) Holder {
+	h := newHolder(who)
+	if h.Local = m.is(who); h.Local {
+		h.Processes = []Process{}
+		for _, process := range holding {
+			h.Processes = append(h.Processes, Process{process.PID, plain.Text(process.Command)})
+		}
+	}
+	if held, known := p.details.Held[h.HostID]; known {
+		h.Held = new(held.Round(time.Millisecond).Seconds())
+	}
+	return h
 }

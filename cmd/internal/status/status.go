@@ -110,6 +110,11 @@ func newHolder(who Identity) Holder {
 	return Holder{Identity: who, Takers: []Process{}, Notes: []string{}}
 }
 
+// is reports whether there is a mount, and it has joined as that host.
+func (m *Mount) is(who Identity) bool {
+	return m != nil && m.HostID != nil && m.Generation != nil && *m.HostID == who.HostID && *m.Generation == who.Generation
+}
+
 func (l *Lockspace) note(err error) { l.Problem = cmp.Or(l.Problem, problem(err)) }
 
 func problem(err error) *string {

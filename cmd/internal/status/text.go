@@ -96,7 +96,7 @@ func (s *screen) hosts(l Lockspace) {
 		}
 		if h.Problem != nil {
 			remark = *h.Problem
-		} else if m := l.Mount; m != nil && m.HostID != nil && *m.HostID == h.HostID && *m.Generation == h.Generation {
+		} else if l.Mount.is(h.Identity) {
 			remark = "this mount"
 		}
 		rows = append(rows, []cell{words(fmt.Sprint(h.HostID)), words(h.HostName), words(fmt.Sprint(h.Generation)), state(h.State), words(silent), l.takeover(h), {text: remark}})
