@@ -2,12 +2,14 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"runtime/debug"
 	"strings"
 
 	"github.com/leasefs/leasefs/cmd/internal/job"
+	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/urfave/cli/v2"
 )
 
@@ -17,7 +19,7 @@ const release = "0.1.0"
 func Main(args []string) int {
 	err := dispatch(args)
 	if err != nil && err.Error() != "" {
-		say(err.Error())
+		say(oneLine(err))
 	}
 	return exitStatus(err)
 }
@@ -56,16 +58,7 @@ func App() *cli.App {
 		Commands:       []*cli.Command{initCommand(), mountCommand(), umountCommand(), runCommand(), statusCommand(), checkCommand(), requestCommand(), directCommand()},
 		OnUsageError:   onUsageError,
 		ExitErrHandler: func(*cli.Context, error) {},
-		Action: func(c *cli.Context) error {
-			if c.Args().Present() {
-				return usage(fmt.Sprintf("unknown command %q; see leasefs --help", c.Args().First()))
-			}
-			var names []string
-			for _, command := range c.App.VisibleCommands() {
-				names = append(names, command.Name)
-			}
-			return usage(fmt.Sprintf("name a command: %s; see leasefs --help", strings.Join(names, ", ")))
-		},
+		Action:         noSuchCommand,
 	}
 	for _, command := range app.Commands {
 		command.OnUsageError, command.HideHelpCommand = onUsageError, true
@@ -73,11 +66,41 @@ func App() *cli.App {
 	return app
 }
 
-// say tells the user something that is not the command's result.
-func say(message string) { fmt.Fprintln(os.Stderr, "leasefs:", message) }
+func noSuchCommand(c *cli.Context) error {
+	var names []string
+	for _, command := range c.App.VisibleCommands() {
+		names = append(names, command.Name)
+	}
+	problem := "name a command:"
+	if c.Args().Present() {
+		problem = fmt.Sprintf("unknown command %q; the commands are", c.Args().First())
+	}
+	return usage(fmt.Sprintf("%s %s; see leasefs --help", problem, strings.Join(names, ", ")))
+}
+
+// say tells the user something that is not the command's result. Any path in it
+// may have come from a directory that others write.
+func say(message string) { fmt.Fprintln(os.Stderr, "leasefs:", plain.Message(message)) }
+
+// oneLine undoes the line breaks of errors.Join, so that only those in names are left to escape.
+func oneLine(err error) string {
+	text := err.Error()
+	var joined interface{ Unwrap() []error }
+	if errors.As(err, &joined) {
+		for _, part := range joined.Unwrap() {
+			text = strings.Replace(text, part.Error()+"\n", part.Error()+"; ", 1)
+		}
+	}
+	return text
+}
 
 func onUsageError(c *cli.Context, err error, _ bool) error {
-	return usage(fmt.Sprintf("%v; see %s --help", err, c.Command.HelpName))
+	problem := err.Error()
+	// The parser gives every name one dash, whatever was typed.
+	if name, ok := strings.CutPrefix(problem, "flag provided but not defined: -"); ok {
+		problem = "unknown option " + "--"[:min(len(name), 2)] + name
+	}
+	return usage(fmt.Sprintf("%s; see %s --help", problem, c.Command.HelpName))
 }
 
 func version() string {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/plain"
+	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease/check"
 	"github.com/urfave/cli/v2"
 )
@@ -45,8 +46,8 @@ func runCheck(c *cli.Context) error {
 	}
 	v := values{Context: c}
 	o := check.Options{
-		LongestIOTimeout: v.seconds("longest-io-timeout", 1, 255), SanlockWatchdogTimeout: v.seconds("sanlock-watchdog-timeout", 2, 3600),
-		Progress: func(message string) { say(plain.Message(message)) },
+		LongestIOTimeout: v.seconds("longest-io-timeout", 1, 255), SanlockWatchdogTimeout: v.sanlockTimeout(),
+		Progress: say,
 	}
 	if c.IsSet("highest-token") {
 		n, err := strconv.ParseUint(c.String("highest-token"), 10, 63)
@@ -73,7 +74,7 @@ func runCheck(c *cli.Context) error {
 		fmt.Printf("the sectors as they were are in %s\n", plain.Text(saved.path))
 	}
 	if err != nil {
-		return explainMissing(err, c.Args().Slice())
+		return explainMounted(explainMissing(err, c.Args().Slice()), c.Args().Slice())
 	}
 	fmt.Printf("checked %s and %s: %s, %d repaired\n", count(report.Lockspaces, "lockspace"), count(report.Resources, "resource"),
 		count(len(report.Findings), "problem"), len(report.Findings)-left)
@@ -81,6 +82,16 @@ func runCheck(c *cli.Context) error {
 		return exitWith(exitDamageLeft)
 	}
 	return nil
+}
+
+// explainMounted is for someone who gave check what status takes.
+func explainMounted(err error, paths []string) error {
+	for _, path := range paths {
+		if mountpoint, _, _ := fs.Locate(path); mountpoint != "" {
+			return failure{exitStatus(err), fmt.Sprintf("%s is on a leasefs mount; check takes the storage, which leasefs status %s names", path, mountpoint)}
+		}
+	}
+	return err
 }
 
 func printFindings(findings []check.Finding) (left int) {

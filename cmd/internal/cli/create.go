@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/leasefs/leasefs/fs"
@@ -81,14 +80,14 @@ func (m *mountFlags) createInDirectory(ctx context.Context) (o opened, err error
 	if o.lockspaces, err = m.admitAll(o.storage); err != nil || m.uuid != "" {
 		return o, cmp.Or(err, m.checkFound(o))
 	}
-	if slices.ContainsFunc(o.lockspaces, func(l fs.Lockspace) bool { return l.Lockspace.Info().Name == m.create }) {
+	if o.has(m.create) {
 		return o, nil
 	}
 	made, err := m.makeLockspace(ctx, o.storage, m.create)
 	if errors.Is(err, os.ErrExist) {
 		// Another host has just made it, or else the file holds something else.
 		o.lockspaces, err = m.admitAll(o.storage)
-		if err == nil && !slices.ContainsFunc(o.lockspaces, func(l fs.Lockspace) bool { return l.Lockspace.Info().Name == m.create }) {
+		if err == nil && !o.has(m.create) {
 			err = fmt.Errorf("%s: %w: the file for lockspace %q is there, and holds something else", m.storage[0], lease.ErrRefused, m.create)
 		}
 	} else if err == nil {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/leasefs/leasefs/cmd/internal/daemon"
@@ -59,8 +60,10 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 		defer scrapes.Close()
 	}
 	manager := daemon.FindManager()
-	m.join.Progress = m.progress(log.Logger, manager)
+	var mounted atomic.Bool
+	m.join.Progress = m.progress(log.Logger, manager, &mounted)
 	server, storage, err := m.mount(ctx, log.Logger)
+	mounted.Store(true)
 	if err != nil {
 		return err
 	}
@@ -88,12 +91,17 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 	return nil
 }
 
-// progress tells of a wait in the log, and also to someone who is watching.
-func (m *mountFlags) progress(log *slog.Logger, manager daemon.Manager) func(string) {
+// progress tells of a wait in the log, and also to whoever waits for the mount.
+// Later, stderr may be the log's file, and the manager would show a wait that is over.
+func (m *mountFlags) progress(log *slog.Logger, manager daemon.Manager, mounted *atomic.Bool) func(string) {
 	watched := !m.log.ToStderr() && term.IsTerminal(syscall.Stderr)
 	return func(message string) {
+		log.Info(message)
+		if mounted.Load() {
+			return
+		}
 		manager.Status(message)
-		if log.Info(message); watched {
+		if watched {
 			say(message)
 		}
 	}

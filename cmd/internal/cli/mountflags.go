@@ -94,23 +94,14 @@ func readMountFlags(c *cli.Context) (*mountFlags, error) {
 	m.format = lease.FormatOptions{Hosts: v.hosts(), IOTimeout: v.ioTimeout()}
 	m.options = lease.Options{
 		ReadOnly: c.Bool("read-only"), IOTimeout: v.ioTimeout(),
-		SanlockWatchdogTimeout: v.seconds("sanlock-watchdog-timeout", 2, 3600),
+		SanlockWatchdogTimeout: v.sanlockTimeout(),
 	}
 	m.join = lease.JoinOptions{
+		HostID:       v.hostID(),
 		HostName:     cmp.Or(v.text("host-name"), defaultHostName(m.mountpoint)),
 		FenceTimeout: cmp.Or(v.seconds("fence-timeout", 2, 60), min(time.Minute, cmp.Or(m.options.SanlockWatchdogTimeout, time.Minute))),
 	}
-	// The limit that is worth telling is the lockspace's, which comes later.
-	if m.join.HostID = v.number("host-id", 0, 1<<30); m.hostIDSet && v.err != nil && m.join.HostID <= 0 {
-		v.err = usage(fmt.Sprintf("--host-id is %q; use a number from 1 to the lockspace's --hosts", c.String("host-id")))
-	}
-	m.log = logs.Options{File: v.text("log-file"), Syslog: !m.foreground, JSON: c.String("log-format") == "json"}
-	if !m.log.JSON && c.String("log-format") != "text" {
-		v.refuse("log-format", "text or json")
-	}
-	if m.log.Level.UnmarshalText([]byte(c.String("log-level"))) != nil {
-		v.refuse("log-level", "debug, info, warn or error")
-	}
+	m.log = readLogFlags(&v)
 	if m.uuid != "" && !regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`).MatchString(m.uuid) {
 		v.refuse("uuid", "the UUID that init printed")
 	}
@@ -118,6 +109,17 @@ func readMountFlags(c *cli.Context) (*mountFlags, error) {
 		v.refuse("metrics", "HOST:PORT with a port from 0 to 65535, or the absolute path of a socket, of at most 107 bytes")
 	}
 	return m, cmp.Or(v.err, checkPathLimits(m.paths()), m.checkCombination())
+}
+
+func readLogFlags(v *values) logs.Options {
+	o := logs.Options{File: v.text("log-file"), Syslog: !v.Bool("foreground"), JSON: v.String("log-format") == "json"}
+	if !o.JSON && v.String("log-format") != "text" {
+		v.refuse("log-format", "text or json")
+	}
+	if o.Level.UnmarshalText([]byte(v.String("log-level"))) != nil {
+		v.refuse("log-level", "debug, info, warn or error")
+	}
+	return o
 }
 
 // paths lists the storage that the operands, -s and -r name.

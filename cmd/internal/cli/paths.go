@@ -41,11 +41,15 @@ func checkPathLimits(paths []string) error {
 	return nil
 }
 
+func errMissing(path string) error {
+	return fmt.Errorf("%s: %w: it does not exist; is the storage attached, or the share mounted?", plain.Text(path), lease.ErrNotLockspace)
+}
+
 // explainMissing gives storage that is not there the status that mount gives it.
 func explainMissing(err error, paths []string) error {
 	for _, path := range paths {
 		if _, missing := os.Stat(path); errors.Is(missing, os.ErrNotExist) {
-			return fmt.Errorf("%s: %w: it does not exist; is the storage attached, or the share mounted?", plain.Text(path), lease.ErrNotLockspace)
+			return errMissing(path)
 		}
 	}
 	return err

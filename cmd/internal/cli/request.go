@@ -6,6 +6,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/leasefs/leasefs/fs"
 	"github.com/urfave/cli/v2"
 )
@@ -44,7 +45,7 @@ func runRequest(c *cli.Context) error {
 	case hostID == 0:
 		say(fmt.Sprintf("no live host holds %s exclusively, so nobody was asked", file))
 	default:
-		fmt.Printf("asked host %d to give up %s\n", hostID, file)
+		fmt.Printf("asked host %d to give up %s\n", hostID, plain.Message(file))
 	}
 	return nil
 }

@@ -46,12 +46,14 @@ func runStatus(c *cli.Context) error {
 		return err
 	}
 	v := values{Context: c}
-	wait, options := v.seconds("wait", 0, 86400), lease.Options{ReadOnly: true, SanlockWatchdogTimeout: v.seconds("sanlock-watchdog-timeout", 2, 3600)}
+	wait, options := v.seconds("wait", 0, 86400), lease.Options{ReadOnly: true, SanlockWatchdogTimeout: v.sanlockTimeout()}
 	if v.err != nil {
 		return v.err
 	}
 	for _, path := range paths {
 		switch mountpoint, within, err := fs.Locate(path); {
+		case daemonDied(err):
+			return errDaemonDied(path)
 		case err != nil:
 			return explainMissing(err, paths)
 		case mountpoint != "" && len(paths) > 1:
@@ -87,12 +89,20 @@ func statusOfMount(mountpoint, within string) (status.Report, error) {
 	}
 	report, err := status.OfMount(mountpoint, within)
 	switch {
-	case errors.Is(err, syscall.ENOTCONN), errors.Is(err, syscall.ECONNABORTED):
-		err = fmt.Errorf("the daemon of %s has died; run the same mount command again, or give status the storage", plain.Text(mountpoint))
+	case daemonDied(err):
+		err = errDaemonDied(mountpoint)
 	case errors.Is(err, os.ErrNotExist):
-		err = usage(plain.Message(err.Error()))
+		err = usage(fmt.Sprintf("%v; leasefs status %s shows what there is", err, mountpoint))
 	}
 	return report, err
+}
+
+func daemonDied(err error) bool {
+	return errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNABORTED)
+}
+
+func errDaemonDied(path string) error {
+	return fmt.Errorf("the daemon of %s has died; run the same mount command again, or give status the storage", plain.Text(path))
 }
 
 func show(c *cli.Context, look func() (status.Report, error)) error {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/leasefs/leasefs/fs"
@@ -17,6 +18,10 @@ import (
 type opened struct {
 	storage    *lease.Storage // nil for a file that --create has just made
 	lockspaces []fs.Lockspace
+}
+
+func (o opened) has(name string) bool {
+	return slices.ContainsFunc(o.lockspaces, func(l fs.Lockspace) bool { return l.Lockspace.Info().Name == name })
 }
 
 func (o opened) close() {
@@ -78,7 +83,7 @@ func (m *mountFlags) discover(ctx context.Context) (*lease.Storage, error) {
 	sources := lease.Sources{Paths: m.storage, Lockspaces: m.areas.lockspaces, Resources: m.areas.resources, Report: m.join.Progress}
 	storage, err := lease.Discover(ctx, sources, m.options)
 	if missing, ok := errors.AsType[*os.PathError](err); ok && errors.Is(missing, os.ErrNotExist) {
-		err = fmt.Errorf("%s: %w: it does not exist; is the storage attached, or the share mounted?", missing.Path, lease.ErrNotLockspace)
+		err = errMissing(missing.Path)
 	}
 	return storage, err
 }

@@ -86,6 +86,19 @@ func (v *values) group(flag string) *uint32 {
 	return new(uint32(gid))
 }
 
+// hostID leaves the range to checkHostID: the limit that is worth telling is the lockspace's.
+func (v *values) hostID() int {
+	n, err := strconv.Atoi(v.String("host-id"))
+	if v.IsSet("host-id") && (err != nil || n < 0 || n > 1<<30) {
+		v.refuse("host-id", "a number from 1 to the lockspace's --hosts")
+	}
+	return n
+}
+
+func (v *values) sanlockTimeout() time.Duration {
+	return v.seconds("sanlock-watchdog-timeout", 2, 3600)
+}
+
 func (v *values) hosts() int               { return v.number("hosts", 1, maxHosts) }
 func (v *values) ioTimeout() time.Duration { return v.seconds("io-timeout", 1, 255) }
 

@@ -1,0 +1,14 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+)
+
+func TestJoinedErrorsMakeOneLine(t *testing.T) {
+	err := fmt.Errorf("disks: %w", errors.Join(errors.New("a\nb is gone"), errors.New("c is gone")))
+	if got, want := oneLine(err), "disks: a\nb is gone; c is gone"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
