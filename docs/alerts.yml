@@ -12,9 +12,9 @@ groups:
         expr: leasefs_fencing_in_seconds < 4 * leasefs_io_timeout_seconds and leasefs_holds > 0
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot renew in {{ $labels.lockspace }}, and stops its holders in {{ $value }} s."
+          summary: '{{ $labels.instance }} cannot renew in {{ $labels.lockspace }}, and stops its holders in {{ printf "%.0f" $value }} s.'
       - alert: LeasefsLostItsLeases
-        expr: leasefs_lockspace_state{state="failed"} == 1 or increase(leasefs_lockspace_failures_total[10m]) > 0
+        expr: max without (state) (leasefs_lockspace_state{state="failed"}) == 1 or increase(leasefs_lockspace_failures_total[10m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.lockspace }} has failed on {{ $labels.instance }}."

@@ -43,9 +43,21 @@ func scrape(t *testing.T, network, address, lockspace string) map[string]float64
 	return samples
 }
 
+func TestAlertRules(t *testing.T) {
+	t.Parallel()
+	rig.NeedProgram(t, "promtool")
+	rules, cases := filepath.Join(rig.Checkout(), "docs/alerts.yml"), "testdata/alerts_test.yml"
+	rig.Run(t, "promtool", "check", "rules", "--lint-fatal", rules)
+	rig.Run(t, "promtool", "test", "rules", cases)
+	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(rig.Read(rules), -1) {
+		wantEqual(t, alert[1]+" has cases", strings.Contains(rig.Read(cases), "alertname: "+alert[1]+"\n"), true)
+	}
+}
+
 func TestMetrics(t *testing.T) {
 	t.Parallel()
 	rig.NeedRoot(t)
+	rig.NeedProgram(t, "promtool")
 	storage := filepath.Join(rig.Dir(t), "leases.img")
 	rig.Leasefs(t, "init", "--io-timeout", "1", storage, oddName).Want(0)
 	path := rig.NewFaultyPath(t, storage)
@@ -94,6 +106,8 @@ func TestMetrics(t *testing.T) {
 		}
 	}
 
+	rig.Start(t, `exec 3<>"/dev/tcp/${1/://}"; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3
+		page=$(sed '1,/^\r$/d' <&3); [[ $page == *leasefs_holds* ]] && promtool check metrics <<<"$page"`, address).Want(0)
 	for request, want := range map[string]string{"GET / HTTP/1.1": "404", "PUT /metrics HTTP/1.1": "405", "hello": "400", "HEAD /metrics?x HTTP/1.0": "200"} {
 		conn, err := net.Dial("tcp", address)
 		rig.Must(t, err)
