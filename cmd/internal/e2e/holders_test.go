@@ -87,11 +87,11 @@ func TestFormerHoldersAndReadersAreSpared(t *testing.T) {
 func TestHolderThatClearsItsMarkIsStillFound(t *testing.T) {
 	t.Parallel()
 	rig.NeedProgram(t, "perl")
-	h := rig.Cluster(t, 1)[0]
+	h := newMount(t, rig.Binary(), "--fence-timeout", "60") // only a later scan finds it
 	holder := rig.Start(t, `touch "$1"; exec 0<"$1"; flock 0; exec perl -MFcntl -e '$|=1; fcntl(STDIN, F_SETFL, 0); print "held"; sleep 600'`, h.Path("r"))
 	holder.AwaitOutput("held")
 	rig.Leasefs(t, "umount", "--force", h.Mountpoint).Want(0)
-	holder.Want(137)
+	holder.Want(143)
 }
 
 func TestUserCannotGetAnothersProcessSignalled(t *testing.T) {

@@ -27,14 +27,11 @@ func sharer(t *testing.T, path string) *rig.Job {
 	return rig.Start(t, `exec flock -s -F "$1" sh -c 'echo held; exec sleep 600'`, path).AwaitOutput("held")
 }
 
-// wantStopped takes either signal: on a busy machine the first scan of /proc can
-// outlast the one second that tests leave between them.
+// wantStopped wants the jobs to die of SIGTERM.
 func wantStopped(t *testing.T, jobs ...*rig.Job) {
 	t.Helper()
 	for _, job := range jobs {
-		if r := job.Wait(); r.Status != 143 && r.Status != 137 {
-			t.Errorf("job %d was not stopped, but ended with %+v", job.PID, r)
-		}
+		job.Want(143)
 	}
 }
 
@@ -81,8 +78,11 @@ func checkConversion(t *testing.T, here, there string) {
 
 func TestSharersAndWaiters(t *testing.T) {
 	t.Parallel()
-	hosts := rig.Cluster(t, 2)
-	a, b := hosts[0], hosts[1]
+	storage := rig.Storage(t)
+	// Only a later scan finds a sharer without its mark, and that must be before SIGKILL.
+	a, b := rig.StartMount(t, storage, "--fence-timeout", "60"), rig.StartMount(t, storage)
+	a.Ready()
+	b.Ready()
 
 	t.Run("upgraders do not deadlock", func(t *testing.T) {
 		dir := rig.Dir(t)

@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -77,7 +79,6 @@ func (w *watched) wantResetInTime(slot *slotWatch) {
 
 func TestWatchdogDevice(t *testing.T) {
 	t.Parallel()
-	const ignoresTerm = `trap '' TERM; exec 9>"$1"; echo held; exec sleep 600`
 	for name, story := range map[string]func(*testing.T, *watched){
 		"holders that die cause no reset": func(t *testing.T, w *watched) {
 			wantEqual(t, "protection", w.Label(".status", "protection"), "watchdog")
@@ -161,6 +162,27 @@ func TestUnfitWatchdogIsRefusedAndDisarmed(t *testing.T) {
 	before := rig.Read(storage)
 	rig.StartMount(t, storage, "--watchdog", storage).Want(64, "not a watchdog")
 	wantEqual(t, "the file is unchanged", rig.Read(storage) == before, true)
+}
+
+// Those that would only be browsed count too.
+func TestWatchdogIsRefusedFor257Lockspaces(t *testing.T) {
+	t.Parallel()
+	rig.NeedRoot(t)
+	dir, dog := rig.Dir(t), rig.NewWatchdog(t, time.Second, watchdogOptions)
+	rig.Init(t, dir)
+	template := filepath.Join(rig.Dir(t), "template")
+	rig.Start(t, `truncate -s 1M "$1"; "$LEASEFS" direct init -s "s000:0:$1:0"`, template).Want(0)
+	// One sector is enough to be found, and far quicker than a format.
+	slot := readSector(t, template, 0)
+	for i := range 256 {
+		const nameAt, checksumAt = 56, 168
+		name := fmt.Sprintf("s%03d", i)
+		copy(slot[nameAt:], name)
+		binary.LittleEndian.PutUint32(slot[checksumAt:], ^crc32.Update(1, crc32.MakeTable(crc32.Castagnoli), slot[:checksumAt]))
+		rig.Must(t, os.WriteFile(filepath.Join(dir, name), slot, 0o644))
+	}
+	rig.StartMount(t, dir, "--watchdog", dog.Path, "--fence-timeout", "60").Want(64, "257 lockspaces; a watchdog serves at most 256")
+	awaitDisarmed(t, dog)
 }
 
 func TestWdmd(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// maxHolds is above the largest index. Space is set aside as it is needed.
+	// maxHolds is above the largest index, so only sharers can reach it. Space is set aside as it is needed.
 	maxHolds    = 1 << 17
 	holdsAtOnce = 512
 
@@ -33,6 +33,7 @@ type Board struct {
 	memory shared.Memory
 	path   string
 	claim  *os.File // locked by the daemon for as long as it lives
+	pinner *holders.Pinner
 	*layout
 
 	mu   sync.Mutex // among the daemon's goroutines
@@ -40,7 +41,10 @@ type Board struct {
 }
 
 type layout struct {
-	scope     holders.Scope
+	device    uint64
+	brand     uint32
+	warned    atomic.Bool // someone has sent the holders their SIGTERM
+	daemon    proc.ID
 	lockspace int // its number on the watchdog
 
 	grace   atomic.Int64 // from SIGTERM to SIGKILL
@@ -86,10 +90,13 @@ func NewBoard(p Place) (*Board, error) {
 	if err != nil {
 		return nil, errors.Join(err, claim.Close())
 	}
-	b.scope, b.lockspace = holders.Scope{Device: p.Device, Brand: holders.NewBrand(), Daemon: self.ID}, p.Lockspace
+	b.device, b.brand, b.daemon, b.lockspace = p.Device, holders.NewBrand(), self.ID, p.Lockspace
 	b.Renewed(math.MaxInt64/2, 0)
 	b.claim, b.path = claim, claim.Name()+boardSuffix
-	if err := os.Rename(claim.Name(), b.path); err != nil {
+	if b.pinner, err = holders.NewPinner(p.RunDir); err == nil {
+		err = os.Rename(claim.Name(), b.path)
+	}
+	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
 	return b, nil
@@ -133,7 +140,22 @@ func (b *Board) Close() error {
 	if b.claim != nil {
 		err = errors.Join(err, b.claim.Close())
 	}
+	return errors.Join(err, b.unmap())
+}
+
+func (b *Board) unmap() (err error) {
+	if b.pinner != nil {
+		err = b.pinner.Close()
+	}
 	return errors.Join(err, b.memory.Close())
+}
+
+// takeOver readies a daemon's board for another process to stop its holders,
+// which must go ahead even without pins.
+func (b *Board) takeOver() { b.pinner, _ = holders.NewPinner(filepath.Dir(b.path)) }
+
+func (b *Board) newTracker(brand uint32) *holders.Tracker {
+	return holders.NewTracker(holders.Scope{Device: b.device, Brand: brand, Daemon: b.daemon}, b.pinner)
 }
 
 // Renewed sets when the lease is lost, and how long holders get after SIGTERM.
@@ -151,6 +173,9 @@ func (b *Board) Post(h holders.Hold) (int, error) {
 	defer b.mu.Unlock()
 	if len(b.free) == 0 {
 		next := int(b.used.Load())
+		if next == maxHolds {
+			return 0, fmt.Errorf("a lockspace can have at most %d holds on one mount", maxHolds)
+		}
 		if next > 0 && next%holdsAtOnce == 0 {
 			if err := reserve(b.claim, next); err != nil {
 				return 0, err
@@ -179,6 +204,12 @@ func (b *Board) Linger(i int) { b.holds[i].closed.Store(true) }
 
 // Remove takes down hold i, whose descriptor is closed or unlocked.
 func (b *Board) Remove(i int) {
+	if b.Stopping() {
+		// Its pins may yet lead to orphans that another lockspace has branded.
+		b.Answered(i)
+		b.Linger(i)
+		return
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.holds[i].version.Add(1)

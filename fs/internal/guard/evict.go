@@ -1,7 +1,6 @@
 package guard
 
 import (
-	"path/filepath"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/holders"
@@ -16,10 +15,9 @@ const evictPause = 500 * time.Millisecond
 // says so or the whole board's time is up. The hold must stay posted until then,
 // unless the board is stopping.
 func (b *Board) Evict(i int, forced func() bool, report func(step string, holders []string)) {
-	scope := b.scope
-	scope.Brand = holders.NewRequestBrand()
-	b.holds[i].brand.Store(scope.Brand) // so that the guard finds the orphans if we die
-	t := holders.NewTracker(scope, filepath.Dir(b.path))
+	brand := holders.NewRequestBrand()
+	b.holds[i].brand.Store(brand) // so that the guard finds the orphans if we die
+	t := b.newTracker(brand)
 	defer t.Close()
 
 	killed := false

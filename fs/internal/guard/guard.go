@@ -10,9 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/shared"
@@ -26,7 +24,8 @@ const (
 
 	boardFD    = 3
 	linkFD     = 4
-	watchdogFD = 5 // and the next two
+	pinsFD     = 5 // and the next
+	watchdogFD = 7 // and the next two
 
 	boardVariable    = "LEASEFS_GUARD_BOARD"
 	watchdogVariable = "LEASEFS_GUARD_WATCHDOG"
@@ -38,8 +37,6 @@ const (
 
 	// daemonSilence is how long a daemon that has not posted counts as frozen.
 	daemonSilence = time.Second
-
-	startTimeout = 10 * time.Second
 )
 
 // Any program that can mount can be its own guard, with no help from its main.
@@ -61,6 +58,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	b.takeOver()
 	if os.Getenv(watchdogVariable) == "" {
 		return b.guard(func() {})
 	}
@@ -95,65 +93,12 @@ func (b *Board) guard(holdersGone func()) error {
 		}
 	}
 	holdersGone()
-	return errors.Join(err, b.Close())
+	// The daemon's pins have had to last until now.
+	return errors.Join(err, unix.Close(pinsFD), unix.Close(pinsFD+1), b.Close())
 }
 
 // daemonGone waits up to the timeout for the daemon's end of the link to close.
 func daemonGone(timeout time.Duration) bool {
 	n, err := unix.Poll([]unix.PollFd{{Fd: linkFD, Events: unix.POLLIN}}, int(timeout.Milliseconds()))
 	return err == nil && n > 0
-}
-
-// Process is a running guard.
-type Process struct {
-	cmd  *exec.Cmd
-	link *os.File
-	done chan struct{}
-}
-
-// Start starts a guard for the board, and returns once it is watching. The
-// watchdog may be nil.
-func Start(b *Board, dog *watchdog.Watchdog) (*Process, error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	theirs := os.NewFile(uintptr(pair[1]), "guard link")
-	p := &Process{link: os.NewFile(uintptr(pair[0]), "guard link"), done: make(chan struct{})}
-	p.cmd = &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{name}, Dir: "/",
-		Env:        append(os.Environ(), boardVariable+"="+b.path),
-		ExtraFiles: []*os.File{b.memory.File, theirs},
-		// Its own session keeps it from signals to the daemon's group.
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-	}
-	if dog != nil {
-		p.cmd.Env, p.cmd.ExtraFiles = append(p.cmd.Env, watchdogVariable+"=1"), append(p.cmd.ExtraFiles, dog.Files()...)
-	}
-	err = p.cmd.Start()
-	theirs.Close()
-	if err != nil {
-		p.link.Close()
-		return nil, fmt.Errorf("starting the guard: %w", err)
-	}
-	go func() {
-		defer close(p.done)
-		_ = p.cmd.Wait() // any exit is one too many
-	}()
-	deadlineErr := p.link.SetReadDeadline(time.Now().Add(startTimeout))
-	if _, err := p.link.Read(make([]byte, 1)); err != nil {
-		p.Dismiss()
-		return nil, fmt.Errorf("the guard did not start: %w", errors.Join(err, deadlineErr))
-	}
-	return p, nil
-}
-
-// Done is closed when the guard has exited.
-func (p *Process) Done() <-chan struct{} { return p.done }
-
-// Dismiss ends the guard without its stopping anyone.
-func (p *Process) Dismiss() {
-	_ = p.cmd.Process.Kill() // it may have exited
-	<-p.done
-	p.link.Close()
 }

@@ -16,7 +16,7 @@ func StopOrphans(ctx context.Context, runDir, key string, device uint64, report 
 	entries, err := os.ReadDir(runDir)
 	for _, e := range entries {
 		if err == nil && strings.HasPrefix(e.Name(), key) && strings.HasSuffix(e.Name(), boardSuffix) {
-			err = stopOrphan(ctx, filepath.Join(runDir, e.Name()), func(b *Board) bool { return key != "" || b.scope.Device == device }, report)
+			err = stopOrphan(ctx, filepath.Join(runDir, e.Name()), func(b *Board) bool { return key != "" || b.device == device }, report)
 		}
 	}
 	return err
@@ -30,10 +30,11 @@ func stopOrphan(ctx context.Context, path string, wanted func(*Board) bool, repo
 		return err
 	}
 	if !wanted(b) || unix.Flock(int(b.memory.File.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil {
-		return b.memory.Close()
+		return b.unmap()
 	}
+	b.takeOver()
 	if err := b.StopHolders(ctx, Stop{Terminate: b.Begin(), Tended: func() bool { return false }, Report: report}); err != nil {
-		return errors.Join(err, b.memory.Close())
+		return errors.Join(err, b.unmap())
 	}
 	return b.Close()
 }

@@ -11,7 +11,7 @@ import (
 type sighting struct {
 	proc.Process
 	files []proc.File
-	brand uint64
+	brand brand
 }
 
 const (
@@ -30,7 +30,7 @@ const (
 func scan(visit func(sighting), limit func() time.Duration) bool {
 	see := func(pid int) {
 		if p, err := proc.Read(pid); err == nil {
-			visit(sighting{p, proc.Files(pid), proc.LockLimit(pid)})
+			visit(sighting{p, proc.Files(pid), brandOf(pid)})
 		}
 	}
 	last := proc.LastPID()

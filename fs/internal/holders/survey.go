@@ -1,7 +1,6 @@
 package holders
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -17,10 +16,35 @@ type survey struct {
 	all     map[int]sighting
 	began   time.Time
 	// loose admits descriptors without the mark, for holds that were never found.
-	loose    func(Hold, proc.Process) bool
-	anyBrand bool // those that other lockspaces are stopping count too
-	quiet    bool
-	changed  bool
+	loose   func(Hold, proc.Process) bool
+	quiet   bool // nobody is recorded
+	blind   bool // someone could not be
+	changed bool
+}
+
+func (t *Tracker) newSurvey(holds []Hold) *survey {
+	s := &survey{Tracker: t, holds: map[uint64][]Hold{}, all: map[int]sighting{}, quiet: t.prune() == 0, began: time.Now()}
+	clear(t.unrelated)
+	t.noteMembers()
+	t.held = t.held[:0]
+	for _, h := range holds {
+		t.held = append(t.held, file{t.scope.Device, h.Inode}.inJob())
+		if h.Brand != 0 {
+			t.follow(requestJob(h.Brand))
+		}
+		// Another lockspace's signal may have closed it, leaving children with that one's brand.
+		if !t.entangled && byLockspace(t.scope.Brand) && !t.found[h.identity()] {
+			t.entangled = t.pinner.all.Pinned(t.scope.Device, h.Inode)
+		}
+		if !h.Closed {
+			s.holds[h.Inode] = append(s.holds[h.Inode], h)
+		}
+		if h.Pending {
+			s.pending = append(s.pending, h.Takers[0])
+		}
+	}
+	slices.Sort(t.held)
+	return s
 }
 
 func (s *survey) spared(p proc.Process) bool {
@@ -49,6 +73,7 @@ func (s *survey) consider(p sighting) {
 			switch {
 			case h.Marked && !Holding(f.Flags):
 				if s.loose != nil && s.loose(h, p.Process) {
+					s.guessed[h.identity()] = true
 					s.record(p, h.UID)
 				}
 			case !s.isAUsers(h, f, p.Process):
@@ -63,8 +88,8 @@ func (s *survey) consider(p sighting) {
 	if slices.Contains(s.pending, p.ID) {
 		s.record(p, anyone)
 	}
-	if brand := uint32(p.brand >> 32); s.brands[brand] || s.anyBrand && byLockspace(brand) {
-		s.record(p, uint32(p.brand&math.MaxUint32))
+	if s.follows(p.brand) {
+		s.record(p, p.brand.authority)
 	}
 	if parent := s.tracked[s.parent(p.Process).ID]; parent != nil {
 		s.record(p, parent.authority)
@@ -115,48 +140,34 @@ func (s *survey) record(p sighting, authority uint32) {
 		pidfd, err := openProcess(p.ID)
 		if err != nil {
 			// Gone, or else out of descriptors, which proves nothing.
-			s.quiet = s.quiet && err == unix.ESRCH
+			s.blind = s.blind || err != unix.ESRCH
 			return
 		}
 		t = &tracked{Process: p.Process, pidfd: pidfd, authority: authority}
 		s.tracked[p.ID], s.quiet, s.changed = t, false, true
-	} else if t.authority == anyone {
-		s.pin(p)
+	}
+	if !t.ours || t.authority != anyone {
+		authority = s.widen(p.Process, authority)
+	}
+	// Passing a descriptor must not get another user's process killed.
+	if !t.ours && authority != anyone && !runsAs(p.PID, authority) {
 		return
 	}
-	if authority = s.widen(p.Process, authority); authority != anyone && !t.ours {
-		// Passing a descriptor must not get another user's process killed.
-		if status, err := proc.ReadStatus(p.PID); err != nil || !status.RunsAs(authority) {
-			return
-		}
-	}
-	if s.pin(p); t.ours && authority != anyone {
+	s.enlist(t, p)
+	if t.ours && (t.authority == anyone || authority != anyone) {
 		return
 	}
 	t.authority, t.ours, s.changed = authority, true, true
 	if s.killing {
 		t.signal(unix.SIGKILL)
 	}
-	// Another lockspace's brand stays: its pins make us wait for those children.
-	// So does a request's, which we follow too. Where branding is not allowed, only
-	// scans follow them.
-	switch theirs := uint32(p.brand >> 32); {
-	case theirs != s.scope.Brand && byRequest(theirs):
-		s.brands[theirs] = true
-	case theirs == s.scope.Brand || !byLockspace(theirs):
-		brand := uint64(s.scope.Brand)<<32 | uint64(authority)
-		_ = unix.Prlimit(p.PID, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: brand, Max: brand}, nil)
+	// Another's brand stays, since that one knows its orphans by it.
+	if p.brand.stopper == 0 || p.brand.stopper == s.scope.Brand {
+		brand{s.scope.Brand, authority, t.job}.apply(p.PID)
 	}
 }
 
-func (s *survey) pin(p sighting) {
-	if s.Resting {
-		return
-	}
-	if byRequest(s.scope.Brand) {
-		s.requests.pin(p.files, s.scope.Brand)
-	}
-	if s.pins != nil {
-		_ = s.pins.pin(p.files) // stopping must go ahead regardless
-	}
+func runsAs(pid int, user uint32) bool {
+	status, err := proc.ReadStatus(pid)
+	return err == nil && status.RunsAs(user)
 }

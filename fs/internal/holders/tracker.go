@@ -12,7 +12,7 @@ import (
 // Scope is what a mount's holders have in common.
 type Scope struct {
 	Device uint64
-	// Brand is from NewBrand or NewRequestBrand; see Tracker.
+	// Brand is from NewBrand or NewRequestBrand.
 	Brand uint32
 	// Daemon is never signalled, nor is descent traced from it.
 	Daemon proc.ID
@@ -21,58 +21,61 @@ type Scope struct {
 // CloseLag is ample time for the daemon to hear of a close.
 const CloseLag = 300 * time.Millisecond
 
+// SureScans is how many scans in a row must find nobody: a fork can be slow to show.
+const SureScans = 2
+
 // anyone is the authority of root's holds, and over a taker's descendants.
 const anyone = 0
 
 // Tracker records holders, and keeps them recorded until they exit.
-//
-// A child can lose its parent between two scans. So each holder is also branded
-// in its RLIMIT_LOCKS, which Linux does not enforce, and which every descendant
-// inherits whatever it does next.
 type Tracker struct {
 	// Resting says that no signal is due, so leases that the holders take from now
 	// on need no pin.
 	Resting bool
 
-	scope    Scope
-	self     int
-	killing  bool
-	tracked  map[proc.ID]*tracked
-	found    map[Hold]bool        // holds whose own descriptor has been seen
-	seenAt   map[uint64]time.Time // when an inode last showed any holding descriptor
-	brands   map[uint32]bool      // its own, and those of requests for the same jobs
-	requests requestPins
-	pins     *Pins // nil if they cannot be had
+	scope   Scope
+	self    int
+	pinner  *Pinner
+	killing bool
+	tracked map[proc.ID]*tracked
+	found   map[Hold]bool        // holds whose own descriptor has been seen
+	guessed map[Hold]bool        // those for which one without the mark has been
+	seenAt  map[uint64]time.Time // when an inode last showed any holding descriptor
+
+	jobs      map[job]*followed
+	unrelated map[job]bool // those that had pinned none of held in this scan
+	held      []int64      // the holds' files, for pinnedFor
+	entangled bool         // another lockspace may have branded our holders
 }
 
 type tracked struct {
 	proc.Process
 	pidfd     int
 	authority uint32 // the user whose processes may be signalled, or anyone
+	stray     bool   // it has lost the name of the job that it was in
 	ours      bool   // within that authority
+	job       job    // set once it is ours
 	warned    bool   // has had SIGTERM
 }
 
 // NewTracker returns a tracker that has recorded nobody.
-func NewTracker(s Scope, runDir string) *Tracker {
-	t := &Tracker{scope: s, self: unix.Getpid(), tracked: map[proc.ID]*tracked{}, found: map[Hold]bool{}, seenAt: map[uint64]time.Time{}}
-	t.brands, t.requests = map[uint32]bool{s.Brand: true}, openRequestPins(runDir)
-	if pins, err := OpenPins(runDir); err == nil {
-		t.pins = pins
+func NewTracker(s Scope, p *Pinner) *Tracker {
+	return &Tracker{
+		scope: s, self: unix.Getpid(), pinner: p, tracked: map[proc.ID]*tracked{},
+		found: map[Hold]bool{}, guessed: map[Hold]bool{}, seenAt: map[uint64]time.Time{},
+		jobs: map[job]*followed{}, unrelated: map[job]bool{},
 	}
-	return t
 }
 
-// Close forgets the holders.
+// Close forgets the holders, and takes their pins away.
 func (t *Tracker) Close() {
 	for _, p := range t.tracked {
 		unix.Close(p.pidfd)
 	}
-	clear(t.tracked)
-	t.requests.file.Close()
-	if t.pins != nil {
-		t.pins.Close()
+	for j := range t.jobs {
+		t.unpin(j)
 	}
+	clear(t.tracked)
 }
 
 // Result is the outcome of a scan.
@@ -90,27 +93,8 @@ type Result struct {
 // everywhere if stillOpen says that it cannot have been closed, once no sharer's
 // descriptor is left that could be it.
 func (t *Tracker) Scan(holds []Hold, stillOpen bool) Result {
-	s := survey{Tracker: t, holds: map[uint64][]Hold{}, all: map[int]sighting{}, quiet: t.prune() == 0}
-	s.began = time.Now()
-	for _, h := range holds {
-		if h.Brand != 0 {
-			t.brands[h.Brand] = true
-		}
-		for _, brand := range t.requests.brands(t.scope.Device, h.Inode) {
-			t.brands[brand] = true
-		}
-		// Another lockspace's signal may have closed it, leaving children with that one's brand.
-		if byLockspace(t.scope.Brand) && !t.found[h.identity()] && t.pins != nil && t.pins.Pinned(t.scope.Device, h.Inode) {
-			s.anyBrand = true
-		}
-		if !h.Closed {
-			s.holds[h.Inode] = append(s.holds[h.Inode], h)
-		}
-		if h.Pending {
-			s.pending = append(s.pending, h.Takers[0])
-		}
-	}
-	known := len(t.found) + len(t.seenAt)
+	s := t.newSurvey(holds)
+	known := len(t.found) + len(t.guessed) + len(t.seenAt)
 	complete := scan(func(p sighting) {
 		s.all[p.PID] = p
 		s.consider(p) // at once, or a short-lived process would get away
@@ -124,7 +108,9 @@ func (t *Tracker) Scan(holds []Hold, stillOpen bool) Result {
 		return !t.found[h.identity()] && (stillOpen && s.began.Sub(t.seenAt[h.Inode]) > CloseLag || s.underTaker(h, p))
 	}
 	s.settle()
-	return Result{Clear: complete && s.quiet, NewHold: len(t.found)+len(t.seenAt) > known}
+	complete = complete && !s.blind
+	t.unpinEnded(complete)
+	return Result{Clear: complete && s.quiet, NewHold: len(t.found)+len(t.guessed)+len(t.seenAt) > known}
 }
 
 // openProcess returns a pidfd, or ESRCH if the process has exited or is only a thread.

@@ -1,0 +1,72 @@
+package e2e
+
+import (
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/leasefs/leasefs/cmd/internal/rig"
+	"golang.org/x/sys/unix"
+)
+
+// ownBinary returns a copy of leasefs, whose mode a test may change.
+func ownBinary(t *testing.T) string {
+	path := filepath.Join(rig.Dir(t), "leasefs")
+	rig.Run(t, "cp", rig.Binary(), path)
+	return path
+}
+
+// newMount has no join delay.
+func newMount(t *testing.T, binary string, flags ...string) *rig.Host {
+	flags = append(flags, "--create", rig.Lockspace, "--io-timeout", "1")
+	return rig.StartMountBy(t, `exec `+binary+` "$@"`, filepath.Join(rig.Dir(t), "leases.img"), flags...).Ready()
+}
+
+func TestStoppedGuardIsReplaced(t *testing.T) {
+	t.Parallel()
+	h := newMount(t, rig.Binary())
+	holder, guard := h.Hold("r"), h.Guard()
+	rig.Must(t, syscall.Kill(guard, syscall.SIGSTOP))
+	h.AwaitLog("another has been started")
+	wantEqual(t, "the stopped guard is left", rig.Alive(guard), false)
+	h.Signal(syscall.SIGKILL)
+	holder.Want(143)
+}
+
+func TestNothingIsGrantedWithoutAGuard(t *testing.T) {
+	t.Parallel()
+	binary := ownBinary(t)
+	h := newMount(t, binary)
+	holder := h.Hold("held")
+	sharer := rig.Start(t, `touch "$1"; exec 9<"$1"; flock -s 9; trap 'flock -n 9; exit' USR1; echo held; sleep 600 9<&- & wait`, h.Path("shared")).AwaitOutput("held")
+	rig.Must(t, syscall.Chmod(binary, 0o644))
+	rig.Must(t, syscall.Kill(h.Guard(), syscall.SIGKILL))
+	h.AwaitLog("no lease is granted until there is a guard again")
+
+	rig.Start(t, `flock "$1" true`, h.Path("r")).Want(71, "No locks available")
+	rig.Start(t, `flock -s "$1" true`, h.Path("r")).Want(71, "No locks available")
+	rig.Start(t, `: >"$1"`, h.Path("r")).Want(1, "No locks available")
+	sharer.Signal(syscall.SIGUSR1)
+	sharer.Want(71, "No locks available")
+	h.AwaitLog("the guard is not running")
+	wantEqual(t, "the earlier holder lives", holder.Running(), true)
+
+	rig.Must(t, syscall.Chmod(binary, 0o755))
+	rig.Eventually(t, "leases are granted again", func() bool { return rig.Start(t, `flock -n "$1" true`, h.Path("r")).Wait().Status == 0 })
+	h.Signal(syscall.SIGKILL)
+	holder.Want(143)
+}
+
+// A daemon that can open no file never gets through its first scan.
+func TestGuardSendsTheSIGTERMThatTheDaemonOwes(t *testing.T) {
+	t.Parallel()
+	h := newMount(t, rig.Binary(), "--fence-timeout", "4")
+	holder := h.Hold("r")
+	var limit unix.Rlimit
+	rig.Must(t, unix.Prlimit(h.PID, unix.RLIMIT_NOFILE, nil, &limit))
+	rig.Must(t, unix.Prlimit(h.PID, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1, Max: limit.Max}, nil))
+	h.Signal(syscall.SIGTERM)
+	holder.Want(143)
+	rig.Must(t, unix.Prlimit(h.PID, unix.RLIMIT_NOFILE, &limit, nil))
+	h.Want(0)
+}

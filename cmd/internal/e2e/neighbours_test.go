@@ -1,0 +1,57 @@
+package e2e
+
+import (
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/leasefs/leasefs/cmd/internal/rig"
+)
+
+// These tests are of jobs with leases on two mounts of one machine.
+
+const ignoresTerm = `trap '' TERM; exec 9>"$1" || exit; echo held; exec sleep 600`
+
+// awaitOrphan returns when the SIGTERM handler of a family has had time to make one.
+func awaitOrphan(stopper *rig.Host) {
+	stopper.AwaitLog("terminating holders")
+	time.Sleep(rig.T / 2)
+}
+
+func TestStoppingSparesTheOtherJobsOfAnotherLockspace(t *testing.T) {
+	t.Parallel()
+	slow := newMount(t, rig.Binary(), "--fence-timeout", "60")
+	h := newHandover(t, plainStorage)
+	unrelated := rig.Start(t, ignoresTerm, slow.Path("unrelated")).AwaitOutput("held")
+	waiter := h.start(`exec 8>` + slow.Path("r") + ` 9>"$1"; family 8>&-; wait`)
+	slow.Signal(syscall.SIGTERM)
+	awaitOrphan(slow)
+	h.old.Signal(syscall.SIGTERM)
+	h.finish(waiter)
+	wantEqual(t, "the job that has 30 s to end lives", unrelated.Running(), true)
+}
+
+// The child has no descriptor of the lease that its parent holds, so nothing pins that.
+func TestStoppingFollowsAChildThatAnotherLockspaceIsStopping(t *testing.T) {
+	t.Parallel()
+	slow := newMount(t, rig.Binary(), "--fence-timeout", "60")
+	h := newHandover(t, plainStorage)
+	waiter := h.start(`exec 9>"$1"; echo old >>"$log"
+		( exec 9>&- 8>` + slow.Path("r") + `; trap 'trap "(setsid bash -c tick &); exit" TERM' TERM
+		echo ready; while [ -e "$log" ]; do sleep 0.05; done ) & wait`)
+	slow.Signal(syscall.SIGTERM)
+	awaitOrphan(slow)
+	h.old.Signal(syscall.SIGTERM)
+	h.finish(waiter)
+}
+
+func TestJobKeepsItsOtherLeasesWhenTheDaemonThatStopsItDies(t *testing.T) {
+	t.Parallel()
+	other := newMount(t, rig.Binary(), "--fence-timeout", "6")
+	h := newHandover(t, plainStorage)
+	waiter := h.start(`exec 8>` + other.Path("r") + ` 9>"$1"; family 8>&-; wait`)
+	rig.Leasefs(t, "request", other.Path("r")).Want(0)
+	awaitOrphan(other)
+	other.Signal(syscall.SIGKILL)
+	h.finish(waiter)
+}

@@ -1,0 +1,74 @@
+package holders
+
+import (
+	"github.com/leasefs/leasefs/fs/internal/proc"
+	"golang.org/x/sys/unix"
+)
+
+// Holding reports whether a descriptor's flags are those of a holder. The marks
+// are flags that mean nothing here, and show in every copy of a descriptor: one
+// for reading gets O_APPEND while it holds, and one for writing O_NOATIME while
+// it does not.
+func Holding(flags int) bool {
+	if flags&unix.O_ACCMODE == unix.O_RDONLY {
+		return flags&unix.O_APPEND != 0
+	}
+	return flags&unix.O_NOATIME == 0
+}
+
+// rootMark is on a descriptor for reading that holds for root, whose holders are
+// signalled whoever they are. Only the file's owner can set it, so a user's
+// share of the same lease does not pass for root's.
+const rootMark = unix.O_NOATIME
+
+func withMark(flags int, holding, root bool) int {
+	switch reading := flags&unix.O_ACCMODE == unix.O_RDONLY; {
+	case reading && holding && root:
+		return flags | unix.O_APPEND | rootMark
+	case reading && holding:
+		return flags&^rootMark | unix.O_APPEND
+	case reading:
+		return flags &^ (unix.O_APPEND | rootMark)
+	case holding:
+		return flags &^ unix.O_NOATIME
+	}
+	return flags | unix.O_NOATIME
+}
+
+// Mark makes the descriptor in a thread's flock call show whether it holds, so
+// that holders can be told from readers and waiters. It reports whether that
+// worked, which takes the right to trace the process.
+func Mark(pid, tid int, device, inode uint64, holding, root bool) bool {
+	_, args, err := proc.Syscall(tid)
+	if err != nil {
+		return false
+	}
+	pidfd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(pidfd)
+	// The number is looked up in the first thread's table, which may not be tid's.
+	theirs := int(args[0])
+	isOurs := func(f proc.File, ok bool) bool { return ok && f.Device == device && f.Inode == inode }
+	if !isOurs(proc.FileOf(pid, theirs)) {
+		return false
+	}
+	fd, err := unix.PidfdGetfd(pidfd, theirs, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
+	if err != nil || !isOurs(proc.Identify(fd, "")) {
+		return false
+	}
+	if marked := withMark(flags, holding, root); marked != flags {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETFL, marked)
+	}
+	if err != nil || tid == pid {
+		return err == nil
+	}
+	f, ok := proc.FileOf(tid, theirs)
+	return isOurs(f, ok) && Holding(f.Flags) == holding
+}
