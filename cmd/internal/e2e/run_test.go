@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -140,4 +141,29 @@ func runOnATerminal(t *testing.T, a, b *rig.Host) {
 	rig.Must(t, syscall.Kill(run, syscall.SIGUSR1))
 	tty.Await("2 in all")
 	shell.Want(6)
+}
+
+func TestRunReportsAHelperThatCannotStart(t *testing.T) {
+	t.Parallel()
+	binary := ownBinary(t)
+	h := newMount(t, rig.Binary())
+
+	holder := h.Hold("r")
+	job := rig.Start(t, `exec "$2" run "$1" echo ran`, h.Path("r"), binary)
+	rig.Eventually(t, "it waits", func() bool {
+		return strings.Contains(rig.Leasefs(t, "status", h.Path("r")).Wait().Stdout, strconv.Itoa(job.PID))
+	})
+	rig.Must(t, syscall.Chmod(binary, 0o644))
+	holder.Signal(syscall.SIGKILL)
+	wantEqual(t, "output", job.Want(74, "starting the job").Stdout, "")
+
+	// With more descriptors in flight than it may open, the keeper cannot add the lease's.
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	rig.Must(t, err)
+	defer unix.Close(pair[0])
+	defer unix.Close(pair[1])
+	rig.Must(t, unix.Sendmsg(pair[0], []byte{0}, unix.UnixRights(slices.Repeat(pair[:1], 250)...), nil, 0))
+	r := rig.Start(t, `ulimit -n 200; setpriv --bounding-set -sys_resource,-sys_admin "$LEASEFS" run "$1" echo ran`, h.Path("r")).Want(74, "cannot tie the job", "starting the job")
+	wantEqual(t, "output", r.Stdout, "")
+	rig.Start(t, `flock -n "$1" true`, h.Path("r")).Want(0)
 }

@@ -90,14 +90,20 @@ func (k keeping) backstop() error {
 	if err != nil {
 		return fmt.Errorf("starting %s: %w", keeperName, err)
 	}
-	for _, err := unix.Wait4(keeper, nil, 0, nil); err == unix.EINTR; {
-		_, err = unix.Wait4(keeper, nil, 0, nil)
-	}
+	await(keeper)
 	for reap(func(int, syscall.WaitStatus) {}) {
 		signalAll(family(processes()), syscall.SIGKILL)
 		time.Sleep(stopPoll)
 	}
 	return nil
+}
+
+func await(child int) {
+	for {
+		if _, err := unix.Wait4(child, nil, 0, nil); err != unix.EINTR {
+			return
+		}
+	}
 }
 
 // reap collects the children that have exited, and reports whether any is left.

@@ -67,7 +67,8 @@ func Run(o Options) (syscall.WaitStatus, error) {
 	catch(r.signals, passedOn...)
 	defer signal.Stop(r.signals)
 	if err := r.start(program); err != nil {
-		return 0, fmt.Errorf("starting the job: %w", err)
+		// Not wrapped: the errno is about a helper, and says nothing of the user's rights.
+		return 0, fmt.Errorf("starting the job: %v", err)
 	}
 	return r.supervise()
 }
@@ -78,7 +79,8 @@ type run struct {
 	*hold
 	signals  chan os.Signal
 	link     *link
-	backstop int // its process ID
+	backstop int  // its process ID
+	started  bool // the keeper got as far as the command
 	loss     error
 	hookDone <-chan struct{}
 }
@@ -134,13 +136,13 @@ func (r *run) supervise() (syscall.WaitStatus, error) {
 		}
 	}
 	r.link.close()
-	for _, err := unix.Wait4(r.backstop, nil, 0, nil); err == unix.EINTR; {
-		_, err = unix.Wait4(r.backstop, nil, 0, nil)
-	}
+	await(r.backstop)
 	switch {
 	case r.loss != nil:
 		<-r.hookDone
 		return 0, fmt.Errorf("%w on %q: %v", ErrLost, r.File, r.loss)
+	case !r.started:
+		return 0, errors.New("starting the job: a helper process failed, and the command was not run")
 	case end.Errno != 0:
 		return 0, fmt.Errorf("%w %q: %w", ErrCannotStart, r.Command[0], end.Errno)
 	}
@@ -161,6 +163,8 @@ func (r *run) awaitEnd() (end message, interrupted bool) {
 			switch {
 			case !alive:
 				return message{Status: syscall.WaitStatus(syscall.SIGKILL)}, true
+			case m.Kind == starting:
+				r.started = true
 			case m.Kind == ended:
 				return m, interrupted
 			case m.Kind == terminated:

@@ -55,6 +55,7 @@ func (k keeping) keep(signals <-chan os.Signal) error {
 			return fmt.Errorf("cannot tie the job to its lease: %w", err)
 		}
 	}
+	p.peer.send(message{Kind: starting})
 	var err error
 	p.command, err = syscall.ForkExec(order.Program, order.Command, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
 	if err == syscall.ENOEXEC { // a script with no "#!", which execvp would run

@@ -18,6 +18,7 @@ const (
 	stop                   // stop the job
 	unlock                 // the job has ended, and the mount is answering
 	// From the keeper.
+	starting   // nothing of the job exists before this
 	terminated // it got SIGTERM, which may be leasefs's
 	leftBehind // the command has ended, and other processes have not
 	ended      // all have, with Status, or none started for Errno
