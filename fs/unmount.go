@@ -2,6 +2,7 @@ package fs
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -17,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const maxNamedHolds = 8 // as many as are sure to fit in a reply
+const maxNamedHolds = 8
 
 type unmountReply struct {
 	PID   int      `json:"pid"`
@@ -106,11 +107,21 @@ func (f *fileSystem) shutDownUnlessHeld(force bool) []string {
 			holds = append(holds, lease.Printable(fmt.Sprintf("%s/%s (taken by process %d, %s)", s.name, fileName(h.resource.Name()), h.taker.PID, h.taker.Command)))
 		}
 	}
-	if slices.Sort(holds); len(holds) > maxNamedHolds {
-		holds = append(holds[:maxNamedHolds], fmt.Sprintf("and %d more", len(holds)-maxNamedHolds))
-	}
 	if len(holds) == 0 {
 		f.shutDown(errUnmounting)
+	}
+	slices.Sort(holds)
+	return abridge(holds)
+}
+
+// abridge names as many holds as fit in a reply, where a byte can take up six.
+func abridge(holds []string) []string {
+	room := replySize - 100 // less the other fields, and the count
+	for i, hold := range holds {
+		text, _ := json.Marshal(hold) // no string fails
+		if room -= len(text) + 1; room < 0 || i == maxNamedHolds {
+			return append(holds[:i], fmt.Sprintf("and %d more", len(holds)-i))
+		}
 	}
 	return holds
 }
