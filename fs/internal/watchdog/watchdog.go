@@ -129,17 +129,16 @@ func (w *Watchdog) earliest() time.Duration {
 
 // Feed vouches for the machine, as far as the deadlines allow.
 func (w *Watchdog) Feed() error {
-	until := w.earliest() - w.lead
-	if w.wdmd {
-		if w.Idle() {
-			until = shared.Now() + w.idle
-		}
+	earliest := w.earliest() // only once, since a lockspace may join at any moment
+	switch until := earliest - w.lead; {
+	case w.wdmd && earliest == math.MaxInt64:
+		return w.vouch(shared.Now() + w.idle)
+	case w.wdmd:
 		return w.vouch(until)
+	case shared.Now() < until:
+		return w.keepAlive()
 	}
-	if shared.Now() >= until {
-		return nil
-	}
-	return w.keepAlive()
+	return nil
 }
 
 // KeepFed feeds until stop is called, and passes on the outcome of each feeding.
