@@ -2,10 +2,12 @@ package fs
 
 import (
 	"path/filepath"
+	"strings"
 
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
 	"github.com/leasefs/leasefs/fs/internal/holders"
 	"github.com/leasefs/leasefs/fs/internal/proc"
+	"github.com/moby/sys/mountinfo"
 )
 
 // Locate returns the leasefs mount that a path is on, and the path within it.
@@ -45,4 +47,16 @@ func Holding(device uint64) (map[uint64][]Process, error) {
 		}
 	}
 	return holding, err
+}
+
+// mountOf returns the mount that a resolved path is on.
+func mountOf(path string) (deepest *mountinfo.Info, err error) {
+	mounts, err := mountinfo.GetMounts(nil)
+	for _, m := range mounts {
+		above := strings.HasPrefix(path+"/", strings.TrimSuffix(m.Mountpoint, "/")+"/")
+		if above && (deepest == nil || len(m.Mountpoint) >= len(deepest.Mountpoint)) {
+			deepest = m
+		}
+	}
+	return deepest, err
 }

@@ -6,13 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
 	"github.com/leasefs/leasefs/lease"
-	"github.com/moby/sys/mountinfo"
 )
 
 type requestReply struct {
@@ -71,18 +69,6 @@ func requestError(file string, err error) error {
 	return &os.PathError{Op: "request", Path: file, Err: err}
 }
 
-// mountOf returns the mount that a resolved path is on.
-func mountOf(path string) (deepest *mountinfo.Info, err error) {
-	mounts, err := mountinfo.GetMounts(nil)
-	for _, m := range mounts {
-		above := strings.HasPrefix(path+"/", strings.TrimSuffix(m.Mountpoint, "/")+"/")
-		if above && (deepest == nil || len(m.Mountpoint) >= len(deepest.Mountpoint)) {
-			deepest = m
-		}
-	}
-	return deepest, err
-}
-
 func (f *fileSystem) serveRequest(in *fuse.IoctlIn, out []byte) fuse.Status {
 	h, force := f.handles.get(in.Fh), in.Cmd == ioctlRequestNow
 	s := h.node.space
@@ -104,28 +90,4 @@ func (f *fileSystem) serveRequest(in *fuse.IoctlIn, out []byte) fuse.Status {
 		s.log.Info("asked a holder to stop", "name", h.node.name, "host_id", reply.HostID, "force", force, "uid", in.Uid)
 	}
 	return answer(out, reply)
-}
-
-// requested takes a request from some host, which may come before the grant is recorded.
-func (h *hold) requested(force bool) {
-	h.session.space.fs.mu.Lock()
-	defer h.session.space.fs.mu.Unlock()
-	h.forced.Store(force || h.asked && h.forced.Load())
-	h.asked = true
-	h.heed()
-}
-
-// heed begins, under fs.mu, to stop the holders if that has been asked for and
-// can be done. Until they have exited, the hold is pinned.
-func (h *hold) heed() {
-	s := h.session
-	if !h.asked || !h.granted || h.shared || !h.open() || s.stopped() != nil || h.evicting.Swap(true) {
-		return
-	}
-	go func() {
-		defer h.evicting.Store(false)
-		s.board.Evict(h.posted, h.forced.Load, func(step string, holders []string) {
-			s.space.log.Warn(step, "name", fileName(h.resource.Name()), "holders", holders)
-		})
-	}()
 }

@@ -163,3 +163,30 @@ func (s *space) hasFailed() bool {
 	defer s.fs.mu.Unlock()
 	return s.state == failed && s.session != nil
 }
+
+// standing is how a space is, as of this moment.
+type standing struct {
+	state   spaceState
+	problem error
+	session *session // nil before the first join
+	health  lease.HostHealth
+}
+
+func (s *space) standing() standing {
+	s.fs.mu.Lock()
+	now := standing{state: s.state, problem: s.problem, session: s.session}
+	s.fs.mu.Unlock()
+	if now.session != nil {
+		now.health = now.session.host.Health()
+	} else if s.config.Join != nil {
+		now.health.FenceTimeout = s.config.Join.FenceTimeout
+	}
+	switch {
+	case now.state != joined:
+	case now.health.Err != nil:
+		now.state, now.problem = failed, now.health.Err
+	case now.health.Failing:
+		now.state, now.problem = failing, now.health.Trouble
+	}
+	return now
+}

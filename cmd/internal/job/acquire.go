@@ -3,19 +3,14 @@ package job
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// leastWait lets even the shortest limit see a ballot through, so that a free
-	// lease is not reported as held.
-	leastWait = time.Second
-	// holderPoll is how often a waiter that someone watches looks who is ahead.
-	holderPoll = time.Second
-)
+// leastWait lets even the shortest limit see a ballot through, so that a free
+// lease is not reported as held.
+const leastWait = time.Second
 
 // ErrHeld is returned when the lease could not be had in time.
 var ErrHeld = errors.New("the lease is held")
@@ -133,51 +128,6 @@ func lock(fd int, o Options, waiting chan<- struct{}) error {
 		defer reportHolders(fd, o)()
 	}
 	return flock(fd, mode(o))
-}
-
-// reportHolders says who is being waited for, and again when that changes.
-func reportHolders(fd int, o Options) (stop func()) {
-	stopped := make(chan struct{})
-	go func() {
-		for last := ""; ; {
-			text, err := readPage(fd)
-			if now := describeHolders(text); err == nil && now != last && text.get("holder") != "" {
-				o.Progress(fmt.Sprintf("waiting for %q, which is held by %s", o.File, now))
-				last = now
-			}
-			select {
-			case stopped <- struct{}{}:
-				return
-			case <-time.After(holderPoll):
-			}
-		}
-	}()
-	return func() { <-stopped }
-}
-
-func describeHolders(p page) string {
-	var holders []string
-	for _, line := range p.all("holder") {
-		fields := strings.SplitN(line, " ", 4)
-		if len(fields) < 4 {
-			continue
-		}
-		text := fmt.Sprintf("%s (host %s, %s)", fields[3], fields[0], fields[2])
-		for _, process := range p.all("process") {
-			if rest, ok := strings.CutPrefix(process, fields[0]+" "); ok {
-				text += ", process " + rest
-			}
-		}
-		holders = append(holders, text)
-	}
-	if len(holders) == 0 {
-		return "another holder, or a waiter that came earlier"
-	}
-	text := strings.Join(holders, "; ")
-	if note := p.get("note"); note != "" {
-		text += ": " + note
-	}
-	return text
 }
 
 // readToken reads through the holding descriptor: by name, it could get a later holder's.

@@ -18,11 +18,6 @@ const (
 	// on, and takes any within echoSpan as proof that the job has had it.
 	echoLag  = 50 * time.Millisecond
 	echoSpan = time.Second
-
-	// Within these limits, looks for new process groups take one part in wireShare of a CPU.
-	leastWirePause = 50 * time.Millisecond
-	mostWirePause  = time.Second
-	wireShare      = 200
 )
 
 // keeper is the command's parent.
@@ -57,12 +52,7 @@ func (k keeping) keep(signals <-chan os.Signal) error {
 	}
 	p.peer.send(message{Kind: starting})
 	var err error
-	p.command, err = syscall.ForkExec(order.Program, order.Command, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
-	if err == syscall.ENOEXEC { // a script with no "#!", which execvp would run
-		args := slices.Concat([]string{"sh", "--", order.Program}, order.Command[1:])
-		p.command, err = syscall.ForkExec("/bin/sh", args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}})
-	}
-	if err == nil {
+	if p.command, err = execute(order.Program, order.Command); err == nil {
 		p.tend(signals, exits)
 	}
 	p.wires.keepOnly(nil)
@@ -70,6 +60,15 @@ func (k keeping) keep(signals <-chan os.Signal) error {
 	p.peer.send(message{Kind: ended, Status: p.status, Errno: errno})
 	p.awaitRelease(signals)
 	return nil
+}
+
+// execute also starts a script with no "#!", as execvp would.
+func execute(program string, args []string) (pid int, err error) {
+	attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}}
+	if pid, err = syscall.ForkExec(program, args, attr); err == syscall.ENOEXEC {
+		return syscall.ForkExec("/bin/sh", slices.Concat([]string{"sh", "--", program}, args[1:]), attr)
+	}
+	return pid, err
 }
 
 // tend returns when the job has no process left.
@@ -112,9 +111,7 @@ func (p *keeper) tend(signals, exits <-chan os.Signal) {
 			signalAll(family(processes()), syscall.SIGKILL)
 			p.kill = time.After(stopPoll)
 		case <-rewire:
-			began := cpuTime()
-			p.rewire()
-			rewire = time.After(min(max(leastWirePause, wireShare*(cpuTime()-began)), mostWirePause))
+			rewire = p.rewireOnce()
 		}
 	}
 }
@@ -152,43 +149,6 @@ func (p *keeper) stop() {
 	}
 }
 
-// rewire ties each process group of the job to our life. In a group that has
-// others in it too, as on a terminal, it ties each process.
-func (p *keeper) rewire() {
-	all := p.census.take()
-	job, outsiders := family(all), map[int]int{}
-	for _, c := range all {
-		outsiders[c.group]++
-	}
-	for _, c := range job {
-		outsiders[c.group]--
-	}
-	wanted := map[int]bool{}
-	if p.group == 0 {
-		wanted[-os.Getpid()] = true
-	}
-	for _, c := range job {
-		target := c.pid
-		if outsiders[c.group] == 0 && c.group != p.group || wanted[-c.group] {
-			target = -c.group
-		}
-		if _, armed := p.wires[target]; armed {
-			wanted[target] = true
-		} else if p.wires.arm(target, p.lease) == nil {
-			// If it has gone meanwhile, the ID may be a stranger's.
-			now, ok := readProcess(c.pid)
-			wanted[target] = ok && now.start == c.start && now.group == c.group
-		}
-	}
-	// A group whose members were all missed, between a fork and an exit, is still the job's.
-	for target := range p.wires {
-		if _, seen := wanted[target]; !seen && target < 0 {
-			wanted[target] = unix.Kill(target, 0) == nil
-		}
-	}
-	p.wires.keepOnly(wanted)
-}
-
 // awaitRelease keeps the lease for as long as the first process wants it.
 func (p *keeper) awaitRelease(signals <-chan os.Signal) {
 	for {
@@ -207,10 +167,4 @@ func (p *keeper) awaitRelease(signals <-chan os.Signal) {
 			}
 		}
 	}
-}
-
-func cpuTime() time.Duration {
-	var ts unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &ts) // zero only makes the pauses short
-	return time.Duration(ts.Nano())
 }

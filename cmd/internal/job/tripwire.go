@@ -2,8 +2,17 @@ package job
 
 import (
 	"errors"
+	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
+)
+
+const (
+	// Within these limits, looks for new process groups take one part in wireShare of a CPU.
+	leastWirePause = 50 * time.Millisecond
+	mostWirePause  = time.Second
+	wireShare      = 200
 )
 
 // tripwire has the kernel kill a process or a process group when this process
@@ -65,4 +74,54 @@ func (t tripwires) keepOnly(wanted map[int]bool) {
 			delete(t, target)
 		}
 	}
+}
+
+// rewire ties each process group of the job to our life. In a group that has
+// others in it too, as on a terminal, it ties each process.
+func (p *keeper) rewire() {
+	all := p.census.take()
+	job, outsiders := family(all), map[int]int{}
+	for _, c := range all {
+		outsiders[c.group]++
+	}
+	for _, c := range job {
+		outsiders[c.group]--
+	}
+	wanted := map[int]bool{}
+	if p.group == 0 {
+		wanted[-os.Getpid()] = true
+	}
+	for _, c := range job {
+		target := c.pid
+		if outsiders[c.group] == 0 && c.group != p.group || wanted[-c.group] {
+			target = -c.group
+		}
+		if _, armed := p.wires[target]; armed {
+			wanted[target] = true
+		} else if p.wires.arm(target, p.lease) == nil {
+			// If it has gone meanwhile, the ID may be a stranger's.
+			now, ok := readProcess(c.pid)
+			wanted[target] = ok && now.start == c.start && now.group == c.group
+		}
+	}
+	// A group whose members were all missed, between a fork and an exit, is still the job's.
+	for target := range p.wires {
+		if _, seen := wanted[target]; !seen && target < 0 {
+			wanted[target] = unix.Kill(target, 0) == nil
+		}
+	}
+	p.wires.keepOnly(wanted)
+}
+
+// rewireOnce rewires, and returns when the next look is due.
+func (p *keeper) rewireOnce() <-chan time.Time {
+	began := cpuTime()
+	p.rewire()
+	return time.After(min(max(leastWirePause, wireShare*(cpuTime()-began)), mostWirePause))
+}
+
+func cpuTime() time.Duration {
+	var ts unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &ts) // zero only makes the pauses short
+	return time.Duration(ts.Nano())
 }
