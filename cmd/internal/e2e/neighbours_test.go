@@ -39,9 +39,21 @@ func TestStoppingFollowsAChildThatAnotherLockspaceIsStopping(t *testing.T) {
 	waiter := h.start(`exec 9>"$1"; echo old >>"$log"
 		( exec 9>&- 8>` + slow.Path("r") + `; trap 'trap "(setsid bash -c tick &); exit" TERM' TERM
 		echo ready; while [ -e "$log" ]; do sleep 0.05; done ) & wait`)
-	slow.Signal(syscall.SIGTERM)
+	rig.Leasefs(t, "request", slow.Path("r")).Want(0)
 	awaitOrphan(slow)
 	h.old.Signal(syscall.SIGTERM)
+	h.finish(waiter)
+}
+
+func TestStoppingFindsAnOrphanThatHasRaisedItsSoftLimits(t *testing.T) {
+	t.Parallel()
+	slow := newMount(t, rig.Binary(), "--fence-timeout", "60")
+	h := newHandover(t, plainStorage)
+	waiter := h.start(`exec 8>` + slow.Path("r") + ` 9>"$1"; echo old >>"$log"
+		trap 'ulimit -Sx hard; (setsid bash -c tick 8>&- 9>&- &); exit' TERM; echo ready; sleep 600 & wait`)
+	slow.Signal(syscall.SIGTERM)
+	awaitOrphan(slow)
+	h.old.Signal(syscall.SIGKILL)
 	h.finish(waiter)
 }
 
