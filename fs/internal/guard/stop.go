@@ -31,6 +31,7 @@ type Stop struct {
 func (b *Board) StopHolders(ctx context.Context, how Stop) error {
 	s := stopping{Stop: how, board: b, tracker: b.newTracker(b.brand), began: shared.Now()}
 	defer s.tracker.Close()
+	s.tracker.Unhurried = func() bool { return b.warned.Load() && b.untilKill() > 0 }
 	for clearScans := 0; ctx.Err() == nil; {
 		tended, scanBegan := s.Tended(), shared.Now()
 		result := s.tracker.Scan(b.posted(), s.Daemon && tended && scanBegan-s.began > holders.CloseLag)

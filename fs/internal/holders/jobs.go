@@ -16,10 +16,12 @@ func (t *Tracker) follows(b brand) bool {
 	switch {
 	case b.stopper == 0:
 		return false
-	case b.stopper == t.scope.Brand || t.jobs[b.job] != nil:
+	case b.stopper == t.scope.Brand:
 		return true
 	case b.job == unknownJob:
 		return t.entangled // at worst it dies early, since a lockspace is stopping it
+	case t.jobs[b.job] != nil:
+		return true
 	case !t.unrelated[b.job] && t.pinner.all.pinnedFor(b.job, t.held):
 		t.follow(b.job)
 		return true
@@ -43,31 +45,42 @@ func (s *survey) enlist(t *tracked, p sighting) {
 			leases = append(leases, file{f.Device, f.Inode})
 		}
 	}
-	former, parents := t.job, unknownJob
-	if parent := s.tracked[s.parent(p.Process).ID]; parent != nil {
-		parents = parent.job
+	var related []job
+	if t.ours {
+		related = append(related, t.job)
 	}
-	switch {
-	case p.brand.job != unknownJob:
+	parent := s.tracked[s.parent(p.Process).ID]
+	if parent != nil && parent.ours {
+		related = append(related, parent.job)
+	}
+	if p.brand.job != unknownJob {
 		t.job = p.brand.job
-	case former != unknownJob:
-	case byRequest(s.scope.Brand):
-		t.job = requestJob(s.scope.Brand)
-	case parents != unknownJob && !slices.ContainsFunc(leases, func(f file) bool { return !s.jobs[parents].pinned[f] }):
-		t.job = parents
-	default:
-		t.job = jobUnder(p.ID)
+	} else if !t.ours {
+		t.job = s.newcomersJob(p, parent, leases)
 	}
-	t.stray = t.stray || p.brand.stopper != 0 && p.brand.job == unknownJob
-	if p.brand.stopper != s.scope.Brand && byLockspace(p.brand.stopper) && byLockspace(s.scope.Brand) {
-		s.entangled = true
-	}
-	for _, from := range []job{former, parents} {
-		if from != unknownJob && from != t.job {
-			leases = slices.AppendSeq(leases, maps.Keys(s.jobs[from].pinned))
+	for _, j := range related {
+		if j != t.job {
+			leases = slices.AppendSeq(leases, maps.Keys(s.jobs[j].pinned))
 		}
 	}
 	s.pin(t.job, leases)
+	if p.brand.stopper != s.scope.Brand && byLockspace(p.brand.stopper) && byLockspace(s.scope.Brand) {
+		s.entangled = true
+	}
+}
+
+// newcomersJob is for a holder whose brand names none. The parent may be nil.
+func (s *survey) newcomersJob(p sighting, parent *tracked, leases []file) job {
+	switch {
+	case p.brand.stopper != 0:
+		return unknownJob // a new one would lack the pins of the one that it was in
+	case byRequest(s.scope.Brand):
+		return requestJob(s.scope.Brand)
+	case parent == nil || !parent.ours:
+	case parent.job == unknownJob || !slices.ContainsFunc(leases, func(f file) bool { return !s.jobs[parent.job].pinned[f] }):
+		return parent.job
+	}
+	return jobUnder(p.ID)
 }
 
 func (s *survey) pin(j job, leases []file) {
@@ -87,19 +100,27 @@ func (t *Tracker) unpin(j job) {
 	clear(t.jobs[j].pinned)
 }
 
-// noteMembers restarts the count of each job that may have a process.
+// noteMembers keeps the scan under way from counting for any job that may have a process.
 func (t *Tracker) noteMembers() {
-	anyJob := false
+	members := map[job]bool{}
 	for _, p := range t.tracked {
-		if anyJob = anyJob || !p.ours || p.stray; p.ours {
-			t.jobs[p.job].emptyScans = -1 // the scan under way does not count
-		}
+		members[p.job] = true
 	}
-	if anyJob {
-		for _, f := range t.jobs {
+	for j, f := range t.jobs {
+		if members[j] || members[unknownJob] {
 			f.emptyScans = -1
 		}
 	}
+}
+
+// mayUnpin reports whether a job with pins has no known process left.
+func (t *Tracker) mayUnpin() bool {
+	for _, f := range t.jobs {
+		if f.emptyScans >= 0 && len(f.pinned) > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // unpinEnded follows a scan. Another lockspace waits for our pins, with its

@@ -32,6 +32,8 @@ type Tracker struct {
 	// Resting says that no signal is due, so leases that the holders take from now
 	// on need no pin.
 	Resting bool
+	// Unhurried, if set, says whether a scan may go on for longer without putting off a signal.
+	Unhurried func() bool
 
 	scope   Scope
 	self    int
@@ -52,9 +54,8 @@ type tracked struct {
 	proc.Process
 	pidfd     int
 	authority uint32 // the user whose processes may be signalled, or anyone
-	stray     bool   // it has lost the name of the job that it was in
 	ours      bool   // within that authority
-	job       job    // set once it is ours
+	job       job    // unknown until it is ours
 	warned    bool   // has had SIGTERM
 }
 
@@ -95,11 +96,12 @@ type Result struct {
 func (t *Tracker) Scan(holds []Hold, stillOpen bool) Result {
 	s := t.newSurvey(holds)
 	known := len(t.found) + len(t.guessed) + len(t.seenAt)
+	unpinning := t.mayUnpin()
 	complete := scan(func(p sighting) {
 		s.all[p.PID] = p
 		s.consider(p) // at once, or a short-lived process would get away
 	}, func() time.Duration {
-		if s.quiet && len(s.holds) == 0 {
+		if s.quiet && len(s.holds) == 0 || unpinning && t.Unhurried != nil && t.Unhurried() {
 			return lastChaseTime
 		}
 		return chaseTime
