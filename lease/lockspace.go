@@ -126,15 +126,21 @@ func (ls *Lockspace) Close() error {
 // Check returns [ErrRemoved] if the lockspace's file has been removed or replaced.
 // No lease is granted then. Those that are held exclude nobody who opens the path
 // anew, so a long-lived host should call it now and then, and stop its work.
-func (ls *Lockspace) Check() error {
+func (ls *Lockspace) Check() error { return ls.beginCheck()() }
+
+// beginCheck is Check in two steps, so that a read can go on meanwhile.
+func (ls *Lockspace) beginCheck() func() error {
 	if ls.file == nil {
-		return nil
+		return func() error { return nil }
 	}
-	err := ls.file.Check(ls.info.IOTimeout)
-	if errors.Is(err, ErrRemoved) {
-		return fmt.Errorf("%w: %w", ErrNotJoined, err)
+	answer := ls.file.BeginCheck(ls.info.IOTimeout)
+	return func() error {
+		err := answer()
+		if errors.Is(err, ErrRemoved) {
+			return fmt.Errorf("%w: %w", ErrNotJoined, err)
+		}
+		return err
 	}
-	return err
 }
 
 func open(e env.Env, dev blockio.Device, o Options) (*Lockspace, error) {

@@ -196,10 +196,11 @@ func (ls *Lockspace) lookup(name string, memory time.Duration) (Resource, error)
 	if err := checkLength("resource name", name, MaxResourceName); err != nil {
 		return Resource{}, err
 	}
-	if err := ls.Check(); err != nil {
+	check := ls.beginCheck()
+	standing, err := ls.standing(ls.claims(name))
+	if err := check(); err != nil {
 		return Resource{}, err
 	}
-	standing, err := ls.standing(ls.claims(name))
 	if len(standing) == 0 && err == nil {
 		// With an index, a name that is not there is about to be made, and that must
 		// stay cheap. Without, it is worth a scan.
@@ -224,14 +225,16 @@ func (ls *Lockspace) lookup(name string, memory time.Duration) (Resource, error)
 
 // checkExists fails if r has been deleted, or the whole lockspace has.
 func (ls *Lockspace) checkExists(r Resource) error {
+	check := ls.beginCheck()
 	has, err := ls.has(r)
+	removed := check()
 	if err == nil && !has {
 		return fmt.Errorf("%w: %q was deleted", ErrNotFound, r.Name())
 	}
 	if errors.Is(err, blockio.ErrTimeout) {
 		return err
 	}
-	return cmp.Or(ls.Check(), err)
+	return cmp.Or(removed, err)
 }
 
 // usable returns why r cannot be read or locked. It does I/O only for a name

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/env"
 )
 
 // maxStuck bounds the threads that one hung path can pin.
@@ -23,32 +24,49 @@ func (l *limiter) run(timeout time.Duration, call func() error) error {
 }
 
 // ask returns what call does, or a timeout. The call may still take effect then.
-func ask[V any](l *limiter, timeout time.Duration, call func() (V, error)) (none V, err error) {
+func ask[V any](l *limiter, timeout time.Duration, call func() (V, error)) (V, error) {
+	return begin(l, timeout, call)()
+}
+
+// begin is ask in two steps. The function that it returns must be called, once.
+func begin[V any](l *limiter, timeout time.Duration, call func() (V, error)) func() (V, error) {
 	if l.stuck.Load() >= maxStuck {
-		return none, blockio.ErrPending
+		return func() (none V, err error) { return none, blockio.ErrPending }
 	}
 	var answer struct {
 		value V
 		err   error
 	}
-	done := make(chan struct{})
+	done, deadline := make(chan struct{}), time.Now().Add(timeout)
 	go func() {
 		defer close(done)
 		answer.value, answer.err = call()
 	}()
-	timer := time.NewTimer(timeout)
+	return func() (none V, err error) {
+		if closedBy(done, deadline) {
+			return answer.value, answer.err
+		}
+		l.stuck.Add(1)
+		go func() {
+			<-done
+			l.stuck.Add(-1)
+		}()
+		return none, fmt.Errorf("%w (%v)", blockio.ErrTimeout, timeout)
+	}
+}
+
+func closedBy(c <-chan struct{}, deadline time.Time) bool {
+	if env.Closed(c) {
+		return true
+	}
+	timer := time.NewTimer(time.Until(deadline))
 	defer timer.Stop()
 	select {
-	case <-done:
-		return answer.value, answer.err
+	case <-c:
+		return true
 	case <-timer.C:
+		return false
 	}
-	l.stuck.Add(1)
-	go func() {
-		<-done
-		l.stuck.Add(-1)
-	}()
-	return none, fmt.Errorf("%w (%v)", blockio.ErrTimeout, timeout)
 }
 
 // Repeater runs a job for callers that need a fresh result, one run at a time.

@@ -123,11 +123,22 @@ func (f *File) Listed() bool { return f.where.Load().listed }
 
 // Check returns ErrRemoved unless a host that opened the same paths now would
 // get this file. Any other error says nothing either way.
-func (f *File) Check(timeout time.Duration) error {
+func (f *File) Check(timeout time.Duration) error { return f.BeginCheck(timeout)() }
+
+// BeginCheck is Check in two steps, so that other I/O can go on meanwhile. The
+// function that it returns must be called, once.
+func (f *File) BeginCheck(timeout time.Duration) func() error {
 	if f.id.block {
-		return nil
+		return func() error { return nil }
 	}
-	err := f.calls.run(timeout, f.atPath)
+	answer := begin(&f.calls, timeout, func() (struct{}, error) { return struct{}{}, f.atPath() })
+	return func() error {
+		_, err := answer()
+		return f.unlessRenamed(err, timeout)
+	}
+}
+
+func (f *File) unlessRenamed(err error, timeout time.Duration) error {
 	if errors.Is(err, ErrRemoved) && f.set != nil && f.Listed() {
 		// It may have another name in the directory now.
 		if listing := f.set.List(); slices.Contains(listing.Files, f) && listing.Trouble != nil {
