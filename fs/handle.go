@@ -86,7 +86,7 @@ func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 		return
 	}
 	if release, err := hold.drop(true); err == nil {
-		go func() { h.node.space.status(release(), syscall.ENOLCK, "release", h.node.name) }()
+		f.conn.Go(func() { h.node.space.status(release(), syscall.ENOLCK, "release", h.node.name) })
 	}
 }
 

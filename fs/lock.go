@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"syscall"
 	"time"
 
@@ -41,6 +42,7 @@ func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle,
 			return fmt.Errorf("process %d could not be stopped if the lease were lost, since the daemon may not trace or signal it: %v", c.PID, err)
 		}
 		hold := &hold{session: session, taker: c.Process, inode: h.node.id, shared: m == sharedMode}
+		mark := f.marker(c, h)
 		ctx, refuse := context.WithCancelCause(ctx)
 		defer refuse(nil)
 		l, err := acquire(ctx, session.host, lease.AcquireOptions{
@@ -60,14 +62,17 @@ func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle,
 		if err != nil {
 			return err
 		}
+		if waited {
+			mark = f.marker(c, h) // its number may stand for another file by now
+		}
 		hold.lease, hold.resource = l, l.Resource()
 		how := holders.Hold{Inode: h.node.id, Access: h.flags & syscall.O_ACCMODE, UID: c.Uid, Takers: [2]proc.ID{c.ID}}
 		if h.opener.Uid == c.Uid {
 			how.Takers[1] = h.opener.ID // "flock 9" takes the lease for its shell
 		}
-		how.Marked = f.mark(c, h, true)
+		how.Marked = mark(true)
 		if err := session.grant(hold, how); err != nil {
-			f.mark(c, h, false)
+			mark(false)
 			return errors.Join(err, l.Release())
 		}
 		h.hold.Store(hold)
@@ -81,12 +86,19 @@ func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle,
 	return err
 }
 
-// mark makes a descriptor's flags show whether it holds, and reports whether they do.
-func (f *fileSystem) mark(c caller, h *handle, holding bool) bool {
+// marker returns a function that makes a descriptor's flags show whether it holds,
+// and reports whether they do. The search for the descriptor runs beside the ballot.
+func (f *fileSystem) marker(c caller, h *handle) func(holding bool) bool {
 	if !h.opened.Load() {
-		return holders.Holding(h.flags) == holding // there is no descriptor yet
+		return func(holding bool) bool { return holders.Holding(h.flags) == holding } // there is no descriptor yet
 	}
-	return holders.Mark(c.PID, c.tid, f.conn.Device, h.node.id, holding, c.Uid == 0)
+	find := func() holders.Descriptor { return holders.FindDescriptor(c.PID, c.tid, f.conn.Device, h.node.id) }
+	early := sync.OnceValue(find)
+	f.conn.Go(func() { early() })
+	return func(holding bool) bool {
+		// The early search fails if the thread was slow to go to sleep.
+		return early().Mark(holding, c.Uid == 0) || find().Mark(holding, c.Uid == 0)
+	}
 }
 
 // GetLk, like every fcntl lock, is refused. Left to the kernel they would be
@@ -187,7 +199,7 @@ func (f *fileSystem) letGo(in *fuse.InHeader, h *handle) error {
 	}
 	h.hold.Store(nil)
 	if c, err := callerOf(in); err == nil {
-		f.mark(c, h, false)
+		f.marker(c, h)(false)
 	}
 	return release()
 }

@@ -158,7 +158,7 @@ func (c *Conn) start(server *fuse.ProtocolServer, in []byte) {
 	c.mu.Lock()
 	c.requests[unique] = r
 	c.mu.Unlock()
-	c.goIdle(func() {
+	c.Go(func() {
 		c.answer(server, in)
 		if r.AfterReply != nil {
 			r.AfterReply()
@@ -170,9 +170,9 @@ func (c *Conn) start(server *fuse.ProtocolServer, in []byte) {
 	})
 }
 
-// goIdle runs fn on a goroutine that is idle if there is one: growing a new one's
-// stack takes as long as a read of the disk.
-func (c *Conn) goIdle(fn func()) {
+// Go runs fn for a handler, on a goroutine that is idle if there is one: growing
+// a new one's stack takes as long as a read of the disk. Close waits for it.
+func (c *Conn) Go(fn func()) {
 	select {
 	case c.idle <- fn:
 	default:

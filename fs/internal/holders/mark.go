@@ -35,40 +35,54 @@ func withMark(flags int, holding, root bool) int {
 	return flags | unix.O_NOATIME
 }
 
-// Mark makes the descriptor in a thread's flock call show whether it holds, so
-// that holders can be told from readers and waiters. It reports whether that
-// worked, which takes the right to trace the process.
-func Mark(pid, tid int, device, inode uint64, holding, root bool) bool {
+// Descriptor is the one in a thread's flock call. The zero value was not found.
+type Descriptor struct {
+	pid, tid, number int
+	device, inode    uint64
+}
+
+// FindDescriptor looks for a file in the call that a thread is waiting in, which
+// takes the right to trace it.
+func FindDescriptor(pid, tid int, device, inode uint64) Descriptor {
 	_, args, err := proc.Syscall(tid)
-	if err != nil {
+	d := Descriptor{pid, tid, int(args[0]), device, inode}
+	// Mark looks the number up in the first thread's table, which may not be tid's.
+	if err != nil || !d.is(proc.IdentifyFD(pid, d.number)) {
+		return Descriptor{}
+	}
+	return d
+}
+
+func (d Descriptor) is(f proc.File, ok bool) bool {
+	return ok && f.Device == d.device && f.Inode == d.inode
+}
+
+// Mark makes the descriptor show whether it holds, so that holders can be told
+// from readers and waiters. It reports whether that worked.
+func (d Descriptor) Mark(holding, root bool) bool {
+	if d == (Descriptor{}) {
 		return false
 	}
-	pidfd, err := unix.PidfdOpen(pid, 0)
+	pidfd, err := unix.PidfdOpen(d.pid, 0)
 	if err != nil {
 		return false
 	}
 	defer unix.Close(pidfd)
-	// The number is looked up in the first thread's table, which may not be tid's.
-	theirs := int(args[0])
-	isOurs := func(f proc.File, ok bool) bool { return ok && f.Device == device && f.Inode == inode }
-	if !isOurs(proc.FileOf(pid, theirs)) {
-		return false
-	}
-	fd, err := unix.PidfdGetfd(pidfd, theirs, 0)
+	fd, err := unix.PidfdGetfd(pidfd, d.number, 0)
 	if err != nil {
 		return false
 	}
 	defer unix.Close(fd)
 	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
-	if err != nil || !isOurs(proc.Identify(fd, "")) {
+	if err != nil || !d.is(proc.Identify(fd, "")) {
 		return false
 	}
 	if marked := withMark(flags, holding, root); marked != flags {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETFL, marked)
 	}
-	if err != nil || tid == pid {
+	if err != nil || d.tid == d.pid {
 		return err == nil
 	}
-	f, ok := proc.FileOf(tid, theirs)
-	return isOurs(f, ok) && Holding(f.Flags) == holding
+	f, ok := proc.FileOf(d.tid, d.number)
+	return d.is(f, ok) && Holding(f.Flags) == holding
 }

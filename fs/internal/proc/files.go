@@ -49,13 +49,18 @@ func sameTable(a, b int) bool {
 
 // FileOf describes one descriptor of a thread, if it could be a lease's.
 func FileOf(tid, fd int) (File, bool) {
-	f, ok := Identify(unix.AT_FDCWD, fmt.Sprintf("/proc/%d/fd/%d", tid, fd))
+	f, ok := IdentifyFD(tid, fd)
 	if !ok {
 		return File{}, false
 	}
 	info, err := readFile(tid, "fdinfo/"+strconv.Itoa(fd))
 	f.Flags = int(first(numbers(info, "flags", 8)))
 	return f, err == nil
+}
+
+// IdentifyFD is FileOf without the flags, which cost more than the rest.
+func IdentifyFD(tid, fd int) (File, bool) {
+	return Identify(unix.AT_FDCWD, fmt.Sprintf("/proc/%d/fd/%d", tid, fd))
 }
 
 // Identify returns the file at a path, or with none dirfd, if it could be on a
