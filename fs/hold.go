@@ -163,6 +163,9 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 	return func() error {
 		defer s.calls.Done()
 		defer settled()
+		if closed {
+			return h.lease.Close()
+		}
 		return h.lease.Release()
 	}, nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
@@ -46,6 +47,8 @@ type attempt struct {
 	turn  *turn
 	lease *Lease
 	pace  pace
+	// lookAt is when a conflict is next a reason to look the resource up.
+	lookAt time.Duration
 }
 
 func (h *Host) acquire(ctx context.Context, t *turn, o AcquireOptions) (*Lease, error) {
@@ -81,8 +84,9 @@ func (a *attempt) run(ctx context.Context, waiting func()) error {
 	for {
 		err := onArea(a.checkExists, func() error { return a.once(ctx) })
 		conflict, _ := errors.AsType[*paxos.Conflict](err)
-		if conflict != nil && !a.pace.checked() {
+		if conflict != nil && a.host.ls.env.Now() >= a.lookAt {
 			// What is left of a deleted resource can look held.
+			a.lookAt = a.host.ls.env.Now() + a.host.lookPeriod()
 			if gone := a.checkExists(); errors.Is(gone, ErrNotFound) {
 				return gone
 			}
@@ -104,9 +108,12 @@ func (a *attempt) run(ctx context.Context, waiting func()) error {
 
 func (a *attempt) once(ctx context.Context) error {
 	q := a.host.queues
-	local, err := q.await(ctx, a.turn)
+	local, inherited, err := q.await(ctx, a.turn, a.claim)
 	if err != nil {
 		return final{err}
+	}
+	if inherited && a.turn.patient {
+		a.lookAt = a.host.ls.env.Now() + maxPoll // it was there a moment ago
 	}
 	err = q.withLookout(a.resource, func(lookout *paxos.Lookout) error {
 		if err := a.host.check(); err != nil {

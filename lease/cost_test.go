@@ -60,6 +60,69 @@ func TestUncontendedCycleDoesOnlyItsIO(t *testing.T) {
 	}
 }
 
+func TestCloseLeavesItsSecondWriteToTheNextCaller(t *testing.T) {
+	for _, tc := range []struct {
+		name        string
+		hold, pause time.Duration
+		want        string
+	}{
+		{name: "at once", want: "w0+1 r0+1 r-index+1 w2+1 r0+7 w0+1"},
+		{name: "after a long hold", hold: time.Second, want: "r0+3 w0+1 r0+1 r-index+1 w2+1 r0+7 w0+1"},
+		{name: "too late", pause: 2 * linger, want: "w0+1 w2+1 r0+7 r-index+1 w2+1 r0+7 w0+1"},
+	} {
+		simulate(t, 1, layout{hosts: 5}, func(c *cluster) {
+			n := c.join(1)[0]
+			r := n.create("r")
+			l := n.take(r)
+			c.Sleep(tc.hold)
+			got := n.ioOf(r, func() {
+				c.must(l.Close())
+				c.Sleep(tc.pause)
+				n.take(r)
+				c.Sleep(time.Second)
+			})
+			if got != tc.want {
+				t.Errorf("%s:\ngot  %s\nwant %s", tc.name, got, tc.want)
+			}
+		})
+	}
+}
+
+// A waiter follows the queue by the leader alone, and joins it with the write that ends its last hold.
+func TestContendedGrantCostsTheSameAtAnyQueueLength(t *testing.T) {
+	for _, hosts := range []int{2, 8, 24} {
+		simulate(t, 1, layout{hosts: hosts}, func(c *cluster) {
+			nodes := c.join(hosts)
+			r := nodes[0].create("r")
+			var grants, writes, scans int
+			from, until := c.world.Now()+time.Second/2, c.world.Now()+time.Second
+			together(nodes, func(_ int, n *node) {
+				counted := func() bool { return c.world.Now() >= from && c.world.Now() < until }
+				n.device.Fate = func(io sim.IO) sim.Fate {
+					switch {
+					case !counted() || io.Offset < r.place().Offset:
+					case io.Write:
+						writes++
+					case len(io.Bytes) > sector:
+						scans++
+					}
+					return sim.Fate{}
+				}
+				for c.world.Now() < until {
+					l := n.take(r)
+					if c.Sleep(200 * time.Microsecond); counted() {
+						grants++
+					}
+					c.must(l.Close())
+				}
+			})
+			if grants < 250 || writes > 5*(grants+1) || scans > 5*grants {
+				t.Errorf("%d hosts: %d grants took %d writes and %d scans", hosts, grants, writes, scans)
+			}
+		})
+	}
+}
+
 // The last winner of a large area learns of the waiter only from its ballot.
 func TestSmallFirstReadDoesNotJumpTheQueue(t *testing.T) {
 	simulate(t, 1, layout{hosts: 250}, func(c *cluster) {

@@ -40,6 +40,7 @@ func TestHostsAreServedInOrderOfArrival(t *testing.T) {
 		for _, id := range arrival {
 			tasks = append(tasks, nodes[id-1].queueUp(background, r, func(l *Lease) {
 				served = append(served, id)
+				c.Sleep(time.Second) // or all could be served between two looks of the try
 				c.must(l.Release())
 			}))
 		}

@@ -187,7 +187,11 @@ func (l *life) keep(ctx context.Context, u *use, lease *Lease) {
 	}
 	u.holding = false
 	p.log(p.label, fmt.Sprintf("releases %s", u.name))
-	p.expected("release "+u.name, lease.Release())
+	if w.Rand.IntN(2) == 0 {
+		p.expected("close "+u.name, lease.Close())
+	} else {
+		p.expected("release "+u.name, lease.Release())
+	}
 }
 
 func (l *life) workUnder(ctx context.Context, u *use, lease *Lease) {

@@ -23,54 +23,82 @@ const (
 	longTurn  = 4 * time.Millisecond
 )
 
+// standstill is how long a free lease may wait for the next in the queue, before those
+// behind look whether it is still there.
+const standstill = 2 * longTurn
+
 // pace is what a caller that waits for another host has seen so far.
 type pace struct {
-	last    *paxos.Conflict // nil until it has met a holder
-	lastAt  time.Duration
-	movedAt time.Duration
-	perTurn time.Duration // how long the last grants took, each
-	checkAt time.Duration // when the resource should be looked up again
+	met       bool // it has met a holder or a waiter
+	triedAt   time.Duration
+	firstAt   time.Duration
+	firstLver uint64
+
+	lver    uint64
+	free    bool
+	ahead   int
+	seenAt  time.Duration
+	movedAt time.Duration // when lver or free changed
 }
 
-// checked reports whether the resource was looked up lately.
-func (p *pace) checked() bool { return p.last != nil && p.lastAt < p.checkAt }
+func (p *pace) see(c *paxos.Conflict, now time.Duration) {
+	if !p.met || c.Lver < p.firstLver {
+		p.firstAt, p.firstLver = now, c.Lver
+	}
+	if !p.met || c.Lver != p.lver || c.Queued != p.free {
+		p.movedAt = now
+	}
+	p.met, p.lver, p.free, p.ahead, p.seenAt = true, c.Lver, c.Queued, c.Ahead, now
+}
+
+// turn is how long each grant has taken. It errs low, since a waiter that
+// oversleeps holds up all those behind it.
+func (p *pace) turn() time.Duration {
+	grants := time.Duration(min(p.lver-p.firstLver, 1000))
+	return min(max((p.seenAt-p.firstAt)/(grants+1), shortTurn), longTurn)
+}
+
+// poll is the longest pause before the next look. One far back in the queue need
+// not look before most of those ahead have had their turns.
+func (p *pace) poll(now time.Duration) time.Duration {
+	turn := p.turn()
+	rest := turn * time.Duration(p.ahead)
+	if p.free {
+		rest -= turn / 2 // the next one's ballot has begun
+	}
+	return min(max((now-p.movedAt)/8, minPoll, rest*4/5), maxPoll)
+}
 
 // ridesOut reports whether to go on waiting after an error. An outage that the
 // host survives should not end a wait that was going well.
 func (a *attempt) ridesOut(ctx context.Context, err error) bool {
 	_, isFinal := err.(final)
-	return a.pace.last != nil && !isFinal && transient(err) && ctx.Err() == nil && a.host.ls.env.Now()-a.pace.lastAt < a.host.timeouts.Fail()
+	return a.pace.met && !isFinal && transient(err) && ctx.Err() == nil && a.host.ls.env.Now()-a.pace.triedAt < a.host.timeouts.Fail()
 }
 
 func transient(err error) bool {
 	return !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrUnsupported) && !errors.Is(err, ErrNotJoined) && !errors.Is(err, ErrNotFound)
 }
 
-// pause returns when another attempt is worthwhile: the leader has changed, or
-// it is time to see whether the holder lives. conflict is nil after an error.
+// lookPeriod is how often a waiter sees whether the holder lives, and the resource exists.
+func (h *Host) lookPeriod() time.Duration { return min(h.timeouts.IO/2, time.Second) }
+
+// pause returns when another attempt is worthwhile: our turn may have come, or it
+// is time to see whether those ahead live. conflict is nil after an error.
 func (a *attempt) pause(ctx context.Context, conflict *paxos.Conflict) error {
 	h, e, p := a.host, a.host.ls.env, &a.pace
-	period := min(h.timeouts.IO/2, time.Second)
 	if conflict != nil {
-		if !p.checked() {
-			p.checkAt = e.Now() + period
-		}
-		if p.last != nil && conflict.Lver > p.last.Lver {
-			p.perTurn = min((e.Now()-p.movedAt)/time.Duration(min(conflict.Lver-p.last.Lver, 1000)), longTurn)
-		}
-		if p.last == nil || p.last.Lver != conflict.Lver || p.last.Queued != conflict.Queued {
-			p.movedAt = e.Now()
-		}
-		p.last, p.lastAt = conflict, e.Now()
+		p.triedAt = e.Now()
 	}
-	for until := e.Now() + period; ; {
-		// One far back in the queue need not look before those ahead have had their turns.
-		poll := max((e.Now()-p.movedAt)/8, minPoll, max(p.perTurn, shortTurn)*time.Duration(p.last.Ahead)/2)
-		e.Wait(env.Jitter(e, min(poll, maxPoll)), ctx.Done(), h.ctx.Done())
+	for until := e.Now() + h.lookPeriod(); ; {
+		if conflict != nil {
+			p.see(conflict, e.Now())
+		}
+		e.Wait(env.Jitter(e, p.poll(e.Now())), ctx.Done(), h.ctx.Done())
 		if err := cmp.Or(context.Cause(ctx), h.check()); err != nil || conflict == nil || e.Now() >= until {
 			return err
 		}
-		if !conflict.Stands(a.area) {
+		if p.free && p.seenAt-p.movedAt > standstill || !conflict.Stands(a.area) {
 			return nil
 		}
 	}

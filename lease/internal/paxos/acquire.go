@@ -1,6 +1,7 @@
 package paxos
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -65,10 +66,12 @@ func (c *Claim) backOff(aborts int) time.Duration {
 
 // round decides one lver, and returns nil if that gave us the lease.
 func (c *Claim) round(ctx context.Context) error {
-	c.known.ok = false
 	first, whole, err := c.firstRead()
 	if err != nil {
 		return err
+	}
+	if c.owesNow(first) {
+		return cmp.Or(c.Retract(), errLost)
 	}
 	c.rounds++
 	lver, err := c.nextLver(first)
@@ -108,10 +111,20 @@ func (c *Claim) round(ctx context.Context) error {
 	return c.writeLeader(c.commit(scan.leader, value, lver))
 }
 
-// firstRead spares a large scan where we were the last winner and had no rival.
-// The ballot's own scan then shows whatever this one would have.
+// firstRead spares a scan where we were the last winner and had no rival, if the
+// scan is large or we have only just freed the leader. The ballot's own scan then
+// shows whatever this one would have.
 func (c *Claim) firstRead() (v view, whole bool, err error) {
-	if c.rounds == 0 && c.area.scanSize() > smallRead {
+	left := c.known
+	c.known.ok = false
+	switch {
+	case c.rounds > 0:
+	case left.ok && c.owed != 0 && !left.own.Queue.Contended:
+		v, err = c.area.read(noHost)
+		if v.blocks = []hostBlock{{c.me.Host, left.own}}; err != nil || c.wonLast(v, c.owed+1) {
+			return v, false, err
+		}
+	case c.area.scanSize() > smallRead:
 		v, err = c.area.read(c.me.Host)
 		if err != nil || c.wonLast(v, v.leader.Lver+1) && !v.block(c.me.Host).Queue.Contended {
 			return v, false, err

@@ -30,6 +30,7 @@ type Claim struct {
 	lver    uint64        // for which we proposed ourselves; 0 once that is given up
 	won     bool          // we have seen our value chosen for lver
 	masking uint64        // whose ballot has replaced a RELEASED flag that a held leader needs
+	owed    uint64        // whose leader has been freed, but which our block may not show as RELEASED
 	sharing bool          // our block is to say SHARED
 	marked  bool          // it may do so by a write of ours
 	rounds  int           // begun so far
@@ -59,7 +60,7 @@ func (c *Claim) Lver() uint64 { return c.lver }
 func (c *Claim) Outstanding() bool { return c.binding() || c.place.published != 0 }
 
 // binding reports whether what we have on disk may keep other hosts out.
-func (c *Claim) binding() bool { return c.lver != 0 || c.masking != 0 || c.marked }
+func (c *Claim) binding() bool { return c.lver != 0 || c.masking != 0 || c.owed != 0 || c.marked }
 
 // blockStep returns a write of our block, with our mode, tag and place in the queue.
 func (c *Claim) blockStep(b *ondisk.Block) step {

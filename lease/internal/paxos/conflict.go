@@ -19,19 +19,29 @@ type Conflict struct {
 
 	passing bool           // the owner is on its way to becoming a sharer
 	beat    uint64         // of the waiter
-	leader  *ondisk.Leader // set if the hold can end only by a change to it, or by death
+	leader  *ondisk.Leader // set if a change to it is the thing to wait for
 }
 
 func (c *Conflict) Error() string { return fmt.Sprintf("held by host %d", c.Owner.Host) }
 
-// Stands reports, with one small read, that the conflict has not ended unless
-// its owner has died. False means only that another attempt is worthwhile.
+// Stands reports, with one small read, that it is not our turn yet, unless a
+// holder has died or a waiter has gone. It follows the leader as those ahead are
+// served. False means only that another attempt is worthwhile.
 func (c *Conflict) Stands(a *Area) bool {
 	if c.leader == nil {
 		return false
 	}
 	v, err := a.read(noHost)
-	return err == nil && v.leader == *c.leader
+	l := v.leader
+	if err != nil || l == *c.leader {
+		return err == nil
+	}
+	served := l.Lver - c.Lver
+	if l.Lver < c.Lver || served > uint64(c.Ahead) || l.Held() && v.flagCounts() {
+		return false
+	}
+	c.leader, c.Lver, c.Ahead, c.Queued = &l, l.Lver, c.Ahead-int(served), !l.Held()
+	return l.Held() || c.Ahead > 0
 }
 
 // nextLver returns the instance to run, or the *Conflict that forbids one.

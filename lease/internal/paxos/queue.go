@@ -148,6 +148,9 @@ func (c *Claim) giveWay(v view, held error) error {
 	}
 	if conflict == nil {
 		conflict = &Conflict{Owner: ahead[0].owner(), Queued: true, beat: ahead[0].Queue.Beat}
+		if !v.leader.Held() {
+			conflict.leader = &v.leader
+		}
 	}
 	conflict.Lver, conflict.Ahead = v.leader.Lver, len(ahead)
 	return conflict
@@ -190,13 +193,19 @@ func (c *Conflict) stirredSince(first *Conflict) bool {
 // would wait for, and keeps our ticket showing.
 func (c *Claim) standBy(v view, why error) error {
 	conflict, _ := errors.AsType[*Conflict](why)
-	switch p := c.place; {
+	switch p, own := c.place, v.block(c.me.Host); {
 	case conflict == nil:
 	case c.won || c.Patient && (c.lver != 0 || c.masking != 0):
 		return cmp.Or(c.Retract(), why)
+	case c.owes(own):
+		own.Released = true // with our ticket, in one write
+		if err := c.writeBlock(own); err != nil {
+			return err
+		}
+		c.owed = 0
 	case p.ticket == 0:
-	case v.block(c.me.Host).Queue.Ticket != p.ticket, (conflict.Shared || conflict.Queued) && c.env.Now()-p.wroteAt >= beatPeriod:
-		_ = c.writeBlock(v.block(c.me.Host)) // a wait does not fail for a hint
+	case own.Queue.Ticket != p.ticket, (conflict.Shared || conflict.Queued) && c.env.Now()-p.wroteAt >= beatPeriod:
+		_ = c.writeBlock(own) // a wait does not fail for a hint
 	}
 	return why
 }

@@ -54,14 +54,13 @@ func (a *Area) CanShare() error {
 func (c *Claim) Retract() error {
 	v, own, err := c.reread()
 	if errors.Is(err, ErrReplaced) && !c.sharing {
-		c.lver, c.masking, c.won, c.marked = 0, 0, false, false
+		c.lver, c.masking, c.owed, c.won, c.marked = 0, 0, 0, false, false
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	// On several disks, the flag that we read may be on a minority.
-	owning := c.lver != 0 && own.Lver == c.lver && (!own.Released || len(c.area.Disks) > 1)
+	owning := c.owns(own)
 	if c.sharing && !c.isSharing(own) {
 		if !owning || !c.won {
 			return ErrReplaced
@@ -71,22 +70,41 @@ func (c *Claim) Retract() error {
 		}
 		own = c.known.own
 	}
-	l := v.leader
-	named := l.Lver == c.lver && l.Owner == c.me
-	if owning && (named && (l.Held() || !v.unanimous) || c.won && l.Lver < c.lver) {
-		if err := c.writeLeader(c.commit(l, ondisk.Value{Owner: c.me}, c.lver)); err != nil {
+	if owning {
+		if err := c.freeLeader(v); err != nil {
 			return err
 		}
 	}
-	masked := c.masking != 0 && own.Lver == c.masking && l.Held() && l.Owner.Host == c.me.Host && l.Lver < own.Lver
-	if owning || masked || c.marked && !c.sharing && c.isSharing(own) || own.Queue.Ticket != c.place.ticket {
+	flag := owning || c.masks(v.leader, own) || c.owes(own)
+	if flag || c.marked && !c.sharing && c.isSharing(own) || own.Queue.Ticket != c.place.ticket {
 		// The values stay: they may be the only record of the decision.
-		own.Released = own.Released || owning || masked
+		own.Released = own.Released || flag
 		if err := c.writeBlock(own); err != nil {
 			return err
 		}
 	}
-	c.lver, c.masking, c.won = 0, 0, false
+	c.lver, c.masking, c.owed, c.won = 0, 0, 0, false
+	return nil
+}
+
+// owns reports whether our block still has the lver that we proposed ourselves for.
+func (c *Claim) owns(own ondisk.Block) bool {
+	// On several disks, the flag that we read may be on a minority.
+	return c.lver != 0 && own.Lver == c.lver && (!own.Released || len(c.area.Disks) > 1)
+}
+
+// masks reports whether our ballot has replaced a flag that the leader needs.
+func (c *Claim) masks(l ondisk.Leader, own ondisk.Block) bool {
+	return c.masking != 0 && own.Lver == c.masking && l.Held() && l.Owner.Host == c.me.Host && l.Lver < own.Lver
+}
+
+// freeLeader writes the leader free, if it names us or has yet to.
+func (c *Claim) freeLeader(v view) error {
+	l := v.leader
+	named := l.Lver == c.lver && l.Owner == c.me
+	if named && (l.Held() || !v.unanimous) || c.won && l.Lver < c.lver {
+		return c.writeLeader(c.commit(l, ondisk.Value{Owner: c.me}, c.lver))
+	}
 	return nil
 }
 
