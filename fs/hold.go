@@ -142,15 +142,14 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 		return nil, err
 	case !h.pinned():
 	case closed:
-		h.linger()
-		return h.dropLater, nil
+		return h.putOff(), nil
 	case len(s.holds[h.resource]) == 1:
 		return nil, errPinned
 	default:
 		// The pin may be another sharer's, who keeps other hosts out in any case.
-		h.linger()
+		later := h.putOff()
 		return func() error {
-			go func() { s.space.status(h.dropLater(), syscall.ENOLCK, "release", fileName(h.resource.Name())) }()
+			go func() { s.space.status(later(), syscall.ENOLCK, "release", fileName(h.resource.Name())) }()
 			return nil
 		}, nil
 	}
@@ -168,6 +167,17 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 		}
 		return h.lease.Release()
 	}, nil
+}
+
+// putOff makes the hold linger, under fs.mu, and returns what releases it in the
+// end. The session waits for that, since it uses the pins.
+func (h *hold) putOff() (release func() error) {
+	h.linger()
+	h.session.calls.Add(1)
+	return func() error {
+		defer h.session.calls.Done()
+		return h.dropLater()
+	}
 }
 
 // dropLater releases a pinned hold when it may. A session that ends first sees to it.
