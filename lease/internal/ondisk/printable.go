@@ -1,6 +1,7 @@
 package ondisk
 
 import (
+	"encoding/hex"
 	"fmt"
 	"strings"
 	"unicode"
@@ -24,6 +25,23 @@ func Printable(s string) string {
 			out.WriteString(s[:size])
 		}
 		s = s[size:]
+	}
+	return out.String()
+}
+
+// FromPrintable undoes Printable. A backslash that begins no \xNN stands for itself.
+func FromPrintable(s string) string {
+	var out strings.Builder
+	for len(s) > 0 {
+		if len(s) >= 4 && strings.HasPrefix(s, `\x`) {
+			if b, err := hex.DecodeString(s[2:4]); err == nil {
+				out.Write(b)
+				s = s[4:]
+				continue
+			}
+		}
+		out.WriteByte(s[0])
+		s = s[1:]
 	}
 	return out.String()
 }

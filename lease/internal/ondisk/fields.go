@@ -1,13 +1,48 @@
 package ondisk
 
 import (
-	"encoding/hex"
 	"fmt"
 	"strconv"
 	"strings"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
 )
+
+// Field is one line of a record, as "sanlock direct read_leader" prints it.
+type Field struct {
+	Label, Value string
+}
+
+// ResourceFields lists the record as a resource's leader.
+func (l Leader) ResourceFields() []Field {
+	return l.fields("write_id", "write_generation", "write_timestamp")
+}
+
+// SlotFields lists the record as a host's slot.
+func (l Leader) SlotFields() []Field { return l.fields("extra1", "extra2", "extra3") }
+
+func (l Leader) fields(extra1, extra2, extra3 string) []Field {
+	hex := func(v uint32) string { return fmt.Sprintf("%#x", v) }
+	return []Field{
+		{"magic", hex(l.Magic)},
+		{"version", hex(l.Version)},
+		{"flags", hex(l.Flags)},
+		{"sector_size", fmt.Sprint(l.SectorSize)},
+		{"num_hosts", fmt.Sprint(l.NumHosts)},
+		{"max_hosts", fmt.Sprint(l.MaxHosts)},
+		{"owner_id", fmt.Sprint(l.Owner.Host)},
+		{"owner_generation", fmt.Sprint(l.Owner.Generation)},
+		{"lver", fmt.Sprint(l.Lver)},
+		{"space_name", l.Lockspace},
+		{"resource_name", l.Name},
+		{"timestamp", fmt.Sprint(l.Timestamp)},
+		{"checksum", hex(l.Checksum)},
+		{"io_timeout", fmt.Sprint(l.IOTimeout)},
+		{extra1, fmt.Sprint(l.Writer.Host)},
+		{extra2, fmt.Sprint(l.Writer.Generation)},
+		{extra3, fmt.Sprint(l.WriteTimestamp)},
+	}
+}
 
 // Set changes one field to a value in the form that SlotFields and ResourceFields give.
 func (l *Leader) Set(f Field) error {
@@ -78,21 +113,4 @@ func setName(to *string, f Field) error {
 	}
 	*to = f.Value
 	return nil
-}
-
-// FromPrintable undoes Printable. A backslash that begins no \xNN stands for itself.
-func FromPrintable(s string) string {
-	var out strings.Builder
-	for len(s) > 0 {
-		if len(s) >= 4 && strings.HasPrefix(s, `\x`) {
-			if b, err := hex.DecodeString(s[2:4]); err == nil {
-				out.Write(b)
-				s = s[4:]
-				continue
-			}
-		}
-		out.WriteByte(s[0])
-		s = s[1:]
-	}
-	return out.String()
 }
