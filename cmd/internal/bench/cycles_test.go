@@ -59,15 +59,18 @@ func defaultFormats(b *testing.B, r *report, newStorage func(*testing.B, int) st
 	d := newDuel(b, newStorage, ourHosts, theirHosts)
 	open, flock := d.ours("open, close", "open"), d.ours("open, flock, close", "flock")
 	theirs, floor := d.theirs(""), bare(b, newStorage(b, 1), ourHosts)
+	// Closes that follow each other save a write, which LOCK_UN cannot.
+	unlock := d.ours("open, flock, unlock, close", "unlock")
 	// A resource's last holder may skip a phase. Hosts that take turns cannot.
 	inTurn := &contender{name: "leasefs, two hosts in turn", driver: startDriver(b, nil, "unlock", d.path, d.other)}
 
-	interleave(r, turns, cyclesInTurn, open, flock, inTurn, theirs, floor)
-	d.wantBallots(theirs, open, flock, inTurn)
+	interleave(r, turns, cyclesInTurn, open, flock, unlock, inTurn, theirs, floor)
+	d.wantBallots(theirs, open, flock, unlock, inTurn)
 	r.atLeast("sanlock / leasefs open", ratio(theirs, open), faster)
 	r.atLeast("sanlock / leasefs flock", ratio(theirs, flock), faster)
 	r.atMost("leasefs open / bare", ratio(open, floor), 1.3)
 	r.atMost("leasefs flock / bare", ratio(flock, floor), 1.3)
+	r.figure("sanlock / leasefs unlock", ratio(theirs, unlock))
 	r.figure("sanlock / two hosts in turn", ratio(theirs, inTurn))
 	r.figure("sanlock / bare", ratio(theirs, floor))
 }
