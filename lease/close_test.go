@@ -81,3 +81,37 @@ func TestCallerAfterCloseDoesNotJumpTheQueue(t *testing.T) {
 		c.wantHeldBy(h1.tryErr(r), 2)
 	})
 }
+
+// endsLate is a context that ends just after the first look at it.
+type endsLate struct {
+	context.Context
+	seen bool
+}
+
+func (c *endsLate) Err() error {
+	if c.seen {
+		return context.Canceled
+	}
+	c.seen = true
+	return nil
+}
+
+// By the lockspace's sector size, host 1's dblock would cover those of hosts 15 to 22.
+func TestCallerThatGivesUpAfterCloseKeepsToItsOwnSector(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		c.disk = c.world.NewDisk(512, 8*align, nil)
+		c.must(c.format(FormatOptions{Hosts: 16, IOTimeout: ioLimit, SectorSize: sector}))
+		nodes := c.join(16)
+		h1, h2, h16 := nodes[0], nodes[1], nodes[15]
+		r := h1.create("r")
+		clear(c.disk.Sector(r.place().Offset + sector)) // the request record
+		ondisk.NewResourceLeader(ondisk.Geometry{SectorSize: 512, Align: align}, "jobs", "r", 16).Encode(c.disk.Sector(r.place().Offset))
+
+		c.must(h1.take(r).Close())
+		h1.machine.Freeze(10 * time.Millisecond) // so that the release still lingers
+		h16.share(r)
+		_, err := h1.Acquire(&endsLate{Context: background}, r, AcquireOptions{})
+		c.wantErr(err, context.Canceled)
+		c.wantHeldBy(h2.tryErr(r), 16)
+	})
+}
