@@ -115,3 +115,14 @@ func TestCallerThatGivesUpAfterCloseKeepsToItsOwnSector(t *testing.T) {
 		c.wantHeldBy(h2.tryErr(r), 16)
 	})
 }
+
+func TestTryAfterClosePassesADeadWaiter(t *testing.T) {
+	threeHosts(t, func(c *cluster, r Resource, h1, h2, _ *node) {
+		held := h1.take(r)
+		h2.queueUp(background, r, nil)
+		h2.machine.Crash()
+		c.Sleep(time.Minute)
+		c.must(held.Close())
+		c.must(h1.tryErr(r))
+	})
+}

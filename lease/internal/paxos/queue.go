@@ -195,7 +195,10 @@ func (c *Claim) standBy(v view, why error) error {
 	conflict, _ := errors.AsType[*Conflict](why)
 	switch p, own := c.place, v.block(c.me.Host); {
 	case conflict == nil:
-	case c.won || c.Patient && (c.lver != 0 || c.masking != 0):
+	case c.won:
+		conflict.Lver = c.lver // our own grant is no sign that the queue moves
+		return cmp.Or(c.Retract(), why)
+	case c.Patient && (c.lver != 0 || c.masking != 0):
 		return cmp.Or(c.Retract(), why)
 	case c.owes(own):
 		own.Released = true // with our ticket, in one write
