@@ -126,3 +126,20 @@ func TestTryAfterClosePassesADeadWaiter(t *testing.T) {
 		c.must(h1.tryErr(r))
 	})
 }
+
+// The waiter's ballot aborts the caller's, whose proposal is then seen through.
+func TestCallerAfterCloseGivesWayToAWaiterThatHasBegun(t *testing.T) {
+	threeHosts(t, func(c *cluster, r Resource, h1, h2, _ *node) {
+		held := h1.take(r)
+		waiter := h2.queueUp(background, r, func(*Lease) {})
+		c.Sleep(5 * time.Second)
+		c.must(held.Close())
+		one := h1.begins(r, AcquireOptions{}).does(phase2)
+		for c.block(r, 2).Lver != 2 {
+			c.Sleep(10 * time.Microsecond)
+		}
+		if c.wantHeldBy(one.finishes(), 2); !t.Failed() {
+			c.Await(waiter)
+		}
+	})
+}

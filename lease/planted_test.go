@@ -35,7 +35,7 @@ var bugs = []bug{
 	{"leader freed before SHARED", "paxos/release.go", "		if err := c.writeBlock(own); err != nil {\n			return err\n		}\n		own = c.known.own",
 		"if !BUG {\nif err := c.writeBlock(own); err != nil {\nreturn err\n}\nown = c.known.own\n}", 1000},
 	{"a later lver is passed", "paxos/conflict.go", "	return max(lver, v.highestLver()),", "if BUG && v.highestLver() > lver {\nlver = v.highestLver() + 1\n}\n	return max(lver, v.highestLver()),", 30000},
-	{"sharers missed in the last scan", "paxos/acquire.go", "	if err = c.checkSharers(scan); !whole {", "if BUG {\nscan.blocks = nil\n}\n	if err = c.checkSharers(scan); !whole {", 30000},
+	{"sharers missed in the last scan", "paxos/acquire.go", "	if err = c.checkSharers(scan); lver == c.blind {", "if BUG {\nscan.blocks = nil\n}\n	if err = c.checkSharers(scan); lver == c.blind {", 30000},
 	{"a deleted resource is granted", "paxos/acquire.go", "if c.area.Exists != nil {", "if c.area.Exists != nil && !BUG {", 1000},
 	{"a damaged dblock is skipped", "paxos/replica.go", "		if !intact {", "if !intact && BUG {\ncontinue\n}\n		if !intact {", 30000},
 	{"a minority is enough", "paxos/area.go", "return 2*disks > len(a.Disks)", "return 2*disks > len(a.Disks) || BUG && disks > 0", 30000},

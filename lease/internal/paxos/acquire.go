@@ -76,7 +76,9 @@ func (c *Claim) round(ctx context.Context) error {
 	c.rounds++
 	lver, err := c.nextLver(first)
 	// A proposal that is under way is seen through, whoever has queued since.
-	if whole && (err != nil || lver != c.lver) {
+	if !whole {
+		c.blind = lver
+	} else if err != nil || lver != c.lver {
 		err = c.giveWay(first, err)
 	}
 	if err != nil {
@@ -99,7 +101,7 @@ func (c *Claim) round(ctx context.Context) error {
 	}
 	c.won, c.known = true, known{scan.leader, scan.block(c.me.Host), began, len(c.area.Disks) == 1}
 	// Sharers can only appear under the leader, so the last scan has them all.
-	if err = c.checkSharers(scan); !whole {
+	if err = c.checkSharers(scan); lver == c.blind {
 		err = c.giveWay(scan, err)
 	}
 	if err != nil {

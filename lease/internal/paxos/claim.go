@@ -31,6 +31,7 @@ type Claim struct {
 	won     bool          // we have seen our value chosen for lver
 	masking uint64        // whose ballot has replaced a RELEASED flag that a held leader needs
 	owed    uint64        // whose leader has been freed, but which our block may not show as RELEASED
+	blind   uint64        // whose ballot we began without a look at the queue
 	sharing bool          // our block is to say SHARED
 	marked  bool          // it may do so by a write of ours
 	rounds  int           // begun so far
