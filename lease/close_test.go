@@ -62,7 +62,7 @@ func TestLateCommitAfterCloseIsNoHold(t *testing.T) {
 func TestCloseSetsItsFlagOnceTheStorageIsBack(t *testing.T) {
 	threeHosts(t, func(c *cluster, r Resource, h1, _, _ *node) {
 		c.must(h1.take(r).Close())
-		failed := h1.at(1, failWrites)
+		failed := h1.at(2, failWrites)
 		if c.Sleep(2 * linger); !*failed || c.block(r, 1).Released {
 			t.Fatal("the second write should have failed")
 		}
@@ -140,6 +140,21 @@ func TestCallerAfterCloseGivesWayToAWaiterThatHasBegun(t *testing.T) {
 		}
 		if c.wantHeldBy(one.finishes(), 2); !t.Failed() {
 			c.Await(waiter)
+		}
+	})
+}
+
+// Its last read was under the lease, which kept the area from being deleted only until the close.
+func TestCloseWritesNothingToAnAreaThatWasMadeAgain(t *testing.T) {
+	simulate(t, 1, layout{areas: 1}, func(c *cluster) {
+		nodes := c.join(2)
+		r := nodes[0].create("r")
+		c.must(nodes[0].take(r).Close())
+		nodes[0].machine.Freeze(20 * time.Millisecond)
+		c.must(nodes[1].Delete(background, "r"))
+		next := nodes[1].create("next")
+		if c.Sleep(time.Second); c.block(next, 1) != (ondisk.Block{}) {
+			t.Errorf("the new resource has the old one's dblock: %+v", c.block(next, 1))
 		}
 	})
 }

@@ -68,7 +68,7 @@ func TestCloseLeavesItsSecondWriteToTheNextCaller(t *testing.T) {
 	}{
 		{name: "at once", want: "w0+1 r0+1 r-index+1 w2+1 r0+7 w0+1"},
 		{name: "after a long hold", hold: time.Second, want: "r0+3 w0+1 r0+1 r-index+1 w2+1 r0+7 w0+1"},
-		{name: "too late", pause: 2 * linger, want: "w0+1 w2+1 r0+7 r-index+1 w2+1 r0+7 w0+1"},
+		{name: "too late", pause: 2 * linger, want: "w0+1 r0+3 w2+1 r0+7 r-index+1 w2+1 r0+7 w0+1"},
 	} {
 		simulate(t, 1, layout{hosts: 5}, func(c *cluster) {
 			n := c.join(1)[0]

@@ -117,7 +117,8 @@ func (c *Claim) reread() (view, ondisk.Block, error) {
 	if err := c.area.settled(); err != nil {
 		return view{}, ondisk.Block{}, err
 	}
-	if k := c.known; k.ok && c.env.Now()-k.readAt < fresh {
+	// Once the leader is free, any host may delete the resource.
+	if k := c.known; k.ok && (c.owed == 0 || c.won) && c.env.Now()-k.readAt < fresh {
 		return view{leader: k.leader, unanimous: true}, k.own, nil
 	}
 	c.known.ok = false
