@@ -162,3 +162,23 @@ func TestLongWaitCostsLittleAndAHoldNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestManyDeadWaitersHoldAFreeLeaseUpForUnderASecond(t *testing.T) {
+	for seed := range uint64(12) {
+		simulate(t, seed, layout{hosts: 34, ioTimeout: 10 * time.Second}, func(c *cluster) {
+			nodes := c.join(34)
+			r := nodes[0].create("r")
+			held := nodes[0].take(r)
+			for _, n := range nodes[2:] {
+				n.queueUp(background, r, nil)
+				n.machine.Crash()
+			}
+			last := nodes[1].queueUp(background, r, func(*Lease) {})
+			c.Sleep(time.Second + c.world.UpTo(time.Second))
+			c.must(held.Release())
+			if took := c.timed(func() { c.Await(last) }); took > time.Second {
+				t.Errorf("held up for %v", took)
+			}
+		})
+	}
+}

@@ -51,6 +51,8 @@ func (p *pace) see(c *paxos.Conflict, now time.Duration) {
 	p.met, p.lver, p.free, p.ahead, p.seenAt = true, c.Lver, c.Queued, c.Ahead, now
 }
 
+func (p *pace) stalled() bool { return p.free && p.seenAt-p.movedAt > standstill }
+
 // turn is how long each grant has taken. It errs low, since a waiter that
 // oversleeps holds up all those behind it.
 func (p *pace) turn() time.Duration {
@@ -89,16 +91,17 @@ func (a *attempt) pause(ctx context.Context, conflict *paxos.Conflict) error {
 	h, e, p := a.host, a.host.ls.env, &a.pace
 	if conflict != nil {
 		p.triedAt = e.Now()
+		p.see(conflict, p.triedAt)
 	}
 	for until := e.Now() + h.lookPeriod(); ; {
-		if conflict != nil {
-			p.see(conflict, e.Now())
-		}
 		e.Wait(env.Jitter(e, p.poll(e.Now())), ctx.Done(), h.ctx.Done())
 		if err := cmp.Or(context.Cause(ctx), h.check()); err != nil || conflict == nil || e.Now() >= until {
 			return err
 		}
-		if p.free && p.seenAt-p.movedAt > standstill || !conflict.Stands(a.area) {
+		if p.stalled() || !conflict.Stands(a.area) {
+			return nil
+		}
+		if p.see(conflict, e.Now()); p.stalled() {
 			return nil
 		}
 	}
