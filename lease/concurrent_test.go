@@ -2,9 +2,14 @@ package lease
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -97,4 +102,103 @@ func TestReleaseDuringUpgradeLeavesTheOtherSharerAlone(t *testing.T) {
 			t.Errorf("only a sharer is left, but: %v", err)
 		}
 	})
+}
+
+// realPair returns two hosts on one file.
+func realPair(t *testing.T) [2]*Host {
+	path := filepath.Join(t.TempDir(), "l.img")
+	ls, first, err := Create(background, path, "jobs", FormatOptions{Hosts: 4, IOTimeout: time.Second}, Options{}, JoinOptions{HostID: 1, HostName: "h"})
+	must(t, err)
+	t.Cleanup(func() { ls.Close() })
+	other, err := Open(path, Options{})
+	must(t, err)
+	t.Cleanup(func() { other.Close() })
+	second, err := other.Join(background, JoinOptions{HostID: 2, HostName: "h"})
+	must(t, err)
+	return [2]*Host{first, second}
+}
+
+// grantWatch sees every exclusive grant of one name.
+type grantWatch struct {
+	*testing.T
+	holders atomic.Int32
+	token   atomic.Uint64
+	grants  atomic.Int32
+}
+
+// holdAndClose ends the lease with several calls at once.
+func (f *grantWatch) holdAndClose(l *Lease) {
+	if holders, last := f.holders.Add(1), f.token.Swap(l.Token()); holders != 1 || l.Token() <= last {
+		f.Errorf("%d holders, and token %d follows %d", holders, l.Token(), last)
+	}
+	f.grants.Add(1)
+	runtime.Gosched()
+	f.holders.Add(-1)
+	calls := []func() error{l.Close, l.Release, l.Downgrade, func() error { return l.SetNote("n") }}
+	var rival sync.WaitGroup
+	if i := rand.N(3 * len(calls)); i < len(calls) {
+		rival.Go(func() { _ = calls[i]() })
+	}
+	if err := l.Close(); err != nil {
+		f.Error(err)
+	}
+	rival.Wait()
+}
+
+func (f *grantWatch) cycle(h *Host) {
+	ctx, cancel := context.WithTimeout(background, rand.N(time.Millisecond<<rand.N(8)))
+	defer cancel()
+	var l *Lease
+	r, err := h.ls.Lookup("r")
+	switch {
+	case errors.Is(err, ErrNotFound):
+		l, err = h.CreateHeld(ctx, "r", AcquireOptions{})
+	case err != nil:
+	case rand.N(20) == 0:
+		err = h.Delete(ctx, "r")
+	default:
+		l, err = h.Acquire(ctx, r, AcquireOptions{NoWait: rand.N(4) == 0})
+	}
+	_, held := errors.AsType[*HeldError](err)
+	expected := func(want error) bool { return errors.Is(err, want) }
+	if l != nil {
+		f.holdAndClose(l)
+	} else if err != nil && !held && !slices.ContainsFunc([]error{context.DeadlineExceeded, ErrNotFound, ErrNotJoined, os.ErrExist}, expected) {
+		f.Error(err)
+	}
+}
+
+func TestClosesAtOnceWithDeletionAndLeaving(t *testing.T) {
+	t.Parallel()
+	hosts, f := realPair(t), &grantWatch{T: t}
+	var all sync.WaitGroup
+	for i, h := range hosts {
+		for range 3 {
+			all.Go(func() {
+				for h.Context().Err() == nil {
+					f.cycle(h)
+					time.Sleep(rand.N(2*linger) * rand.N[time.Duration](2))
+				}
+			})
+		}
+		// The second host goes on alone, so that its closes meet no rival.
+		all.Go(func() {
+			time.Sleep(time.Duration(i+1) * 700 * time.Millisecond)
+			for h.Context().Err() == nil {
+				if err := h.Leave(); err != nil && h.Context().Err() != nil {
+					t.Error(err)
+				}
+				runtime.Gosched()
+			}
+		})
+	}
+	if all.Wait(); f.grants.Load() == 0 {
+		t.Error("nothing was granted")
+	}
+	t.Logf("%d grants", f.grants.Load())
+	if r, err := hosts[0].ls.Lookup("r"); err == nil {
+		if s, err := hosts[0].ls.Inspect(r); err != nil || s.State != Free || len(s.Waiters) > 0 {
+			t.Errorf("left behind: %+v, %v", s, err)
+		}
+	}
 }
