@@ -232,6 +232,8 @@ func (ls *Lockspace) checkExists(r Resource) error {
 	}
 	if errors.Is(err, blockio.ErrTimeout) {
 		return err
+	} else if err != nil && removed == nil {
+		removed = ls.Check() // on NFS, a file that has just been removed gives I/O errors
 	}
 	return cmp.Or(removed, err)
 }

@@ -45,6 +45,8 @@ type Area struct {
 	Scratch *Scratch
 	// Lanes, if set, works on all disks at once, and waits only for a majority.
 	Lanes *Lanes
+
+	shaped bool // a leader has confirmed the guesses
 }
 
 // Whose blocks a read gets, if not one host's.
@@ -64,6 +66,9 @@ type step struct {
 // run counts a disk only if the whole step succeeded there. After damage, the
 // view has whatever leader was read.
 func (a *Area) run(s step) (v view, err error) {
+	if s.sector != nil && !a.shaped {
+		panic("paxos: a write by a guessed sector size could cover other hosts' blocks")
+	}
 	if len(a.Disks) > 1 {
 		v, err = a.onMajority(s)
 	} else {
@@ -71,7 +76,7 @@ func (a *Area) run(s step) (v view, err error) {
 	}
 	if err == nil && s.read {
 		a.Geometry, _ = v.leader.Geometry()
-		a.NumHosts = int(v.leader.NumHosts)
+		a.NumHosts, a.shaped = int(v.leader.NumHosts), true
 	}
 	return v, err
 }

@@ -41,8 +41,7 @@ func (c *Claim) Queued() bool { return c.place.published != 0 }
 // Inherit takes over what is left of a claim after Free. c must not have begun.
 func (c *Claim) Inherit(freed *Claim) {
 	c.owed, c.known, c.place.published = freed.owed, freed.known, freed.place.published
-	// It may write before it has read, and its own shape is only a guess.
-	c.area.Geometry, c.area.NumHosts = freed.area.Geometry, freed.area.NumHosts
+	c.area.Geometry, c.area.NumHosts = freed.area.Geometry, freed.area.NumHosts // a better guess
 }
 
 // owes reports whether our block lacks the flag of an lver that we have freed.

@@ -1,0 +1,103 @@
+package fs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/holders"
+	"github.com/leasefs/leasefs/fs/internal/proc"
+	"github.com/leasefs/leasefs/lease"
+)
+
+// acquirer gets a lease from the engine.
+type acquirer func(context.Context, *lease.Host, lease.AcquireOptions) (*lease.Lease, error)
+
+// take gets the lease for a handle that has none.
+func (f *fileSystem) take(ctx context.Context, in *fuse.InHeader, h *handle, m mode, wait bool) error {
+	return f.takeWith(ctx, in, h, m, func(ctx context.Context, host *lease.Host, o lease.AcquireOptions) (*lease.Lease, error) {
+		if o.NoWait = !wait; o.NoWait {
+			h.node.space.settle(h.node.name)
+		}
+		return host.Acquire(ctx, h.resource, o)
+	})
+}
+
+func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle, m mode, acquire acquirer) error {
+	s, began, waited := h.node.space, time.Now(), false
+	err := s.withSession(ctx, func(ctx context.Context, session *session) error {
+		c, err := callerOf(in)
+		if err != nil {
+			return err
+		}
+		if !h.writable() && !f.mayWrite(c) {
+			return errDenied
+		}
+		if err := holders.Stoppable(c.PID, c.tid); err != nil {
+			return fmt.Errorf("process %d could not be stopped if the lease were lost, since the daemon may not trace or signal it: %v", c.PID, err)
+		}
+		hold := &hold{session: session, taker: c.Process, inode: h.node.id, shared: m == sharedMode}
+		mark := f.marker(c, h)
+		ctx, refuse := context.WithCancelCause(ctx)
+		defer refuse(nil)
+		l, err := acquire(ctx, session.host, lease.AcquireOptions{
+			Shared: hold.shared, PID: c.PID, Command: c.Command,
+			Requested: hold.requested,
+			Waiting: func() {
+				h.waiting.Store(true)
+				waited = true
+				if err := s.waiters.add(h.node.name, &hold.taker); err != nil {
+					refuse(err)
+				}
+			},
+		})
+		if waited {
+			s.waiters.remove(h.node.name, &hold.taker)
+		}
+		if err != nil {
+			return err
+		}
+		hold.lease, hold.resource = l, l.Resource()
+		how := holders.Hold{Inode: h.node.id, Access: h.flags & syscall.O_ACCMODE, UID: c.Uid, Takers: [2]proc.ID{c.ID}}
+		if h.opener.Uid == c.Uid {
+			how.Takers[1] = h.opener.ID // "flock 9" takes the lease for its shell
+		}
+		how.Marked = mark(true)
+		if err := session.grant(hold, how); err != nil {
+			mark(false)
+			return errors.Join(err, l.Release())
+		}
+		h.hold.Store(hold)
+		f.conn.Request(in).AfterReply = hold.answered
+		if s.log.Enabled(ctx, slog.LevelDebug) {
+			s.log.Debug("granted", "name", h.node.name, "pid", c.PID, "command", c.Command, "token", l.Token(), "waited", waited)
+		}
+		return nil
+	})
+	s.tally.count(m, time.Since(began), waited, err)
+	return err
+}
+
+// descriptorMemory is long enough for a ballot.
+const descriptorMemory = 10 * time.Millisecond
+
+// marker returns a function that makes a descriptor's flags show whether it holds,
+// and reports whether they do. The search for the descriptor runs beside the ballot.
+func (f *fileSystem) marker(c caller, h *handle) func(holding bool) bool {
+	if !h.opened.Load() {
+		return func(holding bool) bool { return holders.Holding(h.flags) == holding } // there is no descriptor yet
+	}
+	find := func() holders.Descriptor { return holders.FindDescriptor(c.PID, c.tid, f.conn.Device, h.node.id) }
+	early, began := sync.OnceValue(find), time.Now()
+	f.conn.Go(func() { early() })
+	return func(holding bool) bool {
+		// The early search fails if the thread was slow to go to sleep, and after a
+		// wait its number may stand for another file.
+		return time.Since(began) < descriptorMemory && early().Mark(holding, c.Uid == 0) || find().Mark(holding, c.Uid == 0)
+	}
+}
