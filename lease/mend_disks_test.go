@@ -87,7 +87,7 @@ func TestRepairFreesNoLeaseThatWasWonOnOtherDisks(t *testing.T) {
 	t.Parallel()
 	for name, story := range map[string]func(*cluster, threeDisks, Resource){
 		"this disk has only a ballot that lost": func(c *cluster, _ threeDisks, r Resource) {
-			c.putBlock(r, 3, ondisk.Block{Mbal: 3, Bal: 3, Lver: 1, Value: ondisk.Value{Owner: ondisk.Owner{Host: 3, Generation: 1}, Timestamp: 1}})
+			c.putBlock(r, 3, ondisk.Block{Mbal: 3, Bal: 3, Lver: 1, Value: ondisk.Value{Owner: ondisk.Owner{Host: 3, Generation: 1}, Timestamp: 1}, Tag: ondisk.Tag{Generation: 1}})
 		},
 		"this disk had only the leader, when a dblock was emptied": func(c *cluster, s threeDisks, r Resource) {
 			copy(c.disk.Sector(s.first), s.disks[1].Sector(0))

@@ -205,6 +205,23 @@ func TestRepairOfLeaders(t *testing.T) {
 			c.checker(true).want(tc.want)
 		})
 	}
+	// sanlock can erase any record of a ballot, by running it under that host ID.
+	for name, story := range map[string]func(*cluster, *node, Resource){
+		"that a leasefs host won": func(_ *cluster, a *node, r Resource) { a.cycle(r) },
+		"that sanlock holds with no value in its dblock": func(c *cluster, _ *node, r Resource) {
+			owner := ondisk.Owner{Host: 3, Generation: 1}
+			editLeader(c.slot(3), func(l *ondisk.Leader) { l.Timestamp = 9 })
+			editLeader(c.disk.Sector(r.place().Offset), func(l *ondisk.Leader) { l.Lver, l.Owner, l.Timestamp = 1, owner, 9 })
+			c.putBlock(r, 3, ondisk.Block{Mbal: 253, Lver: 1}) // a rival committed for it
+		},
+	} {
+		mendStory(t, "beside sanlock it never goes before an lver "+name, func(c *cluster, a, _ *node, r Resource) {
+			editLeader(c.slot(3), func(l *ondisk.Leader) { l.Owner = ondisk.Owner{Host: 3, Generation: 1} })
+			story(c, a, r)
+			c.disk.Sector(r.place().Offset)[168] ^= 1 // its checksum
+			c.checker(true).want("--highest-token")
+		})
+	}
 	mendStory(t, "an unknown version is left alone", func(c *cluster, _, _ *node, r Resource) {
 		editLeader(c.disk.Sector(r.place().Offset), func(l *ondisk.Leader) { l.Version += 1 << 16 })
 		editLeader(c.slot(4), func(l *ondisk.Leader) { l.Version += 1 << 16 })

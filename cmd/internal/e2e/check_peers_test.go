@@ -42,7 +42,7 @@ func TestRepairBesideASanlockDaemon(t *testing.T) {
 	}
 	freePath, free := p.create(t, "free")
 	rig.Start(t, `exec 9>"$1"; flock -u 9`, freePath).Want(0)
-	flipByte(t, p.storage, sectorAt(len(cases), leader)+168) // its checksum, so it goes before its last ballot
+	flipByte(t, p.storage, sectorAt(len(cases), leader)+40) // its checksum still shows that it was free
 	flip := func(resource int) {
 		for _, sector := range cases[resource].damaged {
 			flipByte(t, p.storage, sectorAt(resource, sector)+40)
@@ -78,7 +78,6 @@ func TestRepairBesideASanlockDaemon(t *testing.T) {
 		holders[i].Do("release", resources[i]).Want(0)
 		rig.Start(t, `flock -n "$1" cat "$1"`, path).Want(0, "\ntoken 3\n")
 	}
-	holders[0].Do("acquire", free).Want(1) // it finishes that ballot
 	holders[0].Do("acquire", free).Want(0)
 	rig.Start(t, `cat "$1"`, freePath).Want(0, "\nlver 2\n", "state exclusive\nholder 2 1 ")
 	rig.Leasefs(t, "check", p.storage).Want(0, "0 problems")

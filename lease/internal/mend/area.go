@@ -174,17 +174,6 @@ func (a *area) finished(l ondisk.Leader) bool {
 
 func bySanlock(b ondisk.Block) bool { return b.Mbal != 0 && b.Tag.Generation == 0 }
 
-// sanlockMayHaveWon reports whether a sanlock host has accepted itself for the latest lver.
-func (a *area) sanlockMayHaveWon() bool {
-	begun := a.begun()
-	for i, b := range a.blocks {
-		if b.Lver == begun && bySanlock(b) && b.Value.Owner.Host == uint64(i+1) {
-			return true
-		}
-	}
-	return false
-}
-
 // stray reports whether a misnamed leader is a late commit for the area's earlier
 // resource, which ballots pass over.
 func (a *area) stray() bool {

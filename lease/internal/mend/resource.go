@@ -122,8 +122,10 @@ func (s *space) mendLeader(w writer, a *area, name string) (string, error) {
 	switch {
 	case a.finished(l):
 		l.Lver = a.begun()
-	case s.sanlock && a.sanlockMayHaveWon():
-		return s.restart(a, l, true) // it forgets what it accepted, and would win that lver again
+	case s.sanlock || slices.ContainsFunc(a.blocks, bySanlock):
+		// sanlock zeroes the dblock of whichever host ID it has, so it could win that
+		// lver again. It can also hold a lease that no dblock gives it.
+		return s.restart(a, l, true)
 	default:
 		// The leader goes before that ballot, and the next host finishes it. Should a
 		// late write mend the leader before ours lands, the ballot can still be won.
