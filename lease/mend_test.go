@@ -92,6 +92,24 @@ func (c *cluster) entry(i int) []byte {
 	return c.disk.Sector(align + sector)[i*ondisk.EntrySize:][:ondisk.EntrySize]
 }
 
+// restartLate damages r, and runs a repair whose write to host 1's dblock times
+// out, and lands 5T after this returns.
+func (c *cluster) restartLate(r Resource) {
+	scramble(c.disk.Sector(r.place().Offset))
+	scramble(c.blockSector(r, 1))
+	k := c.checker(true)
+	k.options.HighestToken = new(uint64(50))
+	k.before = func(io sim.IO) sim.Fate {
+		if io.Offset < align {
+			return sim.Fate{}
+		}
+		return sim.Fate{Delay: 6 * ioLimit}
+	}
+	if _, err := k.try(); err == nil {
+		c.Error("a write that timed out was no error")
+	}
+}
+
 func mendStory(t *testing.T, name string, story func(c *cluster, a, b *node, r Resource)) {
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
@@ -243,6 +261,21 @@ func TestRepairOfLeaders(t *testing.T) {
 		c.checker(true).want("wrote it free")
 		c.must(b.join(2))
 		b.wantTokenAbove("db", 50)
+	})
+	mendStory(t, "a restart's late write erases no sharer", func(c *cluster, a, b *node, r Resource) {
+		c.must(errors.Join(a.Leave(), b.Leave()))
+		c.restartLate(r)
+		k := c.checker(true)
+		k.options.HighestToken = new(uint64(50))
+		for range 2 { // the first may find that the write has landed meanwhile
+			_, err := k.try()
+			c.must(err)
+		}
+		c.must(a.join(1))
+		_, err := a.Acquire(background, r, AcquireOptions{Shared: true})
+		c.must(errors.Join(err, b.join(2)))
+		c.Sleep(deadTime)
+		c.wantHeldBy(b.tryErr(r), 1)
 	})
 	mendStory(t, "nothing is written that cannot be saved", func(c *cluster, _, _ *node, r Resource) {
 		scramble(c.disk.Sector(r.place().Offset))

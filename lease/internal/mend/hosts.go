@@ -51,12 +51,9 @@ func alive(h delta.Host, why string) error {
 	return refusal(fmt.Sprintf("host %d (%s) is alive, and %s; stop leasefs there (umount --force, or kill the daemon if that hangs) and repair again", h.ID, h.Slot.Name, why))
 }
 
-// alone waits until every host is gone. Its writer refuses once one has come,
+// alone waits until every other host is gone. Its writer refuses once one has come,
 // and is done with each write before one that is joining could act.
 func (s *space) alone(why string) (writer, error) {
-	if err := s.leave(); err != nil {
-		return writer{}, err
-	}
 	why += ", so every host must be gone"
 	before, err := s.hosts.Hosts(s.geometry.MaxHosts(), readTimeout)
 	if err != nil {
@@ -64,6 +61,9 @@ func (s *space) alone(why string) (writer, error) {
 	}
 	var owners []ondisk.Owner
 	for _, h := range before {
+		if s.joinedAs(h) {
+			continue
+		}
 		if h.Problem != nil || h.Slot.Garbled || h.Slot.Held() || s.generations[h.ID] > h.Slot.Owner.Generation {
 			owners = append(owners, ondisk.Owner{Host: h.ID, Generation: max(h.Slot.Owner.Generation, s.generations[h.ID])})
 		}
@@ -75,13 +75,19 @@ func (s *space) alone(why string) (writer, error) {
 		hosts, err := s.hosts.Hosts(len(before), readTimeout)
 		window := readTimeout
 		for i, h := range hosts {
-			if !h.Liveness.Gone() || h.Slot.Owner != before[i].Slot.Owner {
+			if !s.joinedAs(h) && (!h.Liveness.Gone() || h.Slot.Owner != before[i].Slot.Owner) {
 				return 0, alive(h, why)
 			}
 			window = min(window, h.Timeouts.IO)
 		}
 		return window, err
 	}}, nil
+}
+
+func (s *space) joinedAs(h delta.Host) bool {
+	return slices.ContainsFunc(s.members, func(m *delta.Member) bool {
+		return m.Owner().Host == h.ID && m.Owner() == h.Slot.Owner && m.Check() == nil
+	})
 }
 
 func (s *space) slotOf(id uint64) place { return s.at.plus(s.geometry.Sectors(int(id) - 1)) }

@@ -162,6 +162,10 @@ func (s *space) restart(a *area, l ondisk.Leader, listed bool) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	// Should the write to its dblock land late, that host must not be back yet.
+	if w.member, err = s.join(rindex.RestartHost, "only that host may write its dblock"); err != nil {
+		return "", err
+	}
 	// A host may have used it since it was read, and left.
 	if now, err := s.readArea(a.place); err != nil {
 		return "", err
