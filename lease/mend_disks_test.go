@@ -145,6 +145,24 @@ func TestNoHostJoinsWithADiskThatARepairHasRestarted(t *testing.T) {
 	}
 }
 
+// The host joins before the mark lands, so the mark does not keep it out.
+func TestRepairFinishesARestartOnlyWithEveryHostGone(t *testing.T) {
+	t.Parallel()
+	simulate(t, 1, layout{}, func(c *cluster) {
+		s, r := c.indexedDisks()
+		c.restartLate(r)
+		n := c.boot(Options{})
+		disks := s.attach(n.machine, -1)
+		disks[0].Device = n.device
+		n.ls.names.given = map[string]Resource{"db": newResource("db", disks...)}
+		c.must(errors.Join(n.join(2), s.acquire(2, 0)))
+		c.Sleep(deadTime)
+		if c.checker(true).want("so every host must be gone"); s.acquire(4, 2) == nil {
+			c.Error("two holders")
+		}
+	})
+}
+
 // Joining does not read such an area, so nothing would keep its hosts out.
 func TestRepairRestartsNothingAwayFromTheLockspace(t *testing.T) {
 	t.Parallel()

@@ -110,6 +110,13 @@ func (s *space) mendLeader(w writer, a *area, name string) (string, error) {
 	if len(a.bad) > 0 || !ondisk.IsRequest(a.sector(ondisk.RequestSector)) || erased {
 		return s.restart(a, l, true)
 	}
+	if b := a.block(rindex.RestartHost); rindex.IsRestart(b) && b.Lver == a.begun() {
+		// The mark may have landed late, behind a host that has this as one of several disks.
+		var err error
+		if w, err = s.alone("a restart of this resource may be unfinished"); err != nil {
+			return "", err
+		}
+	}
 	if err := s.awaitGone("may hold this lease", a.owners()...); err != nil {
 		return "", err
 	}

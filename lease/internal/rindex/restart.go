@@ -19,6 +19,9 @@ func RestartBlock(lver uint64) ondisk.Block {
 	return ondisk.Block{Lver: lver, Value: ondisk.Value{Timestamp: 1}}
 }
 
+// IsRestart reports whether a dblock is a RestartBlock.
+func IsRestart(b ondisk.Block) bool { return b.Lver != 0 && b.Value == RestartBlock(0).Value }
+
 // CheckCopy refuses as one of a resource's several disks an area whose lver a
 // repair has raised: it would outrank every hold on the others.
 func CheckCopy(dev blockio.Device, offset int64, timeout time.Duration) error {
@@ -29,7 +32,7 @@ func CheckCopy(dev blockio.Device, offset int64, timeout time.Duration) error {
 	}
 	// Both places, since the leader that tells the sector size may be damaged.
 	for _, size := range []int{ondisk.MinSector, ondisk.MaxSector} {
-		if b, intact := ondisk.DecodeBlock(head[n*size:]); intact && b.Value == RestartBlock(0).Value {
+		if b, intact := ondisk.DecodeBlock(head[n*size:]); intact && IsRestart(b) {
 			return fmt.Errorf("%w: a repair took it for a whole resource, and put it ahead of the other disks at lver %d; "+
 				"once no host holds the resource, format all its disks with leasefs direct init -r", errs.ErrDamaged, b.Lver)
 		}
