@@ -133,8 +133,12 @@ func (ls *lockspace) checkGone(owner ondisk.Owner) error {
 		return codedf(codeOwnerUnchecked, "its lockspace is not at the start of this storage, so there is no telling whether it is alive")
 	}
 	s, err := ls.slot(owner.Host)
-	if err == nil && s.Held() && s.Owner.Generation <= owner.Generation {
-		err = codedf(codeOwnerLives, "its slot is in use by %q (generation %d)", s.Name, s.Owner.Generation)
+	switch generation := s.Owner.Generation; {
+	case err != nil:
+	case s.Held() && generation <= owner.Generation:
+		err = codedf(codeOwnerLives, "its slot is in use by %q (generation %d)", s.Name, generation)
+	case generation != 0 && generation < owner.Generation: // no host writes 0, and acquire needs no acquire_id
+		err = codedf(codeOwnerLives, "its slot has an earlier generation (%d), which a late write may have put there", generation)
 	}
 	return err
 }

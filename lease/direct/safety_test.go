@@ -246,6 +246,17 @@ func TestReleaseReleasesOnceTheOwnerIsOut(t *testing.T) {
 	s.do("acquire -i 2 -g 1" + r + ":3")
 }
 
+func TestAFreeSlotOfAnEarlierGenerationFreesNothing(t *testing.T) {
+	const r = " -r ls:r:@a:1M"
+	s := newSite(t, "init -s ls:0:@a:0", "init"+r, "acquire -i 1 -g 1"+r, "release"+r) // it never joined
+	s.do("acquire_id -s ls:1:@a:0", "release_id -s ls:1:@a:0")
+	late := read(t, s.path("a"))[:ondisk.MinSector]
+	s.do("acquire_id -s ls:1:@a:0", "acquire -i 1 -g 2"+r)
+	s.write(0, late)
+	s.refuses("release"+r, -243, "earlier generation")
+	s.do("release --force" + r)
+}
+
 func TestReleaseNeedsToSeeTheLockspace(t *testing.T) {
 	const r = " -r ls:r:@a:0"
 	s := newSite(t, "init -s ls:0:@b:1M", "init"+r, "acquire_id -s ls:1:@b:1M", "acquire -i 1 -g 1"+r)
