@@ -68,6 +68,10 @@ func TestTokensRiseAfterDamageToTheLedger(t *testing.T) {
 	for name, remove := range map[string]func(site, *lease.Host){
 		"a host's deletion": func(s site, host *lease.Host) { must(s.T, host.Delete(s.Context(), "low")) },
 		"update -z":         func(s site, _ *lease.Host) { s.do("update -z 1 -e low:4M -x ls:@a:1M") },
+		"format after damage to the header too": func(s site, _ *lease.Host) {
+			s.write(ondisk.MiB, []byte{0})
+			s.do("format -x ls:@a:1M", "rebuild -x ls:@a:1M")
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)

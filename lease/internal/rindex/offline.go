@@ -61,6 +61,7 @@ func (x *Offline) Set(i int, e ondisk.Entry) { e.Encode(x.slot(i)) }
 func (x *Offline) Reset(h ondisk.IndexHeader) {
 	clear(x.area)
 	h.Encode(x.area)
+	x.Entries = int(h.MaxResources)
 }
 
 // Drop notes in the ledger that an entry's resource reached lver, and is no more.
@@ -90,8 +91,9 @@ func (x *Offline) Leaders(visit func(entry int, l ondisk.Leader)) error {
 // go on rising wherever a crash stops it. An index with nothing to remember
 // gets no ledger, and so has sanlock's bytes.
 func (x *Offline) Save() error {
-	if x.dropped && !x.hadLedger {
-		// A ledger is believed, so the first must have all that the areas say.
+	if x.dropped && !x.hadLedger || ledgerDamaged(x.stored) && !ledgerDamaged(x.area) {
+		// A ledger is believed, so the first must have all that the areas say. So
+		// must one that replaces the only sign that there was one.
 		if err := x.Leaders(func(int, ondisk.Leader) {}); err != nil {
 			return err
 		}
