@@ -67,3 +67,14 @@ func TestJobKeepsItsOtherLeasesWhenTheDaemonThatStopsItDies(t *testing.T) {
 	other.Signal(syscall.SIGKILL)
 	h.finish(waiter)
 }
+
+// The daemon cannot raise the job's limit to a brand, so only a descriptor leads to the orphan.
+func TestJobKeepsItsOtherLeasesForAnOrphanWithNoBrand(t *testing.T) {
+	t.Parallel()
+	other := newMount(t, "setpriv --bounding-set -sys_resource "+rig.Binary(), "--fence-timeout", "4")
+	h := newHandover(t, plainStorage)
+	waiter := h.start(`ulimit -x 1000; exec 8>` + other.Path("r") + ` 9>"$1"; echo old >>"$log"
+		trap 'tick 9>&- & exit' TERM; echo ready; sleep 600 & wait`)
+	other.Signal(syscall.SIGTERM)
+	h.finish(waiter)
+}

@@ -76,7 +76,9 @@ func (s *survey) newcomersJob(p sighting, parent *tracked, leases []file) job {
 		return unknownJob // a new one would lack the pins of the one that it was in
 	case byRequest(s.scope.Brand):
 		return requestJob(s.scope.Brand)
+	case parent == nil && !s.scanned:
 	case parent == nil || !parent.ours:
+		return unknownJob // it may come from any job, if branding failed or came too late
 	case parent.job == unknownJob || !slices.ContainsFunc(leases, func(f file) bool { return !s.jobs[parent.job].pinned[f] }):
 		return parent.job
 	}

@@ -39,6 +39,7 @@ type Tracker struct {
 	self    int
 	pinner  *Pinner
 	killing bool
+	scanned bool // signals may have made orphans since
 	tracked map[proc.ID]*tracked
 	found   map[Hold]bool        // holds whose own descriptor has been seen
 	guessed map[Hold]bool        // those for which one without the mark has been
@@ -110,6 +111,7 @@ func (t *Tracker) Scan(holds []Hold, stillOpen bool) Result {
 		return !t.found[h.identity()] && (stillOpen && s.began.Sub(t.seenAt[h.Inode]) > CloseLag || s.underTaker(h, p))
 	}
 	s.settle()
+	t.scanned = true
 	complete = complete && !s.blind
 	t.unpinEnded(complete)
 	return Result{Clear: complete && s.quiet, NewHold: len(t.found)+len(t.guessed)+len(t.seenAt) > known}
