@@ -1,11 +1,16 @@
 package e2e
 
 import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/rig"
+	"golang.org/x/sys/unix"
 )
 
 // These tests are of jobs with leases on two mounts of one machine.
@@ -76,5 +81,47 @@ func TestJobKeepsItsOtherLeasesForAnOrphanWithNoBrand(t *testing.T) {
 	waiter := h.start(`ulimit -x 1000; exec 8>` + other.Path("r") + ` 9>"$1"; echo old >>"$log"
 		trap 'tick 9>&- & exit' TERM; echo ready; sleep 600 & wait`)
 	other.Signal(syscall.SIGTERM)
+	h.finish(waiter)
+}
+
+// Earlier releases know of each other's requests by a byte in the file "requests".
+func TestRequestsAreSharedWithEarlierReleases(t *testing.T) {
+	t.Parallel()
+	h := newHandover(t, plainStorage)
+	waiter := h.start(`exec 9>"$1"; echo $$ >"$log.pid"; echo old >>"$log"
+		trap 'tick 9>&- & exit' USR1; echo ready; while sleep 0.05; do :; done`)
+	open := func(name string) uintptr {
+		file, err := os.OpenFile(filepath.Join(os.Getenv("LEASEFS_RUN_DIR"), name), os.O_RDWR|os.O_CREATE, 0o600)
+		rig.Must(t, err)
+		t.Cleanup(func() { file.Close() })
+		return file.Fd()
+	}
+	pins, requests := open("pins"), open("requests")
+	places := func(path string) (pin, request int64) {
+		var st unix.Stat_t
+		rig.Must(t, unix.Stat(path, &st))
+		pin = int64(unix.Minor(st.Dev))<<40 | int64(st.Ino)
+		return pin, int64(uint64(pin)*0x9e3779b97f4a7c15>>22) << 20
+	}
+
+	rig.Start(t, ignoresTerm, h.next.Path("ours")).AwaitOutput("held")
+	rig.Leasefs(t, "request", h.next.Path("ours")).Want(0)
+	h.next.AwaitLog("terminating holders")
+	_, at := places(h.next.Path("ours"))
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: at, Len: 1 << 20}
+	rig.Must(t, unix.FcntlFlock(requests, unix.F_OFD_GETLK, &lock))
+	wantEqual(t, "the lock on our request's byte", lock.Type, unix.F_RDLCK)
+
+	// This is what one of them does to a job, on a request for another of its leases.
+	const number, brand = 7, (0x4c600000 + 7) << 32
+	pid, err := strconv.Atoi(strings.TrimSpace(rig.Read(h.log + ".pid")))
+	rig.Must(t, err)
+	pin, at := places(h.old.Path("r"))
+	rig.Must(t, unix.FcntlFlock(requests, unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK, Start: at + number, Len: 1}))
+	rig.Must(t, unix.FcntlFlock(pins, unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK, Start: pin, Len: 1}))
+	rig.Must(t, unix.Prlimit(pid, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: brand, Max: brand}, nil))
+	rig.Must(t, syscall.Kill(pid, syscall.SIGUSR1))
+	rig.Eventually(t, "the orphan is alone", func() bool { return !rig.Alive(pid) })
+	h.old.Signal(syscall.SIGKILL)
 	h.finish(waiter)
 }

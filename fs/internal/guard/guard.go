@@ -24,8 +24,8 @@ const (
 
 	boardFD    = 3
 	linkFD     = 4
-	pinsFD     = 5 // and the next
-	watchdogFD = 7 // and the next two
+	pinsFD     = 5 // and the next two
+	watchdogFD = 8 // and the next two
 
 	boardVariable    = "LEASEFS_GUARD_BOARD"
 	watchdogVariable = "LEASEFS_GUARD_WATCHDOG"
@@ -94,7 +94,7 @@ func (b *Board) guard(holdersGone func()) error {
 	}
 	holdersGone()
 	// The daemon's pins have had to last until now.
-	return errors.Join(err, unix.Close(pinsFD), unix.Close(pinsFD+1), b.Close())
+	return errors.Join(err, unix.Close(pinsFD), unix.Close(pinsFD+1), unix.Close(pinsFD+2), b.Close())
 }
 
 // daemonGone waits up to the timeout for the daemon's end of the link to close.

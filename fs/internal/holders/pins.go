@@ -17,6 +17,8 @@ import (
 type Pins struct {
 	files *os.File // has a byte for each file
 	jobs  *os.File // has one for each job and file
+
+	requests *os.File // has those of requests again, for earlier releases
 }
 
 // OpenPins opens the common files. After an error the result is still fit for
@@ -33,7 +35,11 @@ func OpenPins(runDir string) (*Pins, error) {
 	if err != nil {
 		return &Pins{}, errors.Join(err, files.Close())
 	}
-	return &Pins{files, jobs}, nil
+	requests, err := open("requests")
+	if err != nil {
+		return &Pins{}, errors.Join(err, files.Close(), jobs.Close())
+	}
+	return &Pins{files, jobs, requests}, nil
 }
 
 // Close closes the common files.
@@ -41,7 +47,7 @@ func (p *Pins) Close() error {
 	if p.files == nil {
 		return nil
 	}
-	return errors.Join(p.files.Close(), p.jobs.Close())
+	return errors.Join(p.files.Close(), p.jobs.Close(), p.requests.Close())
 }
 
 // file is a resource on some mount.
@@ -109,7 +115,7 @@ func NewPinner(runDir string) (*Pinner, error) {
 
 // Files keep the pins in place after this process has died, for as long as
 // another has them open.
-func (p *Pinner) Files() []*os.File { return []*os.File{p.own.files, p.own.jobs} }
+func (p *Pinner) Files() []*os.File { return []*os.File{p.own.files, p.own.jobs, p.own.requests} }
 
 // Close closes the common files.
 func (p *Pinner) Close() error { return errors.Join(p.own.Close(), p.all.Close()) }
@@ -119,7 +125,11 @@ func (p *Pinner) Close() error { return errors.Join(p.own.Close(), p.all.Close()
 func (p *Pinner) count(j job, f file, change int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, b := range []pinByte{{p.own.jobs, j.firstByte() + f.inJob()}, {p.own.files, f.byte()}} {
+	bytes := []pinByte{{p.own.jobs, j.firstByte() + f.inJob()}, {p.own.files, f.byte()}}
+	if j >= requestJobs {
+		bytes = append(bytes, pinByte{p.own.requests, f.firstRequestByte() + int64(j-requestJobs)})
+	}
+	for _, b := range bytes {
 		lock := unix.Flock_t{Type: unix.F_RDLCK, Start: b.at, Len: 1}
 		if p.users[b] += change; p.users[b] == 0 {
 			delete(p.users, b)

@@ -32,6 +32,7 @@ func (t *Tracker) newSurvey(holds []Hold) *survey {
 		if h.Brand != 0 {
 			t.follow(requestJob(h.Brand))
 		}
+		t.pinner.all.requestsFor(file{t.scope.Device, h.Inode}, func(j job) { t.follow(j) })
 		// Another lockspace's signal may have closed it, leaving children with that one's brand.
 		if !t.entangled && byLockspace(t.scope.Brand) && !t.found[h.identity()] {
 			t.entangled = t.pinner.all.Pinned(t.scope.Device, h.Inode)
