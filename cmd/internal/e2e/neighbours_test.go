@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -83,6 +84,29 @@ func TestJobKeepsItsOtherLeasesForAnOrphanWithNoBrand(t *testing.T) {
 	other.Signal(syscall.SIGTERM)
 	h.finish(waiter)
 }
+
+// The kernel walks through all of a file's locks to set one, and signals wait for that.
+func TestPinsDoNotGrowWithLeasesTimesWorkers(t *testing.T) {
+	t.Parallel()
+	runDir := rig.Dir(t)
+	h := newMount(t, "env LEASEFS_RUN_DIR="+runDir+" "+rig.Binary(), "--fence-timeout", "60")
+	job := rig.Start(t, supervisor, h.Path(""), "50").AwaitOutput("held")
+	h.Signal(syscall.SIGTERM)
+	h.AwaitLog("terminating holders")
+	var jobs syscall.Stat_t
+	rig.Must(t, syscall.Stat(filepath.Join(runDir, "jobs"), &jobs))
+	if locks := strings.Count(rig.Read("/proc/locks"), fmt.Sprintf(":%d ", jobs.Ino)); locks == 0 || locks >= 50*50*3/4 {
+		t.Errorf("50 leases and 50 workers have %d pins", locks)
+	}
+	job.SignalGroup(syscall.SIGKILL)
+}
+
+// supervisor has $2 leases, and as many workers with one each. Their inodes alternate.
+const supervisor = `trap '' TERM; cd "$1"
+	for i in $(seq $2); do touch s$i w$i; done
+	for i in $(seq $2); do read < <(exec 9>w$i; echo; exec sleep 600); done
+	for i in $(seq $2); do exec {fd}>s$i; done
+	cd /; echo held; exec sleep 600`
 
 // Earlier releases know of each other's requests by a byte in the file "requests".
 func TestRequestsAreSharedWithEarlierReleases(t *testing.T) {

@@ -52,6 +52,9 @@ func requestJob(stopper uint32) job { return job(requestJobs + stopper&brandMask
 // jobUnder names the job that begins at a process. A daemon and its guard must agree on it.
 func jobUnder(id proc.ID) job { return 1 + job((uint64(id.PID)+id.Start*7919)%(requestJobs-1)) }
 
+// crowdOf stands, in a pin, for every job that a lockspace has branded.
+func crowdOf(stopper uint32) job { return 1 + job(stopper&brandMask) }
+
 func brandOf(pid int) brand {
 	hard := proc.LockLimit(pid)
 	b := brand{stopper: uint32(hard >> 32), authority: uint32(hard)}

@@ -1,14 +1,19 @@
 package holders
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 )
 
+// finePins is how many pins a tracker gives to single jobs. The kernel walks through
+// all pins to set one, while signals wait, and jobs that share leases multiply them.
+const finePins = 512
+
 // followed is a job whose processes are a tracker's holders.
 type followed struct {
-	pinned     map[file]bool
-	emptyScans int // in a row, that are sure to have seen none of them
+	pinned     map[file]job // in whose name: its own, or a crowd's
+	emptyScans int          // in a row, that are sure to have seen none of them
 }
 
 // follows reports whether a brand makes a process one of our holders.
@@ -22,7 +27,7 @@ func (t *Tracker) follows(b brand) bool {
 		return t.entangled // at worst it dies early, since a lockspace is stopping it
 	case t.jobs[b.job] != nil:
 		return true
-	case !t.unrelated[b.job] && t.pinner.all.pinnedFor(b.job, t.held):
+	case !t.unrelated[b.job] && (t.pinner.all.pinnedFor(b.job, t.held) || t.sharesWithCrowd(b.stopper)):
 		t.follow(b.job)
 		return true
 	}
@@ -30,9 +35,13 @@ func (t *Tracker) follows(b brand) bool {
 	return false
 }
 
+func (t *Tracker) sharesWithCrowd(stopper uint32) bool {
+	return byLockspace(t.scope.Brand) && byLockspace(stopper) && t.pinner.all.pinnedFor(crowdOf(stopper), t.held)
+}
+
 func (t *Tracker) follow(j job) *followed {
 	if t.jobs[j] == nil {
-		t.jobs[j] = &followed{pinned: map[file]bool{}}
+		t.jobs[j] = &followed{pinned: map[file]job{}}
 	}
 	return t.jobs[j]
 }
@@ -63,7 +72,7 @@ func (s *survey) enlist(t *tracked, p sighting) {
 			leases = slices.AppendSeq(leases, maps.Keys(s.jobs[j].pinned))
 		}
 	}
-	s.pin(t.job, leases)
+	s.pin(t.job, cmp.Or(p.brand.stopper, s.scope.Brand), leases)
 	if p.brand.stopper != s.scope.Brand && byLockspace(p.brand.stopper) && byLockspace(s.scope.Brand) {
 		s.entangled = true
 	}
@@ -79,25 +88,35 @@ func (s *survey) newcomersJob(p sighting, parent *tracked, leases []file) job {
 	case parent == nil && !s.scanned:
 	case parent == nil || !parent.ours:
 		return unknownJob // it may come from any job, if branding failed or came too late
-	case parent.job == unknownJob || !slices.ContainsFunc(leases, func(f file) bool { return !s.jobs[parent.job].pinned[f] }):
+	case parent.job == unknownJob || !slices.ContainsFunc(leases, s.jobs[parent.job].lacks):
 		return parent.job
 	}
 	return jobUnder(p.ID)
 }
 
-func (s *survey) pin(j job, leases []file) {
-	pinned := s.follow(j).pinned
+func (j *followed) lacks(f file) bool {
+	_, pinned := j.pinned[f]
+	return !pinned
+}
+
+func (s *survey) pin(j job, stopper uint32, leases []file) {
+	followed := s.follow(j)
 	for _, f := range leases {
-		if !s.Resting && !pinned[f] {
-			pinned[f], s.changed = true, true
-			s.pinner.count(j, f, +1)
+		if s.Resting || !followed.lacks(f) {
+			continue
 		}
+		name := j
+		if s.pinCount++; s.pinCount > finePins && byLockspace(stopper) && j < requestJobs {
+			name = crowdOf(stopper)
+		}
+		followed.pinned[f], s.changed = name, true
+		s.pinner.count(name, f, +1)
 	}
 }
 
 func (t *Tracker) unpin(j job) {
-	for f := range t.jobs[j].pinned {
-		t.pinner.count(j, f, -1)
+	for f, name := range t.jobs[j].pinned {
+		t.pinner.count(name, f, -1)
 	}
 	clear(t.jobs[j].pinned)
 }

@@ -134,6 +134,8 @@ func (p *Pinner) count(j job, f file, change int) {
 		if p.users[b] += change; p.users[b] == 0 {
 			delete(p.users, b)
 			lock.Type = unix.F_UNLCK
+		} else if p.users[b] != change {
+			continue // it is set already
 		}
 		_ = unix.FcntlFlock(b.in.Fd(), unix.F_OFD_SETLK, &lock)
 	}

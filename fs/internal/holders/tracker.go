@@ -48,6 +48,7 @@ type Tracker struct {
 	jobs      map[job]*followed
 	unrelated map[job]bool // those that had pinned none of held in this scan
 	held      []int64      // the holds' files, for pinnedFor
+	pinCount  int          // of all that it has set
 	entangled bool         // another lockspace may have branded our holders
 }
 
