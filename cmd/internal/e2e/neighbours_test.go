@@ -149,3 +149,14 @@ func TestRequestsAreSharedWithEarlierReleases(t *testing.T) {
 	h.old.Signal(syscall.SIGKILL)
 	h.finish(waiter)
 }
+
+// run adopts the orphan, which then looks like a child of a job that never had the other lease.
+func TestJobKeepsItsOtherLeasesForAnAdoptedOrphanWithNoBrand(t *testing.T) {
+	t.Parallel()
+	other := newMount(t, "setpriv --bounding-set -sys_resource "+rig.Binary(), "--fence-timeout", "4")
+	h := newHandover(t, plainStorage)
+	waiter := h.start(`ulimit -x 1000; exec ` + rig.Binary() + ` run ` + other.Path("r") + ` bash -c '
+		exec 9>"$0"; echo old >>"$log"; trap "tick 9>&- & exit" TERM; echo ready; sleep 600 & wait' "$1"`)
+	other.Signal(syscall.SIGTERM)
+	h.finish(waiter)
+}

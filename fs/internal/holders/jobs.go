@@ -85,9 +85,11 @@ func (s *survey) newcomersJob(p sighting, parent *tracked, leases []file) job {
 		return unknownJob // a new one would lack the pins of the one that it was in
 	case byRequest(s.scope.Brand):
 		return requestJob(s.scope.Brand)
-	case parent == nil && !s.scanned:
-	case parent == nil || !parent.ours:
-		return unknownJob // it may come from any job, if branding failed or came too late
+	case s.scanned:
+		return unknownJob // branding failed or came too late, and its parent may only have adopted it
+	case parent == nil:
+	case !parent.ours:
+		return unknownJob
 	case parent.job == unknownJob || !slices.ContainsFunc(leases, s.jobs[parent.job].lacks):
 		return parent.job
 	}
