@@ -149,6 +149,9 @@ func (t *Tracker) mayUnpin() bool {
 // unpinEnded follows a scan. Another lockspace waits for our pins, with its
 // watchdog running, and must not also wait for jobs that are nothing to it.
 func (t *Tracker) unpinEnded(complete bool) {
+	if byRequest(t.scope.Brand) {
+		return // while it rests, a holder that moves to another job takes no pins along
+	}
 	t.noteMembers()
 	for j, f := range t.jobs {
 		if f.emptyScans++; !complete {

@@ -1,0 +1,62 @@
+package holders
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+	"testing"
+
+	"github.com/leasefs/leasefs/fs/internal/proc"
+	"golang.org/x/sys/unix"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newTestPinner(t *testing.T) *Pinner {
+	p, err := NewPinner(t.TempDir())
+	must(t, err)
+	t.Cleanup(func() { p.Close() })
+	return p
+}
+
+// Two requests that scan at once both find the child unbranded, and the later brand stays.
+func TestRequestKeepsItsPinsForAChildThatAnotherRebrands(t *testing.T) {
+	t.Parallel()
+	fd, err := unix.MemfdCreate("lease", unix.MFD_CLOEXEC)
+	must(t, err)
+	lease := os.NewFile(uintptr(fd), "lease")
+	defer lease.Close()
+	f, _ := proc.Identify(fd, "")
+	parent := exec.Command("sh", "-c", "sleep 60 3>&- & echo $!; wait")
+	parent.ExtraFiles, parent.SysProcAttr = []*os.File{lease}, &syscall.SysProcAttr{Setpgid: true}
+	out, err := parent.StdoutPipe()
+	must(t, err)
+	must(t, parent.Start())
+	defer parent.Wait()
+	defer syscall.Kill(-parent.Process.Pid, syscall.SIGKILL)
+	var child int
+	_, err = fmt.Fscan(out, &child)
+	must(t, err)
+
+	pinner := newTestPinner(t)
+	tracker := NewTracker(Scope{Device: f.Device, Brand: NewRequestBrand() | 1}, pinner)
+	defer tracker.Close()
+	holds := []Hold{{Inode: f.Inode, Access: unix.O_RDWR}}
+	tracker.Scan(holds, false)
+	tracker.Resting = true
+	brand{stopper: tracker.scope.Brand - 1}.apply(child)
+	tracker.Scan(holds, false)
+	must(t, parent.Process.Kill())
+	for range 4 * SureScans {
+		tracker.Scan(holds, false)
+	}
+	if !pinner.all.Pinned(f.Device, f.Inode) {
+		t.Errorf("the lease has no pin while %v live", tracker.Describe())
+	}
+}
