@@ -19,7 +19,7 @@ func (t *Tracker) Gone() bool {
 	if t.prune() > 0 {
 		return false
 	}
-	clear(t.unrelated)
+	clear(t.shares)
 	last := proc.LastPID()
 	pids, err := proc.List()
 	for from, began := max(1, last-pidSlack), time.Now(); err == nil && time.Since(began) < sweepTime; {

@@ -27,16 +27,25 @@ func (t *Tracker) follows(b brand) bool {
 		return t.entangled // at worst it dies early, since a lockspace is stopping it
 	case t.jobs[b.job] != nil:
 		return true
-	case !t.unrelated[b.job] && (t.pinner.all.pinnedFor(b.job, t.held) || t.sharesWithCrowd(b.stopper)):
+	case t.sharesWith(b.job) || t.sharesWithCrowd(b.stopper):
 		t.follow(b.job)
 		return true
 	}
-	t.unrelated[b.job] = true
 	return false
 }
 
+// sharesWith asks the kernel once in a scan, since that can take two calls for each hold.
+func (t *Tracker) sharesWith(j job) bool {
+	shares, asked := t.shares[j]
+	if !asked {
+		shares = t.pinner.all.pinnedFor(j, t.held)
+		t.shares[j] = shares
+	}
+	return shares
+}
+
 func (t *Tracker) sharesWithCrowd(stopper uint32) bool {
-	return byLockspace(t.scope.Brand) && byLockspace(stopper) && t.pinner.all.pinnedFor(crowdOf(stopper), t.held)
+	return byLockspace(t.scope.Brand) && byLockspace(stopper) && t.sharesWith(crowdOf(stopper))
 }
 
 func (t *Tracker) follow(j job) *followed {

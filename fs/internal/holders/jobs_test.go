@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
@@ -58,5 +59,27 @@ func TestRequestKeepsItsPinsForAChildThatAnotherRebrands(t *testing.T) {
 	}
 	if !pinner.all.Pinned(f.Device, f.Inode) {
 		t.Errorf("the lease has no pin while %v live", tracker.Describe())
+	}
+}
+
+// The inodes of two lockspaces on one mount can alternate, and signals wait for the scan.
+func TestUnrelatedCrowdIsLookedUpOnceInAScan(t *testing.T) {
+	t.Parallel()
+	const jobs, theirs = 1000, lockspacePrefix + 2000
+	pinner := newTestPinner(t)
+	var holds []Hold
+	for i := range uint64(jobs) {
+		holds = append(holds, Hold{Inode: 2 * i})
+		pinner.count(crowdOf(theirs), file{inode: 2*i + 1}, +1)
+	}
+	s := NewTracker(Scope{Brand: lockspacePrefix}, pinner).newSurvey(holds)
+	began := time.Now()
+	for j := job(1); j <= jobs; j++ {
+		if s.follows(brand{stopper: theirs, job: j}) {
+			t.Fatalf("job %d is followed", j)
+		}
+		if took := time.Since(began); took > 3*time.Second {
+			t.Fatalf("%d of %d jobs took %v", j, jobs, took)
+		}
 	}
 }

@@ -24,7 +24,7 @@ type survey struct {
 
 func (t *Tracker) newSurvey(holds []Hold) *survey {
 	s := &survey{Tracker: t, holds: map[uint64][]Hold{}, all: map[int]sighting{}, quiet: t.prune() == 0, began: time.Now()}
-	clear(t.unrelated)
+	clear(t.shares)
 	t.noteMembers()
 	t.held = t.held[:0]
 	for _, h := range holds {

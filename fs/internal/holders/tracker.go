@@ -46,7 +46,7 @@ type Tracker struct {
 	seenAt  map[uint64]time.Time // when an inode last showed any holding descriptor
 
 	jobs      map[job]*followed
-	unrelated map[job]bool // those that had pinned none of held in this scan
+	shares    map[job]bool // whether each had pinned any of held in this scan
 	held      []int64      // the holds' files, for pinnedFor
 	pinCount  int          // of all that it has set
 	entangled bool         // another lockspace may have branded our holders
@@ -66,7 +66,7 @@ func NewTracker(s Scope, p *Pinner) *Tracker {
 	return &Tracker{
 		scope: s, self: unix.Getpid(), pinner: p, tracked: map[proc.ID]*tracked{},
 		found: map[Hold]bool{}, guessed: map[Hold]bool{}, seenAt: map[uint64]time.Time{},
-		jobs: map[job]*followed{}, unrelated: map[job]bool{},
+		jobs: map[job]*followed{}, shares: map[job]bool{},
 	}
 }
 
