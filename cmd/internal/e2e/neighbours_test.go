@@ -160,3 +160,17 @@ func TestJobKeepsItsOtherLeasesForAnAdoptedOrphanWithNoBrand(t *testing.T) {
 	other.Signal(syscall.SIGTERM)
 	h.finish(waiter)
 }
+
+// The supervisor comes first in a scan, and uses up the pins that single jobs get.
+func TestStoppingFindsAnOrphanInACrowd(t *testing.T) {
+	t.Parallel()
+	slow := newMount(t, rig.Binary(), "--fence-timeout", "60")
+	crowd := rig.Start(t, supervisor, slow.Path(""), "24").AwaitOutput("held")
+	h := newHandover(t, plainStorage)
+	waiter := h.start(`exec 8>` + slow.Path("r") + ` 9>"$1"; family 8>&-; wait`)
+	slow.Signal(syscall.SIGTERM)
+	awaitOrphan(slow)
+	h.old.Signal(syscall.SIGKILL)
+	h.finish(waiter)
+	crowd.SignalGroup(syscall.SIGKILL)
+}
