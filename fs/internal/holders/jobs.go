@@ -12,8 +12,9 @@ const finePins = 512
 
 // followed is a job whose processes are a tracker's holders.
 type followed struct {
-	pinned     map[file]job // in whose name: its own, or a crowd's
-	emptyScans int          // in a row, that are sure to have seen none of them
+	pinned     map[file]bool // true if in the name of its crowds, and not its own
+	crowds     []job         // those of all the lockspaces whose brands it has borne
+	emptyScans int           // in a row, that are sure to have seen none of them
 }
 
 // follows reports whether a brand makes a process one of our holders.
@@ -50,7 +51,7 @@ func (t *Tracker) sharesWithCrowd(stopper uint32) bool {
 
 func (t *Tracker) follow(j job) *followed {
 	if t.jobs[j] == nil {
-		t.jobs[j] = &followed{pinned: map[file]job{}}
+		t.jobs[j] = &followed{pinned: map[file]bool{}}
 	}
 	return t.jobs[j]
 }
@@ -112,22 +113,37 @@ func (j *followed) lacks(f file) bool {
 
 func (s *survey) pin(j job, stopper uint32, leases []file) {
 	followed := s.follow(j)
+	if crowd := crowdOf(stopper); byLockspace(stopper) && !slices.Contains(followed.crowds, crowd) {
+		followed.crowds = append(followed.crowds, crowd)
+		for f, crowded := range followed.pinned {
+			if crowded {
+				s.pinner.count(crowd, f, +1)
+			}
+		}
+	}
 	for _, f := range leases {
 		if s.Resting || !followed.lacks(f) {
 			continue
 		}
-		name := j
-		if s.pinCount++; s.pinCount > finePins && byLockspace(stopper) && j < requestJobs {
-			name = crowdOf(stopper)
-		}
-		followed.pinned[f], s.changed = name, true
-		s.pinner.count(name, f, +1)
+		s.pinCount++
+		followed.pinned[f], s.changed = s.pinCount > finePins && byLockspace(stopper) && j < requestJobs, true
+		s.countPin(j, f, +1)
+	}
+}
+
+func (t *Tracker) countPin(j job, f file, change int) {
+	names := []job{j}
+	if t.jobs[j].pinned[f] {
+		names = t.jobs[j].crowds
+	}
+	for _, name := range names {
+		t.pinner.count(name, f, change)
 	}
 }
 
 func (t *Tracker) unpin(j job) {
-	for f, name := range t.jobs[j].pinned {
-		t.pinner.count(name, f, -1)
+	for f := range t.jobs[j].pinned {
+		t.countPin(j, f, -1)
 	}
 	clear(t.jobs[j].pinned)
 }

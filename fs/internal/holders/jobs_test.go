@@ -83,3 +83,21 @@ func TestUnrelatedCrowdIsLookedUpOnceInAScan(t *testing.T) {
 		}
 	}
 }
+
+// Two lockspaces that scan at once both brand a job, and the later brand stays.
+func TestCrowdIsFollowedWhicheverLockspaceBrandedIt(t *testing.T) {
+	t.Parallel()
+	const ours, first, second, worker = lockspacePrefix, lockspacePrefix + 1, lockspacePrefix + 2, 77
+	pinner := newTestPinner(t)
+	theirs := NewTracker(Scope{Brand: first}, pinner).newSurvey(nil)
+	theirs.pinCount = finePins
+	theirs.pin(worker, first, []file{{inode: 5}})
+	theirs.pin(worker, second, nil)
+	if !NewTracker(Scope{Brand: ours}, pinner).newSurvey([]Hold{{Inode: 5}}).follows(brand{stopper: second, job: worker}) {
+		t.Error("a job that has our lease is not followed")
+	}
+	theirs.Close()
+	if pinner.all.Pinned(0, 5) {
+		t.Error("a pin is left")
+	}
+}
