@@ -182,3 +182,23 @@ func TestManyDeadWaitersHoldAFreeLeaseUpForUnderASecond(t *testing.T) {
 		})
 	}
 }
+
+func TestTryHearsAnyLiveWaiterAhead(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		nodes := c.join(4)
+		r := nodes[0].create("r")
+		nodes[0].share(r)
+		nodes[1].queueUp(background, r, nil)
+		nodes[2].queueUp(background, r, nil)
+		nodes[1].machine.Crash()
+		took := c.timed(func() {
+			_, err := nodes[3].Acquire(background, r, AcquireOptions{NoWait: true, Shared: true})
+			if _, held := errors.AsType[*HeldError](err); !held {
+				t.Errorf("the try gave %v", err)
+			}
+		})
+		if took > 500*time.Millisecond {
+			t.Errorf("it took %v to hear the waiter behind the dead one", took)
+		}
+	})
+}

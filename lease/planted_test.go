@@ -56,23 +56,22 @@ var bugs = []bug{
 // only in an overlay of the source.
 func TestPlantedBugsAreCaught(t *testing.T) {
 	binary := buildWithBugs(t)
-	storms := func(name string, seeds int) (string, error) {
-		cmd := exec.Command(binary, "-test.run", "^TestStorms$", "-seeds", fmt.Sprint(seeds))
+	storms := func(name, first string, seeds int) (string, error) {
+		cmd := exec.Command(binary, "-test.run", "^TestStorms$", "-first", first, "-seeds", fmt.Sprint(seeds))
 		cmd.Env = append(os.Environ(), "PLANTED_BUG="+name, "GOGC=800", "GOMEMLIMIT=500MiB")
 		out, err := cmd.CombinedOutput()
 		return string(out), err
 	}
-	if out, err := storms("", 20); err != nil {
-		t.Fatalf("with no bug switched on: %v\n%s", err, out)
-	}
-	verdict := regexp.MustCompile(`(?m)^seed \d+: [^:]*`)
+	verdict := regexp.MustCompile(`(?m)^seed (\d+): [^:]*`)
 	for _, b := range bugs {
 		if b.seeds > quickSeeds && !*deepSearch {
 			continue
 		}
-		out, err := storms(b.name, b.seeds)
+		out, err := storms(b.name, "0", b.seeds)
 		if fmt.Printf("%-32s %s\n", b.name, verdict.FindString(out)); err == nil || !verdict.MatchString(out) {
 			t.Errorf("%q was not caught within %d seeds:\n%.2000s", b.name, b.seeds, out)
+		} else if out, err := storms("", verdict.FindStringSubmatch(out)[1], 1); err != nil {
+			t.Errorf("%q: that seed fails with no bug switched on too: %v\n%s", b.name, err, out)
 		}
 	}
 }

@@ -27,7 +27,7 @@ func (c *Claim) Acquire(ctx context.Context) error {
 
 // attempt runs rounds until one wins, fails or meets a conflict that will last.
 func (c *Claim) attempt(ctx context.Context, round func(context.Context) error) error {
-	var first *Conflict // with the waiter that is ahead now
+	var pulse pulse
 	for began, aborts := c.env.Now(), 0; ; {
 		if err := context.Cause(ctx); err != nil {
 			return err
@@ -45,10 +45,8 @@ func (c *Claim) attempt(ctx context.Context, round func(context.Context) error) 
 		case conflict == nil:
 			return err
 		case conflict.passing && waited < c.area.Timeout:
-		case !conflict.Queued || c.Patient || first != nil && conflict.stirredSince(first):
-			return err
-		case first == nil || first.Owner != conflict.Owner:
-			first = conflict // a try gives way only to a waiter that shows life
+		case !conflict.Queued || c.Patient || pulse.felt(conflict):
+			return err // a try gives way only to a waiter that shows life
 		}
 		if err := env.Sleep(ctx, c.env, pause); err != nil {
 			return err

@@ -18,7 +18,7 @@ type Conflict struct {
 	Ahead int
 
 	passing bool           // the owner is on its way to becoming a sharer
-	beat    uint64         // of the waiter
+	waiters []hostBlock    // with Queued, all those ahead
 	leader  *ondisk.Leader // set if a change to it is the thing to wait for
 }
 

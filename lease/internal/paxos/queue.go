@@ -147,7 +147,7 @@ func (c *Claim) giveWay(v view, held error) error {
 		return nil
 	}
 	if conflict == nil {
-		conflict = &Conflict{Owner: ahead[0].owner(), Queued: true, beat: ahead[0].Queue.Beat}
+		conflict = &Conflict{Owner: ahead[0].owner(), Queued: true, waiters: ahead}
 		if !v.leader.Held() {
 			conflict.leader = &v.leader
 		}
@@ -184,9 +184,24 @@ func (p *place) pass(v view, silent []hostBlock) {
 	}
 }
 
-// stirredSince reports whether the waiter has written its block since first saw it.
-func (c *Conflict) stirredSince(first *Conflict) bool {
-	return c.Owner == first.Owner && c.beat != first.beat || c.Lver != first.Lver && c.beat != 0
+// pulse is what a try has seen of the waiters ahead of it. It watches them all,
+// or it would start over whenever the first gave up.
+type pulse struct {
+	lver  uint64
+	beats map[ondisk.Owner]uint64
+}
+
+// felt reports whether the queue has moved since the last call, or one of the
+// waiters has written its block.
+func (p *pulse) felt(c *Conflict) bool {
+	stirred := p.beats != nil && c.Lver != p.lver && c.waiters[0].Queue.Beat != 0
+	last := p.beats
+	p.lver, p.beats = c.Lver, map[ondisk.Owner]uint64{}
+	for _, b := range c.waiters {
+		beat, seen := last[b.owner()]
+		p.beats[b.owner()], stirred = b.Queue.Beat, stirred || seen && beat != b.Queue.Beat
+	}
+	return stirred
 }
 
 // standBy ends a round that v forbids. It takes back a proposal that others
