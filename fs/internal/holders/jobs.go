@@ -14,6 +14,7 @@ const finePins = 512
 type followed struct {
 	pinned     map[file]bool // true if in the name of its crowds, and not its own
 	crowds     []job         // those of all the lockspaces whose brands it has borne
+	late       bool          // it showed after the first scan, and may be the orphan of any other
 	emptyScans int           // in a row, that are sure to have seen none of them
 }
 
@@ -51,7 +52,7 @@ func (t *Tracker) sharesWithCrowd(stopper uint32) bool {
 
 func (t *Tracker) follow(j job) *followed {
 	if t.jobs[j] == nil {
-		t.jobs[j] = &followed{pinned: map[file]bool{}}
+		t.jobs[j] = &followed{pinned: map[file]bool{}, late: t.scanned}
 	}
 	return t.jobs[j]
 }
@@ -153,6 +154,9 @@ func (t *Tracker) noteMembers() {
 	members := map[job]bool{}
 	for _, p := range t.tracked {
 		members[p.job] = true
+		if j := t.jobs[p.job]; j != nil && j.late {
+			members[unknownJob] = true
+		}
 	}
 	for j, f := range t.jobs {
 		if members[j] || members[unknownJob] {

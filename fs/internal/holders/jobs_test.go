@@ -101,3 +101,41 @@ func TestCrowdIsFollowedWhicheverLockspaceBrandedIt(t *testing.T) {
 		t.Error("a pin is left")
 	}
 }
+
+// The guard's first scan can come upon an orphan with no brand, and begin a job at it.
+func TestPinsOutlastAJobThatAnotherHasNamedSince(t *testing.T) {
+	t.Parallel()
+	newLease := func() (*os.File, proc.File) {
+		fd, err := unix.MemfdCreate("lease", unix.MFD_CLOEXEC)
+		must(t, err)
+		file := os.NewFile(uintptr(fd), "lease")
+		t.Cleanup(func() { file.Close() })
+		f, _ := proc.Identify(fd, "")
+		return file, f
+	}
+	start := func(leases ...*os.File) *os.Process {
+		cmd := exec.Command("sleep", "60")
+		cmd.ExtraFiles = leases
+		must(t, cmd.Start())
+		t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+		return cmd.Process
+	}
+	lost, f := newLease()
+	other, pinned := newLease()
+	parent, pinner := start(lost, other), newTestPinner(t)
+	tracker := NewTracker(Scope{Device: f.Device, Brand: NewBrand()}, pinner)
+	defer tracker.Close()
+	holds := []Hold{{Inode: f.Inode, Access: unix.O_RDWR}}
+	tracker.Scan(holds, false)
+
+	orphan, err := proc.Read(start(lost).Pid)
+	must(t, err)
+	brand{stopper: tracker.scope.Brand, job: jobUnder(orphan.ID)}.apply(orphan.PID)
+	must(t, parent.Kill())
+	for range 10 * SureScans {
+		tracker.Scan(holds, false)
+	}
+	if !pinner.all.Pinned(pinned.Device, pinned.Inode) {
+		t.Errorf("the other lease has no pin while %v live", tracker.Describe())
+	}
+}
