@@ -72,8 +72,12 @@ func (l *Lookout) look(now time.Duration, lver uint64, free bool, waiters []host
 	}
 	for _, b := range waiters {
 		s := silence{beat: b.Queue.Beat, lver: b.Lver}
-		if old, ok := last[b.host]; ok && old.beat == s.beat && old.lver == s.lver {
-			s.lasted = old.lasted + elapsed
+		// Only a rise is life: a dead host's copies on several disks can differ.
+		if old, ok := last[b.host]; ok && s.beat <= old.beat && s.lver <= old.lver {
+			s = old
+			s.lasted += elapsed
+		} else if ok {
+			s.beat, s.lver = max(s.beat, old.beat), max(s.lver, old.lver)
 		}
 		l.silence[b.host] = s
 	}
@@ -194,12 +198,12 @@ type pulse struct {
 // felt reports whether the queue has moved since the last call, or one of the
 // waiters has written its block.
 func (p *pulse) felt(c *Conflict) bool {
-	stirred := p.beats != nil && c.Lver != p.lver && c.waiters[0].Queue.Beat != 0
+	stirred := p.beats != nil && c.Lver > p.lver && c.waiters[0].Queue.Beat != 0
 	last := p.beats
-	p.lver, p.beats = c.Lver, map[ondisk.Owner]uint64{}
+	p.lver, p.beats = max(p.lver, c.Lver), map[ondisk.Owner]uint64{}
 	for _, b := range c.waiters {
 		beat, seen := last[b.owner()]
-		p.beats[b.owner()], stirred = b.Queue.Beat, stirred || seen && beat != b.Queue.Beat
+		p.beats[b.owner()], stirred = max(beat, b.Queue.Beat), stirred || seen && b.Queue.Beat > beat
 	}
 	return stirred
 }
