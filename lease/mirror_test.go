@@ -2,6 +2,7 @@ package lease
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"syscall"
 	"testing"
@@ -143,4 +144,20 @@ func TestOldReleasedFlagOnOneDiskDoesNotFreeTheNextGeneration(t *testing.T) {
 		_, err = b.try(AcquireOptions{})
 		c.wantHeldBy(err, 1)
 	})
+}
+
+// Its last write reached one disk, so its block differs from one majority to the next.
+func TestDeadWaiterIsPassedAlthoughItsCopiesDiffer(t *testing.T) {
+	for _, patient := range []bool{false, true} {
+		withMirrors(t, func(c *cluster, disks []*sim.Disk, a, _ mirrorUser) {
+			for i, disk := range disks {
+				b := ondisk.Block{Tag: ondisk.Tag{Generation: 1}, Queue: ondisk.Queue{Ticket: 2048 + 4, Beat: uint64(1 + i/2)}}
+				b.Encode(disk.Sector(int64(ondisk.BlockSector(4)) * sector))
+			}
+			ctx, cancel := context.WithCancel(background)
+			c.world.After(time.Second, cancel)
+			_, err := a.acquire(ctx, &turn{resource: a.resource, patient: patient}, AcquireOptions{})
+			c.must(err)
+		})
+	}
 }
