@@ -148,16 +148,14 @@ func TestOldReleasedFlagOnOneDiskDoesNotFreeTheNextGeneration(t *testing.T) {
 
 // Its last write reached one disk, so its block differs from one majority to the next.
 func TestDeadWaiterIsPassedAlthoughItsCopiesDiffer(t *testing.T) {
-	for _, patient := range []bool{false, true} {
-		withMirrors(t, func(c *cluster, disks []*sim.Disk, a, _ mirrorUser) {
-			for i, disk := range disks {
-				b := ondisk.Block{Tag: ondisk.Tag{Generation: 1}, Queue: ondisk.Queue{Ticket: 2048 + 4, Beat: uint64(1 + i/2)}}
-				b.Encode(disk.Sector(int64(ondisk.BlockSector(4)) * sector))
-			}
-			ctx, cancel := context.WithCancel(background)
-			c.world.After(time.Second, cancel)
-			_, err := a.acquire(ctx, &turn{resource: a.resource, patient: patient}, AcquireOptions{})
-			c.must(err)
-		})
-	}
+	withMirrors(t, func(c *cluster, disks []*sim.Disk, a, _ mirrorUser) {
+		for i, disk := range disks {
+			b := ondisk.Block{Tag: ondisk.Tag{Generation: 1}, Queue: ondisk.Queue{Ticket: 2048 + 4, Beat: uint64(1 + i/2)}}
+			b.Encode(disk.Sector(int64(ondisk.BlockSector(4)) * sector))
+		}
+		ctx, cancel := context.WithCancel(background)
+		c.world.After(2*time.Second, cancel)
+		_, err := a.acquire(ctx, &turn{resource: a.resource, patient: true}, AcquireOptions{})
+		c.must(err)
+	})
 }

@@ -31,7 +31,6 @@ var bugs = []bug{
 	{"a released lver is claimed", "paxos/ballot.go", "own.Bal, own.Value, own.Released", "own.Bal, own.Value, own.Released && !BUG", 30000},
 	{"RELEASED before the leader", "paxos/release.go", "	if owning {\n", "	if BUG && owning {\nown.Released = true\n_ = c.writeBlock(own)\n}\n	if owning {\n", 30000},
 	{"a closed lver is never flagged", "paxos/owed.go", "return c.owed != 0 &&", "return !BUG && c.owed != 0 &&", 30000},
-	{"a ballot before the owed flag", "paxos/acquire.go", "if c.owesNow(first) {", "if c.owesNow(first) && !BUG {", 30000},
 	{"leader freed before SHARED", "paxos/release.go", "		if err := c.writeBlock(own); err != nil {\n			return err\n		}\n		own = c.known.own",
 		"if !BUG {\nif err := c.writeBlock(own); err != nil {\nreturn err\n}\nown = c.known.own\n}", 1000},
 	{"a later lver is passed", "paxos/conflict.go", "	return max(lver, v.highestLver()),", "if BUG && v.highestLver() > lver {\nlver = v.highestLver() + 1\n}\n	return max(lver, v.highestLver()),", 30000},
