@@ -107,10 +107,11 @@ func TestReleaseDuringUpgradeLeavesTheOtherSharerAlone(t *testing.T) {
 // realPair returns two hosts on one file.
 func realPair(t *testing.T) [2]*Host {
 	path := filepath.Join(t.TempDir(), "l.img")
-	ls, first, err := Create(background, path, "jobs", FormatOptions{Hosts: 4, IOTimeout: time.Second}, Options{}, JoinOptions{HostID: 1, HostName: "h"})
+	patient := Options{IOTimeout: time.Minute} // the stored T only sets the join delay
+	ls, first, err := Create(background, path, "jobs", FormatOptions{Hosts: 4, IOTimeout: time.Second}, patient, JoinOptions{HostID: 1, HostName: "h"})
 	must(t, err)
 	t.Cleanup(func() { ls.Close() })
-	other, err := Open(path, Options{})
+	other, err := Open(path, patient)
 	must(t, err)
 	t.Cleanup(func() { other.Close() })
 	second, err := other.Join(background, JoinOptions{HostID: 2, HostName: "h"})
@@ -148,6 +149,9 @@ func (f *grantWatch) holdAndClose(l *Lease) {
 func (f *grantWatch) cycle(h *Host) {
 	ctx, cancel := context.WithTimeout(background, rand.N(time.Millisecond<<rand.N(8)))
 	defer cancel()
+	if rand.N(4) == 0 {
+		ctx = background // so that grants come however slow the machine is
+	}
 	var l *Lease
 	r, err := h.ls.Lookup("r")
 	switch {
@@ -183,7 +187,9 @@ func TestClosesAtOnceWithDeletionAndLeaving(t *testing.T) {
 		}
 		// The second host goes on alone, so that its closes meet no rival.
 		all.Go(func() {
-			time.Sleep(time.Duration(i+1) * 700 * time.Millisecond)
+			for int(f.grants.Load()) < (i+1)*100 && h.Context().Err() == nil && !t.Failed() {
+				time.Sleep(time.Millisecond)
+			}
 			for h.Context().Err() == nil {
 				if err := h.Leave(); err != nil && h.Context().Err() != nil {
 					t.Error(err)
@@ -192,10 +198,9 @@ func TestClosesAtOnceWithDeletionAndLeaving(t *testing.T) {
 			}
 		})
 	}
-	if all.Wait(); f.grants.Load() == 0 {
-		t.Error("nothing was granted")
+	if all.Wait(); f.grants.Load() < 200 {
+		t.Errorf("the hosts were out after %d grants", f.grants.Load())
 	}
-	t.Logf("%d grants", f.grants.Load())
 	if r, err := hosts[0].ls.Lookup("r"); err == nil {
 		if s, err := hosts[0].ls.Inspect(r); err != nil || s.State != Free || len(s.Waiters) > 0 {
 			t.Errorf("left behind: %+v, %v", s, err)
