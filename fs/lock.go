@@ -108,7 +108,7 @@ func (f *fileSystem) letGo(in *fuse.InHeader, h *handle) error {
 	}
 	h.hold.Store(nil)
 	if c, err := callerOf(in); err == nil {
-		f.marker(c, h)(false)
+		f.descriptor(c, h).Mark(false, c.Uid == 0)
 	}
 	return release()
 }

@@ -83,6 +83,11 @@ func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle,
 	return err
 }
 
+// descriptor looks for the handle in the caller's flock call.
+func (f *fileSystem) descriptor(c caller, h *handle) holders.Descriptor {
+	return holders.FindDescriptor(c.PID, c.tid, f.conn.Device, h.node.id)
+}
+
 // descriptorMemory is long enough for a ballot.
 const descriptorMemory = 10 * time.Millisecond
 
@@ -92,7 +97,7 @@ func (f *fileSystem) marker(c caller, h *handle) func(holding bool) bool {
 	if !h.opened.Load() {
 		return func(holding bool) bool { return holders.Holding(h.flags) == holding } // there is no descriptor yet
 	}
-	find := func() holders.Descriptor { return holders.FindDescriptor(c.PID, c.tid, f.conn.Device, h.node.id) }
+	find := func() holders.Descriptor { return f.descriptor(c, h) }
 	early, began := sync.OnceValue(find), time.Now()
 	f.conn.Go(func() { early() })
 	return func(holding bool) bool {
