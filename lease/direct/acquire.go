@@ -71,10 +71,12 @@ func (a *acquirer) check() (ondisk.Leader, error) {
 	case a.r.Lver != 0 && a.r.Lver != l.Lver:
 		return l, codedf(codeWrongLver, "the lver is %d, not %d", l.Lver, a.r.Lver)
 	}
-	for _, d := range a.r.disks {
-		// A disk that cannot be read is for the ballot to do without.
-		if err := rindex.CheckCopy(d.device(), d.Offset, ioTimeout); errors.Is(err, errs.ErrDamaged) && len(a.r.disks) > 1 {
-			return l, codedf(codeCopiesDiffer, "%s: %v", d.Path, err)
+	if len(a.r.disks) > 1 {
+		for _, d := range a.r.disks {
+			// A disk that cannot be read is for the ballot to do without.
+			if err := rindex.CheckCopy(d.device(), d.Offset, ioTimeout); errors.Is(err, errs.ErrDamaged) {
+				return l, codedf(codeCopiesDiffer, "%s: %v", d.Path, err)
+			}
 		}
 	}
 	if a.ls, err = a.findLockspace(a.r.Lockspace, a.r.disks...); a.ls == nil || err != nil {
