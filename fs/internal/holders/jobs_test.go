@@ -26,14 +26,20 @@ func newTestPinner(t *testing.T) *Pinner {
 	return p
 }
 
+// newLease returns a file that a scan takes for a lease.
+func newLease(t *testing.T) (*os.File, proc.File) {
+	fd, err := unix.MemfdCreate("lease", unix.MFD_CLOEXEC)
+	must(t, err)
+	file := os.NewFile(uintptr(fd), "lease")
+	t.Cleanup(func() { file.Close() })
+	f, _ := proc.Identify(fd, "")
+	return file, f
+}
+
 // Two requests that scan at once both find the child unbranded, and the later brand stays.
 func TestRequestKeepsItsPinsForAChildThatAnotherRebrands(t *testing.T) {
 	t.Parallel()
-	fd, err := unix.MemfdCreate("lease", unix.MFD_CLOEXEC)
-	must(t, err)
-	lease := os.NewFile(uintptr(fd), "lease")
-	defer lease.Close()
-	f, _ := proc.Identify(fd, "")
+	lease, f := newLease(t)
 	parent := exec.Command("sh", "-c", "sleep 60 3>&- & echo $!; wait")
 	parent.ExtraFiles, parent.SysProcAttr = []*os.File{lease}, &syscall.SysProcAttr{Setpgid: true}
 	out, err := parent.StdoutPipe()
@@ -105,14 +111,6 @@ func TestCrowdIsFollowedWhicheverLockspaceBrandedIt(t *testing.T) {
 // The guard's first scan can come upon an orphan with no brand, and begin a job at it.
 func TestPinsOutlastAJobThatAnotherHasNamedSince(t *testing.T) {
 	t.Parallel()
-	newLease := func() (*os.File, proc.File) {
-		fd, err := unix.MemfdCreate("lease", unix.MFD_CLOEXEC)
-		must(t, err)
-		file := os.NewFile(uintptr(fd), "lease")
-		t.Cleanup(func() { file.Close() })
-		f, _ := proc.Identify(fd, "")
-		return file, f
-	}
 	start := func(leases ...*os.File) *os.Process {
 		cmd := exec.Command("sleep", "60")
 		cmd.ExtraFiles = leases
@@ -120,8 +118,8 @@ func TestPinsOutlastAJobThatAnotherHasNamedSince(t *testing.T) {
 		t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 		return cmd.Process
 	}
-	lost, f := newLease()
-	other, pinned := newLease()
+	lost, f := newLease(t)
+	other, pinned := newLease(t)
 	parent, pinner := start(lost, other), newTestPinner(t)
 	tracker := NewTracker(Scope{Device: f.Device, Brand: NewBrand()}, pinner)
 	defer tracker.Close()
