@@ -110,6 +110,9 @@ func (s *space) join(host *lease.Host, o lease.JoinOptions) (_ *lease.Host, err 
 	if err == nil {
 		err = s.stopOrphans()
 	}
+	if err == nil && host != nil {
+		err = host.Ready(s.ctx)
+	}
 	switch {
 	case err == nil && host == nil:
 		return s.ls.Join(s.ctx, o)

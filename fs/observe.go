@@ -18,8 +18,8 @@ func (s *session) observe() {
 	defer tick.Stop()
 	var counted uint64
 	var peers map[int]lease.HostStatus
-	for ended := false; !ended; {
-		peers = s.logPeers(peers)
+	for ended, recovering := false, false; !ended; {
+		peers, recovering = s.logPeers(peers), s.logStorage(recovering)
 		select {
 		case <-tick.C:
 		case <-s.ctx.Done():
@@ -33,6 +33,20 @@ func (s *session) observe() {
 		}
 		counted = count
 	}
+}
+
+// logStorage tells of storage that has gone back in time, and returns whether that still stops grants.
+func (s *session) logStorage(was bool) (recovering bool) {
+	for _, err := range s.host.TakeWarnings() {
+		s.space.log.Error("the storage has lost writes; tokens go on from the highest seen here", "error", err)
+	}
+	err := s.host.Health().Recovering
+	if err != nil && !was {
+		s.space.log.Error("the storage has lost writes", "error", err)
+	} else if err == nil && was {
+		s.space.log.Info("leases are granted again")
+	}
+	return err != nil
 }
 
 // logPeers tells how the hosts differ from last, which is nil at first, and returns the next last.

@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	// fileCheck is how often a lockspace looks whether its file is still there.
-	fileCheck = time.Second
+	// fileCheck is how often a lockspace looks whether its file is still there. Its
+	// holders must be gone within the two seconds for which a new file gives no lease.
+	fileCheck = 500 * time.Millisecond
 	// checkPatience is how long a look-up of its directory waits for the same.
 	checkPatience = 500 * time.Millisecond
 )
@@ -58,7 +59,7 @@ func (s *space) watchFile() {
 		held := session != nil && len(session.holds) > 0
 		s.fs.mu.Unlock()
 		if (held || !s.retiredBy(err)) && session != nil {
-			session.host.Abandon(err)
+			session.host.Fail(err)
 		}
 	}
 }

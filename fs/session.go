@@ -63,7 +63,7 @@ func (s *session) run() error {
 	if s.space.retired() && s.countHolds((*hold).onBoard) > 0 {
 		// Renewing there protects the holders no more, and must not put off the watchdog.
 		lost = true
-		go s.host.Abandon(reason) // finish waits for the same
+		s.host.Fail(reason)
 	}
 	if lost {
 		s.space.tally.losses.Add(1)

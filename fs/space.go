@@ -187,6 +187,8 @@ func (s *space) standing() standing {
 		now.state, now.problem = failed, now.health.Err
 	case now.health.Failing:
 		now.state, now.problem = failing, now.health.Trouble
+	case now.health.Recovering != nil:
+		now.problem = now.health.Recovering
 	}
 	return now
 }

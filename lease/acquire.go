@@ -38,7 +38,15 @@ func (h *Host) Acquire(ctx context.Context, r Resource, o AcquireOptions) (*Leas
 	if err := h.ls.usable(r); err != nil {
 		return nil, err
 	}
-	return h.acquire(ctx, &turn{resource: r, patient: !o.NoWait}, o)
+	for {
+		l, err := h.acquire(ctx, &turn{resource: r, patient: !o.NoWait}, o)
+		if !errors.Is(err, paxos.ErrEnded) {
+			return l, err
+		}
+		if err := h.finishDeletion(ctx, r, o); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // attempt is one call of Acquire.
@@ -49,15 +57,22 @@ type attempt struct {
 	pace  pace
 	// lookAt is when a conflict is next a reason to look the resource up.
 	lookAt time.Duration
+	seen   sighting // from before the latest try began
 }
 
 func (h *Host) acquire(ctx context.Context, t *turn, o AcquireOptions) (*Lease, error) {
+	if err := h.sleepUntil(ctx, max(h.readyAt, h.ls.names.ready(t.resource))); err != nil {
+		return nil, err
+	}
 	t.shared = o.Shared
 	a := &attempt{hold: &hold{host: h, resource: t.resource, brief: t.brief, area: h.area(t.resource)}, turn: t}
 	a.lease = &Lease{requested: o.Requested, tag: ondisk.Tag{PID: uint32(o.PID), Command: o.Command[:min(len(o.Command), ondisk.MaxCommand)]}}
-	a.area.Exists = a.checkExists
+	if a.area.Allow = a.allow; !t.unlisted {
+		a.area.Observe = h.ls.observer(t.resource.name)
+	}
 	a.claim = paxos.NewClaim(h.ls.env, a.area, h.member.Owner(), h.member.Judge, a.lease.tag)
-	a.claim.Shared, a.claim.Patient = t.shared, t.patient
+	a.claim.Shared, a.claim.Patient, a.claim.Deleting = t.shared, t.patient, t.deleting
+	a.claim.Drained, a.claim.Lost = h.member.Drained, a.lose
 	waiting := func() {}
 	if o.Waiting != nil {
 		waiting = sync.OnceFunc(o.Waiting)
@@ -97,6 +112,12 @@ func (a *attempt) run(ctx context.Context, waiting func()) error {
 		case conflict != nil && a.turn.patient:
 			a.host.queues.block(a.turn)
 			waiting()
+		case errors.Is(err, ErrWentBack) && a.turn.patient && a.host.check() == nil:
+			waiting()
+			if err := a.host.sleepUntil(ctx, a.host.ls.env.Now()+a.host.lookPeriod()); err != nil {
+				return err
+			}
+			continue
 		case err == nil || a.claim.Lver() != 0 || !a.ridesOut(ctx, err):
 			return err
 		}
@@ -119,7 +140,10 @@ func (a *attempt) once(ctx context.Context) error {
 		if err := a.host.check(); err != nil {
 			return err
 		}
-		if a.claim.Lookout = lookout; local != nil {
+		if !a.turn.unlisted {
+			a.seen = a.host.ls.memory.recall(a.resource.name)
+		}
+		if a.claim.Lookout, a.claim.Seen = lookout, a.seen.lver; local != nil {
 			return a.claim.MayJoin(ctx)
 		}
 		return a.claim.Acquire(ctx)
@@ -128,7 +152,27 @@ func (a *attempt) once(ctx context.Context) error {
 		return err
 	}
 	a.host.ls.numHosts.Store(int64(a.area.NumHosts))
+	if token := a.claim.Lver(); token != 0 && !a.turn.unlisted {
+		a.area.Observe(token, nil)
+	}
 	return a.grant(local)
+}
+
+// allow is asked before each ballot, and returns the lver that a grant must exceed.
+func (a *attempt) allow(reached uint64) (uint64, error) {
+	h := a.host
+	if err := a.checkExists(); err != nil {
+		return 0, err
+	}
+	if err := h.member.CheckSlot(); err != nil { // a restore shows there
+		return 0, err
+	}
+	floor, err := h.ls.space.Floor()
+	if err != nil || a.turn.unlisted {
+		return floor, err
+	}
+	seen, err := h.checkProgress(a.resource.name, reached, a.seen)
+	return max(floor, seen), err
 }
 
 // grant makes the last checks, and gives the lease its hold: local, or else our own.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
@@ -45,6 +46,9 @@ func (h *Host) CreateHeld(ctx context.Context, name string, o AcquireOptions) (l
 			l = nil
 		}
 	}
+	if err == nil {
+		h.ls.observer(name)(l.Token(), nil)
+	}
 	return l, err
 }
 
@@ -56,7 +60,7 @@ func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Reso
 	if r, err := h.ls.lookup(name, lookupMemory); !errors.Is(err, ErrNotFound) {
 		return r, false, err
 	}
-	err = h.withIndex(ctx, func(index *rindex.Index, _ *Lease) error {
+	err = h.withIndex(ctx, func(index *rindex.Editor, _ *Lease) error {
 		if offsets := index.Recall(name); len(offsets) > 0 {
 			r = h.ls.resourceOf(rindex.Resource{Name: name, Offset: offsets[0]})
 			return nil
@@ -81,31 +85,14 @@ func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Reso
 }
 
 // Delete removes the resource with that name, or returns a [*HeldError]. It
-// waits for the index as Create does.
+// waits for the index as Create does. After another error it may yet take effect.
 func (h *Host) Delete(ctx context.Context, name string) error {
-	err := h.withIndex(ctx, func(index *rindex.Index, _ *Lease) error {
+	err := h.withIndex(ctx, func(index *rindex.Editor, _ *Lease) error {
 		r, err := h.ls.Lookup(name)
-		if err == nil && !h.ls.indexed(r) {
-			err = ErrNoIndex
-		}
-		if err == nil {
-			err = h.ls.usable(r)
-		}
 		if err != nil {
 			return err
 		}
-		l, err := h.acquire(ctx, &turn{resource: r, brief: true}, AcquireOptions{})
-		if err != nil {
-			return err
-		}
-		// The outcome is the entry's. A release that fails is retried, and an area
-		// that is not cleared gives no lease without its entry.
-		defer l.Release()
-		if err := index.Delete(r.entry(), l.token); err != nil {
-			return err
-		}
-		_ = l.claim.Clear()
-		return nil
+		return h.delete(ctx, index, r)
 	})
 	if err != nil {
 		return fmt.Errorf("deleting %q: %w", name, err)
@@ -113,8 +100,64 @@ func (h *Host) Delete(ctx context.Context, name string) error {
 	return nil
 }
 
+func (h *Host) delete(ctx context.Context, index *rindex.Editor, r Resource) error {
+	if !h.ls.indexed(r) {
+		return ErrNoIndex
+	}
+	if err := cmp.Or(h.ls.usable(r), index.CheckDelete(r.entry())); err != nil {
+		return err
+	}
+	l, err := h.acquire(ctx, &turn{resource: r, brief: true, deleting: true}, AcquireOptions{})
+	if err != nil {
+		return err
+	}
+	// The resource has ended. If the rest fails, whoever wants it next finishes that.
+	defer l.Release()
+	if err := index.Delete(r.entry(), l.token); err != nil {
+		return err
+	}
+	_ = l.claim.Clear() // an area gives no lease without its entry
+	return nil
+}
+
+// finishDeletion sees through the deletion of a resource that has a tombstone. It
+// returns ErrNotFound once that is done, and nil if Acquire should start over.
+func (h *Host) finishDeletion(ctx context.Context, r Resource, o AcquireOptions) error {
+	if err := h.ls.checkExists(r); err != nil {
+		return err
+	}
+	err := h.withIndexIf(ctx, AcquireOptions{NoWait: o.NoWait, Waiting: o.Waiting}, func(index *rindex.Editor, _ *Lease) error {
+		if err := h.ls.checkExists(r); err != nil {
+			return err
+		}
+		// The name may have been made again, in the same area.
+		if found, err := h.ls.area(r).Inspect(); err != nil || !found.Ended {
+			return err
+		}
+		return h.delete(ctx, index, r)
+	})
+	if gone := h.ls.checkExists(r); gone != nil {
+		return gone
+	}
+	held, isHeld := errors.AsType[*HeldError](err)
+	switch {
+	case isHeld && o.NoWait:
+		return &HeldError{Resource: r.name, HostID: held.HostID, Generation: held.Generation}
+	case isHeld: // by callers that have yet to find the tombstone
+		return h.sleepUntil(ctx, h.ls.env.Now()+env.Jitter(h.ls.env, maxPoll))
+	case err != nil:
+		return fmt.Errorf("resource %q: finishing its deletion: %w", r.name, err)
+	}
+	return nil
+}
+
 // withIndex runs change with the index's lease, on the index as it is under that.
-func (h *Host) withIndex(ctx context.Context, change func(*rindex.Index, *Lease) error) error {
+func (h *Host) withIndex(ctx context.Context, change func(*rindex.Editor, *Lease) error) error {
+	return h.withIndexIf(ctx, AcquireOptions{}, change)
+}
+
+// withIndexIf is withIndex for a caller that may not wait, or wants to know when it does.
+func (h *Host) withIndexIf(ctx context.Context, o AcquireOptions, change func(*rindex.Editor, *Lease) error) error {
 	if h.ls.index == nil {
 		return cmp.Or(h.ls.badIndex, ErrNoIndex)
 	}
@@ -128,7 +171,7 @@ func (h *Host) withIndex(ctx context.Context, change func(*rindex.Index, *Lease)
 		}
 	}
 	index.Device = h.member.Gate(index.Device)
-	l, err := h.acquire(ctx, &turn{resource: h.ls.resourceOf(index.Lease()), patient: true, brief: true, unlisted: true}, AcquireOptions{})
+	l, err := h.acquire(ctx, &turn{resource: h.ls.resourceOf(index.Lease()), patient: !o.NoWait, brief: true, unlisted: true}, o)
 	if err != nil {
 		// On NFS, a file that has been removed gives I/O errors.
 		if gone := h.ls.Check(); errors.Is(gone, ErrRemoved) {
@@ -141,13 +184,14 @@ func (h *Host) withIndex(ctx context.Context, change func(*rindex.Index, *Lease)
 	if err := h.ls.Check(); err != nil {
 		return err
 	}
-	if err := index.LoadForChange(l.token); err != nil {
+	editor, err := index.Edit(l.claim)
+	if err != nil {
 		return err
 	}
-	if index.Closed() {
-		if err := h.ls.cancelRemoval(&index); err != nil {
+	if editor.Closed() {
+		if err := h.ls.cancelRemoval(editor); err != nil {
 			return fmt.Errorf("a removal of the lockspace was cut short: %w", err)
 		}
 	}
-	return change(&index, l)
+	return change(editor, l)
 }

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -34,7 +35,7 @@ func TestRacingCreatorsGetOneResource(t *testing.T) {
 }
 
 func TestCrashAtAnyStepOfAChangeKeepsNamesAndTokens(t *testing.T) {
-	eachStep(t, layout{}, 39, func(c *cluster, step int) bool {
+	eachStep(t, layout{areas: 70}, 39, func(c *cluster, step int) bool {
 		nodes := c.join(2)
 		victim, survivor := nodes[0], nodes[1]
 		old := survivor.create("r")
@@ -47,7 +48,12 @@ func TestCrashAtAnyStepOfAChangeKeepsNamesAndTokens(t *testing.T) {
 		c.Sleep(time.Second)
 
 		r := survivor.create("r")
-		l := survivor.take(r)
+		l, err := survivor.Acquire(background, r, AcquireOptions{})
+		if errors.Is(err, ErrNotFound) { // it has finished the deletion
+			r = survivor.create("r")
+			l, err = survivor.Acquire(background, r, AcquireOptions{})
+		}
+		c.must(err)
 		if all, err := survivor.ls.Resources(); len(all) != 1 || l.Token() <= 1 {
 			c.Errorf("listed %v, %v; token %d", all, err, l.Token())
 		}

@@ -90,7 +90,18 @@ func (c *cluster) wantHeldBy(err error, id int) {
 
 func (c *cluster) boot(o Options) *node {
 	c.Helper()
-	n := &node{c: c, machine: c.world.NewHost()}
+	return c.start(c.world.NewHost(), o)
+}
+
+// restart returns another process on n's machine.
+func (n *node) restart() *node { return n.c.start(n.machine.Restart(), Options{}) }
+
+// forget is an admin's, on a machine of its own.
+func (c *cluster) forget(id int) error { return c.boot(Options{}).ls.Forget(background, id, nil) }
+
+func (c *cluster) start(process *sim.Host, o Options) *node {
+	c.Helper()
+	n := &node{c: c, machine: process}
 	n.device = c.disk.Attach(n.machine)
 	var err error
 	n.ls, err = open(n.machine, n.device, o)

@@ -9,6 +9,9 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
+// long is more than a holder trusts its last read for, and less than it takes to verify a hold.
+const long = 100 * time.Millisecond
+
 // ioOf lists the reads (r) and writes (w) of fn, as first sector + count.
 func (n *node) ioOf(r Resource, fn func()) string {
 	var list []string
@@ -18,6 +21,8 @@ func (n *node) ioOf(r Resource, fn func()) string {
 			list = append(list, fmt.Sprintf("%s%d+%d", kind, within/sector, count))
 		} else if io.Offset >= align {
 			list = append(list, fmt.Sprintf("%s-index+%d", kind, count))
+		} else {
+			list = append(list, fmt.Sprintf("%s-slot+%d", kind, count))
 		}
 		return sim.Fate{}
 	}
@@ -32,12 +37,12 @@ func TestUncontendedCycleDoesOnlyItsIO(t *testing.T) {
 		again, share, long bool
 		want               string
 	}{
-		{name: "first", hosts: 5, id: 1, want: "r0+7 r-index+1 w2+1 r0+7 w2+1 r0+7 w0+1 w0+1 w2+1"},
-		{name: "last winner", hosts: 5, id: 1, again: true, want: "r0+7 r-index+1 w2+1 r0+7 w0+1 w0+1 w2+1"},
-		{name: "long hold", hosts: 5, id: 1, again: true, long: true, want: "r0+7 r-index+1 w2+1 r0+7 w0+1 r0+3 w0+1 w2+1"},
-		{name: "shared", hosts: 5, id: 1, again: true, share: true, want: "r0+7 r-index+1 w2+1 r0+7 w2+1 w0+1 w2+1 w2+1"},
-		{name: "large area", hosts: 250, id: 1, again: true, want: "r0+3 r-index+1 w2+1 r0+252 w0+1 w0+1 w2+1"},
-		{name: "large area, high ID", hosts: 250, id: 250, again: true, want: "r0+1 r251+1 r-index+1 w251+1 r0+252 w0+1 w0+1 w251+1"},
+		{name: "first", hosts: 5, id: 1, want: "r0+7 r-index+1 r-slot+1 w2+1 r0+7 w2+1 r0+7 w0+1 w0+1 w2+1"},
+		{name: "last winner", hosts: 5, id: 1, again: true, want: "r0+7 r-index+1 r-slot+1 w2+1 r0+7 w0+1 w0+1 w2+1"},
+		{name: "long hold", hosts: 5, id: 1, again: true, long: true, want: "r0+7 r-index+1 r-slot+1 w2+1 r0+7 w0+1 r0+3 w0+1 w2+1"},
+		{name: "shared", hosts: 5, id: 1, again: true, share: true, want: "r0+7 r-index+1 r-slot+1 w2+1 r0+7 w2+1 r0+7 w0+1 w2+1 w2+1"},
+		{name: "large area", hosts: 250, id: 1, again: true, want: "r0+3 r-index+1 r-slot+1 w2+1 r0+252 w0+1 w0+1 w2+1"},
+		{name: "large area, high ID", hosts: 250, id: 250, again: true, want: "r0+1 r251+1 r-index+1 r-slot+1 w251+1 r0+252 w0+1 w0+1 w251+1"},
 	} {
 		simulate(t, 1, layout{hosts: tc.hosts}, func(c *cluster) {
 			n := c.boot(Options{})
@@ -49,7 +54,7 @@ func TestUncontendedCycleDoesOnlyItsIO(t *testing.T) {
 			got := n.ioOf(r, func() {
 				l, err := n.Acquire(background, r, AcquireOptions{Shared: tc.share})
 				if c.must(err); tc.long {
-					c.Sleep(time.Second)
+					c.Sleep(long)
 				}
 				c.must(l.Release())
 			})
@@ -66,9 +71,9 @@ func TestCloseLeavesItsSecondWriteToTheNextCaller(t *testing.T) {
 		hold, pause time.Duration
 		want        string
 	}{
-		{name: "at once", want: "w0+1 r0+1 r-index+1 w2+1 r0+7 w0+1"},
-		{name: "after a long hold", hold: time.Second, want: "r0+3 w0+1 r0+1 r-index+1 w2+1 r0+7 w0+1"},
-		{name: "too late", pause: 2 * linger, want: "w0+1 r0+3 w2+1 r0+7 r-index+1 w2+1 r0+7 w0+1"},
+		{name: "at once", want: "w0+1 r0+1 r-index+1 r-slot+1 w2+1 r0+7 w0+1"},
+		{name: "after a long hold", hold: long, want: "r0+3 w0+1 r0+1 r-index+1 r-slot+1 w2+1 r0+7 w0+1"},
+		{name: "too late", pause: 2 * linger, want: "w0+1 r0+3 w2+1 r0+7 r-index+1 r-slot+1 w2+1 r0+7 w0+1"},
 	} {
 		simulate(t, 1, layout{hosts: 5}, func(c *cluster) {
 			n := c.join(1)[0]
@@ -79,7 +84,7 @@ func TestCloseLeavesItsSecondWriteToTheNextCaller(t *testing.T) {
 				c.must(l.Close())
 				c.Sleep(tc.pause)
 				n.take(r)
-				c.Sleep(time.Second)
+				c.Sleep(long)
 			})
 			if got != tc.want {
 				t.Errorf("%s:\ngot  %s\nwant %s", tc.name, got, tc.want)

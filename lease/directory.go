@@ -118,7 +118,7 @@ func (ls *Lockspace) CheckRemove() error {
 // lease there any more and should leave. It waits for the index as Create does.
 func (h *Host) RemoveLockspace(ctx context.Context) error {
 	ls := h.ls
-	err := h.withIndex(ctx, func(index *rindex.Index, l *Lease) error {
+	err := h.withIndex(ctx, func(index *rindex.Editor, l *Lease) error {
 		if err := ls.CheckRemove(); err != nil {
 			return err
 		}
@@ -141,7 +141,7 @@ func (h *Host) RemoveLockspace(ctx context.Context) error {
 }
 
 // cancelRemoval opens an index that was closed for a removal, under its lease.
-func (ls *Lockspace) cancelRemoval(index *rindex.Index) error {
+func (ls *Lockspace) cancelRemoval(index *rindex.Editor) error {
 	if ls.file == nil {
 		return files.ErrNotRemovable
 	}

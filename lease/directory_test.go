@@ -40,7 +40,7 @@ func TestRemovalAndCreationExcludeEachOther(t *testing.T) {
 
 	// A removal that got as far as closing the index and making its bin.
 	bin := dir + "/.leasefs-removing-" + a.ls.info.UUID
-	must(t, a.withIndex(background, func(index *rindex.Index, _ *Lease) error {
+	must(t, a.withIndex(background, func(index *rindex.Editor, _ *Lease) error {
 		return errors.Join(index.SetClosed(true), os.Mkdir(bin, 0o755))
 	}))
 	direct, err := Open(dir+"/jobs.leases", Options{})
@@ -60,9 +60,9 @@ func TestRemovalAndCreationExcludeEachOther(t *testing.T) {
 
 	// B has found that the name is free, and waits for the index while A removes it.
 	created := make(chan error)
-	must(t, a.withIndex(background, func(index *rindex.Index, _ *Lease) error {
+	must(t, a.withIndex(background, func(index *rindex.Editor, _ *Lease) error {
 		go func() {
-			created <- b.withIndex(background, func(*rindex.Index, *Lease) error { return errors.New("it may change the index") })
+			created <- b.withIndex(background, func(*rindex.Editor, *Lease) error { return errors.New("it may change the index") })
 		}()
 		return errors.Join(index.SetClosed(true), a.ls.file.Remove(a.ls.info.UUID, a.check, time.Minute))
 	}))

@@ -23,7 +23,7 @@ var (
 	ErrUnsupported = errs.ErrUnsupported
 	// ErrRefused is returned by Format for storage that is not blank, or is in use.
 	ErrRefused = errs.ErrRefused
-	// ErrNoHostID is returned by Join when the host ID is in use, or none is free.
+	// ErrNoHostID is returned by Join when the host ID is in use or another machine's, or none is free.
 	ErrNoHostID = errs.ErrNoHostID
 	// ErrNotFound is returned when no resource has the name, and for a Resource
 	// that has been deleted.
@@ -37,6 +37,9 @@ var (
 	ErrNoIndex = errs.ErrNoIndex
 	// ErrFull is returned by Host.Create when the storage or its index is full.
 	ErrFull = errs.ErrFull
+	// ErrWentBack is returned by an Acquire that may not wait, for as long as holders
+	// from before a restore of the storage may still run.
+	ErrWentBack = errs.ErrWentBack
 	// ErrNotJoined is returned by a Host that has failed or left, and by its leases.
 	ErrNotJoined = errs.ErrNotJoined
 )

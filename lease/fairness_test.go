@@ -136,7 +136,7 @@ func TestSanlockHostThatLostABallotIsLeftTimeToRetry(t *testing.T) {
 	})
 }
 
-func TestLongWaitCostsLittleAndAHoldNothing(t *testing.T) {
+func TestLongWaitAndHoldCostLittle(t *testing.T) {
 	for _, tc := range []struct {
 		shared bool
 		writes int
@@ -146,18 +146,20 @@ func TestLongWaitCostsLittleAndAHoldNothing(t *testing.T) {
 			r := nodes[0].create("r")
 			_, err := nodes[0].Acquire(background, r, AcquireOptions{Shared: tc.shared})
 			c.must(err)
-			touched, count := nodes[0].at(1, failWrites), map[bool]int{}
-			nodes[1].device.Fate = func(io sim.IO) sim.Fate {
-				if io.Offset >= align {
-					count[io.Write]++
+			holder, count := map[bool]int{}, map[bool]int{}
+			for i, count := range []map[bool]int{holder, count} {
+				nodes[i].device.Fate = func(io sim.IO) sim.Fate {
+					if io.Offset >= align {
+						count[io.Write]++
+					}
+					return sim.Fate{}
 				}
-				return sim.Fate{}
 			}
 			for range 50 {
 				nodes[1].queueUp(background, r, nil)
 			}
-			if c.Sleep(time.Minute); count[false] > 20*60 || count[true] > tc.writes || *touched {
-				t.Errorf("shared %v: %d reads and %d writes in a minute; the holder did I/O: %v", tc.shared, count[false], count[true], *touched)
+			if c.Sleep(time.Minute); count[false] > 20*60 || count[true] > tc.writes || holder[false] > 2*60+1 || holder[true] > 0 {
+				t.Errorf("shared %v: %d reads and %d writes in a minute; the holder did %d and %d", tc.shared, count[false], count[true], holder[false], holder[true])
 			}
 		})
 	}

@@ -52,7 +52,7 @@ func Format(ctx context.Context, path, name string, o FormatOptions) (Info, erro
 }
 
 // Create formats a new file and joins it before other hosts can see it, which
-// spares the join delay. If path is taken the error is os.ErrExist.
+// spares the join delay; see [Host.Ready]. If path is taken the error is os.ErrExist.
 func Create(ctx context.Context, path, name string, f FormatOptions, o Options, j JoinOptions) (*Lockspace, *Host, error) {
 	f.NewFile = true
 	file, ls, err := formatPath(ctx, path, name, f, o)
@@ -73,7 +73,7 @@ func (ls *Lockspace) joinAndPublish(ctx context.Context, file *blockio.File, j J
 		if err = joined(); err == nil {
 			err = file.Publish()
 		}
-		if err != nil {
+		if h.readyAt = ls.env.Now() + newFileDelay; err != nil {
 			h.Abandon(err)
 		}
 	}

@@ -78,6 +78,7 @@ func TestLateClaimDoesNotBringAGenerationBack(t *testing.T) {
 			t.Fatal("the late claim did not land")
 		}
 		next := c.boot(Options{})
+		c.must(c.forget(1))
 		if c.must(next.join(1)); next.Health().Generation <= 2 {
 			t.Errorf("generation %d came twice", next.Health().Generation)
 		}
@@ -169,6 +170,7 @@ func TestCreationThatWasCutShortDoesNotLeaveItsLverToTheNext(t *testing.T) {
 		}
 		nodes[0].machine.Go(func() { _, _ = nodes[0].CreateHeld(background, "r", AcquireOptions{}) })
 		c.Sleep(time.Second)
+		c.must(nodes[1].ls.Forget(background, 1, nil)) // too soon, or the area would not be used
 		r := nodes[1].create("r")
 		held := nodes[1].take(r)
 		c.Sleep(2 * deadTime)

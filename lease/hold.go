@@ -3,6 +3,7 @@ package lease
 import (
 	"fmt"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
@@ -39,6 +40,9 @@ type hold struct {
 	granted   bool
 	unsettled bool   // it is shared, but may own the leader too
 	shown     *Lease // whose process and note other hosts see
+
+	verifying  atomic.Bool
+	verifiedAt atomic.Int64
 
 	// Guarded by queues.mu.
 	stage  stage

@@ -67,7 +67,9 @@ func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 	}
 	var found paxos.Status
 	err := ls.onArea(r, func() (err error) {
-		found, err = ls.area(r).Inspect()
+		area := ls.area(r)
+		area.Observe = ls.observer(r.name)
+		found, err = area.Inspect()
 		return err
 	})
 	if unusable != nil {

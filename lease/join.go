@@ -16,8 +16,8 @@ type JoinOptions struct {
 	// HostID is from 1 to Info.Hosts. With 0 one is chosen, unless the lockspace
 	// is not leasefs's: then its owner hands them out.
 	HostID int
-	// HostName is shown to other hosts, and required. Safety does not depend on
-	// its being unique.
+	// HostName is shown to other hosts, and required. It should be unique, and the
+	// same after a crash.
 	HostName string
 	// FenceTimeout is this host's W, 2 to 60 seconds: how long it gets to stop its
 	// work after losing its leases. The default is 60, or less if sanlock's is.
@@ -36,7 +36,7 @@ func (ls *Lockspace) CheckJoin(o JoinOptions) error {
 	case o.HostID < 0 || o.HostID > ls.info.Hosts:
 		return fmt.Errorf("%w: host ID %d; lockspace %q allows 1 to %d", ErrInvalid, o.HostID, ls.info.Name, ls.info.Hosts)
 	}
-	return o.Check(ls.options)
+	return cmp.Or(o.Check(ls.options), ls.checkTimeouts(o))
 }
 
 // Check is the part of [Lockspace.CheckJoin] that needs no lockspace yet.
@@ -58,7 +58,8 @@ func (o JoinOptions) Check(open Options) error {
 }
 
 // Join claims a host ID. That takes 2T, and up to 8T + W more if the ID's last
-// user did not leave. The context limits only the joining; a claim that is
+// user did not leave. Such an ID is only for that user's machine; see
+// [Lockspace.Forget]. The context limits only the joining; a claim that is
 // cut short is left to expire.
 func (ls *Lockspace) Join(ctx context.Context, o JoinOptions) (*Host, error) {
 	return ls.join(ctx, o, delta.Config{})
@@ -85,25 +86,44 @@ func (h *Host) Rejoin(ctx context.Context, progress func(message string)) (*Host
 }
 
 func (ls *Lockspace) join(ctx context.Context, o JoinOptions, c delta.Config) (*Host, error) {
-	if err := ls.CheckJoin(o); err != nil {
+	if err := ls.configure(&o, &c); err != nil {
 		return nil, err
-	}
-	o.FenceTimeout = cmp.Or(o.FenceTimeout, min(maxFenceTimeout, ls.options.SanlockWatchdogTimeout))
-	c.ID, c.Limit, c.Name = uint64(o.HostID), ls.info.Hosts, o.HostName
-	c.Timeouts = delta.Timeouts{IO: ls.info.IOTimeout, Fence: o.FenceTimeout}
-	c.Progress, c.Verify = o.Progress, func() error {
-		if err := ls.checkUnchanged(); err != nil {
-			return err
-		}
-		return ls.checkCopies()
-	}
-	if limit := ls.space.ClaimTimeouts().Dead(); c.Timeouts.Dead() > limit && !c.Private && o.Progress != nil {
-		o.Progress(fmt.Sprintf("warning: 8T + W is %v here, but a host that races for the same host ID can cut that to %v; format the lockspace with the longest I/O timeout that its hosts use",
-			c.Timeouts.Dead(), limit))
 	}
 	member, err := delta.Join(ctx, ls.space, c)
 	if err != nil {
 		return nil, err
 	}
 	return newHost(ls, member, o, c.Timeouts), nil
+}
+
+// configure fills in the defaults of o, and c from those.
+func (ls *Lockspace) configure(o *JoinOptions, c *delta.Config) error {
+	if err := ls.CheckJoin(*o); err != nil {
+		return err
+	}
+	c.Timeouts = ls.timeouts(*o)
+	o.FenceTimeout = c.Timeouts.Fence
+	c.ID, c.Limit, c.Name = uint64(o.HostID), ls.info.Hosts, o.HostName
+	c.Progress, c.Drain, c.Verify = o.Progress, ls.drain, func() error {
+		if err := ls.checkUnchanged(); err != nil {
+			return err
+		}
+		return ls.checkCopies()
+	}
+	return nil
+}
+
+func (ls *Lockspace) timeouts(o JoinOptions) delta.Timeouts {
+	return delta.Timeouts{IO: ls.info.IOTimeout, Fence: cmp.Or(o.FenceTimeout, min(maxFenceTimeout, ls.options.SanlockWatchdogTimeout))}
+}
+
+// checkTimeouts refuses what a claim could cut short: one that loses can land
+// late, and the winner is then judged by it.
+func (ls *Lockspace) checkTimeouts(o JoinOptions) error {
+	ours, claims := ls.timeouts(o), ls.space.ClaimTimeouts()
+	if ours.Dead() <= claims.Dead() {
+		return nil
+	}
+	return fmt.Errorf("%w: with an I/O timeout of %gs and a fence timeout of %gs a lease lasts %gs, but lockspace %q, whose I/O timeout is %gs, guarantees only %gs; lower one of them, or format it with a longer one",
+		ErrInvalid, ours.IO.Seconds(), ours.Fence.Seconds(), ours.Dead().Seconds(), ls.info.Name, claims.IO.Seconds(), claims.Dead().Seconds())
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"math"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -60,6 +59,8 @@ func TestHostsThatStartTogetherFillTheLockspace(t *testing.T) {
 
 			nodes[2].machine.Crash()
 			began := c.world.Now() - nodes[2].member.Health().Age
+			c.wantErr(late.join(0), ErrNoHostID)
+			late = nodes[2].restart()
 			c.must(late.join(0))
 			if got, took := late.Health(), c.world.Now()-began; got.ID != nodes[2].Health().ID || took < deadTime {
 				t.Errorf("got ID %d after %v, want the dead host's after %v", got.ID, took, deadTime)
@@ -128,7 +129,7 @@ func TestCancelledJoinWritesNoMore(t *testing.T) {
 // A rival's claim lands on a host with a long T, and publishes a short one.
 func TestLateClaimWithShortTimeoutsIsNoticedInTime(t *testing.T) {
 	simulate(t, 1, layout{}, func(c *cluster) {
-		slow, rival := c.boot(Options{IOTimeout: 10 * time.Second}), c.boot(Options{})
+		slow, rival := c.boot(Options{IOTimeout: 8 * time.Second}), c.boot(Options{})
 		rival.once(func(io sim.IO) bool { return io.Write }, sim.Fate{Delay: 2500 * time.Millisecond})
 		rival.machine.Go(func() { c.wantErr(rival.join(2), blockio.ErrTimeout) })
 		c.must(slow.join(2))
@@ -358,7 +359,8 @@ func TestRivalsForASlotHaveTheSameGeneration(t *testing.T) {
 		judge := c.boot(Options{})
 		c.must(judge.join(2))
 		r := judge.create("r")
-		loser, winner := c.boot(Options{}), c.boot(Options{})
+		winner := c.boot(Options{})
+		loser := winner.restart() // only that machine may have the ID again
 		watch := func(n *node) {
 			_, err := n.ls.Hosts()
 			c.must(err)
@@ -368,9 +370,9 @@ func TestRivalsForASlotHaveTheSameGeneration(t *testing.T) {
 		ctx, cancel := context.WithCancel(background)
 		c.world.After(time.Second, cancel)
 		for _, first := range []bool{false, true} {
-			n := c.boot(Options{IOTimeout: 3 * time.Second})
+			n := c.start(winner.machine.Restart(), Options{IOTimeout: 3 * time.Second})
 			if !first {
-				n = c.boot(Options{IOTimeout: time.Second})
+				n = winner.restart()
 				n.once(func(io sim.IO) bool { return io.Write }, sim.Fate{Delay: 500 * time.Millisecond})
 			}
 			n.machine.Go(func() {
@@ -399,16 +401,12 @@ func TestRivalsForASlotHaveTheSameGeneration(t *testing.T) {
 	})
 }
 
-func TestHostIsWarnedOfTimeoutsThatALateClaimCouldCut(t *testing.T) {
+func TestTimeoutsThatALateClaimCouldCutAreRefused(t *testing.T) {
 	simulate(t, 1, layout{}, func(c *cluster) {
-		for id, want := range []bool{false, true} {
-			warned := false
+		for id, want := range []error{nil, ErrInvalid} {
 			o := JoinOptions{HostID: id + 1, HostName: "h", FenceTimeout: time.Duration(4+id) * time.Second}
-			o.Progress = func(message string) { warned = warned || strings.HasPrefix(message, "warning") }
 			_, err := c.boot(Options{IOTimeout: 8 * ioLimit}).ls.Join(background, o)
-			if c.must(err); warned != want {
-				t.Errorf("with W %v, warned: %v", o.FenceTimeout, warned)
-			}
+			c.wantErr(err, want)
 		}
 	})
 }

@@ -194,6 +194,7 @@ func (l *Lease) winAsSharer(ctx context.Context) error {
 		}
 		return err
 	}
+	l.host.ls.observer(l.resource.name)(c.Lver(), nil)
 	l.host.queues.update(l.resource, func(*line) { l.token = c.Lver() })
 	l.setStage(upgrading, exclusive)
 	return nil

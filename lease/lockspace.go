@@ -67,6 +67,7 @@ type Lockspace struct {
 	index    *rindex.Index // nil if there is none
 	badIndex error         // why one that is there cannot be used
 	names    names
+	memory   memory
 	scratch  paxos.Scratch
 	lanes    paxos.Lanes
 	numHosts atomic.Int64 // of the last resource read, and so the guess for the next
@@ -92,7 +93,7 @@ func (ls *Lockspace) Close() error {
 
 // Check returns [ErrRemoved] if the lockspace's file has been removed or replaced.
 // No lease is granted then. Those that are held exclude nobody who opens the path
-// anew, so a long-lived host should call it now and then, and stop its work.
+// anew, so a long-lived host should call it twice a second, and then [Host.Fail].
 func (ls *Lockspace) Check() error { return ls.beginCheck()() }
 
 // beginCheck is Check in two steps, so that a read can go on meanwhile.

@@ -180,6 +180,8 @@ func TestRepairOfLeaders(t *testing.T) {
 		c.must(context.Cause(l.Context()))
 		a.machine.Crash()
 		c.must(b.Leave())
+		k.want("leasefs forget", "first mend")
+		c.must(c.forget(1))
 		k.want("at lver 52", "wrote an empty one")
 		c.must(b.join(2))
 		b.wantTokenAbove("db", 50)
@@ -265,6 +267,7 @@ func TestRepairOfLeaders(t *testing.T) {
 	mendStory(t, "a restart's late write erases no sharer", func(c *cluster, a, b *node, r Resource) {
 		c.must(errors.Join(a.Leave(), b.Leave()))
 		c.restartLate(r)
+		c.must(c.forget(1))
 		k := c.checker(true)
 		k.options.HighestToken = new(uint64(50))
 		for range 2 { // the first may find that the write has landed meanwhile
@@ -359,7 +362,8 @@ func TestRepairOfDblocks(t *testing.T) {
 		if _, err := k.try(); err == nil {
 			c.Error("a write that timed out was no error")
 		}
-		if c.must(b.join(2)); c.world.Now() < landed {
+		c.wantErr(b.join(2), ErrNoHostID)
+		if c.must(c.start(k.machine.Restart(), Options{}).join(2)); c.world.Now() < landed {
 			c.Errorf("joined at %v, and the write landed at %v", c.world.Now(), landed)
 		}
 	})
@@ -398,7 +402,7 @@ func TestRepairOfSlots(t *testing.T) {
 	for name, damage := range map[string]func([]byte){"one bit": func(b []byte) { b[175] ^= 1 }, "all of it": scramble, "zeros": func(b []byte) { clear(b) }} {
 		mendStory(t, name, func(c *cluster, _, b *node, r Resource) {
 			// Its T is above the lockspace's, and it cannot read, so it holds on for 8T.
-			slow := c.boot(Options{IOTimeout: 9 * ioLimit})
+			slow := c.boot(Options{IOTimeout: 8 * ioLimit})
 			c.must(slow.join(3))
 			l := slow.take(r)
 			slow.device.Fate = func(sim.IO) sim.Fate { return sim.Fate{Err: errors.New("cut off")} }
@@ -407,7 +411,7 @@ func TestRepairOfSlots(t *testing.T) {
 			k := c.checker(true)
 			if name != "one bit" {
 				k.want("--longest-io-timeout")
-				k.options.LongestIOTimeout = 9 * ioLimit
+				k.options.LongestIOTimeout = 8 * ioLimit
 			}
 			k.want("slot of host 3: wrote it free")
 			if health := slow.Health(); health.Err == nil || health.Grace > 0 {

@@ -24,8 +24,9 @@ type names struct {
 	rescan func() error
 
 	mu       sync.Mutex
-	found    map[string][]Resource // by their leaders
-	rival    error                 // set while another area claims the lockspace's name
+	found    map[string][]Resource      // by their leaders
+	readyAt  map[Resource]time.Duration // of those that have appeared in other files
+	rival    error                      // set while another area claims the lockspace's name
 	loaded   bool
 	loadedAt time.Duration // when the latest read of the index began
 }
@@ -52,7 +53,21 @@ func (ls *Lockspace) setFound(resources []Resource, rival error) {
 	}
 	ls.names.mu.Lock()
 	defer ls.names.mu.Unlock()
-	ls.names.found, ls.names.rival = found, rival
+	readyAt := map[Resource]time.Duration{}
+	for _, r := range resources {
+		if at, ok := ls.names.readyAt[r]; ok {
+			readyAt[r] = at
+		} else if ls.names.found != nil && r.place().Device != ls.storage.Device && !slices.Contains(ls.names.found[r.name], r) {
+			readyAt[r] = ls.env.Now() + newFileDelay
+		}
+	}
+	ls.names.found, ls.names.readyAt, ls.names.rival = found, readyAt, rival
+}
+
+func (n *names) ready(r Resource) time.Duration {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.readyAt[r]
 }
 
 func (ls *Lockspace) resourceOf(e rindex.Resource) Resource {

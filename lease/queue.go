@@ -36,6 +36,7 @@ type turn struct {
 	shared   bool
 	patient  bool // it waits for holders
 	brief    bool // the engine's own hold, which ends by itself
+	deleting bool // it asks for a tombstone
 	unlisted bool // the resource has no entry in the index, or none yet
 
 	called  env.Bell

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/rindex"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
@@ -18,27 +19,37 @@ const (
 	stall                  // the same, for up to T
 	ioError                // a write may land all the same
 	late                   // a timeout; a write lands before its host's deadline
-	veryLate               // a write lands after that, where the protocol allows it
-	pause                  // of the whole host, for less than T
+	veryLate               // a write lands after that, and perhaps at once as well
+	hiccup                 // of the whole host, for less than T
 	freeze                 // for long enough to be taken for dead
-	crash                  // and a restart
+	crash                  // of the process or the machine, and a restart
 	outage                 // of the host's path to one disk
 	damage                 // to a checksummed byte, for a while
 	lostDisks              // a minority of the mirrors fails or hangs for all
+	pause                  // of the first machine and its clock, for long enough to be taken for dead
+	restore                // of the lockspace's disk, from a copy that is some seconds old
 	faultKinds
 )
 
 func (f fault) String() string {
-	return [...]string{"jitter", "stall", "error", "timeout", "very late write", "pause", "freeze", "crash", "outage", "damage", "lost disks"}[f]
+	return [...]string{"jitter", "stall", "error", "timeout", "very late write", "hiccup", "freeze", "crash", "outage", "damage", "lost disks", "pause", "restore"}[f]
 }
 
 func drawFaults(r *rand.Rand) weights[fault] {
 	w := make(weights[fault], faultKinds)
 	w[jitter] = oneOf(r, 0, 500, 3000)
-	if r.IntN(8) == 0 {
+	// What a host must notice on the disk comes alone: another fault could keep it from reading.
+	switch r.IntN(16) {
+	case 0, 1:
+		return w
+	case 2, 3:
+		w[pause] = oneOf(r, 50, 200)
+		return w
+	case 4:
+		w[restore] = 30
 		return w
 	}
-	for kind, usual := range [faultKinds]int{stall: 150, ioError: 100, late: 25, veryLate: 40, pause: 60, freeze: 5, crash: 8, outage: 5, damage: 10, lostDisks: 50} {
+	for kind, usual := range [faultKinds]int{stall: 150, ioError: 100, late: 25, veryLate: 40, hiccup: 60, freeze: 5, crash: 8, outage: 5, damage: 10, lostDisks: 50} {
 		w[kind] += usual * oneOf(r, 0, 0, 0, 0, 1, 1, 3)
 	}
 	return w
@@ -68,14 +79,17 @@ func (p *path) fate(io sim.IO) sim.Fate {
 	if io.Write {
 		s.checkWrite(p, io)
 	}
+	if io.Offset < rindex.FirstArea*align {
+		s.busyAt = w.Now()
+	}
 	if left := p.downUntil - w.Now(); left > 0 && p.hangs {
-		return sim.Fate{Delay: left, Latest: p.latest(io)}
+		return p.anyTime(io, sim.Fate{Delay: left})
 	} else if left > 0 {
 		return sim.Fate{Err: syscall.EIO}
 	}
 	roll := w.Rand.IntN(10_000)
 	// Most I/O is polling. What goes wrong is what is written, above all rarely.
-	if io.Write && isCommitForAnother(io.Bytes) {
+	if io.Write && (isCommitForAnother(io.Bytes) || p.isShared(io)) {
 		roll /= 10
 	} else if io.Write {
 		roll /= 2
@@ -84,7 +98,7 @@ func (p *path) fate(io sim.IO) sim.Fate {
 	if io.Write && p.life == nil && s.odds[late] > 0 && w.Rand.IntN(8) == 0 {
 		kind, struck = late, true
 	}
-	if !struck || s.calm || kind == veryLate && !p.mayLandAnyTime(io) {
+	if !struck || s.calm || kind == veryLate && !io.Write {
 		return sim.Fate{}
 	}
 	if kind != jitter {
@@ -115,15 +129,22 @@ func (p *path) strike(kind fault, io sim.IO) (f sim.Fate) {
 			s.lateAt = w.Now() + f.Delay
 		}
 		if kind == veryLate {
-			s.overdue = s.overdue || p.disk == 0 && io.Offset < align
-			return f
+			f.Delay, f.Twice = oneOf(w.Rand, f.Delay, t.Dead()+3*t.IO+w.UpTo(t.Dead())), w.Rand.IntN(4) == 0
+			s.lateAt = w.Now() + f.Delay
+			if w.Rand.IntN(2) == 0 { // it is the link that is cut
+				p.downUntil, p.hangs = s.lateAt, true
+			}
+			if w.Rand.IntN(8) == 0 {
+				w.After(w.UpTo(f.Delay), func() { p.die("is killed") })
+			}
+			return p.anyTime(io, f)
 		}
-	case pause:
+	case hiccup:
 		p.host.Freeze(s.lasts(oneOf(w.Rand, 20*time.Millisecond, t.IO)))
 	case freeze:
 		p.host.Freeze(s.lasts(2 * t.Dead()))
 	case crash:
-		w.After(w.UpTo(400*time.Microsecond), func() { p.die("crashes") })
+		w.After(w.UpTo(400*time.Microsecond), p.reboot)
 		f.Delay = s.lasts(oneOf(w.Rand, time.Millisecond, t.Dead()))
 	case outage:
 		p.downUntil, p.hangs = w.Now()+s.lasts(oneOf(w.Rand, 5*time.Millisecond, 2*t.Dead(), 2*t.Dead())), w.Rand.IntN(2) == 0
@@ -131,6 +152,10 @@ func (p *path) strike(kind fault, io sim.IO) (f sim.Fate) {
 		p.damage(io)
 	case lostDisks:
 		s.loseMinority()
+	case pause:
+		p.pause()
+	case restore:
+		s.copyAndRestore()
 	}
 	if f.Tear > 0 && io.Write && p.life != nil && p.life.deadline() < w.Now()+t.IO {
 		f.Tear = 0
@@ -139,8 +164,7 @@ func (p *path) strike(kind fault, io sim.IO) (f sim.Fate) {
 	return f
 }
 
-// latest keeps a write within the assumption that it lands before its host's
-// leases may be taken.
+// latest is when the host's leases may be taken.
 func (p *path) latest(io sim.IO) func() time.Duration {
 	const flight = time.Millisecond
 	if l := p.life; l != nil {
@@ -151,14 +175,17 @@ func (p *path) latest(io sim.IO) func() time.Duration {
 	return func() time.Duration { return at }
 }
 
-// mayLandAnyTime picks the writes that the protocol survives however late they
-// are: commits, and among hosts with the same timeouts, renewals.
-func (p *path) mayLandAnyTime(io sim.IO) bool {
-	if !io.Write || len(io.Bytes) != p.sectorSize {
-		return false
-	}
-	l := ondisk.DecodeLeader(io.Bytes)
-	return l.Magic == ondisk.ResourceMagic && l.Owner.Host != 0 || l.Magic == ondisk.DeltaMagic && l.Held() && p.alike
+// anyTime lets a write land however late, for as long as its kernel runs.
+func (p *path) anyTime(io sim.IO, f sim.Fate) sim.Fate {
+	p.storm.overdue = p.overdue || io.Write && p.disk == 0 && io.Offset < align
+	latest := p.latest(io)
+	f.Dropped = func() bool { return p.rebootedAt > p.startedAt && p.world.Now() > latest() }
+	return f
+}
+
+// isShared picks the writes to sectors that have no one owner, leaders apart.
+func (p *path) isShared(io sim.IO) bool {
+	return p.disk == 0 && (io.Offset/align == 1 || len(io.Bytes) > p.sectorSize || io.Offset > align && int(io.Offset%align)/p.sectorSize >= ondisk.LVBSector)
 }
 
 func isCommitForAnother(sector []byte) bool {

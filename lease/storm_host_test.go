@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
@@ -21,6 +22,8 @@ type process struct {
 	ls     *Lockspace
 	mirror Resource
 	life   *life // nil while it joins
+
+	startedAt time.Duration
 }
 
 // life is one membership of a process.
@@ -31,7 +34,7 @@ type life struct {
 }
 
 func (s *storm) boot(m *machine, again bool) {
-	p := &process{storm: s, machine: m, label: fmt.Sprint("m", m.number), host: s.world.NewHost()}
+	p := &process{storm: s, machine: m, label: fmt.Sprint("m", m.number), host: m.kernel.Start(), startedAt: s.world.Now()}
 	p.host.Drift = m.drift
 	var devices []*sim.Device
 	var mirrors []paxos.Disk
@@ -69,6 +72,14 @@ func (p *process) die(how string) {
 	}
 }
 
+func (p *process) reboot() {
+	if slices.Contains(p.processes, p) {
+		p.rebootedAt = p.world.Now()
+		p.kernel.Reboot()
+		p.die("crashes")
+	}
+}
+
 // serve joins and works, again and again, until it has had every lease in the calm.
 func (p *process) serve() {
 	for previous := (*life)(nil); ; {
@@ -81,7 +92,7 @@ func (p *process) serve() {
 			break
 		}
 		p.log(p.label, fmt.Sprintf("is out: %v", context.Cause(l.Context())))
-		if previous = l; p.world.Rand.IntN(4) == 0 && !p.calm {
+		if previous = l; p.world.Rand.IntN(4) == 0 && !p.calm && p.odds[restore] == 0 { // only a process that runs remembers tokens
 			p.die("is restarted")
 			p.host.Sleep(0)
 		}
@@ -158,4 +169,22 @@ func (p *process) expected(what string, err error, allowed ...error) bool {
 		p.violate("errors", fmt.Sprintf("with no fault, %s cannot %s: %v", p.label, what, err))
 	}
 	return false
+}
+
+// startAdmin forgets the hosts that are dead, now that every write has landed.
+func (s *storm) startAdmin() {
+	h := s.world.NewHost()
+	dev := s.disks[0].Attach(h)
+	dev.Name = "admin"
+	h.Go(func() {
+		ls, err := open(h, dev, Options{})
+		for ; err == nil; h.Sleep(4 * s.ioTimeout) {
+			hosts, _ := ls.space.Hosts(s.hostIDs, s.ioTimeout)
+			for _, host := range hosts {
+				if host.Liveness == delta.Dead {
+					s.log("admin", fmt.Sprintf("forgets host %d: %v", host.ID, ls.Forget(background, int(host.ID), nil)))
+				}
+			}
+		}
+	})
 }

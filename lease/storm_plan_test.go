@@ -50,6 +50,10 @@ type machine struct {
 	// idles makes it stay joined in the calm, and take nothing. A lease that it
 	// has left behind is then not freed by its own next use, or by its leaving.
 	idles bool
+
+	kernel      *sim.Machine
+	rebootedAt  time.Duration
+	pausedUntil time.Duration
 }
 
 // weights say how often each kind is drawn.
@@ -117,6 +121,10 @@ func drawPlan(r *rand.Rand) plan {
 		p.machines = append(p.machines, m)
 	}
 	p.work, p.odds = drawWork(r), drawFaults(r)
+	if p.odds[restore] > 0 {
+		// A release that is under way could land in an area that is another name's again.
+		p.work[deleteName], p.mirrors = 0, 0
+	}
 	return p
 }
 
@@ -137,11 +145,12 @@ func (p plan) longestT() time.Duration {
 }
 
 // progressBound is how soon after the last fault every host has joined and had
-// every lease: a wait for its host ID, one for a dead holder, and the joins of
+// every lease: a wait for its host ID, one for a dead holder, one after what looks
+// like a restore, and the joins of
 // hosts that want the same ID.
 func (p plan) progressBound() time.Duration {
 	t := p.longestT()
-	return 2*delta.Timeouts{IO: t, Fence: delta.DefaultFence}.Dead() + 4*t*time.Duration(len(p.machines))
+	return 3*delta.Timeouts{IO: t, Fence: delta.DefaultFence}.Dead() + 4*t*time.Duration(len(p.machines))
 }
 
 func (s shape) geometry() ondisk.Geometry {

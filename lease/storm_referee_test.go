@@ -22,7 +22,8 @@ type referee struct {
 	twins     bool // that has made two lives of one generation
 	tokens    map[string]uint64
 	owners    map[instance]ondisk.Owner
-	values    map[string][]string // those that each value block may hold
+	listedAt  map[string]time.Duration // when each name was last made
+	values    map[string][]string      // those that each value block may hold
 }
 
 // instance is one run of consensus.
@@ -42,6 +43,8 @@ type use struct {
 	shared, everExclusive      bool
 	waited, granted, holding   bool
 	deleting, request, refused bool
+	unsure                     bool // its last write of the value may still land
+	overtaken                  bool // another has the lease, and its job is about to be stopped
 	cutShort                   bool // its host left, perhaps just as it had won
 }
 
@@ -67,7 +70,7 @@ func (l *life) String() string {
 
 // active reports whether the job may be running. One on a crashed or frozen
 // host is stopped only by its deadline.
-func (u *use) active() bool { return u.holding && u.life.inTime() }
+func (u *use) active() bool { return u.holding && u.life.inTime() && !u.overtaken }
 
 func (s *storm) joined(l *life) {
 	s.log(l.process.label, fmt.Sprintf("has joined: %v", l))
@@ -78,7 +81,7 @@ func (s *storm) joined(l *life) {
 		}
 	}
 	if slices.ContainsFunc(s.lives, func(other *life) bool { return other.member.Owner() == l.member.Owner() }) {
-		if s.twins = true; !s.overdue {
+		if s.twins = true; !s.overdue && !s.restored {
 			s.violate("one host per host ID", fmt.Sprintf("%v has a generation that was used before", l))
 		}
 	}
@@ -135,6 +138,9 @@ func (s *storm) granted(u *use, l *Lease) {
 	if u.granted, u.holding = true, true; u.life.member.Health().Age >= u.life.timeouts.Fail() {
 		s.violate("grants", fmt.Sprintf("%v got %s with no renewal for 8T", u.life, u.name))
 	}
+	if s.excuseOverlaps(u, token); u.overtaken {
+		return
+	}
 	if u.name != mirrored && s.listed(l.resource.place().Offset/align) != u.name {
 		s.violate("one resource per name", fmt.Sprintf("%v got %s, which the index does not list there", u.life, u.name))
 	}
@@ -163,8 +169,13 @@ func (s *storm) decided(i instance, owner ondisk.Owner) {
 }
 
 func (s *storm) checkValue(u *use, value string) {
+	if u.suspect() || s.restored {
+		return
+	}
 	if u.active() && !slices.Contains(s.values[u.name], value) {
 		s.violate("values", fmt.Sprintf("%v read %q from %s, which has one of %q", u.life, value, u.name, s.values[u.name]))
+	} else if u.active() && !u.unsure {
+		s.values[u.name] = []string{value} // a write that was in doubt may not take effect later
 	}
 }
 
@@ -183,6 +194,7 @@ func (s *storm) judgeTries() {
 
 func (s *storm) watchDisks() {
 	s.tokens, s.owners, s.values = map[string]uint64{}, map[instance]ondisk.Owner{}, map[string][]string{}
+	s.listedAt = map[string]time.Duration{}
 	for i, disk := range s.disks {
 		disk.Landed = func(from *sim.Device, off int64, old, sector []byte) {
 			if s.trace != nil && !(ondisk.Blank(old) && ondisk.Blank(sector)) {
@@ -223,10 +235,10 @@ func (s *storm) checkEntries(from *sim.Device, old, sector []byte) {
 			s.violate("one resource per name", fmt.Sprintf("%s has put %s in the index twice", from.Name, name))
 		case name == gone:
 		case gone == "":
-			s.values[name] = []string{""}
-		case name != "" || !slices.ContainsFunc(s.uses, func(u *use) bool { return u.deleting && u.name == gone && u.life.process.label == from.Name }):
-			s.violate("one resource per name", fmt.Sprintf("%s has taken %s out of the index without deleting it", from.Name, gone))
-		case slices.ContainsFunc(s.uses, func(u *use) bool { return u.name == gone && u.active() }):
+			s.values[name], s.listedAt[name] = []string{""}, s.world.Now()
+		case name != "" || !slices.ContainsFunc(s.uses, func(u *use) bool { return u.deleting && u.name == gone && u.ended >= s.listedAt[gone] }):
+			s.violate("one resource per name", fmt.Sprintf("%s has taken %s out of the index, which nobody was deleting", from.Name, gone))
+		case slices.ContainsFunc(s.uses, func(u *use) bool { return u.name == gone && u.active() && !s.overtake(u) }):
 			s.violate("no conflicting holders", fmt.Sprintf("%s has deleted %s while it is held", from.Name, gone))
 		}
 	}
@@ -246,16 +258,19 @@ func (s *storm) checkWrite(p *path, io sim.IO) {
 	switch {
 	case p.disk == 0 && area == 0:
 		id := ondisk.DecodeLeader(io.Bytes).Owner.Host
-		allowed = single && id == uint64(sector+1) && (l == nil || id == l.member.Owner().Host) && (p.id == 0 || id == uint64(p.id))
+		tidies := !s.faultless()
+		allowed = single && id == uint64(sector+1) && (l == nil || id == l.member.Owner().Host || tidies) && (p.id == 0 || id == uint64(p.id))
 	case l == nil || l.member.Health().Age >= p.timeouts.Fail():
 	case p.disk == 0 && area == indexArea:
 		allowed = l.holdsArea(indexLease)
-	case p.disk == 0 && area >= rindex.FirstArea && l.holdsArea(indexLease) && s.listed(area) == "":
+	case p.disk == 0 && area >= rindex.FirstArea && l.holdsArea(indexLease) && (s.listed(area) == "" || p.pausedUntil > 0 && single):
 		allowed = true // it is making or clearing a resource
 	case sector == 0:
 		allowed = single && ondisk.DecodeLeader(io.Bytes).Writer == l.member.Owner()
-	case sector == ondisk.LVBSector:
-		allowed = single && l.holdsArea(area)
+	case sector >= ondisk.LVBSector:
+		// A winner that settles the value has not been granted the lease yet.
+		b, _ := ondisk.DecodeBlock(p.disks[0].Sector(area*align + int64(ondisk.BlockSector(l.member.Owner().Host)*s.sectorSize)))
+		allowed = single && (b.Journal.Writer == l.member.Owner() && b.Value.Owner == l.member.Owner() || s.restored)
 	default:
 		allowed = single && (sector == ondisk.RequestSector || sector == ondisk.BlockSector(l.member.Owner().Host))
 	}
@@ -279,12 +294,14 @@ func (s *storm) describe(disk int, io sim.IO) string {
 		return fmt.Sprintf("write of slot %d: generation %d, timestamp %d, T %d, W %d", l.Owner.Host, l.Owner.Generation, l.Timestamp, l.IOTimeout, ondisk.DecodeSlot(io.Bytes).FenceTimeout)
 	case l.Magic == ondisk.ResourceMagic || l.Magic == ondisk.ClearedMagic:
 		return fmt.Sprintf("write of %s, leader of %s: lver %d, owner %v, held %v, writer %v, cleared %v", where, l.Name, l.Lver, l.Owner, l.Held(), l.Writer, l.Magic == ondisk.ClearedMagic)
+	case disk == 0 && area == 1 && sector == 0:
+		return "write of the index's header"
 	case disk == 0 && area == 1 && sector == 1:
 		return fmt.Sprintf("write of the index: %q", s.entries(io.Bytes))
 	case sector >= 2 && sector < ondisk.HeadSectors(s.hostIDs):
 		b, _ := ondisk.DecodeBlock(io.Bytes)
-		return fmt.Sprintf("write of %s, dblock of %d: lver %d, mbal %d, bal %d for %v, released %v, shared %v, ticket %d, passed %d",
-			where, sector-1, b.Lver, b.Mbal, b.Bal, b.Value.Owner, b.Released, b.Shared, b.Queue.Ticket, b.Queue.Passed)
+		return fmt.Sprintf("write of %s, dblock of %d: lver %d, mbal %d, bal %d for %v, released %v, shared %v, ticket %d, passed %d, journal %v",
+			where, sector-1, b.Lver, b.Mbal, b.Bal, b.Value.Owner, b.Released, b.Shared, b.Queue.Ticket, b.Queue.Passed, b.Journal)
 	}
 	return "write of " + where
 }

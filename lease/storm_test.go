@@ -49,13 +49,15 @@ type storm struct {
 	disks []*sim.Disk // the lockspace's, then those of the mirrored resource
 	trace io.Writer   // nil unless someone will read it
 
-	actionsLeft int
-	lateAt      time.Duration // when the latest write that timed out lands
-	encores     int
-	calm        bool          // no new fault begins
-	quietAt     time.Duration // when the last fault is over
-	unfinished  int           // machines that have yet to get their last leases
-	finished    chan struct{}
+	actionsLeft      int
+	lateAt           time.Duration // when the latest write that timed out lands
+	busyAt           time.Duration // when the slots or the index were last touched
+	copied, restored bool
+	encores          int
+	calm             bool          // no new fault begins
+	quietAt          time.Duration // when the last fault is over
+	unfinished       int           // machines that have yet to get their last leases
+	finished         chan struct{}
 }
 
 func runStorm(seed uint64, trace io.Writer) (*storm, error) {
@@ -67,6 +69,7 @@ func runStorm(seed uint64, trace io.Writer) (*storm, error) {
 	s.actionsLeft = s.actions
 	err := s.world.Run(2*time.Hour, func(main *sim.Host) {
 		for i := range s.machines {
+			s.machines[i].kernel = s.world.NewMachine()
 			if s.boot(&s.machines[i], false); !s.machines[i].idles {
 				s.unfinished++
 			}
@@ -88,6 +91,9 @@ func (s *storm) calmDown() {
 	}
 	s.calm = true
 	s.log("", "no more faults")
+	if !s.faultless() {
+		s.world.After(max(0, s.quietAt-s.world.Now()), s.startAdmin)
+	}
 	s.world.After(max(0, s.quietAt-s.world.Now())+s.progressBound(), func() {
 		if s.twins {
 			close(s.finished) // the holds of the first look alive for as long as the second is

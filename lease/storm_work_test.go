@@ -201,23 +201,25 @@ func (l *life) workUnder(ctx context.Context, u *use, lease *Lease) {
 	switch roll := p.world.Rand.IntN(12); {
 	case roll == 0:
 		p.expected("write a note", lease.SetNote(fmt.Sprint(p.grants)))
-	case roll == 1 && hasValue && !u.shared:
+	case roll <= 2 && hasValue && !u.shared:
 		value := fmt.Sprint("value ", p.world.Steps)
-		p.values[u.name] = append(p.values[u.name], value)
-		if p.expected("set the value", lease.SetValue([]byte(value))) && u.active() {
+		if !u.overtaken {
+			p.values[u.name] = append(p.values[u.name], value)
+		}
+		if u.unsure = !p.expected("set the value", lease.SetValue([]byte(value))); !u.unsure && u.active() && !u.suspect() {
 			p.values[u.name] = []string{value}
 		}
-	case roll <= 3 && hasValue:
+	case roll <= 4 && hasValue:
 		if value, err := l.ls.Value(lease.Resource()); p.expected("read the value", err) {
 			p.checkValue(u, string(value))
 		}
-	case roll <= 6 && converts && u.shared:
+	case roll <= 7 && converts && u.shared:
 		p.log(p.label, fmt.Sprintf("upgrades %s", u.name))
 		if u.everExclusive = true; p.expected("upgrade "+u.name, lease.Upgrade(ctx)) {
 			u.shared = false
 			p.granted(u, lease)
 		}
-	case roll <= 5 && converts:
+	case roll <= 6 && converts:
 		p.log(p.label, fmt.Sprintf("downgrades %s", u.name))
 		u.shared = true
 		p.expected("downgrade "+u.name, lease.Downgrade())

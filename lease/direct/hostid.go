@@ -10,6 +10,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
@@ -99,6 +100,9 @@ func (c *call) acquireID() error {
 		if err := h.awaitGone(); err != nil {
 			return err
 		}
+		if err := h.checkReclaim(); err != nil {
+			return err
+		}
 	}
 	stored, claim := h.timeouts().IO, h.renewed()
 	claim.Owner = ondisk.Owner{Host: h.ls.hostID, Generation: delta.NextGeneration(h.Slot)}
@@ -119,6 +123,17 @@ func (c *call) acquireID() error {
 		return h.write(h.renewed())
 	}
 	return nil
+}
+
+// checkReclaim keeps a silent mount's ID with its machine, whose kernel may still deliver a write.
+func (h *hostSlot) checkReclaim() error {
+	if !h.Held() || h.Machine == 0 {
+		return nil
+	}
+	if h.Machine != h.env.Machine() || delta.StillRuns(h.env, h.Slot) {
+		return fmt.Errorf("%w, a silent leasefs mount that may still deliver a write; see leasefs forget", h.inUse(codeHostIDBusy))
+	}
+	return files.Drain(h.ls.file, h.timeout)
 }
 
 // awaitGone watches a slot that is held until it is free, or has been silent for 8T + W.

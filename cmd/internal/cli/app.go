@@ -55,7 +55,7 @@ func App() *cli.App {
   leasefs mount /dev/mapper/shared /mnt/leases    # on every host
   flock -n /mnt/leases/jobs/backup ./backup.sh    # runs on one host at a time
   cat /mnt/leases/jobs/backup                     # who has it?`,
-		Commands:       []*cli.Command{initCommand(), mountCommand(), umountCommand(), runCommand(), statusCommand(), checkCommand(), requestCommand(), directCommand()},
+		Commands:       []*cli.Command{initCommand(), mountCommand(), umountCommand(), runCommand(), statusCommand(), checkCommand(), requestCommand(), forgetCommand(), directCommand()},
 		OnUsageError:   onUsageError,
 		ExitErrHandler: func(*cli.Context, error) {},
 		Action:         noSuchCommand,

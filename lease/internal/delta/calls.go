@@ -14,9 +14,9 @@ import (
 type calls struct {
 	urgent env.Bell // renew now, to get a call out
 	called env.Bell
-	heard  map[uint64]uint64 // by caller, the timestamp of its last call; renewal's own
 
 	mu    sync.Mutex
+	heard map[uint64]uint64        // by caller, the timestamp of its last call
 	until map[uint64]time.Duration // by the host that is called
 }
 
@@ -51,6 +51,8 @@ func (c *calls) mark(slot []byte, now time.Duration) {
 
 // hear counts each renewal of a caller once, so a dead one's bit rings no more.
 func (c *calls) hear(me uint64, hosts []Host) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for i := range hosts {
 		h := &hosts[i]
 		if h.Problem == nil && slices.Contains(h.Calls, int(me)) && c.heard[h.ID] != h.Slot.Timestamp {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
@@ -11,41 +12,48 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
-// choose returns a host ID whose slot was free or dead a moment ago, watching
+// choose returns a slot that could be had a moment ago, watching
 // silent slots for as long as it takes to tell.
-func (j *joiner) choose(ctx context.Context) (uint64, error) {
+func (j *joiner) choose(ctx context.Context) (Host, error) {
 	first := map[uint64]slotBytes{} // what each slot held when the watch began
 	for round := 0; ; round++ {
 		hosts, err := j.candidates()
 		if err != nil {
-			return 0, err
+			return Host{}, err
 		}
-		if id, ok := j.best(hosts); ok {
-			return id, nil
+		if h, ok := j.best(hosts); ok {
+			return h, nil
 		}
 		var soonest *Host
 		for i, h := range hosts {
 			if round == 0 {
 				first[h.ID] = h.raw
 			}
-			if h.Problem == nil && h.raw == first[h.ID] && (soonest == nil || remaining(h) < remaining(*soonest)) {
+			if h.Problem == nil && h.raw == first[h.ID] && j.remaining(h) >= 0 && (soonest == nil || j.remaining(h) < j.remaining(*soonest)) {
 				soonest = &hosts[i]
 			}
 		}
 		if soonest == nil {
-			return 0, j.refusal(hosts)
+			return Host{}, j.refusal(hosts, first)
 		}
 		if round == 0 {
 			j.report(fmt.Sprintf("%q has not given up host ID %d; watching for up to %v to see whether it is alive",
-				soonest.Slot.Name, soonest.ID, remaining(*soonest).Round(time.Second)))
+				soonest.Slot.Name, soonest.ID, j.remaining(*soonest).Round(time.Second)))
 		}
 		if err := env.Sleep(ctx, j.space.env, min(j.Timeouts.IO/2, time.Second)); err != nil {
-			return 0, err
+			return Host{}, err
 		}
 	}
 }
 
-func remaining(h Host) time.Duration { return h.Timeouts.Dead() - h.Silent }
+// remaining is how much longer a silent slot is worth watching. Another machine's
+// is watched only to tell the user why it cannot be had.
+func (j *joiner) remaining(h Host) time.Duration {
+	if !j.entitled(h) {
+		return h.Timeouts.Renew() + h.Timeouts.IO - h.Silent
+	}
+	return h.Timeouts.Dead() - h.Silent
+}
 
 func (j *joiner) candidates() ([]Host, error) {
 	// Reading the others too tells us who is alive by the time we have joined.
@@ -80,26 +88,26 @@ func forClaiming(h Host) Host {
 
 // best picks at random within the best class of slot, so that hosts that start
 // together seldom collide.
-func (j *joiner) best(hosts []Host) (uint64, bool) {
-	var ours, unused, free, dead []uint64
-	for _, h := range hosts {
+func (j *joiner) best(hosts []Host) (Host, bool) {
+	var ours, unused, free, dead []*Host
+	for i, h := range hosts {
 		switch {
-		case j.inherits(h), h.Liveness == Free && h.Slot.Name == j.Name:
-			ours = append(ours, h.ID)
+		case j.inherits(h), h.Liveness == Free && (h.Slot.Name == j.Name || j.Previous != nil && h.ID == j.Previous.owner.Host):
+			ours = append(ours, &hosts[i])
 		case h.Liveness == Free && h.Slot.Owner.Generation == 0:
-			unused = append(unused, h.ID)
+			unused = append(unused, &hosts[i])
 		case h.Liveness == Free:
-			free = append(free, h.ID)
-		case h.Liveness == Dead:
-			dead = append(dead, h.ID)
+			free = append(free, &hosts[i])
+		case j.reclaims(h):
+			dead = append(dead, &hosts[i])
 		}
 	}
-	for _, ids := range [][]uint64{ours, unused, free, dead} {
-		if len(ids) > 0 {
-			return ids[j.space.env.Random()%uint64(len(ids))], true
+	for _, class := range [][]*Host{ours, unused, free, dead} {
+		if len(class) > 0 {
+			return *class[j.space.env.Random()%uint64(len(class))], true
 		}
 	}
-	return 0, false
+	return Host{}, false
 }
 
 // inherits reports whether nobody has used the slot since this very process.
@@ -109,12 +117,19 @@ func (j *joiner) inherits(h Host) bool {
 	return j.Previous != nil && j.Previous.wroteLast(h.raw)
 }
 
-func (j *joiner) refusal(hosts []Host) error {
-	if j.ID == 0 {
+func (j *joiner) refusal(hosts []Host, first map[uint64]slotBytes) error {
+	silent := slices.IndexFunc(hosts, func(h Host) bool { return h.Problem == nil && h.raw == first[h.ID] })
+	switch {
+	case j.ID == 0 && silent >= 0:
+		return fmt.Errorf("%w; none of the %d host IDs is free", j.notGivenUp(hosts[silent]), j.Limit)
+	case j.ID == 0:
 		return fmt.Errorf("%w: none of the %d host IDs is free; unmount on another host", errs.ErrNoHostID, j.Limit)
-	}
-	if hosts[0].Problem != nil {
+	case silent >= 0:
+		return j.notGivenUp(hosts[silent])
+	case hosts[0].Problem != nil:
 		return hosts[0].Problem
+	case j.Forget:
+		return fmt.Errorf("%w: host %d (%q) is alive; unmount it instead", errs.ErrNoHostID, hosts[0].ID, hosts[0].Slot.Name)
 	}
 	return inUse(hosts[0])
 }

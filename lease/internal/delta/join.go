@@ -22,6 +22,10 @@ type Config struct {
 	// Previous is an ended membership whose holders are all gone. Its slot is
 	// taken back without waiting for it to look dead.
 	Previous *Member
+	// Forget is the user's word that the machine which has the ID can deliver no write.
+	Forget bool
+	// Drain waits for the writes that outlive this machine's killed processes.
+	Drain func() error
 	// Verify, if set, must pass before the slot is claimed and before it counts.
 	Verify   func() error
 	Progress func(message string)
@@ -40,13 +44,12 @@ type joiner struct {
 func Join(ctx context.Context, s *Space, c Config) (*Member, error) {
 	j := joiner{c, s}
 	for collisions := 0; ; collisions++ {
-		id, err := j.choose(ctx)
+		chosen, err := j.choose(ctx)
 		if err != nil {
 			return nil, err
 		}
-		m, err := j.claim(ctx, id)
+		m, err := j.claim(ctx, chosen)
 		if err == nil {
-			m.start()
 			return m, nil
 		}
 		if !errors.Is(err, errs.ErrNoHostID) || j.ID != 0 || collisions == maxCollisions {
@@ -61,48 +64,67 @@ func Join(ctx context.Context, s *Space, c Config) (*Member, error) {
 //
 //	A: read--write--------------2T--------------read: B's bytes, refused
 //	B:    read----write--------------2T--------------read: its own, joined
-func (j *joiner) claim(ctx context.Context, id uint64) (*Member, error) {
+func (j *joiner) claim(ctx context.Context, chosen Host) (*Member, error) {
 	e := j.space.env
 	if err := j.verify(); err != nil {
 		return nil, err
 	}
-	host, read, err := j.space.readOne(id, j.Timeouts.IO)
+	if chosen.Liveness == Dead && j.Drain != nil {
+		if err := j.Drain(); err != nil {
+			return nil, fmt.Errorf("waiting for the writes of host ID %d's last user: %w", chosen.ID, err)
+		}
+	}
+	host, read, err := j.space.readOne(chosen.ID, j.Timeouts.IO)
 	switch host = forClaiming(host); {
 	case err != nil:
 		return nil, err
 	case host.Problem != nil:
 		return nil, host.Problem
-	case !host.Liveness.Gone() && !j.inherits(host):
+	case host.Liveness != Free && !j.inherits(host) && (host.Liveness != Dead || host.raw != chosen.raw):
 		return nil, inUse(host)
 	}
-	stored := TimeoutsOf(host.Slot, j.space.table.assumed).IO
 	m := newMember(j.space, host, j.Config)
-	m.verifyLimit = min(stored, j.Timeouts.IO)
-	if err := m.writeWithin(read.began, stored); err != nil {
+	release, err := e.Reserve(reservation(m.nonce))
+	if err != nil {
 		return nil, err
+	}
+	if err = j.establish(ctx, m, TimeoutsOf(host.Slot, j.space.table.assumed).IO, read.began); err == nil {
+		m.start()
+	} else {
+		m.stop(err, 0)
+	}
+	e.Go(func() { m.releaseWhenSettled(release) })
+	return m, err
+}
+
+func (j *joiner) establish(ctx context.Context, m *Member, stored, readBegan time.Duration) error {
+	e, id := j.space.env, m.owner.Host
+	m.verifyLimit = min(stored, j.Timeouts.IO)
+	if err := m.writeWithin(readBegan, stored); err != nil {
+		return err
 	}
 	if !j.Private {
 		j.report(fmt.Sprintf("claimed host ID %d; waiting %v to be sure that no other host did", id, 2*stored))
 		if err := m.confirm(ctx, e.Now()+2*stored); err != nil {
-			return nil, err
+			return err
 		}
 		if err := j.verify(); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	m.joined, m.joinedAt = true, e.Now()
 	if err := m.Check(); err != nil {
-		return nil, fmt.Errorf("claiming host ID %d took too long: %v", id, err)
+		return fmt.Errorf("claiming host ID %d took too long: %v", id, err)
 	}
-	return m, nil
+	return nil
 }
 
 // confirm waits until the given time and then finds the claim standing. It
-// renews meanwhile, or a host with a short T would expire during a long wait.
+// renews meanwhile, so that it does not expire and a restore shows.
 func (m *Member) confirm(ctx context.Context, until time.Duration) error {
 	e := m.space.env
 	for last := false; !last; {
-		if cause := env.Sleep(ctx, e, min(until-e.Now(), m.timeouts.Renew())); cause != nil {
+		if cause := env.Sleep(ctx, e, min(until-e.Now(), renewalPeriod)); cause != nil {
 			// The slot is left to expire. A write that freed it could land on a
 			// rival of the same generation, and free all its leases.
 			return cause
@@ -119,7 +141,7 @@ func (m *Member) confirm(ctx context.Context, until time.Duration) error {
 // rewriteClaim writes the slot again if it is still ours. A rival's write that
 // this one replaces is found missing by the rival, 2T later.
 func (m *Member) rewriteClaim() error {
-	hosts, read, err := m.space.read(1, m.slots, m.timeouts.IO)
+	hosts, read, err := m.space.readAll(m.slots, m.timeouts.IO)
 	if err != nil {
 		return err
 	}

@@ -20,6 +20,7 @@ const shortestJoin = 2 * time.Second
 type Member struct {
 	space       *Space
 	owner       ondisk.Owner
+	name        string
 	nonce       ondisk.Nonce
 	timeouts    Timeouts
 	unconfirmed bool
@@ -40,6 +41,7 @@ type Member struct {
 	acked   slotBytes     // what that write stored
 	trouble error         // why the latest renewal failed
 	killAt  time.Duration // set when the membership ends
+	left    chan struct{} // set by Leave, and closed when that returns
 	// troubled are the devices on which a write has failed, and so may yet land.
 	troubled []blockio.Device
 	writing  []chan struct{} // one for each write through a Gate that has not returned
@@ -58,7 +60,7 @@ func NextGeneration(slot ondisk.Slot) uint64 {
 }
 
 func newMember(s *Space, from Host, c Config) *Member {
-	m := &Member{space: s, nonce: NewNonce(s.env), timeouts: c.Timeouts, unconfirmed: !c.Private, slots: c.Limit, record: from.Slot.Leader}
+	m := &Member{space: s, name: c.Name, nonce: NewNonce(s.env), timeouts: c.Timeouts, unconfirmed: !c.Private, slots: c.Limit, record: from.Slot.Leader}
 	m.owner = ondisk.Owner{Host: from.ID, Generation: NextGeneration(from.Slot)}
 	m.record.Owner, m.record.Name, m.record.Timestamp = m.owner, c.Name, 0
 	m.record.Writer, m.record.WriteTimestamp = ondisk.Owner{}, 0 // an old event would go out again with our calls
@@ -72,8 +74,9 @@ func (m *Member) slot() ondisk.Slot {
 		// A claim that loses can land late, on the winner, who is then judged by it.
 		t = t.atLeast(m.space.ClaimTimeouts())
 	}
-	s := ondisk.Slot{Leader: m.record, FenceTimeout: uint16(t.Fence / time.Second), Nonce: m.nonce, Unconfirmed: m.unconfirmed}
+	s := ondisk.Slot{Leader: m.record, FenceTimeout: uint16(t.Fence / time.Second), Nonce: m.nonce, Unconfirmed: m.unconfirmed, Machine: m.space.env.Machine()}
 	s.IOTimeout = uint16(t.IO / time.Second)
+	m.space.publish(&s)
 	return s
 }
 
@@ -143,6 +146,19 @@ func (m *Member) stop(reason error, grace time.Duration) {
 // Abandon stops renewing and writes nothing more, so that the leases expire.
 func (m *Member) Abandon(reason error) {
 	m.stop(reason, m.timeouts.Fence/2)
+	m.awaitTasks()
+}
+
+// Lose ends a membership whose leases others may have already, so that its
+// holders get no more time, whatever has ended it before.
+func (m *Member) Lose(reason error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.finish(reason, 0)
+	m.killAt = min(m.killAt, m.space.env.Now())
+}
+
+func (m *Member) awaitTasks() {
 	for _, done := range m.tasks {
 		m.space.env.Wait(env.Forever, done)
 	}
@@ -155,6 +171,10 @@ func (m *Member) Leave() error {
 	m.mu.Lock()
 	m.expire()
 	err := context.Cause(m.ctx) // so that only one call goes on to write
+	if err == nil {
+		m.left = make(chan struct{})
+		defer close(m.left)
+	}
 	m.finish(left, m.timeouts.Fence/2)
 	m.mu.Unlock()
 	m.Abandon(left)

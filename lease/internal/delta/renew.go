@@ -6,15 +6,17 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
 // expiryTick bounds the sleep before 8T: timers stand still while the machine
 // is suspended, and the lease does not.
 const expiryTick = 200 * time.Millisecond
 
-// slotCheck bounds the time between two looks at our slot, whatever our T. A
-// rival's late claim there has us judged by its timeouts, which may be the least.
-const slotCheck = 2 * time.Second
+// renewalPeriod is the same whatever our T. A rival's late claim has us judged by
+// its timeouts, which may be the least; and a restore shows only if it undoes a renewal.
+const renewalPeriod = time.Second
 
 // start runs renewal and expiry apart, so that a hung renewal cannot put off
 // the news that it has failed.
@@ -29,53 +31,71 @@ func (m *Member) awaitExpiry() {
 }
 
 func (m *Member) keepRenewing() {
-	retry := min(m.timeouts.IO/4, 500*time.Millisecond)
-	due := func() time.Duration { return m.timeouts.Renew() - m.Health().Age }
-	for {
-		m.space.env.Wait(min(max(due(), retry), slotCheck, m.timeouts.IO), m.ctx.Done(), m.calls.urgent.C())
+	e, retry := m.space.env, min(m.timeouts.IO/4, 500*time.Millisecond)
+	for surveyed := e.Now(); ; {
+		e.Wait(max(renewalPeriod-m.Health().Age, retry), m.ctx.Done(), m.calls.urgent.C())
 		if m.ctx.Err() != nil {
 			return
 		}
-		if !m.calls.urgent.Take() && due() > 0 {
-			_ = m.checkSlot() // if reads fail, so will the renewal
-			continue
+		m.calls.urgent.Take()
+		began := e.Now()
+		survey := began-surveyed > m.timeouts.Renew()-renewalPeriod/2
+		err := m.renew(survey)
+		if survey && err == nil {
+			surveyed = began
 		}
-		began := m.space.env.Now()
-		err := m.renew()
-		m.times.add(Renewal{m.space.env.Now() - began, err != nil})
+		m.times.add(Renewal{e.Now() - began, err != nil})
 		m.mu.Lock()
 		m.trouble = err
 		m.mu.Unlock()
 	}
 }
 
-func (m *Member) renew() error {
-	// Every slot, so that the table has watched a host before we need to know.
-	hosts, err := m.space.Hosts(m.slots, m.timeouts.IO)
-	if err == nil && !m.owns(hosts[m.owner.Host-1]) {
-		err = m.checkSlot()
+func (m *Member) renew(survey bool) error {
+	if survey {
+		if err := m.Survey(); err != nil {
+			return err
+		}
 	}
-	if err = cmp.Or(err, m.Check()); err != nil {
+	if err := cmp.Or(m.CheckSlot(), m.Check()); err != nil {
 		return err
 	}
-	m.calls.hear(m.owner.Host, hosts)
 	return m.write(m.nextTimestamp(), m.timeouts.IO)
 }
 
-// checkSlot ends the membership if the slot is no longer ours.
-func (m *Member) checkSlot() error {
-	host, err := m.space.Host(m.owner.Host, m.timeouts.IO)
-	if err != nil || m.owns(host) {
-		return err
+// Survey reads every slot, so that the table has watched a host before we need to know.
+func (m *Member) Survey() error {
+	hosts, err := m.space.Hosts(m.slots, m.timeouts.IO)
+	if err == nil {
+		m.calls.hear(m.owner.Host, hosts)
 	}
-	// A slot that is free, or a successor's, lets peers take our leases already.
-	grace := min(m.timeouts.IO/2, time.Second)
-	if !host.Slot.Held() || host.Slot.Owner.Generation > m.owner.Generation {
-		grace = 0
-	}
-	err = displaced(host)
-	m.stop(err, grace)
 	return err
+}
+
+// CheckSlot reads our slot, and ends the membership unless that is as we left it.
+func (m *Member) CheckSlot() error {
+	m.mu.Lock()
+	written := ondisk.DecodeSlot(m.acked[:])
+	m.mu.Unlock()
+	host, err := m.space.Host(m.owner.Host, m.timeouts.IO)
+	switch {
+	case err != nil:
+		return err
+	case host.olderThan(written) && m.owns(host):
+		m.Lose(errs.ErrWentBack)
+		m.mu.Lock()
+		m.acked = host.raw // nobody else has had the slot, so we may take it back
+		m.mu.Unlock()
+	case m.owns(host):
+		return nil
+	case host.olderThan(written) && !host.Slot.Unconfirmed:
+		m.Lose(fmt.Errorf("%w: %w", errs.ErrWentBack, displaced(host)))
+	case !host.Slot.Held(), host.Slot.Owner.Generation > m.owner.Generation:
+		m.Lose(displaced(host)) // peers may take our leases already
+	default:
+		m.stop(displaced(host), min(m.timeouts.IO/2, time.Second))
+	}
+	return m.Check()
 }
 
 func (m *Member) owns(host Host) bool {

@@ -19,8 +19,9 @@ type Space struct {
 	geometry ondisk.Geometry
 	missing  error // why there is no area to read
 
-	mu    sync.Mutex
-	table table
+	mu       sync.Mutex
+	table    table
+	recovery recovery
 }
 
 // NewSpace returns a Space that has read nothing yet. assumed are the timeouts
@@ -35,6 +36,17 @@ func (s *Space) At(offset int64) *Space {
 	return s
 }
 
+// Fork returns a Space that knows what s does of the hosts, for a second membership.
+func (s *Space) Fork() *Space {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	fork := NewSpace(s.env, s.dev, s.geometry, s.table.lockspace, s.table.assumed).At(s.start)
+	for id, h := range s.table.slots {
+		fork.table.slots[id] = new(*h)
+	}
+	return fork
+}
+
 // Missing returns a Space whose area cannot be had, so that nothing is known of any host.
 func Missing(e env.Env, g ondisk.Geometry, why error) *Space {
 	return &Space{env: e, geometry: g, missing: why}
@@ -45,8 +57,33 @@ func (s *Space) ClaimTimeouts() Timeouts { return s.table.assumed.cautious() }
 
 // Hosts reads the first count slots.
 func (s *Space) Hosts(count int, timeout time.Duration) ([]Host, error) {
-	hosts, _, err := s.read(1, count, timeout)
+	hosts, _, err := s.readAll(count, timeout)
 	return hosts, err
+}
+
+func (s *Space) readAll(count int, timeout time.Duration) ([]Host, interval, error) {
+	hosts, read, err := s.read(1, count, timeout)
+	if err == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.recovery.survey(hosts, read)
+	}
+	return hosts, read, err
+}
+
+// IsOurs reports whether an owner is the life of this host that last wrote a slot.
+func (s *Space) IsOurs(o ondisk.Owner) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return o == s.recovery.written.Owner
+}
+
+// Leaps counts the changes of other hosts' slots that may have taken longer than
+// our clock says, as they do while a virtual machine is paused.
+func (s *Space) Leaps() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.table.leaps
 }
 
 // Host reads one slot.
@@ -105,6 +142,9 @@ func (s *Space) read(first uint64, count int, timeout time.Duration) ([]Host, in
 	defer s.mu.Unlock()
 	for i := range hosts {
 		hosts[i] = s.table.observe(first+uint64(i), s.geometry.Sector(buf, i), read)
+		if s.recovery.behind(hosts[i], read) {
+			s.beginRecovery()
+		}
 	}
 	return hosts, read, nil
 }
@@ -114,7 +154,7 @@ func (s *Space) wrote(id uint64, sector []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := s.env.Now()
-	s.table.observe(id, sector, interval{now, now})
+	s.recovery.written, s.recovery.writtenAt = s.table.observe(id, sector, interval{now, now}).Slot, now
 	s.table.slots[id].moving = true
 }
 

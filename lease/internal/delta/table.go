@@ -38,10 +38,13 @@ type table struct {
 	// unusedAt is when a read last found that a slot had never been used. Most
 	// slots are like that, and need no history.
 	unusedAt map[uint64]time.Duration
+	// slowest are the longest timeouts of any host that was seen joined.
+	slowest Timeouts
+	leaps   uint64
 }
 
 func newTable(lockspace string, assumed Timeouts) table {
-	return table{lockspace, assumed, map[uint64]*history{}, map[uint64]time.Duration{}}
+	return table{lockspace: lockspace, assumed: assumed, slots: map[uint64]*history{}, unusedAt: map[uint64]time.Duration{}}
 }
 
 type history struct {
@@ -98,17 +101,41 @@ func (t *table) change(h *history, id uint64, sector []byte, read interval) {
 		// A rival's late join can carry the same generation and shorter timeouts.
 		timeouts = timeouts.atLeast(last.timeouts)
 	}
+	if h.leapsTo(slot, read) {
+		t.leaps++
+	}
 	h.Host = Host{ID: id, Slot: slot, Timeouts: timeouts, Calls: ondisk.SlotBitmap(sector), raw: slotBytes(sector)}
 	if err := slot.CheckSlot(t.lockspace); err != nil {
 		h.Problem = fmt.Errorf("the slot of host %d is %w", id, err)
 	} else if !slot.Garbled {
 		// A flipped bit can make T hours long, and must not be remembered.
 		h.sound, h.largest = record{slot.Owner, slot.Nonce, slot.Held(), timeouts}, h.largest.atLeast(timeouts)
+		if slot.Held() && !slot.Unconfirmed {
+			t.slowest = t.slowest.atLeast(timeouts)
+		}
 	}
 	h.changedAt = read.ended
 	if h.Problem != nil || slot.Owner.Generation >= h.awaited {
 		h.awaited = 0
 	}
+}
+
+// leapsTo errs on the side of yes: that costs only a look at our leases.
+func (h *history) leapsTo(slot ondisk.Slot, read interval) bool {
+	const slack = 4 // seconds; well under the shortest 8T + W
+	watched := uint64(max(0, read.ended-h.changedAt) / time.Second)
+	return slot.Owner != h.Slot.Owner || slot.Held() != h.Slot.Held() || slot.Timestamp > h.Slot.Timestamp+watched+slack
+}
+
+// longest also allows for hosts that were still joining when last read.
+func (t *table) longest() Timeouts {
+	longest := t.slowest
+	for _, h := range t.slots {
+		if h.Slot.Unconfirmed && !h.Liveness.Gone() {
+			longest = longest.atLeast(h.Timeouts)
+		}
+	}
+	return longest
 }
 
 func (h *history) judge(read interval) {

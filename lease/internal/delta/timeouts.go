@@ -19,14 +19,15 @@ const DefaultFence = 60 * time.Second
 
 // Timeouts are one host's T and W. Its timetable counts from its last renewal:
 //
-//	0     2T      6T     8T      8T+W/2    8T+W
-//	|-----|-------|------|-------|---------|
-//	      renew   warn   fail    kill      dead: others take its leases
+//	0             6T     8T      8T+W/2    8T+W
+//	|-------------|------|-------|---------|
+//	              warn   fail    kill      dead: others take its leases
 type Timeouts struct {
 	IO    time.Duration // T
 	Fence time.Duration // W
 }
 
+// Renew is the longest between two renewals of any host, and two reads of every slot.
 func (t Timeouts) Renew() time.Duration { return 2 * t.IO }
 func (t Timeouts) Warn() time.Duration  { return 6 * t.IO }
 func (t Timeouts) Fail() time.Duration  { return 8 * t.IO }

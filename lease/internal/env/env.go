@@ -24,6 +24,11 @@ type Env interface {
 	// Wait returns when the timeout has passed or one of at most three
 	// channels is closed. Closing a channel is the only way to wake a task.
 	Wait(timeout time.Duration, wake ...<-chan struct{})
+	// Machine is not 0, stays the same over a reboot, and is no other machine's.
+	Machine() uint64
+	// Reserve takes a name on this machine until it is released, or the kernel
+	// has finished with the process. It fails if the name is taken.
+	Reserve(name string) (release func(), err error)
 }
 
 // Sleep waits for d, or returns the reason why ctx ended.

@@ -16,5 +16,6 @@ var (
 	ErrNoIndex      = errors.New("the lockspace has no resource index")
 	ErrFull         = errors.New("no room for another resource")
 	ErrNoValue      = errors.New("the resource has no value block")
+	ErrWentBack     = errors.New("the storage has gone back in time, as after a restore")
 	ErrNotJoined    = errors.New("this host is out of the lockspace")
 )

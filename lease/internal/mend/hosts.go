@@ -1,6 +1,7 @@
 package mend
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
@@ -115,14 +117,25 @@ func (s *space) join(id uint64, why string) (*delta.Member, error) {
 	m, err := delta.Join(s.ctx, s.hosts, delta.Config{
 		ID: id, Limit: int(id), Name: hostName, Timeouts: delta.Timeouts{IO: s.usual.IO, Fence: min(s.usual.Fence, delta.DefaultFence)},
 		Progress: func(message string) { s.tell("%s", message) },
+		Drain:    s.drain,
 	})
-	if errors.Is(err, errs.ErrNoHostID) {
+	if errors.Is(err, errs.ErrNoHostID) && host.Slot.Held() {
+		return nil, refusal(fmt.Sprintf("%v; then repair again", err))
+	} else if errors.Is(err, errs.ErrNoHostID) {
 		return nil, refusal(fmt.Sprintf("another host has just taken host ID %d; repair again", id))
 	} else if err != nil {
 		return nil, err
 	}
 	s.members = append(s.members, m)
 	return m, nil
+}
+
+func (s *space) drain() error {
+	err := files.Drain(s.at.Device, readTimeout)
+	for _, at := range s.unlisted {
+		err = cmp.Or(err, files.Drain(at.Device, readTimeout))
+	}
+	return err
 }
 
 // joinAny prefers the ID of an earlier repair, so that repairs use up only one.
@@ -147,7 +160,7 @@ func rank(h delta.Host) int {
 	switch {
 	case h.Liveness == delta.Live:
 		return 4
-	case !h.Liveness.Gone():
+	case h.Liveness != delta.Free:
 		return 3
 	case h.Slot.Name == hostName:
 		return 0

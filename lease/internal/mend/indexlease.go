@@ -3,6 +3,7 @@ package mend
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/errs"
@@ -70,15 +71,23 @@ func (s *space) withIndex(c cover, change func(writer) error) error {
 	}
 	lease.Gate, lease.Timeout = m.Gate, s.usual.IO
 	claim := paxos.NewClaim(s.env, lease, m.Owner(), m.Judge, ondisk.Tag{Command: hostName})
-	claim.Patient, claim.Lookout = true, new(paxos.Lookout)
-	// Leaving, which follows, gives the lease up even if this fails.
-	defer claim.Release()
+	claim.Patient, claim.Lookout, claim.Drained = true, new(paxos.Lookout), m.Drained
+	defer func() {
+		// Leaving, which follows, gives the lease up too, unless a write may still land.
+		if !s.index.Device.Pending(0, math.MaxInt64) {
+			_ = claim.Release()
+		}
+	}()
 	for began := s.env.Now(); ; {
 		err := claim.Acquire(s.ctx)
 		conflict, held := errors.AsType[*paxos.Conflict](err)
 		switch {
 		case err == nil:
-			return change(writer{space: s, member: m})
+			w, err := s.indexWriter(m, claim)
+			if err != nil {
+				return err
+			}
+			return change(w)
 		case errors.Is(err, errs.ErrDamaged):
 			return refusal(fmt.Sprintf("the index's lease cannot be taken (%v); mend that first", err))
 		case !held:
@@ -90,4 +99,20 @@ func (s *space) withIndex(c cover, change func(writer) error) error {
 			return err
 		}
 	}
+}
+
+// indexWriter refuses while a lost holder's write may land, and undo the repair.
+func (s *space) indexWriter(m *delta.Member, claim *paxos.Claim) (writer, error) {
+	var deleted uint64
+	for _, j := range claim.Journals() {
+		if mayLand, err := claim.MayLand(j); err != nil {
+			return writer{}, err
+		} else if mayLand {
+			return writer{}, refusal(fmt.Sprintf("host %d went silent while it changed the index; wait until it is back, or run leasefs forget, and repair again", j.Writer.Host))
+		}
+		deleted = max(deleted, j.Deleted)
+	}
+	return writer{space: s, member: m, announce: func(entry int) error {
+		return claim.Announce(ondisk.Journal{Change: ondisk.EditIndex, Entry: uint32(entry), Deleted: deleted})
+	}}, nil
 }

@@ -35,6 +35,11 @@ func (c *catalog) edit(w writer, n int, change func(sector []byte) error) error 
 	if err := change(sector); err != nil || bytes.Equal(sector, old) {
 		return err
 	}
+	if w.announce != nil {
+		if err := w.announce(max(0, n-1) * len(sector) / ondisk.EntrySize); err != nil {
+			return err
+		}
+	}
 	return w.replace(at, old, sector)
 }
 

@@ -13,6 +13,8 @@ type writer struct {
 	*space
 	// member, if set, must still be joined.
 	member *delta.Member
+	// announce, if set, must precede a write to the sector of an entry, or with 0 to the header.
+	announce func(entry int) error
 	// window, if set, checks that a write is safe, and says for how long from
 	// the moment that it was called.
 	window func() (time.Duration, error)

@@ -11,12 +11,21 @@ type Slot struct {
 	Nonce        Nonce
 	// Unconfirmed marks a claim whose writer does not know yet whether it has won.
 	Unconfirmed bool
+	// Machine tells whose kernel may have writes for this host ID; 0 if unknown.
+	Machine uint64
+	// Recovering says that the storage has gone back in time, and that holders
+	// from before may still run. Floor is an lver that every later grant exceeds.
+	Recovering bool
+	Floor      uint64
 	// Garbled says that bytes stand where W belongs but cannot be trusted, and
 	// so neither can IOTimeout.
 	Garbled bool
 }
 
-const slotUnconfirmed = 0x1
+const (
+	slotUnconfirmed = 0x1
+	slotRecovering  = 0x2
+)
 
 // The checksum covers the whole leader, which ties the record to the generation
 // and protects io_timeout.
@@ -29,6 +38,7 @@ func DecodeSlot(sector []byte) Slot {
 	if x.present(sector) {
 		body := x.body(sector)
 		s.Nonce, s.FenceTimeout, s.Unconfirmed = Nonce(body), le.Uint16(body[16:]), body[18]&slotUnconfirmed != 0
+		s.Recovering, s.Machine, s.Floor = body[18]&slotRecovering != 0, le.Uint64(body[20:]), le.Uint64(body[28:])
 	} else {
 		s.Garbled = !Blank(sector[x.start:x.end])
 	}
@@ -46,6 +56,11 @@ func (s Slot) Encode(sector []byte) {
 		if s.Unconfirmed {
 			body[18] |= slotUnconfirmed
 		}
+		if s.Recovering {
+			body[18] |= slotRecovering
+		}
+		le.PutUint64(body[20:], s.Machine)
+		le.PutUint64(body[28:], s.Floor)
 		x.seal(sector)
 	}
 }

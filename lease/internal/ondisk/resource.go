@@ -61,6 +61,10 @@ type Block struct {
 	// Both are zero, and neither is written, unless Tag has a Generation.
 	Tag   Tag
 	Queue Queue
+
+	Journal Journal
+	// Evicted is the last lver at which the host passed a sharer that it took for gone.
+	Evicted uint64
 }
 
 // Tag describes one hold to other hosts. Exclusion never depends on it.
@@ -115,6 +119,7 @@ func DecodeBlock(sector []byte) (Block, bool) {
 			Shared: flags&queueShared != 0, Contended: flags&queueContended != 0,
 		}
 	}
+	b.decodeJournal(sector)
 	neverWritten := b.Checksum == 0 && b.Mbal|b.Bal|b.Value.Owner.Host|b.Lver == 0
 	return b, neverWritten || b.Checksum == checksum(sector[:dblockSummed])
 }
@@ -135,6 +140,7 @@ func (b Block) Encode(sector []byte) {
 		le.PutUint32(sector[128:], flagShared)
 		le.PutUint64(sector[136:], b.SharedGeneration)
 	}
+	b.encodeJournal(sector)
 	if t := b.Tag; t.Generation != 0 {
 		x := tagExtension()
 		body := x.body(sector)

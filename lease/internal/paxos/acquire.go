@@ -82,8 +82,8 @@ func (c *Claim) round(ctx context.Context) error {
 	if err != nil {
 		return c.standBy(first, err)
 	}
-	if c.area.Exists != nil {
-		if err := c.area.Exists(); err != nil {
+	if c.area.Allow != nil {
+		if c.floor, err = c.area.Allow(first.reached()); err != nil {
 			return err
 		}
 	}
@@ -94,10 +94,21 @@ func (c *Claim) round(ctx context.Context) error {
 		return err
 	}
 	// Only a ballot that we finished ourselves gives us the lease.
+	if _, raises := ondisk.Raises(value.Timestamp); raises {
+		return cmp.Or(c.writeLeader(c.commit(scan.leader, value, lver)), errLost)
+	}
 	if value.Owner != c.me || c.lver != lver || scan.block(c.me.Host).Released {
 		return c.yield(ctx, value, lver)
 	}
+	if c.sharing {
+		if err := c.checkHeld(scan); err != nil {
+			return err // an upgrade must not hide that the shared hold was lost
+		}
+	}
 	c.won, c.known = true, known{scan.leader, scan.block(c.me.Host), began, len(c.area.Disks) == 1}
+	if c.since, c.journals = lver, scan.journals(); c.Deleting {
+		return c.writeLeader(c.commit(scan.leader, value, lver))
+	}
 	// Sharers can only appear under the leader, so the last scan has them all.
 	if err = c.checkSharers(scan); lver == c.blind {
 		err = c.giveWay(scan, err)
@@ -105,8 +116,15 @@ func (c *Claim) round(ctx context.Context) error {
 	if err != nil {
 		return c.standBy(scan, err)
 	}
-	if c.place.ticket = 0; c.Shared {
+	c.place.ticket = 0
+	if err := c.settleValue(); err != nil {
+		return err
+	}
+	if c.Shared {
 		return c.Share()
+	}
+	if err := c.noteEviction(scan); err != nil {
+		return err
 	}
 	return c.writeLeader(c.commit(scan.leader, value, lver))
 }
@@ -163,7 +181,7 @@ func (c *Claim) yield(ctx context.Context, value ondisk.Value, lver uint64) erro
 
 // commitFor writes the leader for a winner that is slow, or has finished.
 func (c *Claim) commitFor(v view, value ondisk.Value, lver uint64, finished bool) error {
-	if finished && value.Owner.Host == c.me.Host {
+	if finished && value.Owner.Host == c.me.Host && value.Timestamp != ondisk.Tombstone {
 		value.Timestamp = 0 // peers ignore RELEASED when the owner is the writer
 	}
 	l := c.commit(v.leader, value, lver)

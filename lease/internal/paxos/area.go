@@ -35,10 +35,13 @@ type Area struct {
 	// leader corrects.
 	Geometry ondisk.Geometry
 	NumHosts int
-	// Exists, if set, must pass between the read that allows a ballot and the
+	// Allow, if set, must pass between the read that allows a ballot and the
 	// ballot. A leader can outlive its resource; but if the resource exists then,
-	// deleting or replacing it later aborts the ballot.
-	Exists func() error
+	// deleting or replacing it later aborts the ballot. It is told the highest lver
+	// in that read, and returns one that a grant must exceed.
+	Allow func(reached uint64) (floor uint64, err error)
+	// Observe, if set, is told the leader's lver at each read, and who may hold it.
+	Observe func(lver uint64, holders []ondisk.Owner)
 	// Gate, if set, wraps the device of each write.
 	Gate func(blockio.Device) blockio.Device
 	// Scratch, if set, saves allocating for each read.
@@ -77,6 +80,9 @@ func (a *Area) run(s step) (v view, err error) {
 	if err == nil && s.read {
 		a.Geometry, _ = v.leader.Geometry()
 		a.NumHosts, a.shaped = int(v.leader.NumHosts), true
+		if a.Observe != nil {
+			a.Observe(v.leader.Lver, v.holders())
+		}
 	}
 	return v, err
 }

@@ -24,10 +24,13 @@ func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
 		return ondisk.Value{}, view{}, err
 	}
 	own := first.block(c.me.Host)
-	block := ondisk.Block{Mbal: mbal, Lver: lver, Queue: own.Queue}
+	block := ondisk.Block{Mbal: mbal, Lver: lver, Queue: own.Queue, Journal: own.Journal, Evicted: own.Evicted}
 	if own.Lver == lver {
 		// Ours may be the only record of a value already chosen.
 		block.Bal, block.Value, block.Released = own.Bal, own.Value, own.Released
+	}
+	if block.Bal == 0 && first.ended() {
+		block.Value = afterTombstone()
 	}
 
 	if l := first.leader; l.Held() && l.Owner.Host == c.me.Host && l.Lver < lver {
@@ -45,6 +48,11 @@ func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
 		return ondisk.Value{}, view{}, err
 	}
 	if value.Owner.Host == 0 {
+		if c.Deleting { // a tombstone cannot be taken back
+			if err := c.checkSharers(scan); err != nil {
+				return ondisk.Value{}, view{}, err
+			}
+		}
 		value = c.propose(lver)
 	}
 
@@ -59,13 +67,23 @@ func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
 // propose returns our own value. From here on the claim must be released.
 func (c *Claim) propose(lver uint64) ondisk.Value {
 	c.lver, c.tag.Lver = lver, lver
-	return ondisk.Value{Owner: c.me, Timestamp: env.Timestamp(c.env)}
+	value := ondisk.Value{Owner: c.me, Timestamp: env.Timestamp(c.env)}
+	if c.Deleting {
+		value.Timestamp = ondisk.Tombstone
+	} else if lver <= c.floor {
+		// Only consensus may skip lvers: a host that just began a later one could pass a holder.
+		value.Timestamp = ondisk.Raise(c.floor)
+	}
+	return value
 }
 
 // wonLast reports whether we won and freed the lver before this one, and have
 // not begun this one. That is true of one host at most.
 func (c *Claim) wonLast(v view, lver uint64) bool {
 	l, own := v.leader, v.block(c.me.Host)
+	if c.Deleting || l.Lver < c.Seen {
+		return false // both need a whole scan first
+	}
 	return len(c.area.Disks) == 1 && !l.Held() && l.Lver == lver-1 && l.Owner == c.me && own.Lver == l.Lver && own.Value.Owner == c.me
 }
 
@@ -73,8 +91,9 @@ func (c *Claim) wonLast(v view, lver uint64) bool {
 // shut out or to learn from. Host 1 may use that number too, so any rival at
 // all aborts it.
 func (c *Claim) firstBallot(first view, lver uint64) (ondisk.Value, view, error) {
-	value := c.propose(lver)
-	scan, err := c.writeThenScan(&ondisk.Block{Mbal: 1, Bal: 1, Value: value, Lver: lver, Queue: first.block(c.me.Host).Queue}, first.leader)
+	value, own := c.propose(lver), first.block(c.me.Host)
+	block := ondisk.Block{Mbal: 1, Bal: 1, Value: value, Lver: lver, Queue: own.Queue, Journal: own.Journal, Evicted: own.Evicted}
+	scan, err := c.writeThenScan(&block, first.leader)
 	if err == nil && slices.ContainsFunc(scan.blocks, func(b hostBlock) bool { return b.host != c.me.Host && b.Lver >= lver }) {
 		err = errAborted
 	}

@@ -20,6 +20,14 @@ type Claim struct {
 	Patient bool
 	// Lookout, if set, makes attempts give way to hosts that are ahead in the queue.
 	Lookout *Lookout
+	// Deleting makes it ask for a tombstone. If it wins, it holds no lease that could be freed.
+	Deleting bool
+	// Seen is the highest lver that this host has seen decided for the resource.
+	Seen uint64
+	// Drained reports whether no write of a host can land any more. Without it, none can.
+	Drained func(ondisk.Owner) (bool, error)
+	// Lost, if set, is told when a hold turns out to be ours no longer.
+	Lost func(why error)
 
 	env   env.Env
 	area  *Area
@@ -27,17 +35,21 @@ type Claim struct {
 	judge Judge
 	tag   ondisk.Tag
 
-	lver    uint64        // for which we proposed ourselves; 0 once that is given up
-	won     bool          // we have seen our value chosen for lver
-	masking uint64        // whose ballot has replaced a RELEASED flag that a held leader needs
-	owed    uint64        // whose leader has been freed, but which our block may not show as RELEASED
-	blind   uint64        // whose ballot we began without a look at the queue
-	sharing bool          // our block is to say SHARED
-	marked  bool          // it may do so by a write of ours
-	rounds  int           // begun so far
-	ioTime  time.Duration // what one ballot takes
-	place   place
-	known   known
+	lver     uint64        // for which we proposed ourselves; 0 once that is given up
+	won      bool          // we have seen our value chosen for lver
+	masking  uint64        // whose ballot has replaced a RELEASED flag that a held leader needs
+	owed     uint64        // whose leader has been freed, but which our block may not show as RELEASED
+	blind    uint64        // whose ballot we began without a look at the queue
+	sharing  bool          // our block is to say SHARED
+	marked   bool          // it may do so by a write of ours
+	rounds   int           // begun so far
+	ioTime   time.Duration // what one ballot takes
+	floor    uint64        // the lver that a grant must exceed
+	since    uint64        // the lver at which the hold, or its present mode, began
+	verified ondisk.Leader // under which a scan last found the hold good
+	journals []ondisk.Journal
+	place    place
+	known    known
 }
 
 // known is the leader and our block as we left them, while we own or share.
@@ -92,5 +104,14 @@ func (c *Claim) commit(l ondisk.Leader, value ondisk.Value, lver uint64) ondisk.
 	l.Lver, l.Owner, l.Timestamp = lver, value.Owner, value.Timestamp
 	l.Writer, l.WriteTimestamp = c.me, env.Timestamp(c.env)
 	l.Flags &^= ondisk.FlagShortHold
+	return raised(l)
+}
+
+// raised returns a leader as it is meant: sanlock commits a value that raises
+// the lver as if it were a hold.
+func raised(l ondisk.Leader) ondisk.Leader {
+	if to, ok := ondisk.Raises(l.Timestamp); ok {
+		l.Lver, l.Timestamp = max(l.Lver, to), 0
+	}
 	return l
 }

@@ -50,12 +50,14 @@ func (c *Claim) nextLver(v view) (uint64, error) {
 	if c.me.Host > l.NumHosts {
 		return 0, fmt.Errorf("host ID %d is above the resource's num_hosts of %d", c.me.Host, l.NumHosts)
 	}
-	if max(l.Lver, v.highestLver()) == math.MaxUint64 {
+	if v.reached() == math.MaxUint64 {
 		return 0, fmt.Errorf("%w: its lver cannot rise any further", errs.ErrDamaged)
 	}
 	lver := l.Lver + 1
 	switch own := v.block(c.me.Host); {
-	case !l.Held():
+	case v.ended() && !c.Deleting:
+		return 0, ErrEnded
+	case !l.Held(), v.ended(): // deleters have the index's lease, so the last one has finished
 	case l.Owner == c.me && c.lver == l.Lver && own.Lver == l.Lver && !own.Released:
 		lver = l.Lver // committed for us by another host; we still run the ballot
 	default:

@@ -15,13 +15,14 @@ type Status struct {
 	Leader  ondisk.Leader
 	Holds   []Hold
 	Waiters []ondisk.Owner // first to last
+	Ended   bool           // it has a tombstone
 }
 
 // Inspect reads the resource. With an error that is errs.ErrDamaged or
 // errs.ErrUnsupported it still returns the leader as read.
 func (a *Area) Inspect() (Status, error) {
 	v, err := a.read(everyHost)
-	s := Status{Leader: v.leader}
+	s := Status{Leader: v.leader, Ended: v.ended()}
 	if err != nil {
 		return s, err
 	}

@@ -22,7 +22,7 @@ func (c *Claim) Free() (bool, error) {
 	if err != nil && !errors.Is(err, ErrReplaced) {
 		return false, err
 	}
-	if l := v.leader; err != nil || !c.owns(own) || l.Lver != c.lver || l.Owner != c.me {
+	if l := v.leader; err != nil || !c.owns(own) || c.announcing(own) || l.Lver != c.lver || l.Owner != c.me {
 		return false, nil
 	}
 	if !c.known.ok {

@@ -61,16 +61,24 @@ func (c *Claim) Retract() error {
 		return err
 	}
 	owning := c.owns(own)
+	if c.announcing(own) {
+		// Before the leader is free, or the next holder would take us for lost.
+		own.Journal.Writer = ondisk.Owner{}
+		if err := c.writeBlock(own); err != nil {
+			return err
+		}
+	}
 	if c.sharing && !c.isSharing(own) {
 		if !owning || !c.won {
 			return ErrReplaced
 		}
-		if err := c.writeBlock(own); err != nil {
+		// A host that has passed us meanwhile did not see the mark.
+		if err := c.writeThenCheck(own); err != nil {
 			return err
 		}
 		own = c.known.own
 	}
-	if owning {
+	if owning && !c.Deleting {
 		if err := c.freeLeader(v); err != nil {
 			return err
 		}

@@ -118,9 +118,9 @@ func (r *replica) readAt(p []byte, sector int) error {
 }
 
 func (r *replica) decode(buf []byte, host uint64) (view, error) {
-	v := view{leader: ondisk.DecodeLeader(buf), unanimous: true}
+	v := view{leader: raised(ondisk.DecodeLeader(buf)), unanimous: true}
 	misnamed := v.leader.CheckResource(r.Lockspace, r.Name)
-	if misnamed != nil && (!isMisnamed(misnamed) || host != everyHost || v.leader.CheckResource(r.Lockspace, v.leader.Name) != nil) {
+	if misnamed != nil && (!isMisnamed(misnamed) || host != everyHost || r.asOurs(v.leader).CheckResource(r.Lockspace, r.Name) != nil) {
 		return v, misnamed
 	}
 	g, _ := v.leader.Geometry()
@@ -157,10 +157,16 @@ func (r *replica) decode(buf []byte, host uint64) (view, error) {
 
 func isMisnamed(err error) bool {
 	flaw, ok := errors.AsType[*ondisk.Flaw](err)
-	return ok && flaw.Replaced && flaw.Code == ondisk.CodeName
+	return ok && flaw.Replaced && flaw.Code != ondisk.CodeLockspace
 }
 
-// adoptStray passes over a late commit for the area's earlier resource. A new
+// asOurs returns the leader of another resource, present or cleared, as a free one of ours.
+func (r *replica) asOurs(l ondisk.Leader) ondisk.Leader {
+	l.Magic, l.Name, l.Owner, l.Timestamp = ondisk.ResourceMagic, r.Name, ondisk.Owner{}, 0
+	return l
+}
+
+// adoptStray passes over a late commit or clearing for the area's earlier resource. A new
 // resource starts two lvers above the old one, and no ballot is that far ahead
 // of its own leader. The catalog must still vouch for the name before a ballot.
 func (r *replica) adoptStray(v *view) bool {
@@ -168,6 +174,6 @@ func (r *replica) adoptStray(v *view) bool {
 	if len(r.Disks) > 1 || l.Writer.Host == 0 || v.highestLver() < 2 || l.Lver > v.highestLver()-2 {
 		return false
 	}
-	l.Name, l.Owner, l.Timestamp = r.Name, ondisk.Owner{}, 0
+	*l = r.asOurs(*l)
 	return true
 }

@@ -4,11 +4,16 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
+
+// While a lost holder's write may still land on the value block, the value lives
+// in a spare sector, which the latest journal names. The block gets a copy, for
+// sanlock; and bytes there that no journal knows are sanlock's, and count.
 
 // checkValueBlock goes by the geometry of the leader last read.
 func (a *Area) checkValueBlock() error {
@@ -21,33 +26,134 @@ func (a *Area) checkValueBlock() error {
 	return nil
 }
 
-// Value returns the value block, less trailing NULs.
+// Value returns the value, less trailing NULs.
 func (a *Area) Value() ([]byte, error) {
-	if _, err := a.read(noHost); err != nil {
+	v, err := a.read(everyHost)
+	if err != nil {
 		return nil, err
 	}
-	if err := a.checkValueBlock(); err != nil {
-		return nil, err
-	}
-	sector := a.Geometry.NewSector()
-	if err := a.replica(a.Disks[0]).readAt(sector, ondisk.LVBSector); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
-		return nil, err
-	}
-	return bytes.TrimRight(sector, "\x00"), nil
+	found, err := a.findValue(v.journals())
+	return bytes.TrimRight(found.sector, "\x00"), err
 }
 
-// SetValue replaces the value block of a lease that is held exclusively.
-func (c *Claim) SetValue(value []byte) error {
-	a := c.area
+type storedValue struct {
+	sector   []byte
+	home     uint8
+	blockSum uint32
+}
+
+func (a *Area) findValue(journals []ondisk.Journal) (v storedValue, err error) {
 	if err := a.checkValueBlock(); err != nil {
+		return v, err
+	}
+	if v.sector, err = a.readValueAt(0); err != nil {
+		return v, err
+	}
+	v.blockSum = ondisk.ValueSum(v.sector)
+	if len(journals) == 0 {
+		return v, nil
+	}
+	latest := journals[len(journals)-1]
+	known := v.blockSum == latest.OldSum || slices.ContainsFunc(journals, func(j ondisk.Journal) bool { return j.Sum == v.blockSum })
+	if latest.Home != 0 && known {
+		v.home = latest.Home
+		v.sector, err = a.readValueAt(v.home)
+	}
+	return v, err
+}
+
+func (a *Area) readValueAt(place uint8) ([]byte, error) {
+	sector := a.Geometry.NewSector()
+	if err := a.replica(a.Disks[0]).readAt(sector, ondisk.LVBSector+int(place)); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+		return nil, err
+	}
+	return sector, nil
+}
+
+// SetValue replaces the value of a lease that is held exclusively.
+func (c *Claim) SetValue(value []byte) error {
+	if err := c.area.checkValueBlock(); err != nil {
 		return err
 	}
-	sector := a.Geometry.NewSector()
+	sector := c.area.Geometry.NewSector()
 	if copy(sector, value) < len(value) {
 		return fmt.Errorf("%w: the value is %d bytes; the limit is one sector, %d", errs.ErrTooLong, len(value), len(sector))
 	}
-	if _, _, err := c.rereadHeld(); err != nil {
+	return c.storeValue(func([]byte) []byte { return sector })
+}
+
+// settleValue stores the value anew if the last holder was lost while it wrote
+// one. Otherwise that write could change the value under a later lease.
+func (c *Claim) settleValue() error {
+	if len(c.journals) == 0 {
+		return nil
+	}
+	latest := c.journals[len(c.journals)-1]
+	if latest.Change != ondisk.SetValue {
+		return nil
+	}
+	if inDoubt, err := c.MayLand(latest); err != nil || !inDoubt {
 		return err
 	}
-	return a.write(step{sector: sector, at: ondisk.LVBSector})
+	return c.storeValue(func(old []byte) []byte { return old })
+}
+
+func (c *Claim) storeValue(change func(old []byte) []byte) error {
+	if err := c.area.settled(); err != nil {
+		return err
+	}
+	scan, err := c.scanHeld()
+	if err != nil {
+		return err
+	}
+	// Before the value is read: a write that has drained since may have changed it.
+	unsafe, err := c.unsafePlaces(scan.journals())
+	if err != nil {
+		return err
+	}
+	old, err := c.area.findValue(scan.journals())
+	if err != nil {
+		return err
+	}
+	sector := change(old.sector)
+	j := ondisk.Journal{Change: ondisk.SetValue, Home: old.home, Sum: ondisk.ValueSum(sector), OldSum: old.blockSum}
+	if j.Target, err = safePlace(old.home, unsafe); err != nil {
+		return err
+	}
+	if err := c.Announce(j); err != nil {
+		return err
+	}
+	for _, place := range slices.Compact([]uint8{j.Target, 0}) {
+		if err := c.area.write(step{sector: sector, at: ondisk.LVBSector + int(place)}); err != nil {
+			return err
+		}
+	}
+	own := c.known.own
+	own.Journal.Home, own.Journal.Writer = j.Target, ondisk.Owner{}
+	return c.writeBlock(own)
+}
+
+// unsafePlaces lists where a lost holder's write may still land.
+func (c *Claim) unsafePlaces(journals []ondisk.Journal) (places []uint8, err error) {
+	for _, j := range journals {
+		if mayLand, err := c.MayLand(j); err != nil {
+			return nil, err
+		} else if mayLand {
+			places = append(places, 0, j.Target)
+		}
+	}
+	return places, nil
+}
+
+// safePlace prefers the value block, and then where the value is.
+func safePlace(home uint8, unsafe []uint8) (uint8, error) {
+	if len(unsafe) > 0 && !slices.Contains(unsafe, home) {
+		return home, nil
+	}
+	for place := range uint8(ondisk.SpareValues + 1) {
+		if !slices.Contains(unsafe, place) {
+			return place, nil
+		}
+	}
+	return 0, fmt.Errorf("%d silent hosts may still write its value; run leasefs forget for those that are gone", len(unsafe)/2)
 }

@@ -44,6 +44,9 @@ func (v view) highestLver() uint64 {
 	return lver
 }
 
+// reached is the latest instance that any record shows.
+func (v view) reached() uint64 { return max(v.leader.Lver, v.highestLver()) }
+
 // nextMbal is the host's ballot number in the round after the highest seen.
 func (v view) nextMbal(host uint64) (uint64, error) {
 	var top uint64
@@ -95,6 +98,14 @@ func (v view) sharers() []ondisk.Owner {
 		}
 	}
 	return owners
+}
+
+// holders is the sharers, and the owner of a leader that is held.
+func (v view) holders() []ondisk.Owner {
+	if v.leader.Held() {
+		return append(v.sharers(), v.leader.Owner)
+	}
+	return v.sharers()
 }
 
 // flagCounts reports whether the owner's RELEASED flag frees a leader that is

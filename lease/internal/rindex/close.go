@@ -30,12 +30,18 @@ func (x *Index) Closed() bool {
 	return ondisk.Magic(x.table.bytes) == closedMagic
 }
 
-// SetClosed marks that a removal has begun, or has been cancelled. It follows a Load.
-func (x *Index) SetClosed(closed bool) error {
-	header, magic := x.usage().header, uint32(ondisk.IndexMagic)
+// SetClosed marks that a removal has begun, or has been cancelled.
+func (e *Editor) SetClosed(closed bool) error {
+	header, magic, change := e.usage().header, uint32(ondisk.IndexMagic), ondisk.OpenIndex
 	if closed {
-		magic = closedMagic
+		if err := e.checkHeaderStays(); err != nil {
+			return err
+		}
+		magic, change = closedMagic, ondisk.CloseIndex
+	}
+	if err := e.announce(change, 0, ""); err != nil {
+		return err
 	}
 	binary.LittleEndian.PutUint32(header, magic)
-	return x.writeHeader(header)
+	return e.writeHeader(header)
 }

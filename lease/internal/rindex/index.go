@@ -2,7 +2,7 @@
 // where there is none by a scan of the leaders.
 //
 // Reading needs no lease. Changes need the index's own lease, which the caller
-// holds. The entry is the truth: a resource exists exactly while an entry names
+// holds, and an Editor. The entry is the truth: a resource exists exactly while an entry names
 // it, and each change takes effect with one sector write, so a crash at any
 // step leaves the name either wholly there or wholly absent.
 package rindex

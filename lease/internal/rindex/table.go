@@ -69,17 +69,11 @@ func (x *Index) Load() error {
 	return nil
 }
 
-// LoadForChange is Load for a caller that has been granted the index's lease at
-// lver. It reads nothing if nobody has had the lease since the last Load.
-func (x *Index) LoadForChange(lver uint64) error {
-	t := x.table
+// loadedAfter reports whether the index's lease was free at that lver when the table was read.
+func (t *table) loadedAfter(lver uint64) bool {
 	t.mu.Lock()
-	fresh := t.bytes != nil && t.quietAt == lver-1
-	t.mu.Unlock()
-	if fresh {
-		return nil
-	}
-	return x.Load()
+	defer t.mu.Unlock()
+	return t.bytes != nil && t.quietAt == lver
 }
 
 // wrote shows the table a write by the holder of the index's lease.

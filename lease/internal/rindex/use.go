@@ -39,8 +39,8 @@ func ReadUse(s Storage, offset int64) (Use, error) {
 			u.Owners = append(u.Owners, l.Owner)
 		}
 	}
-	head, err := s.readSectors(offset, ondisk.HeadSectors(hosts))
-	if err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+	head, err := s.readHead(offset, hosts)
+	if err != nil {
 		return u, err
 	}
 	for host := uint64(1); host <= uint64(hosts); host++ {
@@ -56,4 +56,13 @@ func ReadUse(s Storage, offset int64) (Use, error) {
 		}
 	}
 	return u, nil
+}
+
+// readHead reads an area's leader and dblocks, which are blank past the end of the storage.
+func (s Storage) readHead(offset int64, hosts int) ([]byte, error) {
+	head, err := s.readSectors(offset, ondisk.HeadSectors(hosts))
+	if errors.Is(err, blockio.ErrPastEnd) {
+		err = nil
+	}
+	return head, err
 }

@@ -24,6 +24,10 @@ type Fate struct {
 	Lands bool // a write takes effect despite Err
 	// Latest, if set, cuts Delay short. It returns a true time, and is asked again then.
 	Latest func() time.Duration
+	// Twice makes a write land at once as well, as when only its answer is lost and it is sent again.
+	Twice bool
+	// Dropped, if set, is asked when a write is due, and keeps it from landing.
+	Dropped func() bool
 }
 
 // Device is one host's path to a disk. It implements blockio.Device.
@@ -78,12 +82,17 @@ func (d *Device) Write(p []byte, off int64, timeout time.Duration) error {
 	}
 	io := &IO{true, off, slices.Clone(p)}
 	w, fate, done := d.disk.world, d.fate(*io), make(chan struct{})
+	land := func(sector []byte, at int64) { d.disk.write(d, sector, at) }
+	if d.host.writing++; fate.Twice {
+		d.transfer(slices.Clone(p), off, Fate{}, land)
+	}
 	d.whenDue(w.now+fate.Delay, fate.Latest, func() {
 		var took time.Duration
-		if fate.Delay = 0; fate.Err == nil || fate.Lands {
-			took = d.transfer(io.Bytes, off, fate, func(sector []byte, at int64) { d.disk.write(d, sector, at) })
+		if fate.Delay = 0; (fate.Err == nil || fate.Lands) && (fate.Dropped == nil || !fate.Dropped()) {
+			took = d.transfer(io.Bytes, off, fate, land)
 		}
 		w.After(took+w.latency(), func() {
+			d.host.writing--
 			d.pending = slices.DeleteFunc(d.pending, func(o *IO) bool { return o == io })
 			close(done)
 		})

@@ -35,6 +35,15 @@ func (d *Disk) Image() Image {
 	return image
 }
 
+// Copy returns a function that puts back what the disk holds now.
+func (d *Disk) Copy() (restore func()) {
+	saved := Image{}
+	for off, sector := range d.sectors {
+		saved[off] = bytes.Clone(sector)
+	}
+	return func() { d.sectors = saved }
+}
+
 func (d *Disk) stored(off int64) []byte {
 	if sector, ok := d.sectors[off]; ok {
 		return sector

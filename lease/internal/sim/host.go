@@ -7,14 +7,21 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/env"
 )
 
-const million = 1_000_000
+const (
+	million     = 1_000_000
+	uptimeLimit = time.Hour
+)
 
-// Host is one machine, from its boot to its crash. It implements env.Env.
+// Host is one process on a machine, until it crashes. It implements env.Env.
 type Host struct {
 	// Drift is how much its clock runs fast, in parts per million. Set it before use.
 	Drift int64
 
 	world       *World
+	on          *Machine
+	writing     int           // writes that have not returned
+	stood       time.Duration // how long its clock stands still, up to resumeAt
+	resumeAt    time.Duration
 	uptime      time.Duration // at true time 0
 	crashed     bool
 	frozenUntil time.Duration
@@ -22,8 +29,8 @@ type Host struct {
 
 var _ env.Env = (*Host)(nil)
 
-// NewHost returns a host whose clock agrees with no other's.
-func (w *World) NewHost() *Host { return &Host{world: w, uptime: w.UpTo(time.Hour)} }
+// NewHost returns a host on a machine of its own, whose clock agrees with no other's.
+func (w *World) NewHost() *Host { return w.NewMachine().Start() }
 
 // Crash stops the host's tasks for good. Its writes in flight may still land.
 func (h *Host) Crash() {
@@ -39,6 +46,17 @@ func (h *Host) Crash() {
 
 // Freeze keeps the host's tasks from running for d. Its clock goes on.
 func (h *Host) Freeze(d time.Duration) { h.frozenUntil = max(h.frozenUntil, h.world.now+d) }
+
+// Pause is Freeze with the clock stopped, as for a virtual machine.
+func (h *Host) Pause(d time.Duration) {
+	h.resumeAt, h.stood = max(h.resumeAt, h.world.now)+d, h.stood+d
+	h.frozenUntil = max(h.frozenUntil, h.resumeAt)
+	for _, t := range h.world.tasks {
+		if t.host == h && t.deadline != env.Forever {
+			t.deadline += d
+		}
+	}
+}
 
 // Sleep waits for d.
 func (h *Host) Sleep(d time.Duration) { h.Wait(d) }
@@ -59,7 +77,8 @@ func (h *Host) TrueTime(d time.Duration) time.Duration {
 }
 
 func (h *Host) Now() time.Duration {
-	return h.uptime + h.world.now + h.world.now*time.Duration(h.Drift)/million
+	ran := max(h.world.now, h.resumeAt) - h.stood
+	return h.uptime + ran + ran*time.Duration(h.Drift)/million
 }
 
 func (h *Host) Random() uint64               { return h.world.Rand.Uint64() }
@@ -68,7 +87,7 @@ func (h *Host) Go(fn func()) <-chan struct{} { return h.world.spawn(h, fn) }
 // Wait parks whichever task is running, so a test may call any host's engine.
 func (h *Host) Wait(timeout time.Duration, wake ...<-chan struct{}) {
 	if timeout != env.Forever {
-		timeout = h.world.now + h.TrueTime(timeout)
+		timeout = max(h.world.now, h.resumeAt) + h.TrueTime(timeout)
 	}
 	h.world.park(timeout, wake...)
 }

@@ -21,6 +21,8 @@ type World struct {
 	// Steps counts the times that a task has run or a sector has moved.
 	Steps int
 
+	machines uint64
+
 	now     time.Duration
 	tasks   []*task
 	crashed []*task

@@ -1,0 +1,77 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/files"
+)
+
+// forgetterName is what a slot shows of Forget.
+const forgetterName = "leasefs-forget"
+
+// Forget frees the ID of a host that went silent without leaving. Until then only
+// its own machine can have that ID, and sectors that it was writing stay as they are.
+//
+// It is the caller's word that the machine has been switched off or restarted since,
+// so that no write of that host can land any more. It watches the host for 8T + W,
+// and returns ErrNoHostID at a sign of life. progress may be nil.
+func (ls *Lockspace) Forget(ctx context.Context, hostID int, progress func(message string)) error {
+	host, err := ls.Host(hostID)
+	if err != nil || host.Liveness == HostFree {
+		return err
+	}
+	return ls.free(ctx, JoinOptions{HostID: hostID, HostName: forgetterName, Progress: progress}, true)
+}
+
+// free joins and leaves, since a plain write of the slot could land on its next user.
+func (ls *Lockspace) free(ctx context.Context, o JoinOptions, forget bool) error {
+	c := delta.Config{Forget: forget}
+	if err := ls.configure(&o, &c); err != nil {
+		return err
+	}
+	c.Verify = ls.checkUnchanged
+	m, err := delta.Join(ctx, ls.space.Fork(), c)
+	if err != nil {
+		return err
+	}
+	return m.Leave()
+}
+
+// keepTidying frees the IDs that this host has left behind in crashes. Nobody else may.
+func (h *Host) keepTidying() {
+	for env.Sleep(h.ctx, h.ls.env, h.timeouts.Renew()) == nil {
+		if id, ok := h.member.LeftBehind(); ok {
+			o := h.options
+			o.HostID, o.Progress = int(id), nil
+			_ = h.ls.free(h.ctx, o, false) // a failure leaves the ID with this machine
+		}
+	}
+}
+
+// drain waits for the writes of this machine's killed processes, to any of the
+// lockspace's files.
+func (ls *Lockspace) drain() error {
+	ls.names.mu.Lock()
+	resources := slices.Concat(slices.Collect(maps.Values(ls.names.found))...)
+	ls.names.mu.Unlock()
+	devices := map[blockio.Device]bool{ls.storage.Device: true}
+	if ls.index != nil {
+		devices[ls.index.Device] = true
+	}
+	for _, r := range slices.AppendSeq(resources, maps.Values(ls.names.given)) {
+		for _, d := range r.copies() {
+			devices[d.Device] = true
+		}
+	}
+	var failures []error
+	for dev := range devices {
+		failures = append(failures, files.Drain(dev, ls.info.IOTimeout))
+	}
+	return errors.Join(failures...)
+}

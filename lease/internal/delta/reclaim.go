@@ -1,0 +1,102 @@
+package delta
+
+import (
+	"encoding/hex"
+	"fmt"
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+// A host's kernel can keep a write for any time, and silence does not end that.
+// If its ID had a new user by then, the write would land in that one's dblock:
+//
+//	A: write------------------------------------------------------lands
+//	B:          A is dead: joins with its ID--shares a lease------its mark is gone
+//
+// So an ID that was not given up stays with its machine, which alone can tell
+// that the writes are over, until someone says to forget that machine.
+
+// settlePoll is how often a membership that has ended looks whether its writes have.
+const settlePoll = 250 * time.Millisecond
+
+func reservation(nonce ondisk.Nonce) string { return hex.EncodeToString(nonce[:]) }
+
+// StillRuns reports whether the process that wrote a slot is on this machine, and may write again.
+func StillRuns(e env.Env, slot ondisk.Slot) bool {
+	if slot.Machine == 0 {
+		return false
+	}
+	release, err := e.Reserve(reservation(slot.Nonce))
+	if err == nil {
+		release()
+	}
+	return err != nil
+}
+
+// releaseWhenSettled ends the reservation that StillRuns asks about. Nothing waits
+// for it, since a write may never return.
+func (m *Member) releaseWhenSettled(release func()) {
+	e := m.space.env
+	e.Wait(env.Forever, m.ctx.Done())
+	m.awaitTasks()
+	m.mu.Lock()
+	left := m.left
+	m.mu.Unlock()
+	if left != nil {
+		e.Wait(env.Forever, left)
+	}
+	for !m.Settled() {
+		e.Wait(settlePoll)
+	}
+	release()
+}
+
+// entitled reports whether we may have a slot once it is dead.
+func (j *joiner) entitled(h Host) bool {
+	// Where a slot names no machine, as sanlock's, the host name decides.
+	ours := h.Slot.Machine == j.space.env.Machine() || h.Slot.Machine == 0 && h.Slot.Name == j.Name
+	return ours || j.Forget || j.Previous != nil && j.Previous.outranks(h)
+}
+
+// outranks reports whether m had the slot after whoever wrote h: a late claim or
+// a restore has put that there.
+func (m *Member) outranks(h Host) bool {
+	theirs, ours := h.Slot.Owner.Generation, m.owner.Generation
+	return h.ID == m.owner.Host && (theirs < ours || theirs == ours && h.Slot.Unconfirmed)
+}
+
+func (j *joiner) reclaims(h Host) bool {
+	return h.Liveness == Dead && j.entitled(h) && !StillRuns(j.space.env, h.Slot)
+}
+
+// notGivenUp says why a silent slot cannot be had.
+func (j *joiner) notGivenUp(h Host) error {
+	if j.entitled(h) {
+		return fmt.Errorf("%w: host ID %d belongs to %q, which still runs on this machine or has a write stuck in its kernel", errs.ErrNoHostID, h.ID, h.Slot.Name)
+	}
+	return fmt.Errorf("%w: host ID %d belongs to %q, which is silent but may still deliver a write; if that machine has been switched off or restarted, run leasefs forget",
+		errs.ErrNoHostID, h.ID, h.Slot.Name)
+}
+
+// Drained reports whether no write of that generation of a host can land any more.
+func (m *Member) Drained(owner ondisk.Owner) (bool, error) {
+	host, err := m.space.Host(owner.Host, m.timeouts.IO)
+	now := host.Slot.Owner.Generation
+	return err == nil && host.Problem == nil && (now > owner.Generation || now == owner.Generation && !host.Slot.Held()), err
+}
+
+// LeftBehind returns the ID of an earlier life of this host that is dead and was
+// not given up, if there is one. It does no I/O.
+func (m *Member) LeftBehind() (id uint64, ok bool) {
+	for _, h := range m.space.Known(m.timeouts.Fail()) {
+		// A claim may have landed late, on another machine's record.
+		ours := h.Slot.Name == m.name && h.Slot.Machine == m.space.env.Machine() && !h.Slot.Unconfirmed
+		if ours && h.ID != m.owner.Host && h.Liveness == Dead && !StillRuns(m.space.env, h.Slot) {
+			return h.ID, true
+		}
+	}
+	return 0, false
+}

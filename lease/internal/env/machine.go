@@ -1,0 +1,41 @@
+package env
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// Machine digests three things, since clones share some of them. Only root may
+// read the firmware's UUID, so to other users this is another machine.
+func (Real) Machine() uint64 { return machine() }
+
+var machine = sync.OnceValue(func() uint64 {
+	// What is missing is left out each time.
+	name, _ := os.Hostname()
+	installation, _ := os.ReadFile("/etc/machine-id")
+	firmware, _ := os.ReadFile("/sys/class/dmi/id/product_uuid")
+	digest := sha256.Sum256(bytes.Join([][]byte{[]byte("leasefs"), []byte(name), installation, firmware}, []byte{0}))
+	return max(1, binary.LittleEndian.Uint64(digest[:]))
+})
+
+// Reserve binds an abstract socket. That needs no directory, and outlasts
+// SIGKILL for as long as any thread is stuck in the kernel.
+func (Real) Reserve(name string) (release func(), err error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("making a Unix socket: %w", err)
+	}
+	socket := os.NewFile(uintptr(fd), name)
+	release = func() { _ = socket.Close() }
+	if err := unix.Bind(fd, &unix.SockaddrUnix{Name: "@leasefs/" + name}); err != nil {
+		release()
+		return nil, fmt.Errorf("binding a Unix socket: %w", err)
+	}
+	return release, nil
+}
