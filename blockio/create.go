@@ -11,7 +11,8 @@ import (
 )
 
 // Stage makes an empty file that appears at path only on [File.Publish], so
-// that nobody sees it half written. It does not make directories.
+// that nobody sees it half written. It does not make directories, and may
+// fail with [ErrUnsafe].
 func Stage(path string) (*File, error) {
 	temp := dirOf(path) + ".leasefs-" + rand.Text()
 	f, err := open(temp, path, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL)
@@ -21,18 +22,17 @@ func Stage(path string) (*File, error) {
 		return nil, err
 	}
 	f.staged = temp
-	err = f.withFD(func(fd int) error {
+	return f.prepare("create", func(fd int) error {
+		fs, err := thisMachine.vetNewFile(fd)
+		if err != nil {
+			return err
+		}
 		// The sector size probe needs something to read.
 		if _, err := unix.Pwrite(fd, aligned(memoryAlign), 0); err != nil {
 			return err
 		}
-		return f.measureFile(fd)
+		return f.measureFile(fd, fs)
 	})
-	if err != nil {
-		f.Close()
-		return nil, &os.PathError{Op: "create", Path: path, Err: err}
-	}
-	return f, nil
 }
 
 // dirOf returns a prefix for names beside path. It leaves "link/.." to the kernel.
@@ -49,6 +49,7 @@ func (f *File) Publish() error {
 		// NFS has no RENAME_NOREPLACE, but link is as atomic.
 		// A link that the server made can still fail, when its request is sent again.
 		if err = unix.Link(f.staged, f.path); err == nil || sameFile(f.staged, f.path) {
+			_ = f.withFD(f.reopen) // at worst, the staged name lingers until Close
 			err = unix.Unlink(f.staged)
 		}
 	}
@@ -65,6 +66,24 @@ func (f *File) Publish() error {
 		return err
 	}
 	return nil
+}
+
+// reopen moves the descriptor over to the file's public name. NFS keeps a name that
+// is unlinked while open, as .nfsXXXX, and the file would have two for good.
+func (f *File) reopen(fd int) error {
+	var was, is unix.Stat_t
+	fresh, err := unix.Open(f.path, unix.O_RDWR|unix.O_NOFOLLOW|directFlags, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fresh)
+	if err := errors.Join(unix.Fstat(fd, &was), unix.Fstat(fresh, &is)); err != nil {
+		return err
+	}
+	if was.Dev != is.Dev || was.Ino != is.Ino {
+		return os.ErrExist
+	}
+	return unix.Dup3(fresh, fd, unix.O_CLOEXEC) // calls under way end on the old one
 }
 
 func sameFile(a, b string) bool {

@@ -1,8 +1,6 @@
 package blockio
 
 import (
-	"errors"
-	"fmt"
 	"math"
 	"os"
 	"syscall"
@@ -24,6 +22,8 @@ const (
 )
 
 // Open opens an existing file or block device and detects its sector size.
+// Unless it is for reading only, it may switch a loop device to direct I/O, and
+// may fail with [ErrUnsafe].
 func Open(path string, mode Mode) (*File, error) {
 	// Look before opening: opening a FIFO blocks, and a watchdog would be armed.
 	var st unix.Stat_t
@@ -34,30 +34,77 @@ func Open(path string, mode Mode) (*File, error) {
 	if kind != unix.S_IFREG && kind != unix.S_IFBLK {
 		return nil, &os.PathError{Op: "open", Path: path, Err: ErrNotStorage}
 	}
-	flags := unix.O_RDWR
+	if kind == unix.S_IFBLK {
+		return openDevice(path, uint64(st.Rdev), mode)
+	}
+	return openFile(path, mode)
+}
+
+func (mode Mode) access() int {
 	if mode == ReadOnly {
-		flags = unix.O_RDONLY
-	} else if mode == Exclusive && kind == unix.S_IFBLK {
+		return unix.O_RDONLY
+	}
+	return unix.O_RDWR
+}
+
+func openFile(path string, mode Mode) (*File, error) {
+	examine := thisMachine.vetFile
+	if mode == ReadOnly {
+		examine = thisMachine.fileSystemAt
+	}
+	fs, err := examine(path)
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	f, err := open(path, path, mode.access())
+	if err != nil {
+		return nil, err
+	}
+	return f.prepare("open", func(fd int) error {
+		if mode != ReadOnly && fs.layered() {
+			// Where the kernel does not tell the layer, the open may just have made a copy.
+			if err := vetOriginal(fd); err != nil {
+				return err
+			}
+		}
+		return f.measureFile(fd, fs)
+	})
+}
+
+func openDevice(path string, device uint64, mode Mode) (*File, error) {
+	flags := mode.access()
+	if mode == Exclusive {
 		flags |= unix.O_EXCL
 	}
 	f, err := open(path, path, flags)
 	if err != nil {
 		return nil, err
 	}
-	measure := f.measureFile
-	if kind == unix.S_IFBLK {
-		measure, f.isDevice = f.measureDevice, true
-	}
-	if err := f.withFD(measure); err != nil {
+	f.isDevice = true
+	return f.prepare("open", func(fd int) error {
+		if mode != ReadOnly {
+			if err := thisMachine.vetDevice(device, fd); err != nil {
+				return err
+			}
+		}
+		return f.measureDevice(fd)
+	})
+}
+
+// prepare returns f if fn succeeds on its descriptor, and closes it otherwise.
+func (f *File) prepare(op string, fn func(fd int) error) (*File, error) {
+	if err := f.withFD(fn); err != nil {
 		f.Close()
-		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+		return nil, &os.PathError{Op: op, Path: f.path, Err: err}
 	}
 	return f, nil
 }
 
+const directFlags = unix.O_DIRECT | unix.O_DSYNC | unix.O_CLOEXEC
+
 // open opens name, which messages call path.
 func open(name, path string, flags int) (*File, error) {
-	fd, err := unix.Open(name, flags|unix.O_DIRECT|unix.O_DSYNC|unix.O_CLOEXEC, 0o666)
+	fd, err := unix.Open(name, flags|directFlags, 0o666)
 	if err == unix.EINVAL {
 		err = ErrNoDirectIO
 	}
@@ -70,53 +117,5 @@ func open(name, path string, flags int) (*File, error) {
 	return f, nil
 }
 
-func (f *File) measureDevice(fd int) error {
-	size, err := unix.IoctlGetUint32(fd, unix.BLKSSZGET)
-	if err != nil {
-		return err
-	}
-	if err := f.measureCapacity(fd); err != nil {
-		return err
-	}
-	return f.setSectorSize(size)
-}
-
-func (f *File) measureCapacity(fd int) error {
-	size, err := unix.Seek(fd, 0, unix.SEEK_END)
-	if err == nil {
-		f.capacity.Store(size)
-	}
-	return err
-}
-
 // SyscallConn gives access to the descriptor, for asking about the file itself.
 func (f *File) SyscallConn() (syscall.RawConn, error) { return f.file.SyscallConn() }
-
-func (f *File) measureFile(fd int) error {
-	var st unix.Statx_t
-	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &st)
-	if err == nil && st.Mask&unix.STATX_DIOALIGN != 0 {
-		if st.Dio_offset_align == 0 {
-			// The file system accepted the flag and would cache all the same.
-			return ErrNoDirectIO
-		}
-		return f.setSectorSize(st.Dio_offset_align)
-	}
-	// Older kernels and network file systems do not tell, so try a small read.
-	if _, err := unix.Pread(fd, aligned(512), 0); errors.Is(err, unix.EINVAL) {
-		return f.setSectorSize(4096)
-	}
-	return f.setSectorSize(512)
-}
-
-func (f *File) setSectorSize(size uint32) error {
-	switch {
-	case size <= 512:
-		f.sectorSize = 512
-	case size <= 4096:
-		f.sectorSize = 4096
-	default:
-		return fmt.Errorf("its sectors are %d bytes; the limit is 4096", size)
-	}
-	return nil
-}

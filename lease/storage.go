@@ -54,7 +54,8 @@ type Storage struct {
 
 // Discover opens and scans the sources, and writes nothing. Bad areas are not an
 // error, but their lockspace's or resource's problem. Storage that may not be
-// written is opened for reading. The context limits only the first scan.
+// written, or is unsafe for leases, is opened for reading, and joining it fails
+// with the cause. The context limits only the first scan.
 func Discover(ctx context.Context, sources Sources, o Options) (_ *Storage, err error) {
 	if err := o.check(); err != nil {
 		return nil, err
@@ -220,6 +221,9 @@ func (s *Storage) tellTroubles(listing files.Listing) {
 	}
 	for _, v := range s.volumes {
 		note(v.file.Path(), "cannot scan all of the storage; going by what was last seen: %v", v.trouble)
+		if err := v.file.Unsafe(); err != nil {
+			note(err.Error(), "only reading a file: %v", err)
+		}
 	}
 	s.told = troubles
 	s.mu.Unlock()

@@ -40,7 +40,7 @@ func ExitStatuses() []ExitStatus {
 		{exitDone, "done"},
 		{exitInUse, "held or timed out (run); still in use (umount); damage found (check)"},
 		{exitUsage, "wrong usage or value"},
-		{exitBadStorage, "the storage is missing, damaged, unsupported or not a lockspace; init refused to overwrite it"},
+		{exitBadStorage, "the storage is missing, damaged, unsupported, unsafe or not a lockspace; init refused to overwrite it"},
 		{exitCannotJoin, "the host ID is in use, or none is free"},
 		{exitIO, "I/O or mount failure"},
 		{exitLost, "run lost the lease"},
@@ -82,7 +82,7 @@ func exitStatus(err error) int {
 		{exitDone, []error{nil}},
 		{exitInUse, []error{fs.ErrBusy}},
 		{exitUsage, []error{lease.ErrInvalid, lease.ErrTooLong}},
-		{exitBadStorage, []error{lease.ErrNotLockspace, lease.ErrDamaged, lease.ErrUnsupported, lease.ErrRefused, blockio.ErrNotStorage}},
+		{exitBadStorage, []error{lease.ErrNotLockspace, lease.ErrDamaged, lease.ErrUnsupported, lease.ErrRefused, blockio.ErrNotStorage, blockio.ErrUnsafe}},
 		{exitCannotJoin, []error{lease.ErrNoHostID}},
 		{exitNotAllowed, []error{os.ErrPermission, syscall.EROFS}},
 	} {

@@ -103,7 +103,6 @@ func (m *mountFlags) admit(ls *lease.Lockspace) (fs.Lockspace, bool) {
 
 // admitAll is admit for the lockspaces found at first, where someone is there to be told.
 func (m *mountFlags) admitAll(storage *lease.Storage) (admitted []fs.Lockspace, err error) {
-	warned := false
 	for _, ls := range storage.Lockspaces() {
 		l, ok := m.admit(ls)
 		info := ls.Info()
@@ -118,9 +117,6 @@ func (m *mountFlags) admitAll(storage *lease.Storage) (admitted []fs.Lockspace, 
 			say(fmt.Sprintf("only browsing lockspace %q: %s", info.Name, lease.Printable(info.Problem.Error())))
 		case l.Join == nil && !m.options.ReadOnly:
 			say(fmt.Sprintf("only browsing lockspace %q: leasefs did not make it, so joining needs a --host-id from its owner", info.Name))
-		}
-		if l.Join != nil && !warned {
-			warned = warnIfSoft(info.Path)
 		}
 		admitted = append(admitted, l)
 	}

@@ -115,6 +115,22 @@ func Adopt(file *blockio.File, path string) (*File, error) {
 	return f, err
 }
 
+// Unsafe returns Denied if that is blockio.ErrUnsafe.
+func (f *File) Unsafe() error {
+	if errors.Is(f.Denied, blockio.ErrUnsafe) {
+		return f.Denied
+	}
+	return nil
+}
+
+// Write says why unsafe storage is not written.
+func (f *File) Write(p []byte, off int64, timeout time.Duration) error {
+	if err := f.Unsafe(); err != nil {
+		return err
+	}
+	return f.File.Write(p, off, timeout)
+}
+
 // Path returns where the file was last seen.
 func (f *File) Path() string { return f.where.Load().path }
 

@@ -59,7 +59,7 @@ func (l *Late) Open(timeout time.Duration) (*File, error) {
 	if f := l.File(); f != nil {
 		return f, nil
 	}
-	f, err := ask(&l.calls, timeout, func() (*File, error) { return l.set.get(l.path, false) })
+	f, err := ask(&l.calls, timeout, func() (*File, error) { return l.set.getGiven(l.path) })
 	if err != nil {
 		return nil, err
 	}

@@ -54,9 +54,19 @@ func (s *Set) Add(path string) error {
 	return err
 }
 
-// Open returns the file at path, which is not listed for that.
+// Open returns the file at path, which is not listed for that. Unless the set is
+// read-only, the error may be blockio.ErrUnsafe.
 func (s *Set) Open(path string) (*File, error) {
-	return ask(new(limiter), s.timeout, func() (*File, error) { return s.get(Absolute(path), false) })
+	return ask(new(limiter), s.timeout, func() (*File, error) { return s.getGiven(Absolute(path)) })
+}
+
+// getGiven lets no unsafe disk count towards a majority, even for reading.
+func (s *Set) getGiven(path string) (*File, error) {
+	f, err := s.get(path, false)
+	if err == nil && f.Unsafe() != nil {
+		return nil, f.Unsafe()
+	}
+	return f, err
 }
 
 // Owns reports whether a device is one of the set's.
@@ -138,7 +148,7 @@ func (s *Set) openFile(path string) (*File, error) {
 	var err, denied error
 	if !s.readOnly {
 		file, err = blockio.Open(path, blockio.ReadWrite)
-		if errors.Is(err, os.ErrPermission) || errors.Is(err, unix.EROFS) {
+		if errors.Is(err, os.ErrPermission) || errors.Is(err, unix.EROFS) || errors.Is(err, blockio.ErrUnsafe) {
 			denied = err
 		}
 	}
