@@ -12,20 +12,17 @@ package files
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
 	"golang.org/x/sys/unix"
 )
-
-// ErrRemoved says that a file is no longer where other hosts would look for it.
-var ErrRemoved = errors.New("removed or replaced")
 
 // identity is the same for every path to a file, and every node of a device.
 type identity struct {
@@ -35,18 +32,23 @@ type identity struct {
 
 type status struct {
 	identity
-	kind  uint16
-	links uint32
+	kind    uint16
+	links   uint32
+	changed unix.StatxTimestamp
 }
 
-// stat asks for the link count, without which NFS answers from its cache.
+// stat asks for the link count, without which NFS answers from its cache. It
+// asks the server, unless the flags say not to.
 func stat(dirFD int, path string, flags int) (status, error) {
+	if flags&unix.AT_STATX_DONT_SYNC == 0 {
+		flags |= unix.AT_STATX_FORCE_SYNC
+	}
 	var st unix.Statx_t
-	err := unix.Statx(dirFD, path, flags|unix.AT_STATX_FORCE_SYNC, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_NLINK, &st)
+	err := unix.Statx(dirFD, path, flags, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_NLINK|unix.STATX_CTIME, &st)
 	if err != nil {
 		return status{}, &os.PathError{Op: "stat", Path: path, Err: err}
 	}
-	s := status{identity{device: unix.Mkdev(st.Dev_major, st.Dev_minor), inode: st.Ino}, st.Mode & unix.S_IFMT, st.Nlink}
+	s := status{identity{device: unix.Mkdev(st.Dev_major, st.Dev_minor), inode: st.Ino}, st.Mode & unix.S_IFMT, st.Nlink, st.Ctime}
 	if s.kind == unix.S_IFBLK {
 		s.identity = identity{device: unix.Mkdev(st.Rdev_major, st.Rdev_minor), block: true}
 	}
@@ -61,12 +63,12 @@ func statPath(path string) (status, error) {
 	return stat(unix.AT_FDCWD, path, 0)
 }
 
-func statOpen(file *blockio.File) (s status, err error) {
+func statOpen(file *blockio.File, flags int) (s status, err error) {
 	conn, err := file.SyscallConn()
 	if err != nil {
 		return s, err
 	}
-	if closed := conn.Control(func(fd uintptr) { s, err = stat(int(fd), "", unix.AT_EMPTY_PATH) }); closed != nil {
+	if closed := conn.Control(func(fd uintptr) { s, err = stat(int(fd), "", flags|unix.AT_EMPTY_PATH) }); closed != nil {
 		return s, os.ErrClosed // which Control's own error does not say
 	}
 	return s, err
@@ -100,6 +102,9 @@ type File struct {
 	set     *Set // nil for one that was adopted
 	where   atomic.Pointer[location]
 	calls   limiter
+
+	mu    sync.Mutex
+	named []name // its elements never change
 }
 
 type location struct {
@@ -107,9 +112,15 @@ type location struct {
 	listed bool // it was found in a directory, and not named
 }
 
-// Adopt returns a File for storage that is open, and at path.
+// Adopt returns a File for storage that is open, and named by path.
 func Adopt(file *blockio.File, path string) (*File, error) {
-	s, err := statOpen(file)
+	f, err := adopt(file, path)
+	f.addName(f.Path())
+	return f, err
+}
+
+func adopt(file *blockio.File, path string) (*File, error) {
+	s, err := statOpen(file, 0)
 	f := &File{File: file, id: s.identity, counted: s.links > 0}
 	f.where.Store(&location{path: Absolute(path)})
 	return f, err
@@ -136,40 +147,3 @@ func (f *File) Path() string { return f.where.Load().path }
 
 // Listed reports whether the file was found in a directory, rather than named.
 func (f *File) Listed() bool { return f.where.Load().listed }
-
-// Check returns ErrRemoved unless a host that opened the same paths now would
-// get this file. Any other error says nothing either way.
-func (f *File) Check(timeout time.Duration) error { return f.BeginCheck(timeout)() }
-
-// BeginCheck is Check in two steps, so that other I/O can go on meanwhile. The
-// function that it returns must be called, once.
-func (f *File) BeginCheck(timeout time.Duration) func() error {
-	if f.id.block {
-		return func() error { return nil }
-	}
-	answer := begin(&f.calls, timeout, func() (struct{}, error) { return struct{}{}, f.atPath() })
-	return func() error {
-		_, err := answer()
-		return f.unlessRenamed(err, timeout)
-	}
-}
-
-func (f *File) unlessRenamed(err error, timeout time.Duration) error {
-	if errors.Is(err, ErrRemoved) && f.set != nil && f.Listed() {
-		// It may have another name in the directory now.
-		if listing := f.set.List(); slices.Contains(listing.Files, f) && listing.Trouble != nil {
-			return fmt.Errorf("%s has gone, and looking for it failed: %w", f.Path(), listing.Trouble)
-		}
-		err = f.calls.run(timeout, f.atPath)
-	}
-	return err
-}
-
-func (f *File) atPath() error {
-	path := f.Path()
-	s, err := statPath(path)
-	if absent(err) || err == nil && (s.identity != f.id || f.counted && s.links == 0) {
-		return fmt.Errorf("%s was %w", path, ErrRemoved)
-	}
-	return err
-}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"weak"
 
 	"github.com/leasefs/leasefs/blockio"
 	"golang.org/x/sys/unix"
@@ -24,6 +25,7 @@ type root struct {
 	entries []entry
 	skipped []error
 	trouble error
+	last    weak.Pointer[File] // that a file's path led to
 }
 
 type entry struct {
@@ -38,8 +40,8 @@ func (s *Set) newRoot(given string) (*root, error) {
 	}
 	r := &root{path: Absolute(given), id: st.identity}
 	if st.kind != unix.S_IFDIR {
-		f, err := s.get(r.path, false)
-		r.entries = []entry{{r.path, f}}
+		f, err := s.getNamed(r.path)
+		r.entries, r.last = []entry{{r.path, f}}, weak.Make(f)
 		return r, err
 	}
 	metadata, err := stat(unix.AT_FDCWD, r.path+"/dom_md", 0)
@@ -68,6 +70,9 @@ func (r *root) list(s *Set) {
 	if r.trouble = err; err == nil {
 		r.entries, r.skipped = entries, skipped
 	}
+	if r.dir == nil && len(r.entries) > 0 {
+		r.last = weak.Make(r.entries[0].file)
+	}
 }
 
 func (r *root) lacksAny(entries []entry) bool {
@@ -80,13 +85,16 @@ func (r *root) lacksAny(entries []entry) bool {
 
 func (r *root) read(s *Set) (entries []entry, skipped []error, err error) {
 	paths, err := ask(&r.calls, s.timeout, r.paths)
-	if absent(err) {
+	if absent(err) && r.dir == nil {
+		entries, err = r.renamed(s)
+		return entries, nil, err
+	} else if absent(err) {
 		return nil, nil, nil
 	} else if err != nil {
 		return nil, nil, err
 	}
 	for _, path := range paths {
-		f, err := ask(&r.calls, s.timeout, func() (*File, error) { return s.get(path, r.dir != nil) })
+		f, err := ask(&r.calls, s.timeout, func() (*File, error) { return r.get(s, path) })
 		known := func(e entry) bool { return e.path == path }
 		switch {
 		case err == nil:
@@ -99,6 +107,26 @@ func (r *root) read(s *Set) (entries []entry, skipped []error, err error) {
 		}
 	}
 	return entries, skipped, nil
+}
+
+func (r *root) get(s *Set, path string) (*File, error) {
+	if r.dir == nil {
+		return s.getNamed(path)
+	}
+	return s.get(path, true)
+}
+
+// renamed returns the file that the path last led to, if that is still in its directory.
+func (r *root) renamed(s *Set) ([]entry, error) {
+	f := r.last.Value()
+	if f == nil {
+		return nil, nil
+	}
+	err := r.calls.run(s.timeout, f.follow)
+	if errors.Is(err, ErrRemoved) {
+		return nil, nil
+	}
+	return []entry{{f.Path(), f}}, err
 }
 
 // paths returns those that may be storage.

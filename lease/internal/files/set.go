@@ -62,7 +62,7 @@ func (s *Set) Open(path string) (*File, error) {
 
 // getGiven lets no unsafe disk count towards a majority, even for reading.
 func (s *Set) getGiven(path string) (*File, error) {
-	f, err := s.get(path, false)
+	f, err := s.getNamed(path)
 	if err == nil && f.Unsafe() != nil {
 		return nil, f.Unsafe()
 	}
@@ -86,6 +86,17 @@ func (s *Set) Admit(f *File) {
 	defer s.mu.Unlock()
 	f.set, s.open[f.id] = s, weak.Make(f)
 	f.where.Store(&location{f.Path(), true})
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.named = nil
+}
+
+func (s *Set) getNamed(path string) (*File, error) {
+	f, err := s.get(path, false)
+	if err == nil {
+		f.addName(path)
+	}
+	return f, err
 }
 
 // get opens the file at path, unless it is open.
@@ -139,7 +150,7 @@ func (s *Set) replace(old, f *File) (done bool, err error) {
 // sound reports whether f's inode number is still its own. A new file can get
 // that of one which was closed, or which an NFS server has removed.
 func (f *File) sound() bool {
-	_, err := statOpen(f.File)
+	_, err := statOpen(f.File, 0)
 	return !errors.Is(err, unix.ESTALE) && !errors.Is(err, os.ErrClosed)
 }
 
@@ -158,7 +169,7 @@ func (s *Set) openFile(path string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f, err := Adopt(file, path)
+	f, err := adopt(file, path)
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
