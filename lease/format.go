@@ -25,7 +25,8 @@ type FormatOptions struct {
 	// IOTimeout is the hosts' default T, 1 to 255 seconds. The default is 10.
 	IOTimeout time.Duration
 	// SectorSize and Align are 512 with 1 MiB, or 4096 with 1, 2, 4 or 8 MiB. The
-	// default is the storage's sector size, with 1 MiB for 512 and 8 MiB for 4096.
+	// default is the storage's sector size, the physical one if it is a block device,
+	// with 1 MiB for 512 and 8 MiB for 4096.
 	SectorSize int
 	Align      int64
 	// NewFile makes the storage as a new file, which appears whole or not at all.
@@ -152,7 +153,7 @@ func format(ctx context.Context, e env.Env, dev blockio.Device, reserve func(off
 }
 
 func (o FormatOptions) resolve(e env.Env, dev blockio.Device) (ondisk.Geometry, ondisk.Settings, error) {
-	sectorSize := cmp.Or(o.SectorSize, dev.SectorSize())
+	sectorSize := cmp.Or(o.SectorSize, physicalSectorSize(dev))
 	if o.SectorSize == 0 && o.Align > ondisk.MiB {
 		sectorSize = ondisk.MaxSector // the only size that goes with it
 	}
@@ -165,10 +166,27 @@ func (o FormatOptions) resolve(e env.Env, dev blockio.Device) (ondisk.Geometry, 
 	case hosts < 1 || hosts > g.MaxHosts():
 		err = fmt.Errorf("%w: %d hosts; geometry %v allows 1 to %d", ErrInvalid, hosts, g, g.MaxHosts())
 	case dev.Capacity() < least:
-		err = fmt.Errorf("%w: the device has %d bytes; with geometry %v one resource needs %d", ErrUnsupported, dev.Capacity(), g, least)
+		err = fmt.Errorf("%w: the device has %d bytes; with geometry %v one resource needs %d; %s", ErrUnsupported, dev.Capacity(), g, least, howToFit(dev))
 	}
 	uuid := delta.NewNonce(e)
 	uuid[6], uuid[8] = uuid[6]&0x0f|0x40, uuid[8]&0x3f|0x80 // version 4
 	timeout := cmp.Or(o.IOTimeout, defaultIOTimeout)
 	return g, ondisk.Settings{UUID: uuid, Hosts: uint32(hosts), IOTimeout: uint16(timeout / time.Second)}, err
+}
+
+// physicalSectorSize keeps hosts out of each other's physical sectors, where a
+// write that is torn by a loss of power would damage its neighbours.
+func physicalSectorSize(dev blockio.Device) int {
+	if disk, ok := dev.(interface{ PhysicalSectorSize() int }); ok {
+		return disk.PhysicalSectorSize()
+	}
+	return dev.SectorSize()
+}
+
+func howToFit(dev blockio.Device) string {
+	const least = (rindex.FirstArea + 1) * ondisk.MiB
+	if dev.Capacity() < least {
+		return fmt.Sprintf("no geometry fits in less than %d, so use a larger device", least)
+	}
+	return "use a larger device, or smaller areas with leasefs init --align 1M"
 }

@@ -27,7 +27,7 @@ Examples:
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "hosts", Usage: "allow host IDs up to `N`", DefaultText: "64"},
 			&cli.StringFlag{Name: "io-timeout", Usage: "the hosts' default I/O timeout `T`, 1 to 255 s", DefaultText: "10s"},
-			&cli.StringFlag{Name: "sector-size", Usage: "`SIZE` of a sector: 512 or 4096", DefaultText: "the storage's"},
+			&cli.StringFlag{Name: "sector-size", Usage: "`SIZE` of a sector: 512 or 4096", DefaultText: "the storage's physical one"},
 			&cli.StringFlag{Name: "align", Usage: "`SIZE` of an area: 1M, or with 4096-byte sectors also 2M, 4M or 8M", DefaultText: "1M for 512, 8M for 4096"},
 			&cli.BoolFlag{Name: "force", Usage: "overwrite storage that is not blank, once no host shows a sign of life", DisableDefaultText: true},
 		},
