@@ -90,7 +90,8 @@ func readFirstSlot(at paxos.Disk, timeout time.Duration) (ondisk.Leader, ondisk.
 	switch {
 	case err != nil, g.SectorSize >= at.Device.SectorSize():
 	case g.SectorSize != 0:
-		err = fmt.Errorf("%w: the lockspace has %d-byte sectors, and the storage has %d", ErrUnsupported, g.SectorSize, at.Device.SectorSize())
+		err = fmt.Errorf("%w: the lockspace has %d-byte sectors, and the storage has %d; attach it with %[2]d-byte sectors, or format it again with --sector-size %[3]d",
+			ErrUnsupported, g.SectorSize, at.Device.SectorSize())
 	case slot.Magic == 0:
 		err = fmt.Errorf("%w: it is blank, or its formatting was cut short", ErrNotLockspace)
 	case slot.Magic != ondisk.DeltaMagic:

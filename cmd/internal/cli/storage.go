@@ -93,8 +93,8 @@ func (m *mountFlags) admit(ls *lease.Lockspace) (fs.Lockspace, bool) {
 	info, join := ls.Info(), m.join
 	l := fs.Lockspace{Lockspace: ls}
 	join.HostID = cmp.Or(m.areas.hostIDs[info.Name], join.HostID)
-	// One that cannot be opened does not tell who made it. Its damage is what to report.
-	unreadable := info.Hosts == 0 && errors.Is(info.Problem, lease.ErrDamaged)
+	// One that cannot be opened does not tell who made it. Its problem is what to report.
+	unreadable := info.Hosts == 0 && (errors.Is(info.Problem, lease.ErrDamaged) || errors.Is(info.Problem, lease.ErrUnsupported))
 	if !m.options.ReadOnly && (info.UUID != "" || join.HostID != 0 || unreadable) {
 		l.Join = &join
 	}
@@ -139,7 +139,11 @@ func (m *mountFlags) checkFound(o opened) error {
 	var others []string
 	for _, ls := range o.storage.Lockspaces() {
 		info := ls.Info()
-		others = append(others, fmt.Sprintf("lockspace %q with UUID %s", info.Name, cmp.Or(info.UUID, "none")))
+		other := fmt.Sprintf("lockspace %q with UUID %s", info.Name, cmp.Or(info.UUID, "none"))
+		if info.Problem != nil {
+			other += " (" + lease.Printable(info.Problem.Error()) + ")"
+		}
+		others = append(others, other)
 	}
 	if len(others) > 0 {
 		return failure{exitBadStorage, fmt.Sprintf("%s holds %s, not %s", o.storage, strings.Join(others, " and "), m.uuid)}

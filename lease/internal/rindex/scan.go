@@ -150,13 +150,18 @@ func (s Scanner) probeLockspace(a Area, first ondisk.Leader) (Area, error) {
 		}
 	}
 	g := a.Geometry
-	if a.Kind = LockspaceArea; g.SectorSize < s.Device.SectorSize() {
+	if a.Kind = LockspaceArea; g == (ondisk.Geometry{}) {
 		return a, nil
 	}
-	sector, err := Storage{Device: s.Device, Geometry: g, Timeout: s.Timeout}.readOrBlank(a.Offset + g.Align - g.Sectors(1))
-	settings, _ := ondisk.DecodeSettings(sector, g)
+	// One whose sectors are too small to use here is still known by its UUID.
+	unit := ondisk.Geometry{SectorSize: max(g.SectorSize, s.Device.SectorSize()), Align: g.Align}
+	sector, err := Storage{Device: s.Device, Geometry: unit, Timeout: s.Timeout}.readOrBlank(a.Offset + g.Align - unit.Sectors(1))
+	if err != nil {
+		return a, err
+	}
+	settings, _ := ondisk.DecodeSettings(sector[len(sector)-g.SectorSize:], g)
 	a.UUID = settings.UUID
-	return a, err
+	return a, nil
 }
 
 // FirstSlot returns a slot that gives the name and shape of the lockspace at an
