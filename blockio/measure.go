@@ -43,24 +43,26 @@ func (f *File) PhysicalSectorSize() int {
 }
 
 func (f *File) measureFile(fd int, fs fileSystem) error {
-	if fs.nfs() {
-		// It has no rule of alignment, although newer kernels report the page size.
-		return f.setSectorSize(512)
-	}
 	var st unix.Statx_t
-	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &st)
-	if err == nil && st.Mask&unix.STATX_DIOALIGN != 0 {
-		if st.Dio_offset_align == 0 {
-			// The file system accepted the flag and would cache all the same.
-			return ErrNoDirectIO
-		}
-		return f.setSectorSize(st.Dio_offset_align)
+	_ = unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &st) // the mask stays empty
+	if size, told := fs.alignment(st); told && size == 0 {
+		// The file system accepted the flag and would cache all the same.
+		return ErrNoDirectIO
+	} else if told {
+		return f.setSectorSize(size)
 	}
 	// Older kernels and network file systems do not tell, so try a small read.
 	if _, err := unix.Pread(fd, aligned(512), 0); errors.Is(err, unix.EINVAL) {
 		return f.setSectorSize(4096)
 	}
 	return f.setSectorSize(512)
+}
+
+func (fs fileSystem) alignment(st unix.Statx_t) (size uint32, told bool) {
+	if fs.nfs() {
+		return 512, true // it has no such rule, although newer kernels report the page size
+	}
+	return st.Dio_offset_align, st.Mask&unix.STATX_DIOALIGN != 0
 }
 
 func (f *File) setSectorSize(size uint32) error {

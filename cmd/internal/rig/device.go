@@ -41,10 +41,21 @@ func ReadOnlyLoop(t testing.TB, file string, sectorSize int) string {
 	return loop(t, "--read-only", "--sector-size", strconv.Itoa(sectorSize), file)
 }
 
+// CachedLoop is a loop device as losetup makes it by default, without direct I/O.
+func CachedLoop(t testing.TB, file string, flags ...string) string {
+	t.Helper()
+	return attach(t, append(flags, file)...)
+}
+
 func loop(t testing.TB, args ...string) string {
 	t.Helper()
+	return attach(t, append([]string{"--direct-io=on"}, args...)...)
+}
+
+func attach(t testing.TB, args ...string) string {
+	t.Helper()
 	NeedRoot(t)
-	device := Run(t, "losetup", append([]string{"--find", "--show", "--direct-io=on"}, args...)...)
+	device := Run(t, "losetup", append([]string{"--find", "--show"}, args...)...)
 	t.Cleanup(func() {
 		// The read-only flag would outlive the device.
 		Run(t, "blockdev", "--setrw", device)
