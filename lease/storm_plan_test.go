@@ -124,6 +124,10 @@ func drawPlan(r *rand.Rand) plan {
 	if p.odds[restore] > 0 {
 		// A release that is under way could land in an area that is another name's again.
 		p.work[deleteName], p.mirrors = 0, 0
+		// Only a host that stays joined, or can join again, passes on the tokens that it has seen.
+		if p.work[leave] = 0; cloned && !automatic && hosts > 2 {
+			p.machines[1].id = 2
+		}
 	}
 	return p
 }
