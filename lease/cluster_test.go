@@ -141,8 +141,12 @@ func (n *node) create(name string) Resource {
 	return r
 }
 
-// own returns another node's resource as this one would have found it.
-func (n *node) own(r Resource) Resource { return n.ls.resourceOf(r.entry()) }
+// own returns another node's resource as this one would have found it, and seen it to be whole.
+func (n *node) own(r Resource) Resource {
+	r = n.ls.resourceOf(r.entry())
+	n.ls.sets.note(r, 0, true)
+	return r
+}
 
 func (n *node) Acquire(ctx context.Context, r Resource, o AcquireOptions) (*Lease, error) {
 	return n.Host.Acquire(ctx, n.own(r), o)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/leasefs/leasefs/blockio"
@@ -27,8 +26,9 @@ type LockspaceAt struct {
 }
 
 // ResourceAt says where a resource is: on one to [MaxDisks] disks, no two of them
-// one file. Every host must be given the same disks. A minority of them may be
-// unavailable at first, and are opened once they can be.
+// one file. They must be all its disks: a part, or a mixture with others, gives
+// [ErrDamaged]. A minority of them may be unavailable at first, and are opened once
+// they can be. Joining marks several disks as a set, if formatting did not.
 type ResourceAt struct {
 	Lockspace, Name string
 	Disks           []Place
@@ -84,24 +84,6 @@ func (ls *Lockspace) givenOffsets() (offsets []int64) {
 		}
 	}
 	return offsets
-}
-
-// checkCopies fails if a repair has restarted one of a resource's several disks.
-// It does that only beside the lockspace, and only while no host is joined.
-func (ls *Lockspace) checkCopies() error {
-	for _, name := range slices.Sorted(maps.Keys(ls.names.given)) {
-		r := ls.names.given[name]
-		if !r.replicated() {
-			continue
-		}
-		for _, offset := range r.offsetsOn(ls.storage.Device) {
-			d := paxos.Disk{Device: ls.storage.Device, Offset: offset}
-			if err := rindex.CheckCopy(d.Device, d.Offset, ls.info.IOTimeout); err != nil {
-				return fmt.Errorf("the disk of resource %q in %s: %w", name, describe(d), err)
-			}
-		}
-	}
-	return nil
 }
 
 func (s *Storage) openGiven() error {

@@ -70,6 +70,7 @@ type Lockspace struct {
 	memory   memory
 	scratch  paxos.Scratch
 	lanes    paxos.Lanes
+	sets     sets
 	numHosts atomic.Int64 // of the last resource read, and so the guess for the next
 }
 

@@ -110,30 +110,36 @@ func TestRepairFreesNoLeaseThatWasWonOnOtherDisks(t *testing.T) {
 	}
 }
 
+// restartCauses are the kinds of damage that only a restart mends.
+var restartCauses = map[string]func(*cluster, Resource){
+	"leader and dblock": func(c *cluster, r Resource) {
+		scramble(c.disk.Sector(r.place().Offset))
+		scramble(c.blockSector(r, 1))
+	},
+	"the only record of the last token": func(c *cluster, r Resource) {
+		editLeader(c.disk.Sector(r.place().Offset), func(l *ondisk.Leader) { l.Lver, l.Owner.Host, l.Writer.Host = 1, 4, 5 })
+		scramble(c.blockSector(r, 1))
+	},
+}
+
+// boot returns a node that is given the disks, but for one that is cut off.
+func (s threeDisks) boot(cutOff int) *node {
+	n := s.c.boot(Options{})
+	disks := s.attach(n.machine, cutOff)
+	disks[0].Device = n.device
+	n.ls.names.given = map[string]Resource{"db": newResource("db", disks...)}
+	return n
+}
+
+// With a disk cut off, the lvers alone would not show it.
 func TestNoHostJoinsWithADiskThatARepairHasRestarted(t *testing.T) {
 	t.Parallel()
-	for name, damage := range map[string]func(*cluster, Resource){
-		"leader and dblock": func(c *cluster, r Resource) {
-			scramble(c.disk.Sector(r.place().Offset))
-			scramble(c.blockSector(r, 1))
-		},
-		"the only record of the last token": func(c *cluster, r Resource) {
-			editLeader(c.disk.Sector(r.place().Offset), func(l *ondisk.Leader) { l.Lver, l.Owner.Host, l.Writer.Host = 1, 4, 5 })
-			scramble(c.blockSector(r, 1))
-		},
-	} {
+	for name, damage := range restartCauses {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, 1, layout{}, func(c *cluster) {
 				s, r := c.indexedDisks()
-				fresh := ondisk.NewResource(c.leader(r), align)
-				n := c.boot(Options{})
-				disks := s.attach(n.machine, -1)
-				disks[0].Device = n.device
-				n.ls.names.given = map[string]Resource{"db": newResource("db", disks...)}
+				fresh, n := ondisk.NewResource(c.leader(r), align), s.boot(2)
 				damage(c, r)
-				c.must(n.join(2))
-				c.must(n.Leave())
-
 				k := c.checker(true)
 				k.options.HighestToken = new(uint64(50))
 				k.want("at lver 52")
@@ -145,16 +151,34 @@ func TestNoHostJoinsWithADiskThatARepairHasRestarted(t *testing.T) {
 	}
 }
 
+func TestRepairRestartsNoMemberOfASet(t *testing.T) {
+	t.Parallel()
+	for name, damage := range restartCauses {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, 1, layout{}, func(c *cluster) {
+				s, r := c.indexedDisks()
+				n := s.boot(-1)
+				c.must(n.join(2))
+				c.must(n.Leave())
+				damage(c, r)
+				k := c.checker(true)
+				k.options.HighestToken = new(uint64(50))
+				report, err := k.try()
+				if c.must(err); !strings.Contains(report.Findings[0].Steps, "it is one of several disks") || rindex.IsRestart(c.block(r, rindex.RestartHost)) {
+					c.Errorf("found %+v", report.Findings)
+				}
+			})
+		})
+	}
+}
+
 // The host joins before the mark lands, so the mark does not keep it out.
 func TestRepairFinishesARestartOnlyWithEveryHostGone(t *testing.T) {
 	t.Parallel()
 	simulate(t, 1, layout{}, func(c *cluster) {
 		s, r := c.indexedDisks()
 		c.restartLate(r)
-		n := c.boot(Options{})
-		disks := s.attach(n.machine, -1)
-		disks[0].Device = n.device
-		n.ls.names.given = map[string]Resource{"db": newResource("db", disks...)}
+		n := s.boot(-1)
 		c.must(errors.Join(n.join(2), s.acquire(2, 0)))
 		c.Sleep(deadTime)
 		if c.checker(true).want("so every host must be gone"); s.acquire(4, 2) == nil {

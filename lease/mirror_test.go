@@ -20,21 +20,30 @@ type mirrorUser struct {
 	paths    []*sim.Device
 }
 
+// newMirrors returns three disks as sanlock formats them: without marks.
+func (c *cluster) newMirrors() []*sim.Disk {
+	return plan{shape: shape{sector, 5, 1, ioLimit}, mirrors: 3}.newDisks(c.world)[1:]
+}
+
+// given returns a node that is given those disks, and has not joined.
+func (c *cluster) given(disks ...*sim.Disk) mirrorUser {
+	u := mirrorUser{node: c.boot(Options{})}
+	var copies []paxos.Disk
+	for _, disk := range disks {
+		dev := disk.Attach(u.machine)
+		u.paths, copies = append(u.paths, dev), append(copies, paxos.Disk{Device: dev})
+	}
+	u.resource = newResource(mirrored, copies...)
+	u.ls.names.given = map[string]Resource{mirrored: u.resource}
+	return u
+}
+
 func withMirrors(t *testing.T, story func(c *cluster, disks []*sim.Disk, a, b mirrorUser)) {
 	simulate(t, 1, layout{}, func(c *cluster) {
-		disks := plan{shape: shape{sector, 5, 1, ioLimit}, mirrors: 3}.newDisks(c.world)[1:]
-		var users []mirrorUser
-		for _, n := range c.join(2) {
-			u := mirrorUser{node: n}
-			var copies []paxos.Disk
-			for _, disk := range disks {
-				dev := disk.Attach(n.machine)
-				u.paths, copies = append(u.paths, dev), append(copies, paxos.Disk{Device: dev})
-			}
-			u.resource = newResource(mirrored, copies...)
-			users = append(users, u)
-		}
-		story(c, disks, users[0], users[1])
+		disks := c.newMirrors()
+		a, b := c.given(disks...), c.given(disks...)
+		together([]*node{a.node, b.node}, func(i int, n *node) { c.must(n.join(i + 1)) })
+		story(c, disks, a, b)
 	})
 }
 

@@ -237,10 +237,14 @@ func (ls *Lockspace) lookup(name string, memory time.Duration) (Resource, error)
 	return standing[0], nil
 }
 
-// checkExists fails if r has been deleted, or the whole lockspace has.
+// checkExists fails if r has been deleted, or the whole lockspace has, or if r is
+// only one of a resource's disks.
 func (ls *Lockspace) checkExists(r Resource) error {
 	check := ls.beginCheck()
 	has, err := ls.has(r)
+	if err == nil && has {
+		err = ls.checkWhole(r, 0)
+	}
 	removed := check()
 	if err == nil && !has {
 		return fmt.Errorf("%w: %q was deleted", ErrNotFound, r.Name())

@@ -38,7 +38,7 @@ func (r Resource) copies() []paxos.Disk {
 // area returns the resource as ballots see it.
 func (ls *Lockspace) area(r Resource) *paxos.Area {
 	return &paxos.Area{
-		Disks:     r.copies(),
+		Disks:     ls.ballotDisks(r),
 		Lockspace: ls.info.Name,
 		Name:      r.name,
 		Timeout:   ls.info.IOTimeout,

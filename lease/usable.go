@@ -4,13 +4,26 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/leasefs/leasefs/lease/internal/diskset"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
 )
 
 // usable returns why r cannot be read or locked. It does I/O only for a name
-// that was seen twice.
+// that was seen twice, and for an area that is new to it.
 func (ls *Lockspace) usable(r Resource) error {
+	if err := ls.checkName(r); err != nil {
+		return err
+	}
+	// If it cannot be told now, the ballot asks again.
+	if err := ls.checkWhole(r, wholeMemory); diskset.Refused(err) {
+		return err
+	}
+	return nil
+}
+
+// checkName fails unless r is the one resource of its name here.
+func (ls *Lockspace) checkName(r Resource) error {
 	if r == (Resource{}) {
 		return fmt.Errorf("%w: the zero Resource", ErrInvalid)
 	}

@@ -10,10 +10,10 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/diskset"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
 
 // acquirer runs the engine's ballot for a host that the caller claims to be.
@@ -46,8 +46,8 @@ func (c *call) acquire() error {
 	}
 	g, _ := leader.Geometry()
 	area := &paxos.Area{Lockspace: r.Lockspace, Name: r.Name, Timeout: timeout, Geometry: g, NumHosts: int(leader.NumHosts)}
-	for _, d := range r.disks {
-		area.Disks = append(area.Disks, paxos.Disk{Device: d.device(), Offset: d.Offset})
+	if area.Disks, err = r.checkSet(timeout, (*diskset.Set).Adopt); err != nil {
+		return err
 	}
 	limit := delta.Timeouts{IO: timeout}.Fail()
 	ctx, cancel := context.WithTimeoutCause(context.Background(), limit, codedf(codeTimeout, "no ballot was decided within %v", limit))
@@ -70,14 +70,6 @@ func (a *acquirer) check() (ondisk.Leader, error) {
 		return l, codedf(ondisk.CodeNumHosts, "host ID %d is above the resource's num_hosts of %d", a.me.Host, l.NumHosts)
 	case a.r.Lver != 0 && a.r.Lver != l.Lver:
 		return l, codedf(codeWrongLver, "the lver is %d, not %d", l.Lver, a.r.Lver)
-	}
-	if len(a.r.disks) > 1 {
-		for _, d := range a.r.disks {
-			// A disk that cannot be read is for the ballot to do without.
-			if err := rindex.CheckCopy(d.device(), d.Offset, ioTimeout); errors.Is(err, errs.ErrDamaged) {
-				return l, codedf(codeCopiesDiffer, "%s: %v", d.Path, err)
-			}
-		}
 	}
 	if a.ls, err = a.findLockspace(a.r.Lockspace, a.r.disks...); a.ls == nil || err != nil {
 		return l, err

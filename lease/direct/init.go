@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/diskset"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
@@ -59,11 +60,18 @@ func (c *call) initResource(g ondisk.Geometry, numHosts int, wipe bool) error {
 	if wipe {
 		leader.Magic, leader.WriteTimestamp = ondisk.ClearedMagic, env.Timestamp(c.env)
 	}
-	area := ondisk.NewResource(leader, g.Align)
-	for _, d := range r.disks {
+	area, marks := ondisk.NewResource(leader, g.Align), diskset.NewMarks(c.env, len(r.disks))
+	isSet := len(r.disks) > 1 && !wipe
+	for i, d := range r.disks {
+		if isSet {
+			marks[i].Encode(area[g.MemberOffset():])
+		}
 		if err := d.file.Write(area, d.Offset, ioTimeout); err != nil {
 			return err
 		}
+	}
+	if isSet {
+		return checkDistinct(r.disks, g)
 	}
 	return nil
 }

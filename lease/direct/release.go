@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/diskset"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/rindex"
@@ -24,6 +25,10 @@ func (c *call) release() error {
 	}
 	l, unanimous, err := r.latestLeader()
 	if err != nil {
+		return err
+	}
+	// The free leader of a stranger would be copied over a hold on the others.
+	if _, err := r.checkSet(ioTimeout, (*diskset.Set).Check); err != nil {
 		return err
 	}
 	ls, err := c.findLockspace(r.Lockspace, r.disks...)

@@ -317,7 +317,7 @@ func TestADiskThatARepairHasRestartedIsNotOneOfSeveral(t *testing.T) {
 	rindex.RestartBlock(52).Encode(content[ondisk.BlockSector(rindex.RestartHost)*ondisk.MinSector:])
 	s.put("a", string(content))
 	s.refuses("acquire -i 2 -g 1"+r, -222, "ahead of the other disks at lver 52")
-	s.do("acquire -i 2 -g 1 -r ls:r:@a:0", "init"+r, "acquire -i 2 -g 1"+r)
+	s.do("init"+r, "acquire -i 2 -g 1"+r)
 }
 
 func TestWriteLeaderRepairs(t *testing.T) {

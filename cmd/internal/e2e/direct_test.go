@@ -249,7 +249,7 @@ func wantSameButForClocks(t *testing.T, after, theirs, ours string) {
 }
 
 // withoutClocks reduces each timestamp to whether it is set, and each checksum
-// to whether it is right. It also leaves out leasefs's tags.
+// to whether it is right. It also leaves out leasefs's tags and marks.
 func withoutClocks(t *testing.T, path string) []byte {
 	image, err := os.ReadFile(path)
 	rig.Must(t, err)
@@ -265,6 +265,9 @@ func withoutClocks(t *testing.T, path string) []byte {
 	for at := 0; at+512 <= len(image); at += 512 {
 		switch sector := image[at:]; le.Uint32(sector) {
 		case 0:
+			if string(sector[256:260]) == "LFSM" {
+				clear(sector[256:512])
+			}
 		case 0x08292011:
 			clear(sector[20:24]) // padding, where sanlock leaves what was in its memory
 		case 0x12212010, 0x06152010, 0x11282016:

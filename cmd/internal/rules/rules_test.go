@@ -88,10 +88,10 @@ func TestImports(t *testing.T) {
 func TestEngineTakesTimeAndTasksOnlyFromEnv(t *testing.T) {
 	real := []string{"time.Now", "time.Since", "time.Sleep", "time.After", "time.NewTimer", "time.AfterFunc", "context.WithTimeout", "context.AfterFunc"}
 	// The rest of package lease deals with real files, which are not simulated.
-	core := []string{"acquire.go", "change.go", "hold.go", "host.go", "join.go", "lease.go", "memory.go", "names.go", "queue.go", "replaced.go", "request.go", "verify.go", "wait.go"}
+	core := []string{"acquire.go", "change.go", "hold.go", "host.go", "join.go", "lease.go", "memory.go", "names.go", "queue.go", "replaced.go", "request.go", "sets.go", "verify.go", "wait.go"}
 	checked := 0
 	eachFile(t, func(pkg, name string, file *ast.File) {
-		if !under(pkg, "lease/internal/delta", "lease/internal/paxos", "lease/internal/rindex", "lease/internal/mend") && (pkg != "lease" || !slices.Contains(core, path.Base(name))) {
+		if !under(pkg, "lease/internal/delta", "lease/internal/paxos", "lease/internal/rindex", "lease/internal/mend", "lease/internal/diskset") && (pkg != "lease" || !slices.Contains(core, path.Base(name))) {
 			return
 		}
 		checked++

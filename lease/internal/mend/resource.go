@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
@@ -150,10 +151,14 @@ func (w writer) writeLeader(a *area, l ondisk.Leader) error {
 // restart frees a resource whose records no longer tell its holder or its last token.
 //
 // A free leader that is ahead on one of several disks would outrank every hold on
-// the others, and only hosts know that there are others. So the area is marked
-// while no host is joined, and one that is given it as such a disk does not join.
+// the others. Unless it is marked as a member, only hosts know that there are others.
+// So it gets a RestartBlock while no host is joined, and one that is given it as such
+// a disk does not join.
 func (s *space) restart(a *area, l ondisk.Leader, listed bool) (string, error) {
-	if !listed || a.Device != s.at.Device { // joining reads no other storage
+	if err := s.checkWhole(a); err != nil {
+		return "", err
+	}
+	if !listed || a.Device != s.at.Device { // older releases read no other storage when they join
 		return "", refusal(fmt.Sprintf("its last token may be lost, and this may be one disk of several; once no host holds the resource, "+
 			"format all its disks with the product that made it, or with leasefs direct init -r. Its tokens, at %d or more, then start again from 1", a.lver()))
 	}
@@ -188,6 +193,21 @@ func (s *space) restart(a *area, l ondisk.Leader, listed bool) (string, error) {
 		return "", err
 	}
 	return fmt.Sprintf("wrote the leader free, at lver %d", l.Lver), w.writeLeader(a, l)
+}
+
+// checkWhole refuses an area that is marked as one of several disks.
+func (s *space) checkWhole(a *area) error {
+	sector, err := s.read(a.plus(a.geometry.MemberOffset()), a.geometry.Sectors(1))
+	if errors.Is(err, blockio.ErrPastEnd) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if mark, err := ondisk.DecodeMember(sector); err == nil && mark.Disks == 0 {
+		return nil
+	}
+	return refusal(fmt.Sprintf("its last token may be lost, and it is one of several disks; unmount on every host, "+
+		"and format them all with one leasefs direct init -r. Its tokens, at %d or more, then start again from 1", a.lver()))
 }
 
 // mendBlock empties the dblock of a host that is gone. No other host's hold

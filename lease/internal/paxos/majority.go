@@ -28,7 +28,7 @@ type Lanes struct {
 
 type lane struct {
 	env.Line
-	sound ondisk.Geometry // of the leader last read there; zero if that was not the resource's
+	sound ondisk.Geometry // of the leader last read there; zero after any failure
 }
 
 func (l *Lanes) of(d Disk) *lane {
@@ -44,7 +44,7 @@ func (l *Lanes) of(d Disk) *lane {
 }
 
 // run writes only where it has seen the resource's leader: the majority says
-// nothing about what this disk holds.
+// nothing about what this disk holds, and one that has failed may come back as another.
 func (l *lane) run(r *replica, s step) (view, error) {
 	if g := r.Geometry; s.sector != nil && l.sound != g {
 		if _, err := l.run(r, step{read: true}); err != nil {
@@ -57,7 +57,7 @@ func (l *lane) run(r *replica, s step) (view, error) {
 	v, err := r.run(s)
 	if err == nil && s.read {
 		l.sound = r.Geometry
-	} else if isFlaw(err) {
+	} else if err != nil {
 		l.sound = ondisk.Geometry{}
 	}
 	return v, err

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
-	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
@@ -22,8 +21,12 @@ func RestartBlock(lver uint64) ondisk.Block {
 // IsRestart reports whether a dblock is a RestartBlock.
 func IsRestart(b ondisk.Block) bool { return b.Lver != 0 && b.Value == RestartBlock(0).Value }
 
+// ErrRestarted is what CheckCopy finds.
+var ErrRestarted = errors.New("was taken for a whole resource by a repair, which put it ahead of the other disks")
+
 // CheckCopy refuses as one of a resource's several disks an area whose lver a
-// repair has raised: it would outrank every hold on the others.
+// repair has raised: it would outrank every hold on the others. A repair cannot
+// know that of an area with no mark as a member, and older releases read no marks.
 func CheckCopy(dev blockio.Device, offset int64, timeout time.Duration) error {
 	n := ondisk.BlockSector(RestartHost)
 	head := make([]byte, (n+1)*ondisk.MaxSector)
@@ -33,8 +36,7 @@ func CheckCopy(dev blockio.Device, offset int64, timeout time.Duration) error {
 	// Both places, since the leader that tells the sector size may be damaged.
 	for _, size := range []int{ondisk.MinSector, ondisk.MaxSector} {
 		if b, intact := ondisk.DecodeBlock(head[n*size:]); intact && IsRestart(b) {
-			return fmt.Errorf("%w: a repair took it for a whole resource, and put it ahead of the other disks at lver %d; "+
-				"once no host holds the resource, format all its disks with leasefs direct init -r", errs.ErrDamaged, b.Lver)
+			return fmt.Errorf("%w at lver %d", ErrRestarted, b.Lver)
 		}
 	}
 	return nil

@@ -1,0 +1,127 @@
+package lease
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/diskset"
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/paxos"
+)
+
+// wholeMemory is how long an area outside the index passes for a whole resource,
+// other than for a ballot.
+const wholeMemory = time.Second
+
+// sets remembers which areas are one of several disks, and which are not.
+type sets struct {
+	mu      sync.Mutex
+	several map[Resource]*diskset.Set
+	whole   map[paxos.Disk]seenWhole
+}
+
+type seenWhole struct {
+	name string
+	at   time.Duration
+}
+
+// recall returns when r was last seen to be whole.
+func (s *sets) recall(r Resource) (at time.Duration, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	seen, ok := s.whole[r.place()]
+	return seen.at, ok && seen.name == r.name
+}
+
+func (s *sets) note(r Resource, at time.Duration, whole bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.whole == nil {
+		s.whole = map[paxos.Disk]seenWhole{}
+	}
+	if delete(s.whole, r.place()); whole {
+		s.whole[r.place()] = seenWhole{r.name, at}
+	}
+}
+
+func labelled(d paxos.Disk) diskset.Disk {
+	return diskset.Disk{Device: d.Device, Offset: d.Offset, Label: describe(d)}
+}
+
+// setOf is for a resource on several disks.
+func (ls *Lockspace) setOf(r Resource) *diskset.Set {
+	s := &ls.sets
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.several == nil {
+		s.several = map[Resource]*diskset.Set{}
+	}
+	if s.several[r] == nil {
+		var disks []diskset.Disk
+		for _, d := range r.copies() {
+			disks = append(disks, labelled(d))
+		}
+		s.several[r] = diskset.New(ls.env, ls.info.Name, r.name, disks, ls.info.IOTimeout)
+		if ls.owner != nil {
+			s.several[r].Report = func(err error) { ls.owner.report(fmt.Sprintf("a disk of resource %q does not count: %v", r.name, err)) }
+		}
+	}
+	return s.several[r]
+}
+
+// ballotDisks returns r's disks such that only the members of its set work.
+func (ls *Lockspace) ballotDisks(r Resource) []paxos.Disk {
+	disks := r.copies()
+	if r.replicated() {
+		set := ls.setOf(r)
+		for i := range disks {
+			disks[i].Device = set.Device(i)
+		}
+	}
+	return disks
+}
+
+// checkWhole fails if r is a single area that is, or may be, one of several disks.
+// It believes an answer that is younger than memory; in the index, one of any age,
+// so that grants there cost no more.
+func (ls *Lockspace) checkWhole(r Resource, memory time.Duration) error {
+	if r.replicated() {
+		return nil
+	}
+	now := ls.env.Now()
+	if at, ok := ls.sets.recall(r); ok && (now-at < memory || ls.indexed(r)) {
+		return nil
+	}
+	err := labelled(r.place()).CheckWhole(ls.info.IOTimeout)
+	ls.sets.note(r, now, err == nil)
+	return err
+}
+
+// checkCopies fails if the disks given for a resource are seen not to be a whole
+// set, and marks those that have no marks. Disks that fail or hang do not keep the
+// host out: they are checked before they count.
+func (ls *Lockspace) checkCopies() error {
+	ls.sets.mu.Lock()
+	clear(ls.sets.whole)
+	ls.sets.mu.Unlock()
+	names := slices.Sorted(maps.Keys(ls.names.given))
+	outcomes, tasks := make([]error, len(names)), make([]<-chan struct{}, len(names))
+	for i, name := range names {
+		r := ls.names.given[name]
+		check := func() error { return ls.checkWhole(r, 0) }
+		if r.replicated() {
+			check = ls.setOf(r).Adopt
+		}
+		tasks[i] = ls.env.Go(func() { outcomes[i] = check() })
+	}
+	deadline := ls.env.Now() + ls.info.IOTimeout
+	for i, task := range tasks {
+		if ls.env.Wait(max(deadline-ls.env.Now(), 0), task); env.Closed(task) && diskset.Refused(outcomes[i]) {
+			return fmt.Errorf("resource %q is %w", names[i], outcomes[i])
+		}
+	}
+	return nil
+}
