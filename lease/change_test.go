@@ -2,7 +2,6 @@ package lease
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -47,13 +46,8 @@ func TestCrashAtAnyStepOfAChangeKeepsNamesAndTokens(t *testing.T) {
 		})
 		c.Sleep(time.Second)
 
-		r := survivor.create("r")
-		l, err := survivor.Acquire(background, r, AcquireOptions{})
-		if errors.Is(err, ErrNotFound) { // it has finished the deletion
-			r = survivor.create("r")
-			l, err = survivor.Acquire(background, r, AcquireOptions{})
-		}
-		c.must(err)
+		l := survivor.takeByName("r")
+		r := l.Resource()
 		if all, err := survivor.ls.Resources(); len(all) != 1 || l.Token() <= 1 {
 			c.Errorf("listed %v, %v; token %d", all, err, l.Token())
 		}

@@ -44,13 +44,14 @@ type node struct {
 type layout struct {
 	hosts, areas int
 	ioTimeout    time.Duration
+	sector       int // 512 for a value block; helpers that pick sectors know only the default
 }
 
 func simulate(t *testing.T, seed uint64, l layout, story func(*cluster)) {
 	t.Helper()
 	w := sim.NewWorld(seed)
 	err := w.Run(time.Hour, func(h *sim.Host) {
-		c := &cluster{t, h, w, w.NewDisk(sector, int64(3+cmp.Or(l.areas, 8))*align, nil)}
+		c := &cluster{t, h, w, w.NewDisk(cmp.Or(l.sector, sector), int64(3+cmp.Or(l.areas, 8))*align, nil)}
 		c.must(c.format(FormatOptions{Hosts: cmp.Or(l.hosts, 5), IOTimeout: cmp.Or(l.ioTimeout, ioLimit)}))
 		story(c)
 	})

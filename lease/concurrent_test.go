@@ -107,7 +107,7 @@ func TestReleaseDuringUpgradeLeavesTheOtherSharerAlone(t *testing.T) {
 // realPair returns two hosts on one file.
 func realPair(t *testing.T) [2]*Host {
 	path := filepath.Join(t.TempDir(), "l.img")
-	patient := Options{IOTimeout: 8 * time.Second, SanlockWatchdogTimeout: 4 * time.Second} // the stored T only sets the join delay
+	patient := Options{IOTimeout: time.Minute} // the stored T only sets the join delay
 	ls, first, err := Create(background, path, "jobs", FormatOptions{Hosts: 4, IOTimeout: time.Second}, patient, JoinOptions{HostID: 1, HostName: "h"})
 	must(t, err)
 	t.Cleanup(func() { ls.Close() })

@@ -36,10 +36,11 @@ func TestLateCommitDoesNotDamageTheAreasNextResource(t *testing.T) {
 }
 
 // claimsLate has a host try for ID 1 with a write that lands after the delay.
-func (c *cluster) claimsLate(delay time.Duration) {
+func (c *cluster) claimsLate(delay time.Duration) *node {
 	loser := c.boot(Options{IOTimeout: ioLimit})
 	loser.once(func(io sim.IO) bool { return io.Write }, sim.Fate{Delay: delay})
 	loser.machine.Go(func() { c.wantErr(loser.join(1), blockio.ErrTimeout) })
+	return loser
 }
 
 // The winner is frozen, so it cannot notice. The host that judges it has never

@@ -118,10 +118,10 @@ func (ls *Lockspace) timeouts(o JoinOptions) delta.Timeouts {
 }
 
 // checkTimeouts refuses what a claim could cut short: one that loses can land
-// late, and the winner is then judged by it.
+// late, and without a witness the winner is then judged by it.
 func (ls *Lockspace) checkTimeouts(o JoinOptions) error {
 	ours, claims := ls.timeouts(o), ls.space.ClaimTimeouts()
-	if ours.Dead() <= claims.Dead() {
+	if ours.Dead() <= claims.Dead() || ls.space.HasWitnesses() {
 		return nil
 	}
 	return fmt.Errorf("%w: with an I/O timeout of %gs and a fence timeout of %gs a lease lasts %gs, but lockspace %q, whose I/O timeout is %gs, guarantees only %gs; lower one of them, or format it with a longer one",

@@ -129,7 +129,7 @@ func TestCancelledJoinWritesNoMore(t *testing.T) {
 // A rival's claim lands on a host with a long T, and publishes a short one.
 func TestLateClaimWithShortTimeoutsIsNoticedInTime(t *testing.T) {
 	simulate(t, 1, layout{}, func(c *cluster) {
-		slow, rival := c.boot(Options{IOTimeout: 8 * time.Second}), c.boot(Options{})
+		slow, rival := c.boot(Options{IOTimeout: 10 * time.Second}), c.boot(Options{})
 		rival.once(func(io sim.IO) bool { return io.Write }, sim.Fate{Delay: 2500 * time.Millisecond})
 		rival.machine.Go(func() { c.wantErr(rival.join(2), blockio.ErrTimeout) })
 		c.must(slow.join(2))
@@ -247,7 +247,7 @@ func TestStolenSlotLeavesNoGrace(t *testing.T) {
 }
 
 func TestLateLeaveOfAnEarlierGenerationFreesNothing(t *testing.T) {
-	simulate(t, 1, layout{}, func(c *cluster) {
+	simulate(t, 1, layout{hosts: 250}, func(c *cluster) { // too many for witnesses
 		nodes := c.join(2)
 		c.must(nodes[0].Leave())
 		left := bytes.Clone(c.slot(1))
@@ -402,7 +402,7 @@ func TestRivalsForASlotHaveTheSameGeneration(t *testing.T) {
 }
 
 func TestTimeoutsThatALateClaimCouldCutAreRefused(t *testing.T) {
-	simulate(t, 1, layout{}, func(c *cluster) {
+	simulate(t, 1, layout{hosts: 250}, func(c *cluster) { // too many for witnesses
 		for id, want := range []error{nil, ErrInvalid} {
 			o := JoinOptions{HostID: id + 1, HostName: "h", FenceTimeout: time.Duration(4+id) * time.Second}
 			_, err := c.boot(Options{IOTimeout: 8 * ioLimit}).ls.Join(background, o)

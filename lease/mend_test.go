@@ -402,7 +402,7 @@ func TestRepairOfSlots(t *testing.T) {
 	for name, damage := range map[string]func([]byte){"one bit": func(b []byte) { b[175] ^= 1 }, "all of it": scramble, "zeros": func(b []byte) { clear(b) }} {
 		mendStory(t, name, func(c *cluster, _, b *node, r Resource) {
 			// Its T is above the lockspace's, and it cannot read, so it holds on for 8T.
-			slow := c.boot(Options{IOTimeout: 8 * ioLimit})
+			slow := c.boot(Options{IOTimeout: 9 * ioLimit})
 			c.must(slow.join(3))
 			l := slow.take(r)
 			slow.device.Fate = func(sim.IO) sim.Fate { return sim.Fate{Err: errors.New("cut off")} }
@@ -411,7 +411,7 @@ func TestRepairOfSlots(t *testing.T) {
 			k := c.checker(true)
 			if name != "one bit" {
 				k.want("--longest-io-timeout")
-				k.options.LongestIOTimeout = 8 * ioLimit
+				k.options.LongestIOTimeout = 9 * ioLimit
 			}
 			k.want("slot of host 3: wrote it free")
 			if health := slow.Health(); health.Err == nil || health.Grace > 0 {

@@ -81,6 +81,9 @@ func openAt(e env.Env, at paxos.Disk, o Options) (*Lockspace, error) {
 	ls.info.IOTimeout = cmp.Or(o.IOTimeout, usual)
 	ls.storage.Timeout = ls.info.IOTimeout
 	ls.space = delta.NewSpace(e, dev, g, slot.Lockspace, delta.Timeouts{IO: usual, Fence: o.SanlockWatchdogTimeout}).At(at.Offset)
+	if ls.ours() {
+		ls.space.WithWitnesses(ls.info.Hosts)
+	}
 	return ls, ls.openIndex()
 }
 

@@ -50,7 +50,7 @@ var bugs = []bug{
 	{"no check before a grant", "../acquire.go", "	err := a.host.check()\n	if err != nil {", "	err := error(nil)\nif !BUG {\nerr = a.host.check()\n}\n	if err != nil {", 30000},
 	{"index freed under a late write", "../hold.go", "if h.brief && h.granted &&", "if !BUG && h.brief && h.granted &&", 30000},
 	{"a silent host's ID is anyone's", "delta/reclaim.go", "return ours ||", "return BUG || ours ||", 30000},
-	{"a killed daemon's write is not awaited", "delta/reclaim.go", "if slot.Machine == 0 {", "if slot.Machine == 0 || BUG {", 30000},
+	{"a killed daemon's write is not awaited", "delta/reclaim.go", "if machine == 0 {", "if machine == 0 || BUG {", 30000},
 	{"a lost write's sector is changed", "rindex/journal.go", "if theirs == sector &&", "if !BUG && theirs == sector &&", 30000},
 	{"a lost write's area is used", "rindex/journal.go", "if sameEntry && change", "if !BUG && sameEntry && change", 30000},
 	{"a tombstone is passed", "paxos/conflict.go", "case v.ended() && !c.Deleting:", "case v.ended() && !c.Deleting && !BUG:", 30000},

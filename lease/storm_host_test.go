@@ -53,7 +53,9 @@ func (s *storm) boot(m *machine, again bool) {
 		}
 		for p.ls == nil {
 			if ls, err := open(p.host, devices[0], Options{IOTimeout: m.timeouts.IO}); p.expected("open", err) {
-				p.ls = ls
+				if p.ls = ls; p.mirrors > 0 {
+					ls.names.given = map[string]Resource{mirrored: p.mirror}
+				}
 			} else {
 				p.host.Sleep(m.timeouts.IO / 2)
 			}

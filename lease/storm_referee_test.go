@@ -260,6 +260,10 @@ func (s *storm) checkWrite(p *path, io sim.IO) {
 		id := ondisk.DecodeLeader(io.Bytes).Owner.Host
 		tidies := !s.faultless()
 		allowed = single && id == uint64(sector+1) && (l == nil || id == l.member.Owner().Host || tidies) && (p.id == 0 || id == uint64(p.id))
+	case p.disk > 0 && io.Offset == align-int64(s.sectorSize):
+		allowed = single // a member mark needs no lease
+	case p.disk == 0 && area == indexLease && sector >= ondisk.HeadSectors(s.hostIDs):
+		allowed = single && ondisk.DecodeWitness(io.Bytes).Machine == p.host.Machine()
 	case l == nil || l.member.Health().Age >= p.timeouts.Fail():
 	case p.disk == 0 && area == indexArea:
 		allowed = l.holdsArea(indexLease)

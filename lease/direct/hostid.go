@@ -130,7 +130,7 @@ func (h *hostSlot) checkReclaim() error {
 	if !h.Held() || h.Machine == 0 {
 		return nil
 	}
-	if h.Machine != h.env.Machine() || delta.StillRuns(h.env, h.Slot) {
+	if h.Machine != h.env.Machine() || (delta.Host{Slot: h.Slot}).StillRuns(h.env) {
 		return fmt.Errorf("%w, a silent leasefs mount that may still deliver a write; see leasefs forget", h.inUse(codeHostIDBusy))
 	}
 	return files.Drain(h.ls.file, h.timeout)

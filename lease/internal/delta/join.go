@@ -80,7 +80,7 @@ func (j *joiner) claim(ctx context.Context, chosen Host) (*Member, error) {
 		return nil, err
 	case host.Problem != nil:
 		return nil, host.Problem
-	case host.Liveness != Free && !j.inherits(host) && (host.Liveness != Dead || host.raw != chosen.raw):
+	case host.Liveness != Free && !j.inherits(host) && (chosen.Liveness != Dead || host.raw != chosen.raw || !j.reclaims(host)):
 		return nil, inUse(host)
 	}
 	m := newMember(j.space, host, j.Config)
@@ -111,6 +111,9 @@ func (j *joiner) establish(ctx context.Context, m *Member, stored, readBegan tim
 		if err := j.verify(); err != nil {
 			return err
 		}
+	}
+	if err := m.testify(); err != nil {
+		return err
 	}
 	m.joined, m.joinedAt = true, e.Now()
 	if err := m.Check(); err != nil {

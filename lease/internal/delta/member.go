@@ -61,7 +61,7 @@ func NextGeneration(slot ondisk.Slot) uint64 {
 
 func newMember(s *Space, from Host, c Config) *Member {
 	m := &Member{space: s, name: c.Name, nonce: NewNonce(s.env), timeouts: c.Timeouts, unconfirmed: !c.Private, slots: c.Limit, record: from.Slot.Leader}
-	m.owner = ondisk.Owner{Host: from.ID, Generation: NextGeneration(from.Slot)}
+	m.owner = ondisk.Owner{Host: from.ID, Generation: max(NextGeneration(from.Slot), from.Displaced.Generation+1)}
 	m.record.Owner, m.record.Name, m.record.Timestamp = m.owner, c.Name, 0
 	m.record.Writer, m.record.WriteTimestamp = ondisk.Owner{}, 0 // an old event would go out again with our calls
 	m.ctx, m.end = context.WithCancelCause(context.Background())

@@ -24,12 +24,13 @@ const settlePoll = 250 * time.Millisecond
 
 func reservation(nonce ondisk.Nonce) string { return hex.EncodeToString(nonce[:]) }
 
-// StillRuns reports whether the process that wrote a slot is on this machine, and may write again.
-func StillRuns(e env.Env, slot ondisk.Slot) bool {
-	if slot.Machine == 0 {
+// StillRuns reports whether the process that has a host ID is on this machine, and may write again.
+func (h Host) StillRuns(e env.Env) bool {
+	machine, nonce := h.lastUser()
+	if machine == 0 {
 		return false
 	}
-	release, err := e.Reserve(reservation(slot.Nonce))
+	release, err := e.Reserve(reservation(nonce))
 	if err == nil {
 		release()
 	}
@@ -57,7 +58,8 @@ func (m *Member) releaseWhenSettled(release func()) {
 // entitled reports whether we may have a slot once it is dead.
 func (j *joiner) entitled(h Host) bool {
 	// Where a slot names no machine, as sanlock's, the host name decides.
-	ours := h.Slot.Machine == j.space.env.Machine() || h.Slot.Machine == 0 && h.Slot.Name == j.Name
+	machine, _ := h.lastUser()
+	ours := machine == j.space.env.Machine() || machine == 0 && h.Slot.Name == j.Name
 	return ours || j.Forget || j.Previous != nil && j.Previous.outranks(h)
 }
 
@@ -65,11 +67,11 @@ func (j *joiner) entitled(h Host) bool {
 // a restore has put that there.
 func (m *Member) outranks(h Host) bool {
 	theirs, ours := h.Slot.Owner.Generation, m.owner.Generation
-	return h.ID == m.owner.Host && (theirs < ours || theirs == ours && h.Slot.Unconfirmed)
+	return h.ID == m.owner.Host && !h.displaces() && (theirs < ours || theirs == ours && h.Slot.Unconfirmed)
 }
 
 func (j *joiner) reclaims(h Host) bool {
-	return h.Liveness == Dead && j.entitled(h) && !StillRuns(j.space.env, h.Slot)
+	return h.Liveness == Dead && j.entitled(h) && !h.StillRuns(j.space.env)
 }
 
 // notGivenUp says why a silent slot cannot be had.
@@ -85,7 +87,7 @@ func (j *joiner) notGivenUp(h Host) error {
 func (m *Member) Drained(owner ondisk.Owner) (bool, error) {
 	host, err := m.space.Host(owner.Host, m.timeouts.IO)
 	now := host.Slot.Owner.Generation
-	return err == nil && host.Problem == nil && (now > owner.Generation || now == owner.Generation && !host.Slot.Held()), err
+	return err == nil && host.Problem == nil && (now > owner.Generation || now == owner.Generation && host.Liveness == Free), err
 }
 
 // LeftBehind returns the ID of an earlier life of this host that is dead and was
@@ -93,8 +95,8 @@ func (m *Member) Drained(owner ondisk.Owner) (bool, error) {
 func (m *Member) LeftBehind() (id uint64, ok bool) {
 	for _, h := range m.space.Known(m.timeouts.Fail()) {
 		// A claim may have landed late, on another machine's record.
-		ours := h.Slot.Name == m.name && h.Slot.Machine == m.space.env.Machine() && !h.Slot.Unconfirmed
-		if ours && h.ID != m.owner.Host && h.Liveness == Dead && !StillRuns(m.space.env, h.Slot) {
+		ours := h.Slot.Name == m.name && h.Slot.Machine == m.space.env.Machine() && !h.Slot.Unconfirmed && !h.displaces()
+		if ours && h.ID != m.owner.Host && h.Liveness == Dead && !h.StillRuns(m.space.env) {
 			return h.ID, true
 		}
 	}

@@ -13,11 +13,13 @@ import (
 
 // Space is a lockspace area, and this host's memory of the slots in it.
 type Space struct {
-	env      env.Env
-	dev      blockio.Device
-	start    int64
-	geometry ondisk.Geometry
-	missing  error // why there is no area to read
+	env        env.Env
+	dev        blockio.Device
+	start      int64
+	geometry   ondisk.Geometry
+	witnessed  uint64 // host IDs up to this one have a witness
+	witnessEnd int64
+	missing    error // why there is no area to read
 
 	mu       sync.Mutex
 	table    table
@@ -41,6 +43,7 @@ func (s *Space) Fork() *Space {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	fork := NewSpace(s.env, s.dev, s.geometry, s.table.lockspace, s.table.assumed).At(s.start)
+	fork.witnessed, fork.witnessEnd = s.witnessed, s.witnessEnd
 	for id, h := range s.table.slots {
 		fork.table.slots[id] = new(*h)
 	}
@@ -118,7 +121,8 @@ func (s *Space) readOne(id uint64, timeout time.Duration) (Host, interval, error
 			return Host{}, read, err
 		}
 		if hosts[0].Problem == nil && !hosts[0].Slot.Garbled || try == rereads {
-			return hosts[0], read, nil
+			host, err := s.consultWitness(hosts[0], timeout)
+			return host, read, err
 		}
 	}
 }

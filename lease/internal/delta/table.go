@@ -16,6 +16,8 @@ type Host struct {
 	Timeouts Timeouts      // those it is judged by
 	Silent   time.Duration // for how long it is proven not to have changed
 	Calls    []int         // the hosts that it asks to look at their request records
+	// Displaced is a later member than the slot shows, or zero. It may not have left.
+	Displaced ondisk.Witness
 
 	raw slotBytes
 }
@@ -144,7 +146,7 @@ func (h *history) judge(read interval) {
 	switch {
 	case h.Problem != nil:
 		h.Liveness = Unknown
-	case !h.Slot.Held():
+	case !h.Slot.Held() && !h.displaces():
 		h.Liveness = Free
 	case h.moving:
 		h.Liveness = h.Timeouts.after(h.Silent, Live)

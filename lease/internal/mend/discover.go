@@ -141,5 +141,8 @@ func (s *space) openHosts() error {
 		s.usual.IO = time.Duration(min(first.IOTimeout, 255)) * time.Second
 	}
 	s.hosts = delta.NewSpace(s.env, s.at.Device, g, s.name, s.usual).At(s.at.offset)
+	if s.ours() {
+		s.hosts.WithWitnesses(int(s.settings.Hosts))
+	}
 	return nil
 }

@@ -119,7 +119,13 @@ func (e *Editor) clearTail(at int64, used bool) error {
 	}
 	sectors := 1
 	if used {
-		sectors += ondisk.SpareValues
+		// They are nearly always blank, and writing them could take space in a sparse file.
+		spares, err := e.readSectors(at+g.Sectors(ondisk.LVBSector+1), ondisk.SpareValues)
+		if err != nil {
+			return err
+		} else if !ondisk.Blank(spares) {
+			sectors += ondisk.SpareValues
+		}
 	}
 	return e.write(make([]byte, g.Sectors(sectors)), at+g.Sectors(ondisk.LVBSector))
 }

@@ -1,0 +1,88 @@
+package delta
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
+
+// A claim that loses, or a leaving that is sent twice, can land on the slot of a
+// host that has joined since. If that host is cut off, the slot then shows the
+// wrong timeouts and the wrong machine. So a host that has joined says so in a
+// second sector, the witness, which is read before such a slot counts as gone.
+
+// WithWitnesses says that leasefs made the lockspace, for so many hosts.
+func (s *Space) WithWitnesses(hosts int) *Space {
+	const indexLease = 2 // the area
+	if end, ok := ondisk.WitnessEnd(s.geometry, hosts); ok {
+		s.witnessed, s.witnessEnd = uint64(hosts), s.start+indexLease*s.geometry.Align+s.geometry.Sectors(end)
+	}
+	return s
+}
+
+// HasWitnesses reports whether a late claim leaves the winner's timeouts on record.
+func (s *Space) HasWitnesses() bool { return s.witnessed != 0 }
+
+func (s *Space) witnessAt(id uint64) int64 { return s.witnessEnd - s.geometry.Sectors(int(id)) }
+
+// testify writes our witness. If our slot stands after that, whoever finds it
+// overwritten finds the witness too.
+func (m *Member) testify() error {
+	s, slot := m.space, m.slot()
+	if m.owner.Host > s.witnessed {
+		return nil
+	}
+	sector := s.geometry.NewSector()
+	ondisk.Witness{Generation: m.owner.Generation, Nonce: m.nonce, Machine: slot.Machine, IOTimeout: slot.IOTimeout, FenceTimeout: slot.FenceTimeout}.Encode(sector)
+	if err := m.Gate(s.dev).Write(sector, s.witnessAt(m.owner.Host), m.timeouts.IO); err != nil {
+		return err
+	}
+	host, err := s.Host(m.owner.Host, m.timeouts.IO)
+	if err == nil && !m.owns(host) {
+		err = cmp.Or(host.Problem, inUse(host))
+	}
+	return err
+}
+
+// consultWitness follows a read of one slot.
+func (s *Space) consultWitness(h Host, timeout time.Duration) (Host, error) {
+	joined := h.Slot.Held() && !h.Slot.Unconfirmed
+	if h.ID > s.witnessed || h.Problem != nil || joined || h.Slot.Owner.Generation == 0 || !h.Liveness.Gone() && !h.displaces() {
+		return h, nil
+	}
+	sector := s.geometry.NewSector()
+	if err := s.dev.Read(sector, s.witnessAt(h.ID), timeout); err != nil {
+		return Host{}, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.table.witness(h.ID, ondisk.DecodeWitness(sector), s.env.Now()), nil
+}
+
+// witness takes one that was read after the slot.
+func (t *table) witness(id uint64, w ondisk.Witness, now time.Duration) Host {
+	h := t.slots[id]
+	generation := h.Slot.Owner.Generation
+	if w.Nonce == h.Slot.Nonce || w.Generation < generation || w.Generation == generation && !h.Slot.Unconfirmed {
+		w = ondisk.Witness{}
+	}
+	if w != h.Displaced {
+		// The same bytes can land twice, with a whole membership in between.
+		h.Displaced, h.changedAt, h.moving = w, now, false
+		h.Timeouts = h.Timeouts.atLeast(Timeouts{time.Duration(w.IOTimeout) * time.Second, time.Duration(w.FenceTimeout) * time.Second})
+		h.largest = h.largest.atLeast(h.Timeouts)
+		h.judge(interval{h.readAt, now})
+	}
+	return h.Host
+}
+
+func (h Host) displaces() bool { return h.Displaced.Generation != 0 }
+
+// lastUser returns the machine and the process that may have writes for the ID.
+func (h Host) lastUser() (machine uint64, nonce ondisk.Nonce) {
+	if h.displaces() {
+		return h.Displaced.Machine, h.Displaced.Nonce
+	}
+	return h.Slot.Machine, h.Slot.Nonce
+}

@@ -1,0 +1,43 @@
+package ondisk
+
+// Witness says who last joined with a host ID. It has a sector of its own in the
+// area of the index's lease, which no claim writes.
+type Witness struct {
+	Generation              uint64
+	Nonce                   Nonce
+	Machine                 uint64
+	IOTimeout, FenceTimeout uint16
+}
+
+// WitnessEnd returns the sector of the area that follows the witnesses, or false
+// if they do not fit beside the dblocks. Host h's is h sectors before it.
+func WitnessEnd(g Geometry, hosts int) (sector int, ok bool) {
+	end := min(LVBSector, int(g.Align)/g.SectorSize-1)
+	return end, HeadSectors(hosts)+hosts <= end
+}
+
+func witnessExtension() extension {
+	return extension{magic: 0x5753464c, start: 256, end: 512, from: 256}
+} // "LFSW"
+
+// DecodeWitness returns the zero Witness if the sector has none.
+func DecodeWitness(sector []byte) Witness {
+	x := witnessExtension()
+	if !x.present(sector) {
+		return Witness{}
+	}
+	body := x.body(sector)
+	return Witness{le.Uint64(body), Nonce(body[8:]), le.Uint64(body[24:]), le.Uint16(body[32:]), le.Uint16(body[34:])}
+}
+
+// Encode writes the witness.
+func (w Witness) Encode(sector []byte) {
+	x := witnessExtension()
+	body := x.body(sector)
+	le.PutUint64(body, w.Generation)
+	copy(body[8:], w.Nonce[:])
+	le.PutUint64(body[24:], w.Machine)
+	le.PutUint16(body[32:], w.IOTimeout)
+	le.PutUint16(body[34:], w.FenceTimeout)
+	x.seal(sector)
+}
