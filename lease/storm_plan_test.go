@@ -125,7 +125,7 @@ func drawPlan(r *rand.Rand) plan {
 		// A release that is under way could land in an area that is another name's again.
 		p.work[deleteName], p.mirrors = 0, 0
 		// Only a host that stays joined, or can join again, passes on the tokens that it has seen.
-		if p.work[leave] = 0; cloned && !automatic && hosts > 2 {
+		if p.work[leave], p.work[abandon] = 0, 0; cloned && !automatic && hosts > 2 {
 			p.machines[1].id = 2
 		}
 	}

@@ -157,7 +157,9 @@ func TestNoLeaseInAFileThatWasReplaced(t *testing.T) {
 			holder := h.Hold("held")
 			late := inMount(t, h, `touch jobs/r; exec 9<jobs/r; rm "$1/jobs.leases"; "$LEASEFS" init "$1" jobs --io-timeout 1; ! flock -n 9`, dir)
 			uuid := strings.TrimSpace(late.Want(0).Stdout)
-			holder.Want(143)
+			if r := holder.Wait(); r.Status != 143 && r.Status != 137 { // SIGKILL follows SIGTERM at once
+				t.Errorf("the holder ended with %d", r.Status)
+			}
 			if asDirectory {
 				h.Await(".status", "uuid", uuid)
 				inMount(t, h, `flock -n jobs/new ls jobs`).Want(0, "new\n")

@@ -21,7 +21,8 @@ func TestThreeDisksWorkWithoutOne(t *testing.T) {
 }
 
 func checkThreeDisks(t *testing.T, fault rig.Fault) {
-	dir := layOut(t, rig.Dir(t), `space jobs ids; for disk in a b c; do resource jobs r $disk 0 -n 4; done; echo 0 >counter`)
+	dir := layOut(t, rig.Dir(t), `for disk in a b c; do resource jobs r $disk 0 -n 4; done; echo 0 >counter`)
+	rig.Init(t, dir+"/ids")
 	var hosts []*rig.Host
 	var disks [][]*rig.FaultyPath
 	for id := 1; id <= 2; id++ {

@@ -80,11 +80,12 @@ func (m *Member) slot() ondisk.Slot {
 	return s
 }
 
-// wroteLast reports whether raw is the last write known to have landed in time.
-func (m *Member) wroteLast(raw slotBytes) bool {
+// wroteLast reports whether a slot has the last write known to have landed in
+// time, or an earlier one that a restore has brought back.
+func (m *Member) wroteLast(h Host) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return raw == m.acked
+	return h.raw == m.acked || m.owns(h) && h.olderThan(ondisk.DecodeSlot(m.acked[:]))
 }
 
 // Owner returns the host ID and generation.

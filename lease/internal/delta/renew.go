@@ -83,9 +83,6 @@ func (m *Member) CheckSlot() error {
 		return err
 	case host.olderThan(written) && m.owns(host):
 		m.Lose(errs.ErrWentBack)
-		m.mu.Lock()
-		m.acked = host.raw // nobody else has had the slot, so we may take it back
-		m.mu.Unlock()
 	case m.owns(host):
 		return nil
 	case host.olderThan(written) && !host.Slot.Unconfirmed:

@@ -76,9 +76,10 @@ func (s *Space) WentBack() {
 }
 
 func (s *Space) beginRecovery() {
-	// T more lets the slowest host rejoin, and publish its floor.
+	// A host may have to outwait its own restored slot before it can publish its floor.
+	const noticing = 4 * renewalPeriod
 	longest := s.table.longest()
-	s.recovery.begin(s.env.Now() + longest.Dead() + longest.IO)
+	s.recovery.begin(s.env.Now() + noticing + longest.Dead() + longest.IO)
 }
 
 // LongestExpiry is how long any host that has been seen may take to stop its holders.
