@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
 )
@@ -73,6 +74,7 @@ func (h *Host) acquire(ctx context.Context, t *turn, o AcquireOptions) (*Lease, 
 	a.claim = paxos.NewClaim(h.ls.env, a.area, h.member.Owner(), h.member.Judge, a.lease.tag)
 	a.claim.Shared, a.claim.Patient, a.claim.Deleting = t.shared, t.patient, t.deleting
 	a.claim.Drained, a.claim.Lost = h.member.Drained, a.lose
+	a.claim.Passed = func(host uint64) { h.member.Call(delta.Host{ID: host}) }
 	waiting := func() {}
 	if o.Waiting != nil {
 		waiting = sync.OnceFunc(o.Waiting)
@@ -168,11 +170,14 @@ func (a *attempt) allow(reached uint64) (uint64, error) {
 		return 0, err
 	}
 	floor, err := h.ls.space.Floor()
-	if err != nil || a.turn.unlisted {
-		return floor, err
+	if err == nil && !a.turn.unlisted {
+		floor, err = max(floor, min(a.seen.lver, ondisk.MaxRaise)), h.checkProgress(a.resource.name, reached, a.seen)
 	}
-	seen, err := h.checkProgress(a.resource.name, reached, a.seen)
-	return max(floor, seen), err
+	if floor > reached && h.ls.space.Mixed() {
+		// Such a host would go on with the next lver, and the raise could pass its hold.
+		return 0, err
+	}
+	return floor, err
 }
 
 // grant makes the last checks, and gives the lease its hold: local, or else our own.

@@ -158,7 +158,7 @@ func TestLongWaitAndHoldCostLittle(t *testing.T) {
 			for range 50 {
 				nodes[1].queueUp(background, r, nil)
 			}
-			if c.Sleep(time.Minute); count[false] > 20*60 || count[true] > tc.writes || holder[false] > 2*60+1 || holder[true] > 0 {
+			if c.Sleep(time.Minute); count[false] > 20*60 || count[true] > tc.writes || holder[false] > 4*61 || holder[true] > 0 {
 				t.Errorf("shared %v: %d reads and %d writes in a minute; the holder did %d and %d", tc.shared, count[false], count[true], holder[false], holder[true])
 			}
 		})

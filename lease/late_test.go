@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -229,5 +230,64 @@ func TestLateValueMeetsNoOtherResource(t *testing.T) {
 			a.rejoin()
 			b.wantValue(b.create("next"), "")
 		})
+	})
+}
+
+func TestLostEntryIsAddedAlthoughTheFirstTryAtThatFails(t *testing.T) {
+	simulate(t, 1, withValues(), func(c *cluster) {
+		nodes := c.join(2)
+		a, b := nodes[0], nodes[1]
+		linkReturns := a.cutBefore(writeTo(align+smallSector), func() { _, _, _ = a.Create(background, "x") })
+		b.once(writeTo(align+smallSector), sim.Fate{Err: syscall.EIO})
+		_, _, err := b.Create(background, "x")
+		c.wantErr(err, syscall.EIO)
+		b.takeByName("x")
+		linkReturns()
+		n := c.boot(Options{})
+		c.must(n.join(3))
+		r, err := n.ls.Lookup("x")
+		if err == nil {
+			_, err = n.Host.Acquire(background, r, AcquireOptions{NoWait: true})
+		}
+		c.wantHeldBy(err, 2)
+	})
+}
+
+func TestValueIsSettledAlthoughTheFirstTryAtThatFails(t *testing.T) {
+	simulate(t, 1, withValues(), func(c *cluster) {
+		c.lateValue(func(_, b *node, r Resource, linkReturns func()) {
+			b.once(writeTo(valueAt+smallSector), sim.Fate{Err: syscall.EIO})
+			c.wantErr(b.tryErr(r), syscall.EIO)
+			b.take(r)
+			b.wantValue(r, "first")
+			linkReturns()
+			b.wantValue(r, "first")
+		})
+	})
+}
+
+func TestSanlockMayWriteAValueThatTheBlockHadBefore(t *testing.T) {
+	simulate(t, 1, withValues(), func(c *cluster) {
+		c.lateValue(func(_, b *node, r Resource, _ func()) {
+			l := b.take(r)
+			c.must(errors.Join(l.SetValue([]byte("second")), l.Release()))
+			clear(c.disk.Sector(valueAt))
+			copy(c.disk.Sector(valueAt), "first")
+			b.wantValue(r, "first")
+		})
+	})
+}
+
+// A host that knows no tombstones can bring a resource back under such a write.
+func TestHolderOfAnAreaThatHasLostItsNameIsKilledOnceAnotherHasIt(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		nodes := c.join(2)
+		nodes[0].take(nodes[0].create("r"))
+		nodes[0].create("later")
+		clear(c.entry(0))
+		c.Sleep(deadTime)
+		c.must(nodes[0].Health().Err)
+		nodes[1].create("r")
+		nodes[0].wantKilledWithin(verifyPeriod+10*time.Millisecond, "another resource has its name")
 	})
 }

@@ -57,8 +57,8 @@ func (ls *Lockspace) observer(name string) func(uint64, []ondisk.Owner) {
 }
 
 // checkProgress takes the lver that a resource shows, and the sighting from before
-// that read. It returns the lver that a grant must exceed.
-func (h *Host) checkProgress(name string, reached uint64, before sighting) (uint64, error) {
+// that read.
+func (h *Host) checkProgress(name string, reached uint64, before sighting) error {
 	ls, now := h.ls, h.ls.env.Now()
 	if reached < before.lver {
 		expiry := ls.space.LongestExpiry()
@@ -73,7 +73,7 @@ func (h *Host) checkProgress(name string, reached uint64, before sighting) (uint
 		})
 	}
 	if now < ls.memory.recall(name).barredTill {
-		return 0, fmt.Errorf("%w; the resource is not granted until its last holder must have stopped", ErrWentBack)
+		return fmt.Errorf("%w; the resource is not granted until its last holder must have stopped", ErrWentBack)
 	}
-	return min(before.lver, ondisk.MaxRaise), nil
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
@@ -22,6 +23,8 @@ type names struct {
 	given map[string]Resource
 	// rescan brings found up to date. It is nil if only an index can have resources.
 	rescan func() error
+	// appeared counts the resources that have turned up in other files.
+	appeared atomic.Uint64
 
 	mu       sync.Mutex
 	found    map[string][]Resource      // by their leaders
@@ -59,6 +62,7 @@ func (ls *Lockspace) setFound(resources []Resource, rival error) {
 			readyAt[r] = at
 		} else if ls.names.found != nil && r.place().Device != ls.storage.Device && !slices.Contains(ls.names.found[r.name], r) {
 			readyAt[r] = ls.env.Now() + newFileDelay
+			ls.names.appeared.Add(1)
 		}
 	}
 	ls.names.found, ls.names.readyAt, ls.names.rival = found, readyAt, rival

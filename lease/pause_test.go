@@ -111,3 +111,67 @@ func TestResumedHostWritesNothingToTheValue(t *testing.T) {
 		c.wantErr(l.Release(), ErrNotJoined)
 	})
 }
+
+func TestClaimThatWasPausedDoesNotReplaceTheWinner(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		other := c.boot(Options{})
+		c.must(other.join(2))
+		r := other.create("r")
+		a, b := c.boot(Options{}), c.boot(Options{})
+		var resumes func()
+		b.device.Fate = func(io sim.IO) sim.Fate {
+			if io.Write && resumes == nil {
+				resumes = b.pause()
+				b.machine.Sleep(time.Microsecond)
+			}
+			return sim.Fate{}
+		}
+		done := b.machine.Go(func() { c.wantErr(b.join(1), ErrNoHostID) })
+		c.Sleep(time.Second)
+		c.must(a.join(1))
+		a.take(r)
+		c.Sleep(pauseTime - 4*time.Second)
+		a.device.Fate = func(sim.IO) sim.Fate { return sim.Fate{Delay: time.Hour} }
+		resumes()
+		c.Await(done)
+		c.wantHeldBy(other.tryErr(r), 1)
+	})
+}
+
+func TestLeaderThatLandsTwiceHidesNoTakeover(t *testing.T) {
+	simulate(t, 1, layout{hosts: 64}, func(c *cluster) {
+		nodes := c.join(3)
+		a, b, third := nodes[0], nodes[1], nodes[2]
+		r := a.create("r")
+		_, err := a.Acquire(background, r, AcquireOptions{Shared: true})
+		c.must(err)
+		third.once(commit, sim.Fate{Twice: true, Delay: pauseTime - 2*time.Second})
+		third.machine.Go(func() { _, _ = third.Acquire(background, r, AcquireOptions{Shared: true}) })
+		c.Sleep(100 * time.Millisecond)
+		third.machine.Crash()
+		c.Sleep(time.Second)
+		resumes := a.pause()
+		b.take(r)
+		resumes()
+		a.wantKilledWithin(2*time.Second, "taken the lease over")
+	})
+}
+
+func TestSlowTakeoverIsFoundAmongManyHolds(t *testing.T) {
+	const holds = 20 * verifyBatch
+	simulate(t, 1, layout{areas: holds, ioTimeout: 4 * time.Second}, func(c *cluster) {
+		nodes := c.join(2)
+		a, b := nodes[0], nodes[1]
+		var r Resource
+		for i := range holds {
+			r = a.create(fmt.Sprintf("r%03d", i))
+			a.take(r)
+		}
+		c.Sleep(time.Minute)
+		a.machine.Pause(time.Minute)
+		c.Sleep(time.Minute - 100*time.Millisecond)
+		b.once(func(io sim.IO) bool { return io.Offset >= align && phase1(io) }, sim.Fate{Delay: 3500 * time.Millisecond})
+		b.take(r)
+		a.wantKilledWithin(2*time.Second, "taken the lease over")
+	})
+}

@@ -2,12 +2,9 @@ package lease
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/files"
 )
 
 // newFileDelay is how long a new file gives no lease. It may stand in for one that
@@ -31,19 +28,12 @@ func (h *Host) sleepUntil(ctx context.Context, at time.Duration) error {
 	return nil
 }
 
-// checkNotReplaced returns ErrRemoved if r's own file has gone, and another has
-// its name. A holder may remove the file, but is not protected from a new one.
-func (ls *Lockspace) checkNotReplaced(r Resource) error {
-	file, ok := r.place().Device.(*files.File)
-	if !ok || file == ls.file || r.replicated() {
-		return nil
+// replaced reports whether r has gone, and another resource has its name. A holder
+// may remove r's file, but its lease excludes nobody from a new one.
+func (ls *Lockspace) replaced(r Resource) bool {
+	if has, err := ls.has(r); has || err != nil {
+		return false
 	}
-	removed := file.Check(ls.info.IOTimeout)
-	if !errors.Is(removed, ErrRemoved) {
-		return nil
-	}
-	if successor, err := ls.Lookup(r.name); err != nil || successor == r {
-		return nil
-	}
-	return fmt.Errorf("%w, and another file has the resource now", removed)
+	successor, err := ls.Lookup(r.name)
+	return err == nil && successor != r
 }

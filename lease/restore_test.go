@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
@@ -90,4 +92,101 @@ func (c *cluster) copyArea(r Resource) (restore func()) {
 			copy(c.disk.Sector(r.place().Offset+int64(i)*sector), old)
 		}
 	}
+}
+
+// keepsRejoining does what a mount does, whose holders take some time to exit.
+func (n *node) keepsRejoining(exit time.Duration, held ...*Lease) {
+	n.machine.Go(func() {
+		n.machine.Await(n.Context().Done())
+		n.machine.Sleep(exit)
+		for _, l := range held {
+			_ = l.Release()
+		}
+		for {
+			if h, err := n.Rejoin(background, nil); err == nil {
+				n.Host = h
+				return
+			}
+			n.machine.Sleep(ioLimit / 2)
+		}
+	})
+}
+
+func TestNewcomerHearsOfARestoreFromAHostThatHasRemountedSinceTheCopy(t *testing.T) {
+	for seed := range uint64(10) {
+		simulate(t, seed, layout{}, func(c *cluster) {
+			a := c.join(1)[0]
+			r := a.create("r")
+			restore := c.disk.Copy()
+			c.must(a.Leave())
+			c.must(a.join(1))
+			a.cycle(r)
+			held := a.take(r)
+			c.Sleep(5*time.Second + c.world.UpTo(time.Second))
+			a.keepsRejoining(300*time.Millisecond, held)
+			restore()
+			newcomer := c.boot(Options{})
+			c.must(newcomer.join(2))
+			newcomer.wantTokenAbove("r", held.Token())
+		})
+	}
+}
+
+// The resources are in another file, which is not restored.
+func TestRestoredLockspaceRepeatsNoGeneration(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		nodes := c.join(2)
+		a, b := nodes[0], nodes[1]
+		r := a.create("r")
+		c.must(a.Leave())
+		restore := c.disk.Copy()
+		c.must(a.join(1))
+		held, was := a.take(r), a.Health().Generation
+		c.Sleep(3 * time.Second)
+		keep := c.copyArea(r)
+		a.keepsRejoining(0, held)
+		b.keepsRejoining(0)
+		restore()
+		keep()
+		c.Sleep(10 * time.Minute)
+		if err := b.tryErr(r); err != nil {
+			t.Errorf("generation %d, then %d; ten minutes later: %v", was, a.Health().Generation, err)
+		}
+	})
+}
+
+func TestLateClaimIsNotTakenForARestore(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		other, a, loser := c.boot(Options{}), c.boot(Options{}), c.boot(Options{})
+		c.must(other.join(2))
+		r := other.create("r")
+		loser.once(writeTo(0), sim.Fate{Delay: 30 * time.Second})
+		c.wantErr(loser.join(1), blockio.ErrTimeout)
+		c.must(a.join(1))
+		c.must(a.Leave())
+		c.must(a.join(1))
+		a.options.HostID = 0 // as if it had been chosen
+		a.keepsRejoining(0)
+		c.Sleep(35 * time.Second)
+		c.must(other.tryErr(r))
+	})
+}
+
+// It would go on with the next lver, and a late raise could then pass its hold.
+func TestNoLverIsRaisedWhileSanlockIsJoined(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		editLeader(c.slot(3), func(l *ondisk.Leader) { l.Owner, l.Timestamp = ondisk.Owner{Host: 3, Generation: 1}, 1 })
+		n := c.join(1)[0]
+		r := n.create("r")
+		restore := c.copyArea(r)
+		n.cycle(r)
+		n.cycle(r)
+		token := n.cycle(r)
+		restore()
+		if got := n.cycle(r); got != 1 {
+			t.Errorf("the token is %d", got)
+		}
+		c.Sleep(8*ioLimit + time.Minute + 4*ioLimit)
+		n.wantTokenAbove("r", token)
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
@@ -17,14 +18,15 @@ const (
 	verifyPeriod = 500 * time.Millisecond
 	// verifyBatch is how many it looks at each time, unless there is reason for doubt.
 	verifyBatch = 16
-	// doubtLasts outlasts the ballot of a host that has just taken us for dead.
+	// doubtLasts outlasts a usual ballot. The winner of a slow one calls us.
 	doubtLasts = 2 * time.Second
 )
 
 // verifier reads the resources of a host's holds, a few at a time, so that
 // storage that hangs holds up only its own.
 type verifier struct {
-	host *Host
+	host       *Host
+	doubtUntil atomic.Int64
 
 	mu      sync.Mutex
 	due     []*hold
@@ -33,22 +35,28 @@ type verifier struct {
 
 func (h *Host) keepVerifying() {
 	e, v := h.ls.env, &verifier{host: h}
-	leaps, doubtUntil := h.ls.space.Leaps(), time.Duration(0)
+	// Each is a sign that a lease may have gone: time has jumped, a taker has
+	// called, or a file has appeared.
+	signs := func() uint64 { return h.ls.space.Leaps() + h.member.Calls() + h.ls.names.appeared.Load() }
+	seen := signs()
 	for env.Sleep(h.ctx, e, verifyPeriod) == nil {
 		holds := h.queues.byLastVerified()
 		if len(holds) > verifyBatch {
 			// Other hosts' timestamps show a pause sooner than our turn through the holds would.
 			_ = h.member.Survey() // if reads fail, so will the renewals
 		}
-		if now := h.ls.space.Leaps(); now != leaps {
-			leaps, doubtUntil = now, e.Now()+doubtLasts
+		if now := signs(); now != seen {
+			seen = now
+			v.doubtUntil.Store(int64(e.Now() + doubtLasts))
 		}
-		if e.Now() >= doubtUntil {
+		if !v.doubts() {
 			holds = holds[:min(len(holds), verifyBatch)]
 		}
 		v.add(holds)
 	}
 }
+
+func (v *verifier) doubts() bool { return int64(v.host.ls.env.Now()) < v.doubtUntil.Load() }
 
 // byLastVerified lists the holds that callers have, the newest of them first,
 // and then those that have waited longest for a look.
@@ -77,7 +85,7 @@ func (v *verifier) add(holds []*hold) {
 
 func (v *verifier) read() {
 	for h := v.next(); h != nil; h = v.next() {
-		_ = h.onDisk(h.verify) // a loss has been acted on, and trouble proves nothing
+		_ = h.onDisk(func() error { return h.verify(v.doubts()) }) // a loss has been acted on, and trouble proves nothing
 		h.verifying.Store(false)
 	}
 }
@@ -93,7 +101,7 @@ func (v *verifier) next() (h *hold) {
 	return h
 }
 
-func (h *hold) verify() error {
+func (h *hold) verify(doubt bool) error {
 	q := h.host.queues
 	q.mu.Lock()
 	released := h.stage == releasing
@@ -101,16 +109,20 @@ func (h *hold) verify() error {
 	if released || h.unsettled || h.host.check() != nil {
 		return nil
 	}
-	if err := h.host.ls.checkNotReplaced(h.resource); errors.Is(err, ErrRemoved) {
-		h.lose(err)
+	err := h.claim.Verify(doubt)
+	if h.host.check() == nil && h.host.ls.replaced(h.resource) {
+		h.lose(errors.New("it was removed, and another resource has its name"))
 	}
-	return h.claim.Verify()
+	return err
 }
 
 // lose ends the membership at once. If one lease was taken, so may all be.
 func (h *hold) lose(why error) {
-	if errors.Is(why, ErrWentBack) {
+	wentBack := errors.Is(why, ErrWentBack)
+	if wentBack {
 		h.host.ls.space.WentBack()
 	}
-	h.host.member.Lose(fmt.Errorf("resource %q: %w", h.resource.name, why))
+	if h.host.member.Lose(fmt.Errorf("resource %q: %w", h.resource.name, why)); wentBack {
+		_ = h.host.member.CheckSlot() // only a slot that is found restored now can be taken back at once
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
@@ -12,7 +13,8 @@ import (
 
 // calls are how hosts get each other's attention: by a bit in the caller's slot.
 type calls struct {
-	urgent env.Bell // renew now, to get a call out
+	count  atomic.Uint64 // of calls heard
+	urgent env.Bell      // renew now, to get a call out
 	called env.Bell
 
 	mu    sync.Mutex
@@ -20,7 +22,7 @@ type calls struct {
 	until map[uint64]time.Duration // by the host that is called
 }
 
-// Call asks a host to look at the request records of its leases. The bit stays
+// Call asks a host to look at its leases and their request records. The bit stays
 // for 6T, or for as long as the other's renewals need.
 func (m *Member) Call(host Host) {
 	c := &m.calls
@@ -39,6 +41,9 @@ func (m *Member) Call(host Host) {
 
 // Called rings when some host has called this one.
 func (m *Member) Called() *env.Bell { return &m.calls.called }
+
+// Calls counts the times that other hosts have called this one.
+func (m *Member) Calls() uint64 { return m.calls.count.Load() }
 
 func (c *calls) mark(slot []byte, now time.Duration) {
 	c.mu.Lock()
@@ -60,6 +65,7 @@ func (c *calls) hear(me uint64, hosts []Host) {
 				c.heard = map[uint64]uint64{}
 			}
 			c.heard[h.ID] = h.Slot.Timestamp
+			c.count.Add(1)
 			c.called.Ring()
 		}
 	}

@@ -114,7 +114,7 @@ func (j *joiner) best(hosts []Host) (Host, bool) {
 // A name would not prove that, since machines get cloned; nor would a later
 // write of ours, which may have landed on a successor's record.
 func (j *joiner) inherits(h Host) bool {
-	return j.Previous != nil && j.Previous.wroteLast(h) && !h.displaces()
+	return j.Previous != nil && h.ID == j.Previous.owner.Host && (j.Previous.wroteLast(h) || j.space.restored(h)) && !h.displaces()
 }
 
 func (j *joiner) refusal(hosts []Host, first map[uint64]slotBytes) error {

@@ -132,7 +132,11 @@ func (m *Member) confirm(ctx context.Context, until time.Duration) error {
 			// rival of the same generation, and free all its leases.
 			return cause
 		}
-		last = e.Now() >= until
+		if last = e.Now() >= until; last {
+			if err := m.checkNotLate(); err != nil {
+				return err
+			}
+		}
 		m.unconfirmed = !last
 		if err := m.rewriteClaim(); err != nil {
 			return err

@@ -52,8 +52,8 @@ type Member struct {
 func NextGeneration(slot ondisk.Slot) uint64 {
 	next := slot.Owner.Generation + 1
 	if slot.Unconfirmed {
-		// It may have landed on a later generation, which must not come twice. A
-		// generation lasts at least one join, and a write lands within 8T + W.
+		// It may have landed on a later generation, which must not come twice. The
+		// witness tells which; without one, allow for as many joins as fit in 8T + W.
 		next += uint64(TimeoutsOf(slot, Timeouts{}).Dead() / shortestJoin)
 	}
 	return next
@@ -62,6 +62,10 @@ func NextGeneration(slot ondisk.Slot) uint64 {
 func newMember(s *Space, from Host, c Config) *Member {
 	m := &Member{space: s, name: c.Name, nonce: NewNonce(s.env), timeouts: c.Timeouts, unconfirmed: !c.Private, slots: c.Limit, record: from.Slot.Leader}
 	m.owner = ondisk.Owner{Host: from.ID, Generation: max(NextGeneration(from.Slot), from.Displaced.Generation+1)}
+	if p := c.Previous; p != nil && p.owner.Host == from.ID {
+		// Resources in other files remember the generations that a restore has taken from the slot.
+		m.owner.Generation = max(m.owner.Generation, p.owner.Generation+1)
+	}
 	m.record.Owner, m.record.Name, m.record.Timestamp = m.owner, c.Name, 0
 	m.record.Writer, m.record.WriteTimestamp = ondisk.Owner{}, 0 // an old event would go out again with our calls
 	m.ctx, m.end = context.WithCancelCause(context.Background())

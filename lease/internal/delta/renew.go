@@ -85,7 +85,7 @@ func (m *Member) CheckSlot() error {
 		m.Lose(errs.ErrWentBack)
 	case m.owns(host):
 		return nil
-	case host.olderThan(written) && !host.Slot.Unconfirmed:
+	case host.olderThan(written):
 		m.Lose(fmt.Errorf("%w: %w", errs.ErrWentBack, displaced(host)))
 	case !host.Slot.Held(), host.Slot.Owner.Generation > m.owner.Generation:
 		m.Lose(displaced(host)) // peers may take our leases already

@@ -18,15 +18,32 @@ type recovery struct {
 	written   ondisk.Slot // zero once it has been found missing
 	writtenAt time.Duration
 
-	until  time.Duration // 0 unless we have noticed it ourselves
-	others bool          // another host says that it has
+	until time.Duration // 0 unless we have noticed it ourselves
+	other uint64        // a host that says that it has, or 0
+	// found is our slot as restored, if we saw that before anyone could have joined there.
+	found slotBytes
 
 	seen, floor uint64
 }
 
-// behind reports whether a slot is ours, in a state from before our last write.
-func (r *recovery) behind(h Host, read interval) bool {
-	return h.ID == r.written.Owner.Host && read.began >= r.writtenAt && h.olderThan(r.written)
+// notice reports whether a slot is ours, in a state from before our last write.
+func (r *recovery) notice(h Host, read interval) bool {
+	behind := h.ID == r.written.Owner.Host && read.began >= r.writtenAt && h.olderThan(r.written)
+	if !behind {
+		return false
+	}
+	if r.written = (ondisk.Slot{}); read.ended-r.writtenAt < shortestJoin {
+		r.found = h.raw
+	}
+	return true
+}
+
+// restored reports whether a slot is one that we may take back at once, so that
+// newcomers hear of the recovery.
+func (s *Space) restored(h Host) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.recovery.until != 0 && h.raw == s.recovery.found
 }
 
 func (h Host) olderThan(was ondisk.Slot) bool {
@@ -34,11 +51,12 @@ func (h Host) olderThan(was ondisk.Slot) bool {
 	if h.Problem != nil || is.Garbled {
 		return false
 	}
-	return is.Owner.Generation < was.Owner.Generation || is.Nonce == was.Nonce && is.Held() && (!was.Held() || is.Timestamp < was.Timestamp)
+	// An older claim is more likely a late one.
+	return is.Owner.Generation < was.Owner.Generation && !is.Unconfirmed || is.Nonce == was.Nonce && is.Held() && (!was.Held() || is.Timestamp < was.Timestamp)
 }
 
 func (r *recovery) begin(until time.Duration) {
-	r.written, r.until, r.floor = ondisk.Slot{}, max(r.until, until), max(r.floor, r.seen)
+	r.until, r.floor = max(r.until, until), max(r.floor, r.seen)
 }
 
 // survey takes a read of all the slots. Only that ends a recovery, since it
@@ -47,14 +65,16 @@ func (r *recovery) survey(hosts []Host, read interval) {
 	if read.began > r.until {
 		r.until = 0
 	}
-	r.others = false
+	r.other = 0
 	for i := range hosts {
 		if h := &hosts[i]; h.Problem == nil && h.Slot.Floor <= ondisk.MaxRaise {
 			r.floor = max(r.floor, h.Slot.Floor)
-			r.others = r.others || h.Slot.Recovering && !h.Liveness.Gone() && h.Slot.Nonce != r.written.Nonce
+			if h.Slot.Recovering && !h.Liveness.Gone() && h.Slot.Nonce != r.written.Nonce {
+				r.other = h.ID
+			}
 		}
 	}
-	if r.others {
+	if r.other != 0 {
 		r.floor = max(r.floor, r.seen)
 	}
 }
@@ -94,8 +114,11 @@ func (s *Space) LongestExpiry() time.Duration {
 func (s *Space) Floor() (uint64, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.recovery.until != 0 || s.recovery.others {
-		return 0, fmt.Errorf("%w; no lease is granted until every holder from before must have stopped", errs.ErrWentBack)
+	const meanwhile = "no lease is granted until every holder from before must have stopped"
+	if s.recovery.until != 0 {
+		return 0, fmt.Errorf("%w; %s", errs.ErrWentBack, meanwhile)
+	} else if s.recovery.other != 0 {
+		return 0, fmt.Errorf("%w, says host %d; %s", errs.ErrWentBack, s.recovery.other, meanwhile)
 	}
 	return s.recovery.floor, nil
 }

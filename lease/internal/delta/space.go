@@ -81,6 +81,18 @@ func (s *Space) IsOurs(o ondisk.Owner) bool {
 	return o == s.recovery.written.Owner
 }
 
+// Mixed reports whether a host that names no machine, such as sanlock, may be joined.
+func (s *Space) Mixed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, h := range s.table.slots {
+		if h.Slot.Machine == 0 && !h.Liveness.Gone() {
+			return true
+		}
+	}
+	return false
+}
+
 // Leaps counts the changes of other hosts' slots that may have taken longer than
 // our clock says, as they do while a virtual machine is paused.
 func (s *Space) Leaps() uint64 {
@@ -146,7 +158,7 @@ func (s *Space) read(first uint64, count int, timeout time.Duration) ([]Host, in
 	defer s.mu.Unlock()
 	for i := range hosts {
 		hosts[i] = s.table.observe(first+uint64(i), s.geometry.Sector(buf, i), read)
-		if s.recovery.behind(hosts[i], read) {
+		if s.recovery.notice(hosts[i], read) {
 			s.beginRecovery()
 		}
 	}

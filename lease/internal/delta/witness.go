@@ -2,8 +2,10 @@ package delta
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
@@ -25,6 +27,25 @@ func (s *Space) WithWitnesses(hosts int) *Space {
 func (s *Space) HasWitnesses() bool { return s.witnessed != 0 }
 
 func (s *Space) witnessAt(id uint64) int64 { return s.witnessEnd - s.geometry.Sectors(int(id)) }
+
+func (s *Space) readWitness(id uint64, timeout time.Duration) (ondisk.Witness, error) {
+	if id > s.witnessed {
+		return ondisk.Witness{}, nil
+	}
+	sector := s.geometry.NewSector()
+	err := s.dev.Read(sector, s.witnessAt(id), timeout)
+	return ondisk.DecodeWitness(sector), err
+}
+
+// checkNotLate fails if our claim has landed on a member. Our clock does not show
+// that if this machine was paused before the write.
+func (m *Member) checkNotLate() error {
+	w, err := m.space.readWitness(m.owner.Host, m.timeouts.IO)
+	if err == nil && w.Generation >= m.owner.Generation {
+		err = fmt.Errorf("%w: another host has joined with host ID %d meanwhile", errs.ErrNoHostID, m.owner.Host)
+	}
+	return err
+}
 
 // testify writes our witness. If our slot stands after that, whoever finds it
 // overwritten finds the witness too.
@@ -51,13 +72,13 @@ func (s *Space) consultWitness(h Host, timeout time.Duration) (Host, error) {
 	if h.ID > s.witnessed || h.Problem != nil || joined || h.Slot.Owner.Generation == 0 || !h.Liveness.Gone() && !h.displaces() {
 		return h, nil
 	}
-	sector := s.geometry.NewSector()
-	if err := s.dev.Read(sector, s.witnessAt(h.ID), timeout); err != nil {
+	w, err := s.readWitness(h.ID, timeout)
+	if err != nil {
 		return Host{}, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.table.witness(h.ID, ondisk.DecodeWitness(sector), s.env.Now()), nil
+	return s.table.witness(h.ID, w, s.env.Now()), nil
 }
 
 // witness takes one that was read after the slot.

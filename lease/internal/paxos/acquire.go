@@ -120,11 +120,11 @@ func (c *Claim) round(ctx context.Context) error {
 	if err := c.settleValue(); err != nil {
 		return err
 	}
+	if err := c.tellPassed(scan); err != nil {
+		return err
+	}
 	if c.Shared {
 		return c.Share()
-	}
-	if err := c.noteEviction(scan); err != nil {
-		return err
 	}
 	return c.writeLeader(c.commit(scan.leader, value, lver))
 }

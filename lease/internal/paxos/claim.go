@@ -28,6 +28,8 @@ type Claim struct {
 	Drained func(ondisk.Owner) (bool, error)
 	// Lost, if set, is told when a hold turns out to be ours no longer.
 	Lost func(why error)
+	// Passed, if set, is told of a host whose hold has just been taken over.
+	Passed func(host uint64)
 
 	env   env.Env
 	area  *Area

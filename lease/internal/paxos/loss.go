@@ -15,9 +15,10 @@ import (
 var errOvertaken = errors.New("another host has taken the lease over, as after this machine was paused")
 
 // Verify reads the resource of a lease that is held, and tells Lost if that is
-// no longer so. While the leader stands, it reads only that and our block.
-func (c *Claim) Verify() error {
-	if c.verified != (ondisk.Leader{}) {
+// no longer so. It spares a large scan while the leader stands, unless there is
+// doubt: a late write can put a leader back.
+func (c *Claim) Verify(doubt bool) error {
+	if !doubt && c.area.scanSize() > smallRead && c.verified != (ondisk.Leader{}) {
 		v, err := c.area.read(c.me.Host)
 		if err == nil && v.leader == c.verified && c.holds(v.block(c.me.Host)) {
 			return nil
@@ -82,15 +83,24 @@ func (v view) grantsAfter(lver uint64) bool {
 	return l.Held() && l.Lver > lver && l.Writer == l.Owner && v.block(l.Owner.Host).Tag.Generation == l.Owner.Generation
 }
 
-// noteEviction leaves word for the sharers that a winning scan has passed, in case
-// they were only paused: their own sectors are not ours to write.
-func (c *Claim) noteEviction(scan view) error {
-	for _, owner := range scan.sharers() {
-		if owner.Host != c.me.Host && scan.block(owner.Host).Lver >= scan.evicted() {
-			own := c.known.own
-			own.Evicted = c.lver
-			return c.writeBlock(own)
+// tellPassed leaves word for the hosts whose holds a winning scan has passed, in
+// case they were only paused. A sharer's own sector is not ours to write.
+func (c *Claim) tellPassed(scan view) error {
+	evicts := false
+	for _, owner := range scan.holders() {
+		b := scan.block(owner.Host)
+		sharer := b.Shared && b.SharedGeneration == owner.Generation
+		if owner.Host == c.me.Host || sharer && (c.Shared || b.Lver < scan.evicted()) {
+			continue
+		}
+		if evicts = evicts || sharer; c.Passed != nil && (sharer || !b.Released) {
+			c.Passed(owner.Host)
 		}
 	}
-	return nil
+	if !evicts {
+		return nil
+	}
+	own := c.known.own
+	own.Evicted = c.lver
+	return c.writeBlock(own)
 }

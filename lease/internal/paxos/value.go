@@ -82,18 +82,22 @@ func (c *Claim) SetValue(value []byte) error {
 	return c.storeValue(func([]byte) []byte { return sector })
 }
 
-// settleValue stores the value anew if the last holder was lost while it wrote
-// one. Otherwise that write could change the value under a later lease.
+// settleValue stores the value anew if a lost holder's write could change it under
+// a later lease, or if it may go back to its block.
 func (c *Claim) settleValue() error {
-	if len(c.journals) == 0 {
+	if len(c.journals) == 0 || c.journals[0].Change != ondisk.SetValue {
 		return nil
 	}
-	latest := c.journals[len(c.journals)-1]
-	if latest.Change != ondisk.SetValue {
-		return nil
-	}
-	if inDoubt, err := c.MayLand(latest); err != nil || !inDoubt {
+	unsafe, err := c.unsafePlaces(c.journals)
+	if err != nil {
 		return err
+	}
+	// One that is unfinished may yet name another home.
+	latest := c.journals[len(c.journals)-1]
+	place, err := safePlace(latest.Home, unsafe)
+	settled := err == nil && place == latest.Home && (len(unsafe) == 0 || !latest.Unfinished())
+	if settled {
+		return nil
 	}
 	return c.storeValue(func(old []byte) []byte { return old })
 }
@@ -129,7 +133,7 @@ func (c *Claim) storeValue(change func(old []byte) []byte) error {
 		}
 	}
 	own := c.known.own
-	own.Journal.Home, own.Journal.Writer = j.Target, ondisk.Owner{}
+	own.Journal.Home, own.Journal.OldSum, own.Journal.Writer = j.Target, j.Sum, ondisk.Owner{}
 	return c.writeBlock(own)
 }
 

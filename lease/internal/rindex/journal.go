@@ -57,12 +57,17 @@ func (x *Index) Edit(lease Lease) (*Editor, error) {
 // finishLost adds the entry that the last holder was lost while adding. Otherwise
 // its name could be made again elsewhere, and then be there twice.
 func (e *Editor) finishLost() error {
-	journals := e.lease.Journals()
-	if len(e.lost) == 0 || e.lost[len(e.lost)-1] != journals[len(journals)-1] {
+	if len(e.lost) == 0 {
 		return nil
 	}
+	// The latest is the lost one itself, or a failed try at finishing it. After any
+	// other, the lost one was announced too late, and is not being written.
+	journals := e.lease.Journals()
 	j := journals[len(journals)-1]
-	if j.Change != ondisk.AddEntry || int(j.Entry) >= e.entries || e.usage().taken[j.Entry] || len(e.Recall(j.Name)) > 0 {
+	same := func(lost ondisk.Journal) bool {
+		return lost.Change == ondisk.AddEntry && j.Change == lost.Change && j.Entry == lost.Entry && j.Name == lost.Name
+	}
+	if !slices.ContainsFunc(e.lost, same) || int(j.Entry) >= e.entries || e.usage().taken[j.Entry] || len(e.Recall(j.Name)) > 0 {
 		return nil
 	}
 	return e.add(int(j.Entry), j.Name)
