@@ -343,3 +343,25 @@ func TestMarkingSurvivesACrashAndItsLateWrite(t *testing.T) {
 		return reached
 	})
 }
+
+func TestHolderIsKilledOnceMostOfItsDisksAreAnotherSets(t *testing.T) {
+	t.Parallel()
+	for name, format := range map[string]func(*cluster) []*sim.Disk{"with marks": (*cluster).markedMirrors, "without": (*cluster).newMirrors} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, 1, layout{}, func(c *cluster) {
+				d, fresh := c.markedMirrors(), format(c)
+				u := c.joined(1, d...)
+				held := u.take()
+				c.Sleep(time.Second)
+				overwrite(d[0], fresh[0])
+				u.paths[1].Fate = fail
+				if c.Sleep(2 * time.Second); held.Context().Err() != nil {
+					c.Error("one stranger and one failure ended the lease")
+				}
+				u.paths[1].Fate = nil
+				overwrite(d[1], fresh[1])
+				u.wantKilledWithin(time.Second, "formatted while it was held")
+			})
+		})
+	}
+}

@@ -59,9 +59,10 @@ type Set struct {
 	reviews         env.Line
 	reported        []bool // by disk; guarded by reviews
 
-	mu      sync.Mutex
-	marking bool
-	known   knowledge
+	mu        sync.Mutex
+	marking   bool
+	known     knowledge
+	strangers map[int]bool // the disks whose latest read showed them to be no members
 }
 
 // knowledge is what earlier reviews have found.
@@ -83,7 +84,7 @@ func (k knowledge) admits(i int, mark ondisk.Member) bool { return k.admitted[i]
 
 // New returns a set of two disks or more. It writes nothing until Adopt.
 func New(e env.Env, lockspace, name string, disks []Disk, timeout time.Duration) *Set {
-	s := &Set{env: e, lockspace: lockspace, name: name, disks: disks, timeout: timeout, reported: make([]bool, len(disks))}
+	s := &Set{env: e, lockspace: lockspace, name: name, disks: disks, timeout: timeout, reported: make([]bool, len(disks)), strangers: map[int]bool{}}
 	s.known = knowledge{marks: make([]ondisk.Member, len(disks)), admitted: make([]bool, len(disks))}
 	for i, d := range disks {
 		s.guards = append(s.guards, &guard{d.Device, s, i})
@@ -179,6 +180,19 @@ func (s *Set) suspend(i int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.known.admitted[i] = false
+}
+
+// tallyStranger takes the outcome of a read, and reports whether most disks are
+// strangers now, that one among them.
+func (s *Set) tallyStranger(i int, outcome error) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !Refused(outcome) {
+		delete(s.strangers, i)
+		return false
+	}
+	s.strangers[i] = true
+	return s.isMajority(len(s.strangers))
 }
 
 func (s *Set) isMajority(disks int) bool { return 2*disks > len(s.disks) }

@@ -31,8 +31,17 @@ func (g *guard) Read(p []byte, off int64, timeout time.Duration) error {
 	if err != nil {
 		g.set.suspend(g.index)
 	}
+	if g.set.tallyStranger(g.index, err) {
+		return superseded{err}
+	}
 	return err
 }
+
+// superseded is a stranger's error once most of the disks are strangers. Other hosts
+// can take the resource there, so a holder must see what it would on a single disk.
+type superseded struct{ error }
+
+func (s superseded) Unwrap() []error { return []error{s.error, &ondisk.Flaw{Replaced: true}} }
 
 // verify follows each read of the leader, since formatting a disk gives no failure.
 func (g *guard) verify(l ondisk.Leader) error {
