@@ -57,12 +57,11 @@ type Set struct {
 	timeout         time.Duration
 	guards          []*guard
 	reviews         env.Line
-	reported        []bool // by disk; guarded by reviews
 
 	mu        sync.Mutex
 	marking   bool
 	known     knowledge
-	strangers map[int]bool // the disks whose latest read showed them to be no members
+	strangers map[int]bool // the disks that were seen to be no members, and have not worked since
 }
 
 // knowledge is what earlier reviews have found.
@@ -84,7 +83,7 @@ func (k knowledge) admits(i int, mark ondisk.Member) bool { return k.admitted[i]
 
 // New returns a set of two disks or more. It writes nothing until Adopt.
 func New(e env.Env, lockspace, name string, disks []Disk, timeout time.Duration) *Set {
-	s := &Set{env: e, lockspace: lockspace, name: name, disks: disks, timeout: timeout, reported: make([]bool, len(disks)), strangers: map[int]bool{}}
+	s := &Set{env: e, lockspace: lockspace, name: name, disks: disks, timeout: timeout, strangers: map[int]bool{}}
 	s.known = knowledge{marks: make([]ondisk.Member, len(disks)), admitted: make([]bool, len(disks))}
 	for i, d := range disks {
 		s.guards = append(s.guards, &guard{d.Device, s, i})
@@ -124,12 +123,7 @@ func (s *Set) admit(i int, mark ondisk.Member) error {
 	if s.knowledge().admits(i, mark) {
 		return nil
 	}
-	err := s.review(i).out[i]
-	if Refused(err) && !s.reported[i] && s.Report != nil {
-		s.Report(err)
-	}
-	s.reported[i] = err != nil && (s.reported[i] || Refused(err))
-	return err
+	return s.review(i).out[i]
 }
 
 // awaitTurn keeps an older review from having the last word.
@@ -185,14 +179,20 @@ func (s *Set) suspend(i int) {
 // tallyStranger takes the outcome of a read, and reports whether most disks are
 // strangers now, that one among them.
 func (s *Set) tallyStranger(i int, outcome error) bool {
+	stranger := Refused(outcome) || errors.Is(outcome, errReplaced)
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !Refused(outcome) {
+	news := stranger && !s.strangers[i]
+	if stranger {
+		s.strangers[i] = true
+	} else if outcome == nil {
 		delete(s.strangers, i)
-		return false
 	}
-	s.strangers[i] = true
-	return s.isMajority(len(s.strangers))
+	most := s.isMajority(len(s.strangers))
+	s.mu.Unlock()
+	if news && s.Report != nil {
+		s.Report(outcome)
+	}
+	return stranger && most
 }
 
 func (s *Set) isMajority(disks int) bool { return 2*disks > len(s.disks) }

@@ -51,7 +51,7 @@ func (g *guard) verify(l ondisk.Leader) error {
 		s.suspend(g.index)
 		return nil // the reader refuses such a leader itself, and shows it
 	}
-	mark, err := d.Mark(geometry, s.timeout)
+	mark, err := s.markOf(d, geometry)
 	if err != nil {
 		return err
 	}

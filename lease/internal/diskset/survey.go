@@ -1,6 +1,7 @@
 package diskset
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
@@ -20,6 +22,9 @@ const (
 	// other hosts write meanwhile, and some storage tears a read that meets a write.
 	rereads = 3
 )
+
+// errReplaced is no Refusal, which would keep the host from joining with the other disks.
+var errReplaced = errors.New("in a file that another has replaced")
 
 // reading is one disk's copy of the resource.
 type reading struct {
@@ -105,8 +110,20 @@ func (s *Set) read(i int) reading {
 	if err := d.Device.Read(head, d.Offset, s.timeout); err != nil {
 		return reading{err: err}
 	}
-	mark, err := d.Mark(g, s.timeout)
+	mark, err := s.markOf(d, g)
 	return reading{err, g, mark, newHistory(l, g, head)}
+}
+
+// markOf fails for a file whose path leads to another. Hosts that open that one
+// count it as the same disk, if it is a copy, and their majority need not meet ours.
+func (s *Set) markOf(d Disk, g ondisk.Geometry) (ondisk.Member, error) {
+	replaced := files.BeginCheckReplaced(d.Device, s.timeout)
+	mark, err := d.Mark(g, s.timeout)
+	other := replaced()
+	if errors.Is(other, files.ErrReplaced) {
+		other = fmt.Errorf("%s is %w; mount again to use the new one", d.Label, errReplaced)
+	}
+	return mark, cmp.Or(other, err)
 }
 
 // leader returns the first record, which is blank if the storage ends before it.

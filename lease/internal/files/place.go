@@ -8,14 +8,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/leasefs/leasefs/blockio"
 	"golang.org/x/sys/unix"
 )
 
 // ErrRemoved says that a file is no longer where other hosts would look for it.
 var ErrRemoved = errors.New("removed or replaced")
 
-// errReplaced is ErrRemoved for a path that leads to another file.
-var errReplaced = fmt.Errorf("%w", ErrRemoved)
+// ErrReplaced is ErrRemoved for a path that leads to another file.
+var ErrReplaced = fmt.Errorf("%w", ErrRemoved)
 
 // name is a path by which a file was named.
 type name struct {
@@ -63,6 +64,25 @@ func (f *File) BeginCheck(timeout time.Duration) func() error {
 	}
 }
 
+// BeginCheckReplaced is BeginCheck for any device, and passes a file that has gone
+// while no other has its name.
+func BeginCheckReplaced(dev blockio.Device, timeout time.Duration) func() error {
+	f, _ := dev.(*File)
+	if late, ok := dev.(*Late); ok {
+		f = late.File()
+	}
+	if f == nil {
+		return func() error { return nil }
+	}
+	check := f.BeginCheck(timeout)
+	return func() error {
+		if err := check(); errors.Is(err, ErrReplaced) || !errors.Is(err, ErrRemoved) {
+			return err
+		}
+		return nil
+	}
+}
+
 func (f *File) unlessRelisted(err error, timeout time.Duration) error {
 	if errors.Is(err, ErrRemoved) && f.set != nil && f.Listed() {
 		// It may have another name in the directory now.
@@ -83,7 +103,7 @@ func (f *File) inPlace() error {
 		switch err := f.at(n.path); {
 		case err == nil && (at == "" || n.path == f.Path()):
 			at = n.path
-		case errors.Is(err, errReplaced), err != nil && !errors.Is(err, ErrRemoved):
+		case errors.Is(err, ErrReplaced), err != nil && !errors.Is(err, ErrRemoved):
 			return err
 		}
 	}
@@ -113,7 +133,7 @@ func (f *File) at(path string) error {
 	case absent(err):
 		return fmt.Errorf("%s was %w", path, ErrRemoved)
 	case err == nil && (s.identity != f.id || f.counted && s.links == 0 || f.succeededBy(s)):
-		return fmt.Errorf("%s was %w", path, errReplaced)
+		return fmt.Errorf("%s was %w", path, ErrReplaced)
 	}
 	return err
 }
