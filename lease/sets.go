@@ -20,7 +20,8 @@ const wholeMemory = time.Second
 type sets struct {
 	mu      sync.Mutex
 	several map[Resource]*diskset.Set
-	whole   map[paxos.Disk]seenWhole
+	// whole is by the areas' descriptions: a device would keep a removed file open.
+	whole map[string]seenWhole
 }
 
 type seenWhole struct {
@@ -32,7 +33,7 @@ type seenWhole struct {
 func (s *sets) recall(r Resource) (at time.Duration, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	seen, ok := s.whole[r.place()]
+	seen, ok := s.whole[describe(r.place())]
 	return seen.at, ok && seen.name == r.name
 }
 
@@ -40,10 +41,11 @@ func (s *sets) note(r Resource, at time.Duration, whole bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.whole == nil {
-		s.whole = map[paxos.Disk]seenWhole{}
+		s.whole = map[string]seenWhole{}
 	}
-	if delete(s.whole, r.place()); whole {
-		s.whole[r.place()] = seenWhole{r.name, at}
+	area := describe(r.place())
+	if delete(s.whole, area); whole {
+		s.whole[area] = seenWhole{r.name, at}
 	}
 }
 

@@ -3,9 +3,12 @@ package lease
 import (
 	"errors"
 	"os"
+	"runtime"
 	"testing"
 	"time"
+	"weak"
 
+	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
@@ -47,5 +50,22 @@ func TestFileThatWasReplacedIsNoDiskOfItsSet(t *testing.T) {
 	case <-l.Context().Done():
 	case <-time.After(10 * time.Second):
 		t.Error("the lease outlasts most of its disks")
+	}
+}
+
+func TestFileThatWasSeenToBeWholeIsLetGoOnceRemoved(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	ls := joinDirectory(t, dir, 1).ls
+	putResource(t, dir+"/db")
+	must(t, ls.owner.Rescan())
+	r, err := ls.Lookup("db")
+	must(t, err)
+	_, err = ls.Inspect(r)
+	must(t, err)
+	file := weak.Make(r.place().Device.(*files.File))
+	must(t, errors.Join(os.Remove(dir+"/db"), ls.owner.Rescan(), ls.owner.Rescan()))
+	if runtime.GC(); file.Value() != nil {
+		t.Error("the file is still open")
 	}
 }
