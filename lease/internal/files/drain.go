@@ -14,6 +14,8 @@ func Drain(dev blockio.Device, timeout time.Duration) (err error) {
 		var f *File
 		if f, err = d.Open(timeout); err == nil {
 			err = Drain(f, timeout)
+		} else if d.isDevice(timeout) {
+			err = nil // a process cannot end before its writes to one have
 		}
 	case *File:
 		err = d.calls.run(timeout, d.File.Drain)
@@ -24,4 +26,9 @@ func Drain(dev blockio.Device, timeout time.Duration) (err error) {
 		return nil
 	}
 	return err
+}
+
+func (l *Late) isDevice(timeout time.Duration) bool {
+	s, err := ask(&l.calls, timeout, func() (status, error) { return statPath(l.path) })
+	return err == nil && s.block
 }
