@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unsafe"
@@ -14,8 +15,9 @@ import (
 // privateTargets keep data, or the map of where it is, on the host that runs them.
 var privateTargets = []string{"cache", "writecache", "clone", "ebs", "integrity", "snapshot", "snapshot-merge", "thin", "thin-pool", "vdo", "zoned"}
 
-// privateLayers end the names of the hidden volumes from which LVM builds those.
-var privateLayers = []string{"_corig", "_wcorig", "_cdata", "_cvol", "_imeta", "-cow", "_tdata", "_vdata"}
+// privateLayer matches the hidden volumes from which LVM builds those. It names
+// a device VG-LV or VG-LV-LAYER, and doubles the hyphens within each part.
+var privateLayer = regexp.MustCompile(`_(corig|wcorig|cdata|cvol|imeta|tdata|vdata)$|^([^-]|--)+-([^-]|--)+-cow$`)
 
 // vetMapped judges a device-mapper device, but not those beneath it.
 func (m machine) vetMapped(d disk) error {
@@ -38,7 +40,7 @@ func vetMappedByName(d disk, cause error) error {
 	name, uuid := d.attribute("dm/name"), d.attribute("dm/uuid")
 	lvm := strings.HasPrefix(uuid, "LVM-")
 	switch {
-	case lvm && slices.ContainsFunc(privateLayers, func(suffix string) bool { return strings.HasSuffix(name, suffix) }):
+	case lvm && privateLayer.MatchString(name):
 		return refusal(name+" is part of a cached, thin or other volume that keeps state which other hosts do not see", beneathCure)
 	case !lvm && !strings.HasPrefix(uuid, "mpath-") && len(d.parts()) > 1:
 		return refusal(fmt.Sprintf("%s may be a cache, and its table cannot be read (%v)", name, cause), "run leasefs as root, with /dev/mapper/control")

@@ -102,6 +102,9 @@ func TestCachesAreFoundAtAnyDepth(t *testing.T) {
 		{"no table: multipath", mapped + "dm-0/dm/uuid=mpath-36" + twoLegs, "", ""},
 		{"no table: LVM", lvm + twoLegs, "", ""},
 		{"no table: LVM's cache", lvm + "dm-0/slaves/dm-1>dm-1 dm-1/dm/uuid=LVM-b dm-1/dm/name=vg-lv_corig", "", "vg-lv_corig"},
+		{"no table: LVM's snapshot", lvm + "dm-0/slaves/dm-1>dm-1 dm-1/dm/uuid=LVM-b-cow dm-1/dm/name=vg-lv-cow", "", "vg-lv-cow"},
+		{"no table: a volume called cow", lvm + "dm-0/dm/name=vg-cow", "", ""},
+		{"no table: one called cash-cow", lvm + "dm-0/dm/name=my--vg-cash--cow", "", ""},
 		{"no table: one leg", mapped + "dm-0/slaves/sda>sda", "", ""},
 		{"no table: two legs", mapped + twoLegs, "", "as root"},
 	} {
