@@ -13,7 +13,7 @@ import (
 )
 
 // privateTargets keep data, or the map of where it is, on the host that runs them.
-var privateTargets = []string{"cache", "writecache", "clone", "ebs", "integrity", "snapshot", "snapshot-merge", "thin", "thin-pool", "vdo", "zoned"}
+var privateTargets = []string{"cache", "writecache", "clone", "ebs", "integrity", "raid4", "raid5", "raid6", "snapshot", "snapshot-merge", "thin", "thin-pool", "vdo", "zoned"}
 
 // privateLayer matches the hidden volumes from which LVM builds those. It names
 // a device VG-LV or VG-LV-LAYER, and doubles the hyphens within each part.
@@ -48,7 +48,7 @@ func vetMappedByName(d disk, cause error) error {
 	return nil
 }
 
-// mapperTargets returns the types of the targets in a device's table.
+// mapperTargets returns the types of the targets in a device's table, or for RAID the level.
 func mapperTargets(device uint64) ([]string, error) {
 	control, err := unix.Open("/dev/mapper/control", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -74,10 +74,17 @@ func mapperTargets(device uint64) ([]string, error) {
 func decodeTargets(records []byte, count uint32) (targets []string, err error) {
 	var spec unix.DmTargetSpec
 	for range count {
-		if _, err := binary.Decode(records[min(int(spec.Next), len(records)):], binary.NativeEndian, &spec); err != nil {
+		record := records[min(int(spec.Next), len(records)):]
+		size, err := binary.Decode(record, binary.NativeEndian, &spec)
+		if err != nil {
 			return nil, err
 		}
-		targets = append(targets, unix.ByteSliceToString(spec.Target_type[:]))
+		target := unix.ByteSliceToString(spec.Target_type[:])
+		if target == "raid" { // its status begins with the level and layout, as in "raid5_ls 3"
+			layout, _, _ := strings.Cut(unix.ByteSliceToString(record[size:]), " ")
+			target, _, _ = strings.Cut(layout, "_")
+		}
+		targets = append(targets, target)
 	}
 	return targets, nil
 }

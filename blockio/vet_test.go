@@ -98,6 +98,8 @@ func TestCachesAreFoundAtAnyDepth(t *testing.T) {
 		{"parity", "top>md0 md0/md/stripe_cache_size=256", "", "stripe cache"},
 		{"multipath", mapped + twoLegs, "multipath", ""},
 		{"dm-cache", mapped + twoLegs, "linear cache", "vg-lv is a dm-cache"},
+		{"LVM's mirror", mapped + twoLegs, "raid1 raid10", ""},
+		{"LVM's parity", mapped + twoLegs, "raid5", "dm-raid5"},
 		{"dm-writecache", mapped + twoLegs, "writecache", "dm-writecache"},
 		{"no table: multipath", mapped + "dm-0/dm/uuid=mpath-36" + twoLegs, "", ""},
 		{"no table: LVM", lvm + twoLegs, "", ""},
@@ -143,6 +145,18 @@ func TestNFSHasSmallSectorsWhateverItReports(t *testing.T) {
 	for kind, want := range map[string]uint32{"nfs": 512, "nfs4": 512, "xfs": 4096} {
 		if got, told := (fileSystem{kind: kind}).alignment(unix.Statx_t{Mask: unix.STATX_DIOALIGN, Dio_offset_align: 4096}); got != want || !told {
 			t.Errorf("%s: got %d, %v", kind, got, told)
+		}
+	}
+}
+
+func TestRAIDTargetsGoByTheirLevel(t *testing.T) {
+	for status, want := range map[string]string{"raid6_zr 5 AAAAA": "raid6", "raid4 3 AAA": "raid4", "raid10 4 AAAA": "raid10"} {
+		var spec unix.DmTargetSpec
+		copy(spec.Target_type[:], "raid")
+		record, err := binary.Append(nil, binary.NativeEndian, spec)
+		must(t, err)
+		if got, err := decodeTargets(append(record, status+"\x00"...), 1); err != nil || !slices.Equal(got, []string{want}) {
+			t.Errorf("%s: got %q, %v", status, got, err)
 		}
 	}
 }
