@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
@@ -62,7 +63,7 @@ type Waiter struct {
 // Inspect reads a resource. Bad records give a State, not an error.
 func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 	unusable := ls.usable(r)
-	if errors.Is(unusable, ErrInvalid) {
+	if errors.Is(unusable, ErrInvalid) || errors.Is(unusable, blockio.ErrTimeout) {
 		return ResourceStatus{}, unusable
 	}
 	var found paxos.Status

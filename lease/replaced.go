@@ -2,9 +2,11 @@ package lease
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/files"
 )
 
 // newFileDelay is how long a new file gives no lease. It may stand in for one that
@@ -31,6 +33,10 @@ func (h *Host) sleepUntil(ctx context.Context, at time.Duration) error {
 // replaced reports whether r has gone, and another resource has its name. A holder
 // may remove r's file, but its lease excludes nobody from a new one.
 func (ls *Lockspace) replaced(r Resource) bool {
+	if ls.names.given[r.name] == r && !r.replicated() && r.place().Device != ls.storage.Device {
+		// Nothing looks for such a resource anywhere else.
+		return errors.Is(files.BeginCheckReplaced(r.place().Device, ls.info.IOTimeout)(), files.ErrReplaced)
+	}
 	if has, err := ls.has(r); has || err != nil {
 		return false
 	}

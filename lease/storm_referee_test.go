@@ -138,10 +138,11 @@ func (s *storm) granted(u *use, l *Lease) {
 	if u.granted, u.holding = true, true; u.life.member.Health().Age >= u.life.timeouts.Fail() {
 		s.violate("grants", fmt.Sprintf("%v got %s with no renewal for 8T", u.life, u.name))
 	}
-	if s.excuseOverlaps(u, token); u.overtaken {
+	listed := u.name == mirrored || s.listed(l.resource.place().Offset/align) == u.name
+	if s.excuseOverlaps(u, token, listed); u.overtaken {
 		return
 	}
-	if u.name != mirrored && s.listed(l.resource.place().Offset/align) != u.name {
+	if !listed {
 		s.violate("one resource per name", fmt.Sprintf("%v got %s, which the index does not list there", u.life, u.name))
 	}
 	for _, o := range s.uses {

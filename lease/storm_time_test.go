@@ -49,8 +49,8 @@ func (s *storm) stopsInTime(u *use) {
 }
 
 // excuseOverlaps takes a grant, which may itself come from a ballot before a pause.
-func (s *storm) excuseOverlaps(u *use, token uint64) {
-	late := token != 0 && token <= s.tokens[u.name] || u.name != mirrored && !slices.Contains(s.entries(s.disks[0].Sector(align+int64(s.sectorSize))), u.name)
+func (s *storm) excuseOverlaps(u *use, token uint64, listed bool) {
+	late := token != 0 && token <= s.tokens[u.name] || !listed
 	for _, o := range s.uses {
 		if o != u && o.name == u.name && !(o.shared && u.shared) && o.active() && (o.life == u.life || !s.overtake(o)) {
 			late = late || o.life != u.life

@@ -1,9 +1,11 @@
 package lease
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/diskset"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
@@ -15,8 +17,8 @@ func (ls *Lockspace) usable(r Resource) error {
 	if err := ls.checkName(r); err != nil {
 		return err
 	}
-	// If it cannot be told now, the ballot asks again.
-	if err := ls.checkWhole(r, wholeMemory); diskset.Refused(err) {
+	// After other trouble the ballot asks again, but storage that hangs is waited for only once.
+	if err := ls.checkWhole(r, wholeMemory); diskset.Refused(err) || errors.Is(err, blockio.ErrTimeout) {
 		return err
 	}
 	return nil

@@ -52,11 +52,16 @@ func TestRestoredStorageGivesNoSecondHolder(t *testing.T) {
 
 func TestNewFileOutwaitsTheHoldersOfOneThatWasRemoved(t *testing.T) {
 	t.Parallel()
-	for _, how := range []string{`rm "$1"`, `mv "$1" "$1.old"`} {
-		t.Run(strings.Fields(how)[0], func(t *testing.T) {
+	for name, how := range map[string]string{"removed": `rm "$1"`, "renamed": `mv "$1" "$1.old"`, "behind a loop device": `rm "$1"`} {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			storage, log := rig.Storage(t), filepath.Join(rig.Dir(t), "log")
-			old := rig.Mount(t, storage, "--fence-timeout", "60")
+			path := storage
+			if strings.Contains(name, "loop") {
+				rig.Run(t, "truncate", "-s", "16M", storage)
+				path = rig.Loop(t, storage, 512)
+			}
+			old := rig.Mount(t, path, "--fence-timeout", "60")
 			holder := rig.Start(t, keepsWriting, old.Path("r"), log).AwaitOutput("token")
 			rig.Start(t, how, storage).Want(0)
 			next := rig.Mount(t, storage, "--create", rig.Lockspace)
@@ -80,6 +85,19 @@ func TestNewFileOfAResourceOutwaitsTheHolderOfTheOld(t *testing.T) {
 	wantEqual(t, "a holder may remove its file", holder.Running(), true)
 	rig.Start(t, makeResource, dir, "second").Want(0)
 	rig.Start(t, writesNew, next.Path("r"), log).Want(0)
+	holder.Want(137)
+	wantOldBeforeNew(t, log)
+}
+
+func TestGivenResourceWhoseFileIsMadeAgainLosesItsHolder(t *testing.T) {
+	t.Parallel()
+	storage, dir := rig.Storage(t), rig.Dir(t)
+	const makeResource = `rm -f "$1"; truncate -s 1M "$1"; "$LEASEFS" direct init -r "jobs:r:$1:0"`
+	file, log := dir+"/r", dir+"/log"
+	rig.Start(t, makeResource, file).Want(0)
+	holder := rig.Start(t, keepsWriting, rig.Mount(t, storage, "-r", "jobs:r:"+file+":0").Path("r"), log).AwaitOutput("token")
+	rig.Start(t, makeResource, file).Want(0)
+	rig.Start(t, writesNew, rig.Mount(t, storage, "-r", "jobs:r:"+file+":0").Path("r"), log).Want(0)
 	holder.Want(137)
 	wantOldBeforeNew(t, log)
 }

@@ -98,8 +98,9 @@ type File struct {
 	Denied error
 
 	id      identity
-	counted bool // its file system counts links, which not all do
-	set     *Set // nil for one that was adopted
+	backing *backing // of a loop device
+	counted bool     // its file system counts links, which not all do
+	set     *Set     // nil for one that was adopted
 	where   atomic.Pointer[location]
 	calls   limiter
 
@@ -122,6 +123,9 @@ func Adopt(file *blockio.File, path string) (*File, error) {
 func adopt(file *blockio.File, path string) (*File, error) {
 	s, err := statOpen(file, 0)
 	f := &File{File: file, id: s.identity, counted: s.links > 0}
+	if s.block {
+		f.backing = backingOf(s.device)
+	}
 	f.where.Store(&location{path: Absolute(path)})
 	return f, err
 }

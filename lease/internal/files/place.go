@@ -54,7 +54,7 @@ func (f *File) Check(timeout time.Duration) error { return f.BeginCheck(timeout)
 // BeginCheck is Check in two steps, so that other I/O can go on meanwhile. The
 // function that it returns must be called, once.
 func (f *File) BeginCheck(timeout time.Duration) func() error {
-	if f.id.block {
+	if f.id.block && f.backing == nil {
 		return func() error { return nil }
 	}
 	answer := begin(&f.calls, timeout, func() (struct{}, error) { return struct{}{}, f.inPlace() })
@@ -95,6 +95,9 @@ func (f *File) unlessRelisted(err error, timeout time.Duration) error {
 }
 
 func (f *File) inPlace() error {
+	if f.id.block {
+		return f.backing.check()
+	}
 	names, at := f.names(), ""
 	for _, n := range names {
 		if dir, _ := filepath.Split(n.path); dir != n.dir {
