@@ -66,8 +66,9 @@ func TestLateClaimDoesNotShortenTheWinnersTimeouts(t *testing.T) {
 }
 
 // With the generation of the last holder, the next host would keep its hold alive.
+// There are too many hosts here for witnesses, which would show that generation.
 func TestLateClaimDoesNotBringAGenerationBack(t *testing.T) {
-	simulate(t, 1, layout{}, func(c *cluster) {
+	simulate(t, 1, layout{hosts: 250}, func(c *cluster) {
 		c.claimsLate(6 * time.Second)
 		nodes := c.join(2)
 		c.must(nodes[0].Leave())
@@ -80,7 +81,7 @@ func TestLateClaimDoesNotBringAGenerationBack(t *testing.T) {
 		}
 		next := c.boot(Options{})
 		c.must(c.forget(1))
-		if c.must(next.join(1)); next.Health().Generation <= 2 {
+		if c.must(next.join(1)); next.Health().Generation <= 3 { // forget has had one
 			t.Errorf("generation %d came twice", next.Health().Generation)
 		}
 		c.must(nodes[1].tryErr(r))
