@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # For the scripts that boot Debian's kernel in qemu, which source this from the top
-# of the checkout. A guest is emulated in software and has no network. Its root is
-# the tree $guest, its one disk is the file $disk, and its output goes to $console.
+# of the checkout. A guest is emulated in software, and its root is the tree $guest.
+# boot gives it no network, the file $disk as its one disk, and $console for its output.
 
 shopt -s inherit_errexit
 dir=$(mktemp -d /var/tmp/leasefs-qemu.XXXXXX)
@@ -81,23 +81,42 @@ package_dir() {
 	echo "${1:-$dir/packages}"
 }
 
-# boot SECONDS [QEMU OPTION...] starts the guest in the background, for at most that long.
-boot() {
-	local root=$PWD/.tools/root limit=$1 machine serial
-	shift
+# add_modules MODULE... lets the guest's modprobe load them, and what they depend on.
+add_modules() {
+	local modules release module
+	modules=$(find "$kernel" -path '*/lib/modules/*' -prune -print)
+	release=${modules##*/}
+	[[ -s $modules/modules.dep ]] || busybox depmod -b "${modules%/lib/modules/*}" "$release"
+	mkdir -p "$guest/lib/modules/$release"
+	for module; do
+		grep -E "^[^:]*/${module//[-_]/[-_]}\.ko[^:]*:" "$modules/modules.dep" ||
+			grep -qE "/${module//[-_]/[-_]}\.ko" "$modules/modules.builtin"
+	done | tr -s ': ' '\n' | sort -u | (cd "$modules" && xargs cp --parents -t "$guest/lib/modules/$release" modules.builtin)
+	busybox depmod -b "$guest" "$release"
+}
+
+# pack_guest makes the initrd, and sets $emulator to a command that boots it, given -append.
+pack_guest() {
+	local root=$PWD/.tools/root
 	if [[ $arch == amd64 ]]; then
 		PATH=$(scripts/tools qemu-system-x86)
-		machine=(qemu-system-x86_64 -L "$root/usr/share/qemu" -L "$root/usr/share/seabios") serial=ttyS0
+		emulator=(qemu-system-x86_64 -L "$root/usr/share/qemu" -L "$root/usr/share/seabios") serial=ttyS0
 	else
 		PATH=$(scripts/tools qemu-system-arm)
-		machine=(qemu-system-aarch64 -machine virt -cpu cortex-a57) serial=ttyAMA0
+		emulator=(qemu-system-aarch64 -machine virt -cpu cortex-a57) serial=ttyAMA0
 	fi
 	(cd "$guest" && find . | busybox cpio -o -H newc -R 0:0 2>/dev/null) >"$dir/initrd"
+	emulator=(env "QEMU_MODULE_DIR=$(find "$root/usr/lib" /usr/lib -maxdepth 2 -path '*-linux-*/qemu' -print -quit)"
+		"${emulator[@]}" -accel tcg -nodefaults -display none -no-reboot
+		-kernel "$(find "$kernel/boot" -name 'vmlinuz-*' -print -quit)" -initrd "$dir/initrd")
+}
+
+# boot SECONDS [QEMU OPTION...] starts the guest in the background, for at most that long.
+boot() {
+	pack_guest
 	: >"$console"
-	QEMU_MODULE_DIR=$(find "$root/usr/lib" /usr/lib -maxdepth 2 -path '*-linux-*/qemu' -print -quit) \
-		timeout "$limit" "${machine[@]}" -accel tcg -m 1024 -nodefaults -display none -serial "file:$console" -no-reboot \
-		-kernel "$(find "$kernel/boot" -name 'vmlinuz-*' -print -quit)" -initrd "$dir/initrd" -append "console=$serial quiet panic=-1" \
-		-drive "file=$disk,format=raw,if=virtio,cache=none" "$@" &
+	timeout "$1" "${emulator[@]}" -m 1024 -serial "file:$console" -append "console=$serial quiet panic=-1" \
+		-drive "file=$disk,format=raw,if=virtio,cache=none" "${@:2}" &
 	qemu=$!
 }
 
