@@ -73,10 +73,12 @@ func TestBcacheIsRefused(t *testing.T) {
 // expectRefused stacks a cache on a LUN, and tries both ways to a lockspace there.
 func expectRefused(t *testing.T, stack func(h *host, lun string) (device string)) {
 	onEach(t, iscsi512, func(s *scene) {
+		s.format()
+		s.a.run("dd if=%s of=formatted bs=1M count=3 iflag=direct", s.path)
 		device := stack(s.a, s.path)
 		s.expect(s.a.start("leasefs init --force %s %s jobs", s.formatOptions(), device), unsupported, "init")
 		// As an earlier release, or a host without the cache, would have left it.
-		s.a.run("leasefs init %s local.img jobs; dd if=local.img of=%s bs=1M oflag=direct; rm local.img", s.formatOptions(), device)
+		s.a.run("dd if=formatted of=%s bs=1M oflag=direct; rm formatted", device)
 		s.expect(s.a.startMount(device), unsupported, "mount")
 	})
 }

@@ -7,7 +7,7 @@ import (
 
 func TestPausedHost(t *testing.T) {
 	const limit = 2 * time.Second
-	onEach(t, anyStorage, func(s *scene) {
+	oneByOne(t, func(s *scene) {
 		s.begin()
 		old := s.a.hold()
 		writer := s.a.start("exec 8<>mnt/jobs/.lvb/x && echo open && read -r && echo old >&8")

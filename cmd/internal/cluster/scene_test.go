@@ -65,6 +65,13 @@ func onEach(t *testing.T, suits func(storage) bool, body func(*scene)) {
 	}
 }
 
+// oneByOne is for a case that measures time, which scenes would take from each other.
+func oneByOne(t *testing.T, body func(*scene)) {
+	for _, chosen := range site.storages {
+		onEach(t, func(s storage) bool { return s.name == chosen.name }, body)
+	}
+}
+
 func newScene(t *testing.T, st storage, meeting *barrier) *scene {
 	s := &scene{T: t, storage: st, barrier: meeting, referee: &referee{t: t}}
 	if nfs(st) {
