@@ -84,6 +84,9 @@ func (f *fileSystem) start(s *space, ready func(error)) {
 	f.running.Go(func() {
 		defer close(s.done)
 		err := s.run(ready)
+		if s.retired() {
+			_ = s.ls.Close() // NFS keeps a removed file, under a hidden name, while it is open
+		}
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		if s.retired() {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -84,12 +85,15 @@ func (ls *Lockspace) Info() Info {
 }
 
 // Close closes the storage. Its hosts should have left. A lockspace that was
-// discovered is closed with its [Storage] instead.
+// discovered is closed with its [Storage] instead, unless its file has gone from there.
 func (ls *Lockspace) Close() error {
-	if ls.close == nil {
+	if ls.close != nil {
+		return ls.close()
+	}
+	if ls.owner == nil || ls.file == nil || !ls.file.Listed() || slices.Contains(ls.owner.files.Last().Files, ls.file) {
 		return nil
 	}
-	return ls.close()
+	return ls.file.Close()
 }
 
 // Check returns [ErrRemoved] if the lockspace's file has been removed or replaced.
