@@ -84,11 +84,22 @@ func (s site) do(commands ...string) {
 // refuses also checks that file a is not written.
 func (s site) refuses(command string, code int, cause string) {
 	s.Helper()
-	before := read(s.T, s.path("a"))
+	before := s.withoutRenewals()
 	s.want(1, command, fmt.Sprintf(" done %d\n", code), cause)
-	if !bytes.Equal(read(s.T, s.path("a")), before) {
+	if !bytes.Equal(s.withoutRenewals(), before) {
 		s.Errorf("%s: it wrote all the same", command)
 	}
+}
+
+// withoutRenewals returns file a, less what a mount changes in the first slot each
+// second. A write by direct would erase the mount's record there.
+func (s site) withoutRenewals() []byte {
+	content := read(s.T, s.path("a"))
+	if len(content) >= ondisk.MinSector && string(content[200:204]) == "LFSH" {
+		clear(content[152:172]) // the timestamp and the checksum
+		clear(content[252:256]) // the record's checksum
+	}
+	return content
 }
 
 // join makes file a anew, with a leasefs host 1 in lockspace ls.
