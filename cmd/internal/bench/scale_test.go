@@ -59,11 +59,15 @@ func held(b *testing.B, r *report) {
 	}
 	r.atMost("daemon and guard, MB resident", resident, 60)
 	// The two mounts renew out of step, so either can be one renewal ahead.
-	r.atMost(fmt.Sprintf("I/Os in %v beyond an idle mount's", window), float64(surplus()-before), renewalIOs)
+	limit := renewalIOs + verifyIOs*(2*window.Seconds()+1)
+	r.atMost(fmt.Sprintf("I/Os in %v beyond an idle mount's", window), float64(surplus()-before), limit)
 }
 
 // renewalIOs is what a loop device counts for one renewal: a read, a write and its flush.
 const renewalIOs = 3
+
+// verifyIOs is what a host with many holds reads twice a second: the slots, and 16 resources with their entries.
+const verifyIOs = 1 + 2*16
 
 func residentMB(b *testing.B, pid int) float64 {
 	var size, pages int

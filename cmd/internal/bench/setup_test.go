@@ -36,7 +36,8 @@ func loopDevice(b *testing.B, resources int) string {
 // average of those that mount would choose from.
 func startMount(b *testing.B, storage string, hosts int) *rig.Host {
 	rig.Init(b, storage, "--hosts", strconv.Itoa(hosts))
-	return rig.StartMount(b, storage, "--io-timeout", usualT, "--host-id", strconv.Itoa(hosts/2))
+	// With 2000 hosts a longer T is refused, and no cycle depends on it.
+	return rig.StartMount(b, storage, "--io-timeout", "8", "--host-id", strconv.Itoa(hosts/2))
 }
 
 // create makes a resource and returns its path, once the mount is ready.
