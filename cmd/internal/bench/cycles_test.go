@@ -20,7 +20,7 @@ type duel struct {
 
 func newDuel(b *testing.B, newStorage func(*testing.B, int) string, ourHosts, theirHosts int) duel {
 	storage := newStorage(b, 1)
-	mount, second := startMount(b, storage, ourHosts), rig.StartMount(b, storage, "--io-timeout", usualT, "--host-id", "1")
+	mount, second := startMount(b, storage, ourHosts), rig.StartMount(b, storage, "--io-timeout", cycleT, "--host-id", "1")
 	sanlock, resources := joinSanlock(b, newStorage(b, 1), 1, theirHosts)
 	return duel{b, create(b, mount, "r"), second.Ready().Path("r"), sanlock, resources[0]}
 }

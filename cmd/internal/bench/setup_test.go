@@ -19,6 +19,8 @@ const (
 	// usualT is both systems' default I/O timeout. Storage is formatted with 1,
 	// which only shortens the join.
 	usualT = "10"
+	// cycleT is the longest that such storage allows with 2000 hosts. No cycle depends on it.
+	cycleT = "8"
 )
 
 // writtenFile has room for so many resources, and no holes: they would make large reads look fast.
@@ -36,8 +38,7 @@ func loopDevice(b *testing.B, resources int) string {
 // average of those that mount would choose from.
 func startMount(b *testing.B, storage string, hosts int) *rig.Host {
 	rig.Init(b, storage, "--hosts", strconv.Itoa(hosts))
-	// With 2000 hosts a longer T is refused, and no cycle depends on it.
-	return rig.StartMount(b, storage, "--io-timeout", "8", "--host-id", strconv.Itoa(hosts/2))
+	return rig.StartMount(b, storage, "--io-timeout", cycleT, "--host-id", strconv.Itoa(hosts/2))
 }
 
 // create makes a resource and returns its path, once the mount is ready.
