@@ -2,6 +2,7 @@ package lease
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -173,5 +174,21 @@ func TestSlowTakeoverIsFoundAmongManyHolds(t *testing.T) {
 		b.once(func(io sim.IO) bool { return io.Offset >= align && phase1(io) }, sim.Fate{Delay: 3500 * time.Millisecond})
 		b.take(r)
 		a.wantKilledWithin(2*time.Second, "taken the lease over")
+	})
+}
+
+func TestPauseUsesUpTheGraceOfAHostThatHasFailed(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		a, b := c.boot(Options{}), c.boot(Options{})
+		var err error
+		a.Host, err = a.ls.Join(background, JoinOptions{HostID: 1, HostName: "a", FenceTimeout: 10 * time.Second})
+		c.must(errors.Join(err, b.join(2)))
+		r := a.create("r")
+		a.take(r)
+		a.Abandon(errors.New("it was told to"))
+		resumes := a.pause()
+		b.take(r)
+		resumes()
+		a.wantKilledWithin(2*verifyPeriod, "it was told to")
 	})
 }

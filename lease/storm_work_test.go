@@ -182,8 +182,8 @@ func (l *life) keep(ctx context.Context, u *use, lease *Lease) {
 		}
 		p.host.Wait(w.UpTo(limit), lease.Context().Done())
 	}
-	if lease.Context().Err() != nil {
-		p.host.Sleep(l.Health().Grace)
+	for lease.Context().Err() != nil && l.Health().Grace > 0 {
+		p.host.Sleep(min(l.Health().Grace, 250*time.Millisecond)) // the grace can be cut short
 	}
 	u.holding = false
 	p.log(p.label, fmt.Sprintf("releases %s", u.name))

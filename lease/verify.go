@@ -39,7 +39,7 @@ func (h *Host) keepVerifying() {
 	// called, or a file has appeared.
 	signs := func() uint64 { return h.ls.space.Leaps() + h.member.Calls() + h.ls.names.appeared.Load() }
 	seen := signs()
-	for env.Sleep(h.ctx, e, verifyPeriod) == nil {
+	for h.awaitNextLook() {
 		holds := h.queues.byLastVerified()
 		if len(holds) > verifyBatch {
 			// Other hosts' timestamps show a pause sooner than our turn through the holds would.
@@ -55,6 +55,21 @@ func (h *Host) keepVerifying() {
 		v.add(holds)
 	}
 }
+
+// awaitNextLook reports whether there is to be one. A host that has failed goes on
+// looking while its holders have time left, since a pause may have used that up.
+func (h *Host) awaitNextLook() bool {
+	if h.ctx.Err() == nil && env.Sleep(h.ctx, h.ls.env, verifyPeriod) == nil {
+		return true
+	}
+	if len(h.queues.byLastVerified()) == 0 {
+		return false
+	}
+	h.ls.env.Wait(verifyPeriod)
+	return h.holdersMayRun()
+}
+
+func (h *Host) holdersMayRun() bool { return h.member.Check() == nil || h.member.Health().Grace > 0 }
 
 func (v *verifier) doubts() bool { return int64(v.host.ls.env.Now()) < v.doubtUntil.Load() }
 
@@ -106,11 +121,11 @@ func (h *hold) verify(doubt bool) error {
 	q.mu.Lock()
 	released := h.stage == releasing
 	q.mu.Unlock()
-	if released || h.unsettled || h.host.check() != nil {
+	if released || h.unsettled || !h.host.holdersMayRun() {
 		return nil
 	}
 	err := h.claim.Verify(doubt)
-	if h.host.check() == nil && h.host.ls.replaced(h.resource) {
+	if h.host.holdersMayRun() && h.host.ls.replaced(h.resource) {
 		h.lose(errors.New("it was removed, and another resource has its name"))
 	}
 	return err
