@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
@@ -289,5 +290,19 @@ func TestHolderOfAnAreaThatHasLostItsNameIsKilledOnceAnotherHasIt(t *testing.T) 
 		c.must(nodes[0].Health().Err)
 		nodes[1].create("r")
 		nodes[0].wantKilledWithin(verifyPeriod+10*time.Millisecond, "another resource has its name")
+	})
+}
+
+func TestValueIsNotReadWhileOurOwnWriteMayStillLand(t *testing.T) {
+	simulate(t, 1, withValues(), func(c *cluster) {
+		n := c.join(1)[0]
+		r := n.create("r")
+		l := n.take(r)
+		n.once(writeTo(valueAt), sim.Fate{Delay: 3 * ioLimit})
+		c.wantErr(l.SetValue([]byte("late")), blockio.ErrTimeout)
+		_, err := n.ls.Value(r)
+		c.wantErr(err, blockio.ErrPending)
+		c.Sleep(3 * ioLimit)
+		n.wantValue(r, "late")
 	})
 }

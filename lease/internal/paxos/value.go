@@ -28,6 +28,10 @@ func (a *Area) checkValueBlock() error {
 
 // Value returns the value, less trailing NULs.
 func (a *Area) Value() ([]byte, error) {
+	// A write of ours that timed out could yet change it, under a sharer on this host.
+	if err := a.settled(); err != nil {
+		return nil, err
+	}
 	v, err := a.read(everyHost)
 	if err != nil {
 		return nil, err
