@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/paxos"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
@@ -183,10 +184,19 @@ func (s *storm) startAdmin() {
 		for ; err == nil; h.Sleep(4 * s.ioTimeout) {
 			hosts, _ := ls.space.Hosts(s.hostIDs, s.ioTimeout)
 			for _, host := range hosts {
-				if host.Liveness == delta.Dead {
+				// A leaving that has landed twice shows free, and the refused hosts' errors name the ID.
+				if host.Liveness == delta.Dead || host.Liveness == delta.Free && s.witness(host.ID).Generation > host.Slot.Owner.Generation {
 					s.log("admin", fmt.Sprintf("forgets host %d: %v", host.ID, ls.Forget(background, int(host.ID), nil)))
 				}
 			}
 		}
 	})
+}
+
+func (s *storm) witness(id uint64) ondisk.Witness {
+	end, ok := ondisk.WitnessEnd(s.geometry(), s.hostIDs)
+	if !ok {
+		return ondisk.Witness{}
+	}
+	return ondisk.DecodeWitness(s.disks[0].Sector(2*align + s.geometry().Sectors(end-int(id))))
 }
