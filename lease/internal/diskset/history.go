@@ -1,6 +1,10 @@
 package diskset
 
-import "github.com/leasefs/leasefs/lease/internal/ondisk"
+import (
+	"slices"
+
+	"github.com/leasefs/leasefs/lease/internal/ondisk"
+)
 
 // grant is the outcome of one lver. Its owner is zero if that is not known.
 type grant struct {
@@ -44,11 +48,6 @@ func (h history) knows(g grant) bool {
 	if h.begun != g.lver || g.owner == nobody {
 		return h.begun >= g.lver
 	}
-	for _, accepted := range h.accepted {
-		if accepted == g {
-			return true
-		}
-	}
 	// A repair leaves the owner out.
-	return h.leader == g || h.leader == grant{lver: g.lver}
+	return slices.Contains(h.accepted, g) || h.leader == g || h.leader == grant{lver: g.lver}
 }

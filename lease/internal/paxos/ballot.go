@@ -24,7 +24,7 @@ func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
 		return ondisk.Value{}, view{}, err
 	}
 	own := first.block(c.me.Host)
-	block := ondisk.Block{Mbal: mbal, Lver: lver, Queue: own.Queue, Journal: own.Journal, Evicted: own.Evicted}
+	block := beginBallot(own, mbal, lver)
 	if own.Lver == lver {
 		// Ours may be the only record of a value already chosen.
 		block.Bal, block.Value, block.Released = own.Bal, own.Value, own.Released
@@ -91,8 +91,8 @@ func (c *Claim) wonLast(v view, lver uint64) bool {
 // shut out or to learn from. Host 1 may use that number too, so any rival at
 // all aborts it.
 func (c *Claim) firstBallot(first view, lver uint64) (ondisk.Value, view, error) {
-	value, own := c.propose(lver), first.block(c.me.Host)
-	block := ondisk.Block{Mbal: 1, Bal: 1, Value: value, Lver: lver, Queue: own.Queue, Journal: own.Journal, Evicted: own.Evicted}
+	value, block := c.propose(lver), beginBallot(first.block(c.me.Host), 1, lver)
+	block.Bal, block.Value = 1, value
 	scan, err := c.writeThenScan(&block, first.leader)
 	if err == nil && slices.ContainsFunc(scan.blocks, func(b hostBlock) bool { return b.host != c.me.Host && b.Lver >= lver }) {
 		err = errAborted
@@ -115,4 +115,9 @@ func (c *Claim) writeThenScan(block *ondisk.Block, allowedBy ondisk.Leader) (vie
 		return view{}, errAborted
 	}
 	return scan, nil
+}
+
+// beginBallot returns our block for a new ballot, with the records that must outlast one.
+func beginBallot(own ondisk.Block, mbal, lver uint64) ondisk.Block {
+	return ondisk.Block{Mbal: mbal, Lver: lver, Queue: own.Queue, Journal: own.Journal, Evicted: own.Evicted}
 }
