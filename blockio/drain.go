@@ -3,23 +3,20 @@ package blockio
 import (
 	"fmt"
 	"os"
-	"slices"
-
-	"golang.org/x/sys/unix"
 )
 
-// Drain returns once no direct write of this machine's killed processes can land
-// on the file any more. It has no deadline.
-//
-// Elsewhere a process cannot end before its writes have. These network file
-// systems let it, but make a cached read wait for all direct I/O on the file.
+// Share returns the device number of the network mount that the file is on, or 0.
+// Only there can a direct write outlive its process.
+func (f *File) Share() uint64 { return f.share }
+
+// Drain returns once no direct write that this machine's killed processes made
+// through the same [File.Share] can land on the file any more. It has no deadline.
 func (f *File) Drain() error {
+	if f.share == 0 {
+		return nil
+	}
+	// These file systems make a cached read wait for all direct I/O on the file.
 	return f.withFD(func(fd int) error {
-		var st unix.Statfs_t
-		network := []uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC}
-		if err := unix.Fstatfs(fd, &st); err != nil || f.isDevice || !slices.Contains(network, uint32(st.Type)) {
-			return err
-		}
 		cached, err := os.Open(fmt.Sprint("/proc/self/fd/", fd))
 		if err != nil {
 			return err

@@ -26,6 +26,7 @@ type File struct {
 	sectorSize int
 	isDevice   bool
 	readOnly   bool
+	share      uint64
 	capacity   atomic.Int64 // as last measured
 	staged     string       // the temporary name, until Publish
 	buffers    bufferPool

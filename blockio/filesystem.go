@@ -22,7 +22,7 @@ var kindsByMagic = map[uint32]string{
 	unix.EXT4_SUPER_MAGIC: "ext4", unix.XFS_SUPER_MAGIC: "xfs", unix.BTRFS_SUPER_MAGIC: "btrfs",
 	unix.F2FS_SUPER_MAGIC: "f2fs", zfsMagic: "zfs", unix.TMPFS_MAGIC: "tmpfs", unix.RAMFS_MAGIC: "ramfs",
 	unix.OVERLAYFS_SUPER_MAGIC: "overlay", unix.NFS_SUPER_MAGIC: "nfs",
-	unix.CIFS_SUPER_MAGIC: "cifs", unix.SMB2_SUPER_MAGIC: "cifs",
+	unix.CIFS_SUPER_MAGIC: "cifs", unix.SMB2_SUPER_MAGIC: "cifs", unix.CEPH_SUPER_MAGIC: "ceph",
 }
 
 func (fs fileSystem) is(kinds ...string) bool { return slices.Contains(kinds, fs.kind) }
@@ -39,6 +39,8 @@ func (fs fileSystem) layered() bool {
 }
 
 func (fs fileSystem) nfs() bool { return fs.is("nfs", "nfs4") }
+
+func (fs fileSystem) networked() bool { return fs.nfs() || fs.is("cifs", "smb3", "ceph") }
 
 func (m machine) fileSystemAt(path string) (fileSystem, error) {
 	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)

@@ -43,6 +43,9 @@ func (f *File) PhysicalSectorSize() int {
 }
 
 func (f *File) measureFile(fd int, fs fileSystem) error {
+	if fs.networked() {
+		f.share = fs.device
+	}
 	var st unix.Statx_t
 	_ = unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &st) // the mask stays empty
 	if size, told := fs.alignment(st); told && size == 0 {

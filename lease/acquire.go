@@ -166,17 +166,14 @@ func (a *attempt) allow(reached uint64) (uint64, error) {
 	if err := a.checkExists(); err != nil {
 		return 0, err
 	}
-	if err := h.member.CheckSlot(); err != nil { // a restore shows there
+	if err := h.member.CheckNotRestored(); err != nil {
 		return 0, err
 	}
 	floor, err := h.ls.space.Floor()
 	if err == nil && !a.turn.unlisted {
 		floor, err = max(floor, min(a.seen.lver, ondisk.MaxRaise)), h.checkProgress(a.resource.name, reached, a.seen)
 	}
-	if floor > reached && h.ls.space.Mixed() {
-		// Such a host would go on with the next lver, and the raise could pass its hold.
-		return 0, err
-	}
+	a.claim.Stepwise = floor > reached && h.ls.space.Mixed()
 	return floor, err
 }
 

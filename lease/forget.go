@@ -2,7 +2,6 @@ package lease
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 
@@ -54,9 +53,8 @@ func (h *Host) keepTidying() {
 	}
 }
 
-// drain waits for the writes of this machine's killed processes, to any of the
-// lockspace's files.
-func (ls *Lockspace) drain() error {
+// devices lists all that has the lockspace or one of its resources.
+func (ls *Lockspace) devices() []blockio.Device {
 	ls.names.mu.Lock()
 	resources := slices.Concat(slices.Collect(maps.Values(ls.names.found))...)
 	ls.names.mu.Unlock()
@@ -69,9 +67,7 @@ func (ls *Lockspace) drain() error {
 			devices[d.Device] = true
 		}
 	}
-	var failures []error
-	for dev := range devices {
-		failures = append(failures, files.Drain(dev, ls.info.IOTimeout))
-	}
-	return errors.Join(failures...)
+	return slices.Collect(maps.Keys(devices))
 }
+
+func (ls *Lockspace) drain() error { return files.Drain(ls.info.IOTimeout, ls.devices()...) }

@@ -34,6 +34,9 @@ type FormatOptions struct {
 	NewFile bool
 	// Force formats storage that is not blank, once no host shows a sign of life.
 	Force bool
+	// Forget adds the caller's word that no silent host can deliver a write any
+	// more, as for [Lockspace.Forget]. Otherwise they must be of this machine.
+	Forget bool
 	// Progress, if set, is told about a wait before it begins.
 	Progress func(message string)
 }
@@ -127,7 +130,7 @@ func format(ctx context.Context, e env.Env, dev blockio.Device, reserve func(off
 	}
 	size := rindex.FirstArea * g.Align
 	if o.Force {
-		err = awaitSilence(ctx, e, dev, o.Progress)
+		err = awaitSilence(ctx, e, dev, o)
 	} else {
 		err = checkBlank(dev, g)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/files"
 )
 
 // JoinOptions say how to join.
@@ -104,7 +105,8 @@ func (ls *Lockspace) configure(o *JoinOptions, c *delta.Config) error {
 	c.Timeouts = ls.timeouts(*o)
 	o.FenceTimeout = c.Timeouts.Fence
 	c.ID, c.Limit, c.Name = uint64(o.HostID), ls.info.Hosts, o.HostName
-	c.Progress, c.Drain, c.Verify = o.Progress, ls.drain, func() error {
+	c.Shares, c.Drain = files.Shares(ls.devices()...), ls.drain
+	c.Progress, c.Verify = o.Progress, func() error {
 		if err := ls.checkUnchanged(); err != nil {
 			return err
 		}

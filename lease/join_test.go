@@ -321,7 +321,7 @@ func TestRejoinRefusesAnotherLockspace(t *testing.T) {
 		c.wantErr(c.format(FormatOptions{Force: true}), ErrRefused)
 		n.Abandon(errors.New("test"))
 		began := c.world.Now()
-		c.must(c.format(FormatOptions{Force: true}))
+		c.must(c.format(FormatOptions{Force: true, Forget: true}))
 		if took := c.world.Now() - began; took < deadTime {
 			t.Errorf("formatted after watching for %v", took)
 		}

@@ -501,11 +501,15 @@ func TestRepairOfTheIndex(t *testing.T) {
 		k := c.checker(true)
 		save := k.options.Save
 		k.options.Save = func(path string, offset int64, old []byte) error {
-			c.must(b.join(2))
+			if offset >= align {
+				c.must(b.join(2))
+			}
 			return save(path, offset, old)
 		}
 		k.want("host 2 (clone) is alive")
-		c.must(b.Leave())
+		b.machine.Crash()
+		c.checker(true).want("may still deliver a write")
+		c.must(c.forget(2))
 		c.checker(true).want("entry 0 of the index: deleted this copy")
 		fresh := c.boot(Options{})
 		c.must(fresh.join(1))

@@ -10,6 +10,7 @@ import (
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/rindex"
 )
@@ -49,7 +50,7 @@ func checkBlank(dev blockio.Device, g ondisk.Geometry) error {
 
 // awaitSilence returns once every host with a slot on the storage has left or
 // is dead. It trusts no geometry, since what it overwrites may be damaged.
-func awaitSilence(ctx context.Context, e env.Env, dev blockio.Device, progress func(string)) error {
+func awaitSilence(ctx context.Context, e env.Env, dev blockio.Device, o FormatOptions) error {
 	first, err := readBusySlots(dev)
 	if err != nil || len(first) == 0 {
 		return err
@@ -61,8 +62,8 @@ func awaitSilence(ctx context.Context, e env.Env, dev blockio.Device, progress f
 		}
 		wait = max(wait, delta.TimeoutsOf(slot, delta.Timeouts{IO: defaultIOTimeout, Fence: delta.DefaultFence}).Dead())
 	}
-	if progress != nil {
-		progress(fmt.Sprintf("host %q has not left; watching for a sign of life for %v", first[0].Name, wait))
+	if o.Progress != nil {
+		o.Progress(fmt.Sprintf("host %q has not left; watching for a sign of life for %v", first[0].Name, wait))
 	}
 	for last := false; !last; {
 		if err := env.Sleep(ctx, e, 500*time.Millisecond); err != nil {
@@ -79,7 +80,22 @@ func awaitSilence(ctx context.Context, e env.Env, dev blockio.Device, progress f
 			}
 		}
 	}
-	return nil
+	if o.Forget {
+		return nil
+	}
+	return checkEnded(e, dev, first)
+}
+
+// checkEnded refuses while a dead host's write could land in the new lockspace.
+func checkEnded(e env.Env, dev blockio.Device, dead []ondisk.Slot) error {
+	here := delta.OriginOf(e, files.Shares(dev))
+	for _, slot := range dead {
+		if (delta.Host{Slot: slot}).CheckEnded(e, here) != nil {
+			return fmt.Errorf("%w: host %d (%q) is silent but may still deliver a write; if its machine has been switched off or restarted, add --forget",
+				ErrRefused, slot.Owner.Host, slot.Name)
+		}
+	}
+	return files.Drain(formatTimeout, dev)
 }
 
 func readBusySlots(dev blockio.Device) ([]ondisk.Slot, error) {

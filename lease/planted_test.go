@@ -49,8 +49,8 @@ var bugs = []bug{
 	{"tokens restart with the name", "rindex/format.go", "	if floor > 0 {", "	if floor > 0 && !BUG {", 1000},
 	{"no check before a grant", "../acquire.go", "	err := a.host.check()\n	if err != nil {", "	err := error(nil)\nif !BUG {\nerr = a.host.check()\n}\n	if err != nil {", 30000},
 	{"index freed under a late write", "../hold.go", "if h.brief && h.granted &&", "if !BUG && h.brief && h.granted &&", 30000},
-	{"a silent host's ID is anyone's", "delta/reclaim.go", "return ours ||", "return BUG || ours ||", 1000},
-	{"a killed daemon's write is not awaited", "delta/reclaim.go", "if machine == 0 {", "if machine == 0 || BUG {", 30000},
+	{"a silent host's ID is anyone's", "delta/reclaim.go", "return j.Forget ||", "return BUG || j.Forget ||", 1000},
+	{"a killed daemon's write is not awaited", "delta/reclaim.go", "if origin.Machine == 0 {", "if origin.Machine == 0 || BUG {", 30000},
 	{"a lost write's sector is changed", "rindex/journal.go", "if theirs == sector &&", "if !BUG && theirs == sector &&", 30000},
 	{"a lost write's area is used", "rindex/journal.go", "if sameEntry && change", "if !BUG && sameEntry && change", 30000},
 	{"a tombstone is passed", "paxos/conflict.go", "case v.ended() && !c.Deleting:", "case v.ended() && !c.Deleting && !BUG:", 1000},
@@ -59,7 +59,7 @@ var bugs = []bug{
 	{"holds are not verified", "../verify.go", "if released || h.unsettled", "if BUG || released || h.unsettled", 1000},
 	{"a passed sharer is not told", "paxos/loss.go", "if !evicts {", "if !evicts || BUG {", 30000},
 	{"a restore goes unnoticed", "delta/restore.go", "if h.Problem != nil || is.Garbled {", "if h.Problem != nil || is.Garbled || BUG {", 1000},
-	{"tokens go back with the disk", "paxos/ballot.go", "} else if lver <= c.floor {", "} else if lver <= c.floor && !BUG {", 1000},
+	{"tokens go back with the disk", "paxos/ballot.go", "} else if lver <= c.floor &&", "} else if !BUG && lver <= c.floor &&", 1000},
 }
 
 // TestPlantedBugsAreCaught shows that the storms' checks can fail. The bugs exist

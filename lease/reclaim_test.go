@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
@@ -98,5 +99,57 @@ func TestLeavingThatLandsTwiceGivesNoIDAway(t *testing.T) {
 		if c.must(again.join(1)); again.Health().Generation != 3 {
 			t.Errorf("generation %d follows 2", again.Health().Generation)
 		}
+	})
+}
+
+func TestAnotherNamespaceCannotTellThatAKilledProcessHasEnded(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		nodes := c.join(2)
+		r := nodes[0].create("r")
+		nodes[0].once(phase1OfAResource, sim.Fate{Delay: outageTime})
+		c.wantWords(nodes[0].tryErr(r), "did not answer")
+		nodes[0].machine.Crash()
+		contained := func() *node { return c.start(nodes[0].machine.Restart().Contain(), Options{}) }
+		c.wantWords(contained().join(1), "another network namespace")
+		c.Sleep(outageTime)
+		nodes[0].machine.Reboot()
+		c.must(contained().join(1))
+	})
+}
+
+// mounted is a file on a network mount.
+type mounted struct {
+	blockio.Device
+	share uint64
+}
+
+func (m mounted) Share() uint64 { return m.share }
+
+func TestAnotherMountOfTheShareCannotWaitForAKilledProcessesWrites(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		machine := c.world.NewMachine()
+		joinAndDie := func(share uint64) error {
+			process := machine.Start()
+			ls, err := open(process, mounted{c.disk.Attach(process), share}, Options{})
+			c.must(err)
+			defer process.Crash()
+			_, err = ls.Join(background, JoinOptions{HostID: 1, HostName: "a", FenceTimeout: fence})
+			return err
+		}
+		c.must(joinAndDie(40))
+		c.wantWords(joinAndDie(41), "other mounts of the shares")
+		c.must(joinAndDie(40))
+		c.must(c.forget(1))
+		c.must(joinAndDie(41))
+	})
+}
+
+func TestFormattingWaitsForNoWriteThatItCannotSee(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		n := c.join(1)[0]
+		n.machine.Crash()
+		c.wantWords(c.format(FormatOptions{Force: true}), "add --forget")
+		again := n.machine.Restart()
+		c.must(format(background, again, c.disk.Attach(again), func(_, _ int64) error { return nil }, "jobs", FormatOptions{Force: true, Align: align}))
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
@@ -173,7 +174,7 @@ func TestLateClaimIsNotTakenForARestore(t *testing.T) {
 }
 
 // It would go on with the next lver, and a late raise could then pass its hold.
-func TestNoLverIsRaisedWhileSanlockIsJoined(t *testing.T) {
+func TestTokensRiseWithoutASkipWhileSanlockIsJoined(t *testing.T) {
 	simulate(t, 1, layout{}, func(c *cluster) {
 		editLeader(c.slot(3), func(l *ondisk.Leader) { l.Owner, l.Timestamp = ondisk.Owner{Host: 3, Generation: 1}, 1 })
 		n := c.join(1)[0]
@@ -183,10 +184,64 @@ func TestNoLverIsRaisedWhileSanlockIsJoined(t *testing.T) {
 		n.cycle(r)
 		token := n.cycle(r)
 		restore()
-		if got := n.cycle(r); got != 1 {
-			t.Errorf("the token is %d", got)
+		n.device.Fate = func(io sim.IO) sim.Fate {
+			if io.Write && commit(io) && ondisk.DecodeLeader(io.Bytes).Lver > c.leader(r).Lver+1 {
+				t.Errorf("lver %d follows %d", ondisk.DecodeLeader(io.Bytes).Lver, c.leader(r).Lver)
+			}
+			return sim.Fate{}
 		}
-		c.Sleep(8*ioLimit + time.Minute + 4*ioLimit)
+		if got := n.cycle(r); got != token+1 {
+			t.Errorf("token %d follows %d", got, token)
+		}
+	})
+}
+
+func TestNothingIsGrantedAfterARestoreWhileAnOlderHostGoesOn(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		generation := uint64(1)
+		c.Go(func() {
+			for ; c.world.Now() < 10*time.Minute; c.Sleep(time.Second) {
+				editLeader(c.slot(3), func(l *ondisk.Leader) {
+					l.Owner, l.Timestamp = ondisk.Owner{Host: 3, Generation: generation}, uint64(1+c.world.Now())
+				})
+			}
+		})
+		n := c.join(1)[0]
+		r := n.create("r")
+		restore := c.disk.Copy()
+		token := n.cycle(r)
+		c.Sleep(3 * time.Second)
+		n.keepsRejoining(0)
+		restore()
+		c.Sleep(5 * time.Minute)
+		c.wantWords(n.tryErr(r), "until host 3")
+		generation++
+		c.Sleep(5 * time.Second)
 		n.wantTokenAbove("r", token)
+	})
+}
+
+func TestRestoreUnderARenewalShowsInAnotherHostsSlot(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		nodes := c.join(2)
+		a, b := nodes[0], nodes[1]
+		r := a.create("r")
+		restore := c.disk.Copy()
+		a.take(r)
+		c.Sleep(4 * ioLimit)
+		a.machine.Freeze(time.Hour)
+		var restored env.Bell
+		b.device.Fate = func(io sim.IO) sim.Fate {
+			if io.Write {
+				b.device.Fate = nil
+				restore()
+				restored.Ring()
+			}
+			return sim.Fate{}
+		}
+		c.Await(restored.C())
+		c.Sleep(10 * time.Millisecond)
+		c.must(b.member.CheckSlot())
+		c.wantErr(b.tryErr(r), ErrWentBack)
 	})
 }

@@ -130,10 +130,10 @@ func (h *hostSlot) checkReclaim() error {
 	if !h.Held() || h.Machine == 0 {
 		return nil
 	}
-	if h.Machine != h.env.Machine() || (delta.Host{Slot: h.Slot}).StillRuns(h.env) {
-		return fmt.Errorf("%w, a silent leasefs mount that may still deliver a write; see leasefs forget", h.inUse(codeHostIDBusy))
+	if err := (delta.Host{ID: h.ls.hostID, Slot: h.Slot}).CheckEnded(h.env, delta.OriginOf(h.env, files.Shares(h.ls.file))); err != nil {
+		return codedf(codeHostIDBusy, "%v", err)
 	}
-	return files.Drain(h.ls.file, h.timeout)
+	return files.Drain(h.timeout, h.ls.file)
 }
 
 // awaitGone watches a slot that is held until it is free, or has been silent for 8T + W.

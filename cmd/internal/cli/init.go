@@ -30,6 +30,7 @@ Examples:
 			&cli.StringFlag{Name: "sector-size", Usage: "`SIZE` of a sector: 512 or 4096", DefaultText: "the storage's physical one"},
 			&cli.StringFlag{Name: "align", Usage: "`SIZE` of an area: 1M, or with 4096-byte sectors also 2M, 4M or 8M", DefaultText: "1M for 512, 8M for 4096"},
 			&cli.BoolFlag{Name: "force", Usage: "overwrite storage that is not blank, once no host shows a sign of life", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "forget", Usage: "with --force: the machines of hosts that have not left are switched off, or restarted", DisableDefaultText: true},
 		},
 		Action: runInit,
 	}
@@ -42,11 +43,14 @@ func runInit(c *cli.Context) error {
 	path, name := c.Args().Get(0), c.Args().Get(1)
 	v := values{Context: c}
 	o := lease.FormatOptions{
-		Hosts: v.hosts(), IOTimeout: v.ioTimeout(), Force: c.Bool("force"), Progress: say,
+		Hosts: v.hosts(), IOTimeout: v.ioTimeout(), Force: c.Bool("force"), Forget: c.Bool("forget"), Progress: say,
 		SectorSize: int(v.size("sector-size", "512 or 4096")), Align: v.size("align", "1M, 2M, 4M or 8M"),
 	}
 	if v.err != nil {
 		return v.err
+	}
+	if o.Forget && !o.Force {
+		return usage("--forget goes with --force")
 	}
 	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()

@@ -24,8 +24,10 @@ type Config struct {
 	Previous *Member
 	// Forget is the user's word that the machine which has the ID can deliver no write.
 	Forget bool
-	// Drain waits for the writes that outlive this machine's killed processes.
-	Drain func() error
+	// Shares are the network mounts of the storage, and Drain waits for the writes
+	// that this machine's killed processes have left there.
+	Shares []uint64
+	Drain  func() error
 	// Verify, if set, must pass before the slot is claimed and before it counts.
 	Verify   func() error
 	Progress func(message string)
@@ -37,12 +39,13 @@ const maxCollisions = 32
 
 type joiner struct {
 	Config
-	space *Space
+	space  *Space
+	origin ondisk.Origin
 }
 
 // Join claims a host ID and keeps renewing it, until Leave or Abandon.
 func Join(ctx context.Context, s *Space, c Config) (*Member, error) {
-	j := joiner{c, s}
+	j := joiner{c, s, OriginOf(s.env, c.Shares)}
 	for collisions := 0; ; collisions++ {
 		chosen, err := j.choose(ctx)
 		if err != nil {
@@ -83,7 +86,7 @@ func (j *joiner) claim(ctx context.Context, chosen Host) (*Member, error) {
 	case host.Liveness != Free && !j.inherits(host) && (chosen.Liveness != Dead || host.raw != chosen.raw || !j.reclaims(host)):
 		return nil, inUse(host)
 	}
-	m := newMember(j.space, host, j.Config)
+	m := j.newMember(host)
 	release, err := e.Reserve(reservation(m.nonce))
 	if err != nil {
 		return nil, err

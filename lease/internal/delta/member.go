@@ -21,6 +21,7 @@ type Member struct {
 	space       *Space
 	owner       ondisk.Owner
 	name        string
+	origin      ondisk.Origin
 	nonce       ondisk.Nonce
 	timeouts    Timeouts
 	unconfirmed bool
@@ -39,6 +40,10 @@ type Member struct {
 	mu      sync.Mutex
 	renewed time.Duration // taken before the last write that succeeded
 	acked   slotBytes     // what that write stored
+	// writtenAt is when the last write of the slot returned, or the end of time while one
+	// is under way. comparedAt is when a read of our peers' last began.
+	writtenAt, comparedAt time.Duration
+
 	trouble error         // why the latest renewal failed
 	killAt  time.Duration // set when the membership ends
 	left    chan struct{} // set by Leave, and closed when that returns
@@ -59,8 +64,9 @@ func NextGeneration(slot ondisk.Slot) uint64 {
 	return next
 }
 
-func newMember(s *Space, from Host, c Config) *Member {
-	m := &Member{space: s, name: c.Name, nonce: NewNonce(s.env), timeouts: c.Timeouts, unconfirmed: !c.Private, slots: c.Limit, record: from.Slot.Leader}
+func (j *joiner) newMember(from Host) *Member {
+	s, c := j.space, j.Config
+	m := &Member{space: s, name: c.Name, origin: j.origin, nonce: NewNonce(s.env), timeouts: c.Timeouts, unconfirmed: !c.Private, slots: c.Limit, record: from.Slot.Leader}
 	m.owner = ondisk.Owner{Host: from.ID, Generation: max(NextGeneration(from.Slot), from.Displaced.Generation+1)}
 	if p := c.Previous; p != nil && p.owner.Host == from.ID {
 		// Resources in other files remember the generations that a restore has taken from the slot.
@@ -78,7 +84,7 @@ func (m *Member) slot() ondisk.Slot {
 		// A claim that loses can land late, on the winner, who is then judged by it.
 		t = t.atLeast(m.space.ClaimTimeouts())
 	}
-	s := ondisk.Slot{Leader: m.record, FenceTimeout: uint16(t.Fence / time.Second), Nonce: m.nonce, Unconfirmed: m.unconfirmed, Machine: m.space.env.Machine()}
+	s := ondisk.Slot{Leader: m.record, FenceTimeout: uint16(t.Fence / time.Second), Nonce: m.nonce, Unconfirmed: m.unconfirmed, Origin: m.origin}
 	s.IOTimeout = uint16(t.IO / time.Second)
 	m.space.publish(&s)
 	return s

@@ -1,8 +1,10 @@
 package delta
 
 import (
+	"cmp"
 	"encoding/hex"
 	"fmt"
+	"hash/crc32"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
@@ -24,10 +26,42 @@ const settlePoll = 250 * time.Millisecond
 
 func reservation(nonce ondisk.Nonce) string { return hex.EncodeToString(nonce[:]) }
 
-// StillRuns reports whether the process that has a host ID is on this machine, and may write again.
-func (h Host) StillRuns(e env.Env) bool {
-	machine, nonce := h.lastUser()
-	if machine == 0 {
+// OriginOf describes a process whose storage is on those network mounts.
+func OriginOf(e env.Env, shares []uint64) ondisk.Origin {
+	scope := crc32.ChecksumIEEE(fmt.Append(nil, e.Namespace(), shares))
+	return ondisk.Origin{Machine: e.Machine(), Boot: e.Boot(), Scope: scope}
+}
+
+// CheckEnded returns why the process that has a dead slot may still write, as far
+// as one with that origin can tell. Its writes to shares must then be drained.
+func (h Host) CheckEnded(e env.Env, here ondisk.Origin) error {
+	switch there, _ := h.lastUser(); {
+	case there.Machine == 0:
+		return nil
+	case there.Machine != here.Machine:
+		return h.errSilent()
+	case h.stillRuns(e):
+		return h.errRuns()
+	case there.Scope != here.Scope && (there.Boot == here.Boot || there.Boot == 0 || here.Boot == 0):
+		return fmt.Errorf("%w: host ID %d belongs to %q, which ran on this machine in another network namespace or with other mounts of the shares, and may have left a write there; if it and those mounts are gone, run leasefs forget",
+			errs.ErrNoHostID, h.ID, h.Slot.Name)
+	}
+	return nil
+}
+
+func (h Host) errSilent() error {
+	return fmt.Errorf("%w: host ID %d belongs to %q, which is silent but may still deliver a write; if that machine has been switched off or restarted, run leasefs forget",
+		errs.ErrNoHostID, h.ID, h.Slot.Name)
+}
+
+func (h Host) errRuns() error {
+	return fmt.Errorf("%w: host ID %d belongs to %q, which still runs on this machine or has a write stuck in its kernel", errs.ErrNoHostID, h.ID, h.Slot.Name)
+}
+
+// stillRuns reports whether the process that has a host ID is in our namespace, and may write again.
+func (h Host) stillRuns(e env.Env) bool {
+	origin, nonce := h.lastUser()
+	if origin.Machine == 0 {
 		return false
 	}
 	release, err := e.Reserve(reservation(nonce))
@@ -37,7 +71,7 @@ func (h Host) StillRuns(e env.Env) bool {
 	return err != nil
 }
 
-// releaseWhenSettled ends the reservation that StillRuns asks about. Nothing waits
+// releaseWhenSettled ends the reservation that stillRuns asks about. Nothing waits
 // for it, since a write may never return.
 func (m *Member) releaseWhenSettled(release func()) {
 	e := m.space.env
@@ -58,9 +92,14 @@ func (m *Member) releaseWhenSettled(release func()) {
 // entitled reports whether we may have a slot once it is dead.
 func (j *joiner) entitled(h Host) bool {
 	// Where a slot names no machine, as sanlock's, the host name decides.
-	machine, _ := h.lastUser()
-	ours := machine == j.space.env.Machine() || machine == 0 && h.Slot.Name == j.Name
-	return ours || j.Forget || j.Previous != nil && j.Previous.outranks(h)
+	there, _ := h.lastUser()
+	ours := there.Machine == j.origin.Machine || there.Machine == 0 && h.Slot.Name == j.Name
+	return ours || j.vouchedFor(h)
+}
+
+// vouchedFor reports whether a slot's last user is known to have no write left elsewhere.
+func (j *joiner) vouchedFor(h Host) bool {
+	return j.Forget || j.Previous != nil && j.Previous.outranks(h)
 }
 
 // outranks reports whether m had the slot after whoever wrote h: a late claim or
@@ -70,18 +109,23 @@ func (m *Member) outranks(h Host) bool {
 	return h.ID == m.owner.Host && !h.displaces() && (theirs < ours || theirs == ours && h.Slot.Unconfirmed)
 }
 
-func (j *joiner) reclaims(h Host) bool {
-	return h.Liveness == Dead && j.entitled(h) && !h.StillRuns(j.space.env)
+func (j *joiner) reclaims(h Host) bool { return h.Liveness == Dead && j.checkReclaim(h) == nil }
+
+// checkReclaim returns why a slot cannot be had even when it is dead.
+func (j *joiner) checkReclaim(h Host) error {
+	switch {
+	case !j.entitled(h):
+		return h.errSilent()
+	case !j.vouchedFor(h):
+		return h.CheckEnded(j.space.env, j.origin)
+	case h.stillRuns(j.space.env):
+		return h.errRuns()
+	}
+	return nil
 }
 
-// notGivenUp says why a silent slot cannot be had.
-func (j *joiner) notGivenUp(h Host) error {
-	if j.entitled(h) {
-		return fmt.Errorf("%w: host ID %d belongs to %q, which still runs on this machine or has a write stuck in its kernel", errs.ErrNoHostID, h.ID, h.Slot.Name)
-	}
-	return fmt.Errorf("%w: host ID %d belongs to %q, which is silent but may still deliver a write; if that machine has been switched off or restarted, run leasefs forget",
-		errs.ErrNoHostID, h.ID, h.Slot.Name)
-}
+// notGivenUp says why a silent slot was not had. Its process may have ended just now.
+func (j *joiner) notGivenUp(h Host) error { return cmp.Or(j.checkReclaim(h), h.errRuns()) }
 
 // Drained reports whether no write of that generation of a host can land any more.
 func (m *Member) Drained(owner ondisk.Owner) (bool, error) {
@@ -95,8 +139,8 @@ func (m *Member) Drained(owner ondisk.Owner) (bool, error) {
 func (m *Member) LeftBehind() (id uint64, ok bool) {
 	for _, h := range m.space.Known(m.timeouts.Fail()) {
 		// A claim may have landed late, on another machine's record.
-		ours := h.Slot.Name == m.name && h.Slot.Machine == m.space.env.Machine() && !h.Slot.Unconfirmed && !h.displaces()
-		if ours && h.ID != m.owner.Host && h.Liveness == Dead && !h.StillRuns(m.space.env) {
+		ours := h.Slot.Name == m.name && h.Slot.Machine == m.origin.Machine && !h.Slot.Unconfirmed && !h.displaces()
+		if ours && h.ID != m.owner.Host && h.Liveness == Dead && h.CheckEnded(m.space.env, m.origin) == nil {
 			return h.ID, true
 		}
 	}

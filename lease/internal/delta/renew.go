@@ -3,6 +3,7 @@ package delta
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
@@ -124,6 +125,9 @@ func (m *Member) write(timestamp uint64, timeout time.Duration) error {
 	if timestamp != 0 {
 		m.calls.mark(sector, began)
 	}
+	m.mu.Lock()
+	m.writtenAt = math.MaxInt64
+	m.mu.Unlock()
 	if err := s.dev.Write(sector, s.offset(m.owner.Host), timeout); err != nil {
 		return err
 	}
@@ -131,6 +135,7 @@ func (m *Member) write(timestamp uint64, timeout time.Duration) error {
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.writtenAt = s.env.Now()
 	if m.joined {
 		m.expire() // a renewal that ends after 8T is too late: peers may not have seen it
 	}

@@ -2,14 +2,16 @@ package delta
 
 import (
 	"fmt"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
-// recovery notices storage that has gone back in time, by our slot being older
-// than our last write there. The holds of the lost time are then on no disk, so
+// recovery notices storage that has gone back in time, by a slot being older than
+// we have known it. The holds of the lost time are then on no disk, so
 // nothing is granted until their hosts must have stopped them. Meanwhile each host
 // publishes the highest lver that it has seen, and later grants start above all.
 //
@@ -20,6 +22,9 @@ type recovery struct {
 
 	until time.Duration // 0 unless we have noticed it ourselves
 	other uint64        // a host that says that it has, or 0
+	// unaware are the hosts that were joined then and may never notice, such as sanlock.
+	// It is nil until the slots have been read.
+	unaware []ondisk.Owner
 	// found is our slot as restored, if we saw that before anyone could have joined there.
 	found slotBytes
 
@@ -56,14 +61,16 @@ func (h Host) olderThan(was ondisk.Slot) bool {
 }
 
 func (r *recovery) begin(until time.Duration) {
-	r.until, r.floor = max(r.until, until), max(r.floor, r.seen)
+	r.until, r.floor, r.unaware = max(r.until, until), max(r.floor, r.seen), nil
 }
 
 // survey takes a read of all the slots. Only that ends a recovery, since it
 // brings every host's floor.
 func (r *recovery) survey(hosts []Host, read interval) {
-	if read.began > r.until {
-		r.until = 0
+	if r.until != 0 {
+		if r.findUnaware(hosts); read.began > r.until && len(r.unaware) == 0 {
+			r.until = 0
+		}
 	}
 	r.other = 0
 	for i := range hosts {
@@ -77,6 +84,66 @@ func (r *recovery) survey(hosts []Host, read interval) {
 	if r.other != 0 {
 		r.floor = max(r.floor, r.seen)
 	}
+}
+
+func (r *recovery) findUnaware(hosts []Host) {
+	still := []ondisk.Owner{}
+	for i := range hosts {
+		if h := &hosts[i]; h.Problem == nil && h.isOlderKind() && (r.unaware == nil || slices.Contains(r.unaware, h.Slot.Owner)) {
+			still = append(still, h.Slot.Owner)
+		}
+	}
+	r.unaware = still
+}
+
+// isOlderKind reports whether a slot may be in use by a host that knows nothing of restores.
+func (h *Host) isOlderKind() bool { return h.Slot.Machine == 0 && !h.Liveness.Gone() }
+
+// Mixed reports whether such a host may be joined.
+func (s *Space) Mixed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, h := range s.table.slots {
+		if h.isOlderKind() {
+			return true
+		}
+	}
+	return false
+}
+
+// CheckNotRestored precedes a grant. A restore shows in our own slot, unless a
+// renewal has landed on top of it. Then it shows in the other hosts'.
+func (m *Member) CheckNotRestored() error {
+	if err := m.CheckSlot(); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	began, compared := m.space.env.Now(), m.comparedAt > m.writtenAt
+	m.mu.Unlock()
+	first, last := m.space.peers(m.owner.Host)
+	if compared || last == 0 {
+		return nil
+	}
+	if _, _, err := m.space.read(first, int(last-first+1), m.timeouts.IO); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.comparedAt = max(m.comparedAt, began)
+	return nil
+}
+
+// peers returns the range of the other slots in which a restore would show.
+func (s *Space) peers(me uint64) (first, last uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	first = math.MaxUint64
+	for id, h := range s.table.slots {
+		if id != me && h.Slot.Machine != 0 && !h.Liveness.Gone() {
+			first, last = min(first, id), max(last, id)
+		}
+	}
+	return first, last
 }
 
 // SawLver notes an lver of any resource, which grants must exceed after a restore.
@@ -115,7 +182,9 @@ func (s *Space) Floor() (uint64, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	const meanwhile = "no lease is granted until every holder from before must have stopped"
-	if s.recovery.until != 0 {
+	if unaware := s.recovery.unaware; len(unaware) > 0 && s.env.Now() > s.recovery.until {
+		return 0, fmt.Errorf("%w; no lease is granted until host %d, which is sanlock or an older leasefs and may not have noticed, has left or joined again", errs.ErrWentBack, unaware[0].Host)
+	} else if s.recovery.until != 0 {
 		return 0, fmt.Errorf("%w; %s", errs.ErrWentBack, meanwhile)
 	} else if s.recovery.other != 0 {
 		return 0, fmt.Errorf("%w, says host %d; %s", errs.ErrWentBack, s.recovery.other, meanwhile)

@@ -81,18 +81,6 @@ func (s *Space) IsOurs(o ondisk.Owner) bool {
 	return o == s.recovery.written.Owner
 }
 
-// Mixed reports whether a host that names no machine, such as sanlock, may be joined.
-func (s *Space) Mixed() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, h := range s.table.slots {
-		if h.Slot.Machine == 0 && !h.Liveness.Gone() {
-			return true
-		}
-	}
-	return false
-}
-
 // Leaps counts the changes of other hosts' slots that may have taken longer than
 // our clock says, as they do while a virtual machine is paused.
 func (s *Space) Leaps() uint64 {
@@ -158,7 +146,8 @@ func (s *Space) read(first uint64, count int, timeout time.Duration) ([]Host, in
 	defer s.mu.Unlock()
 	for i := range hosts {
 		hosts[i] = s.table.observe(first+uint64(i), s.geometry.Sector(buf, i), read)
-		if s.recovery.notice(hosts[i], read) {
+		if s.recovery.notice(hosts[i], read) || s.table.setBack {
+			s.table.setBack = false
 			s.beginRecovery()
 		}
 	}
@@ -171,7 +160,7 @@ func (s *Space) wrote(id uint64, sector []byte) {
 	defer s.mu.Unlock()
 	now := s.env.Now()
 	s.recovery.written, s.recovery.writtenAt = s.table.observe(id, sector, interval{now, now}).Slot, now
-	s.table.slots[id].moving = true
+	s.table.slots[id].moving, s.table.setBack = true, false
 }
 
 func (s *Space) offset(id uint64) int64 { return s.start + s.geometry.Sectors(int(id)-1) }

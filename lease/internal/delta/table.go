@@ -43,6 +43,8 @@ type table struct {
 	// slowest are the longest timeouts of any host that was seen joined.
 	slowest Timeouts
 	leaps   uint64
+	// setBack says that some slot has gone back to an earlier state.
+	setBack bool
 }
 
 func newTable(lockspace string, assumed Timeouts) table {
@@ -106,6 +108,7 @@ func (t *table) change(h *history, id uint64, sector []byte, read interval) {
 	if h.leapsTo(slot, read) {
 		t.leaps++
 	}
+	was := h.Host
 	h.Host = Host{ID: id, Slot: slot, Timeouts: timeouts, Calls: ondisk.SlotBitmap(sector), raw: slotBytes(sector)}
 	if err := slot.CheckSlot(t.lockspace); err != nil {
 		h.Problem = fmt.Errorf("the slot of host %d is %w", id, err)
@@ -115,6 +118,9 @@ func (t *table) change(h *history, id uint64, sector []byte, read interval) {
 		if slot.Held() && !slot.Unconfirmed {
 			t.slowest = t.slowest.atLeast(timeouts)
 		}
+	}
+	if was.Problem == nil && was.Slot.Machine != 0 && !was.Slot.Unconfirmed && read.began >= h.changedAt && h.olderThan(was.Slot) {
+		t.setBack = true
 	}
 	h.changedAt = read.ended
 	if h.Problem != nil || slot.Owner.Generation >= h.awaited {

@@ -55,7 +55,7 @@ func (m *Member) testify() error {
 		return nil
 	}
 	sector := s.geometry.NewSector()
-	ondisk.Witness{Generation: m.owner.Generation, Nonce: m.nonce, Machine: slot.Machine, IOTimeout: slot.IOTimeout, FenceTimeout: slot.FenceTimeout}.Encode(sector)
+	ondisk.Witness{Generation: m.owner.Generation, Nonce: m.nonce, Origin: slot.Origin, IOTimeout: slot.IOTimeout, FenceTimeout: slot.FenceTimeout}.Encode(sector)
 	if err := m.Gate(s.dev).Write(sector, s.witnessAt(m.owner.Host), m.timeouts.IO); err != nil {
 		return err
 	}
@@ -100,10 +100,10 @@ func (t *table) witness(id uint64, w ondisk.Witness, now time.Duration) Host {
 
 func (h Host) displaces() bool { return h.Displaced.Generation != 0 }
 
-// lastUser returns the machine and the process that may have writes for the ID.
-func (h Host) lastUser() (machine uint64, nonce ondisk.Nonce) {
+// lastUser returns the origin and the process that may have writes for the ID.
+func (h Host) lastUser() (ondisk.Origin, ondisk.Nonce) {
 	if h.displaces() {
-		return h.Displaced.Machine, h.Displaced.Nonce
+		return h.Displaced.Origin, h.Displaced.Nonce
 	}
-	return h.Slot.Machine, h.Slot.Nonce
+	return h.Slot.Origin, h.Slot.Nonce
 }

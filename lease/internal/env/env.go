@@ -26,7 +26,11 @@ type Env interface {
 	Wait(timeout time.Duration, wake ...<-chan struct{})
 	// Machine is not 0, stays the same over a reboot, and is no other machine's.
 	Machine() uint64
-	// Reserve takes a name on this machine until it is released, or the kernel
+	// Boot differs after a reboot, unless it is 0.
+	Boot() uint32
+	// Namespace differs from that of every other in which a name is reserved.
+	Namespace() uint64
+	// Reserve takes a name in the namespace until it is released, or the kernel
 	// has finished with the process. It fails if the name is taken.
 	Reserve(name string) (release func(), err error)
 }

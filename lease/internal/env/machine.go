@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"sync"
 
@@ -23,6 +24,26 @@ var machine = sync.OnceValue(func() uint64 {
 	digest := sha256.Sum256(bytes.Join([][]byte{[]byte("leasefs"), []byte(name), installation, firmware}, []byte{0}))
 	return max(1, binary.LittleEndian.Uint64(digest[:]))
 })
+
+// Boot goes by the kernel's own ID. Some containers cover that with one of theirs.
+func (Real) Boot() uint32 {
+	const path = "/proc/sys/kernel/random/boot_id"
+	var fs unix.Statfs_t
+	id, err := os.ReadFile(path)
+	if err != nil || unix.Statfs(path, &fs) != nil || fs.Type != unix.PROC_SUPER_MAGIC {
+		return 0
+	}
+	return crc32.ChecksumIEEE(id)
+}
+
+// Namespace is the inode of the network namespace, which a socket keeps in use.
+func (r Real) Namespace() uint64 {
+	var st unix.Stat_t
+	if unix.Stat("/proc/self/ns/net", &st) != nil {
+		return r.Random()
+	}
+	return st.Ino
+}
 
 // Reserve binds an abstract socket. That needs no directory, and outlasts
 // SIGKILL for as long as any thread is stuck in the kernel.

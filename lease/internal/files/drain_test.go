@@ -12,11 +12,11 @@ func TestADeviceThatCannotBeOpenedNeedsNoDrain(t *testing.T) {
 	dir := t.TempDir()
 	s := NewSet(false, patience)
 	defer s.Close()
-	must(t, Drain(s.Late(dir+"/missing", new(Group)), patience))
+	must(t, Drain(patience, s.Late(dir+"/missing", new(Group))))
 
 	// What lies behind this is not known.
 	must(t, os.Symlink("circle", dir+"/circle"))
-	if err := Drain(s.Late(dir+"/circle", new(Group)), patience); !errors.Is(err, unix.ELOOP) {
+	if err := Drain(patience, s.Late(dir+"/circle", new(Group))); !errors.Is(err, unix.ELOOP) {
 		t.Errorf("got %v", err)
 	}
 
@@ -24,5 +24,5 @@ func TestADeviceThatCannotBeOpenedNeedsNoDrain(t *testing.T) {
 	if err := unix.Mknod(dir+"/detached", unix.S_IFBLK|0o600, int(unix.Mkdev(localUse, 0))); err != nil {
 		t.Skip("making a device node needs root")
 	}
-	must(t, Drain(s.Late(dir+"/detached", new(Group)), patience))
+	must(t, Drain(patience, s.Late(dir+"/detached", new(Group))))
 }

@@ -1,12 +1,12 @@
 package mend
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
@@ -73,6 +73,9 @@ func (s *space) alone(why string) (writer, error) {
 	if err := s.awaitGone(why, owners...); err != nil {
 		return writer{}, err
 	}
+	if err := s.checkEnded(owners); err != nil {
+		return writer{}, err
+	}
 	return writer{space: s, window: func() (time.Duration, error) {
 		hosts, err := s.hosts.Hosts(len(before), readTimeout)
 		window := readTimeout
@@ -117,7 +120,7 @@ func (s *space) join(id uint64, why string) (*delta.Member, error) {
 	m, err := delta.Join(s.ctx, s.hosts, delta.Config{
 		ID: id, Limit: int(id), Name: hostName, Timeouts: delta.Timeouts{IO: s.usual.IO, Fence: min(s.usual.Fence, delta.DefaultFence)},
 		Progress: func(message string) { s.tell("%s", message) },
-		Drain:    s.drain,
+		Shares:   files.Shares(s.devices()...), Drain: s.drain,
 	})
 	if errors.Is(err, errs.ErrNoHostID) && host.Slot.Held() {
 		return nil, refusal(fmt.Sprintf("%v; then repair again", err))
@@ -130,12 +133,29 @@ func (s *space) join(id uint64, why string) (*delta.Member, error) {
 	return m, nil
 }
 
-func (s *space) drain() error {
-	err := files.Drain(s.at.Device, readTimeout)
+func (s *space) devices() []blockio.Device {
+	devices := []blockio.Device{s.at.Device}
 	for _, at := range s.unlisted {
-		err = cmp.Or(err, files.Drain(at.Device, readTimeout))
+		devices = append(devices, at.Device)
 	}
-	return err
+	return devices
+}
+
+func (s *space) drain() error { return files.Drain(readTimeout, s.devices()...) }
+
+// checkEnded refuses while a dead host may still deliver a write, and undo the repair.
+func (s *space) checkEnded(owners []ondisk.Owner) error {
+	here := delta.OriginOf(s.env, files.Shares(s.devices()...))
+	for _, owner := range owners {
+		host, err := s.hosts.Host(owner.Host, readTimeout)
+		if err != nil {
+			return err
+		}
+		if err := host.CheckEnded(s.env, here); err != nil && host.Liveness != delta.Free {
+			return refusal(fmt.Sprintf("%v; then repair again", err))
+		}
+	}
+	return s.drain()
 }
 
 // joinAny prefers the ID of an earlier repair, so that repairs use up only one.

@@ -53,14 +53,24 @@ func (s *space) awaitIndex() (settled bool, err error) {
 
 // withIndex runs change while no other host can change the index.
 func (s *space) withIndex(c cover, change func(writer) error) error {
-	// The host IDs of another product's lockspace are not ours to choose from.
-	if c == nobodyThere || !s.ours() {
-		w, err := s.alone("may be using this index or its resources")
-		if err != nil {
-			return err
-		}
-		return change(w)
+	if c != nobodyThere && s.ours() {
+		return s.withIndexLease(change)
 	}
+	alone, err := s.alone("may be using this index or its resources")
+	if err != nil {
+		return err
+	}
+	if !s.ours() { // its host IDs are not ours to choose from
+		return change(alone)
+	}
+	// The lease's journal keeps later hosts clear of a write of ours that is late.
+	return s.withIndexLease(func(w writer) error {
+		w.window = alone.window
+		return change(w)
+	})
+}
+
+func (s *space) withIndexLease(change func(writer) error) error {
 	lease := s.indexLease()
 	if _, err := lease.Inspect(); errors.Is(err, errs.ErrDamaged) || errors.Is(err, errs.ErrUnsupported) {
 		return refusal("first mend the lease of the index")

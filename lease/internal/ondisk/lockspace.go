@@ -11,8 +11,7 @@ type Slot struct {
 	Nonce        Nonce
 	// Unconfirmed marks a claim whose writer does not know yet whether it has won.
 	Unconfirmed bool
-	// Machine tells whose kernel may have writes for this host ID; 0 if unknown.
-	Machine uint64
+	Origin
 	// Recovering says that the storage has gone back in time, and that holders
 	// from before may still run. Floor is an lver that every later grant exceeds.
 	Recovering bool
@@ -39,6 +38,7 @@ func DecodeSlot(sector []byte) Slot {
 		body := x.body(sector)
 		s.Nonce, s.FenceTimeout, s.Unconfirmed = Nonce(body), le.Uint16(body[16:]), body[18]&slotUnconfirmed != 0
 		s.Recovering, s.Machine, s.Floor = body[18]&slotRecovering != 0, le.Uint64(body[20:]), le.Uint64(body[28:])
+		s.Boot, s.Scope = le.Uint32(body[36:]), le.Uint32(body[40:])
 	} else {
 		s.Garbled = !Blank(sector[x.start:x.end])
 	}
@@ -61,6 +61,8 @@ func (s Slot) Encode(sector []byte) {
 		}
 		le.PutUint64(body[20:], s.Machine)
 		le.PutUint64(body[28:], s.Floor)
+		le.PutUint32(body[36:], s.Boot)
+		le.PutUint32(body[40:], s.Scope)
 		x.seal(sector)
 	}
 }

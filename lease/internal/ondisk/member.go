@@ -21,8 +21,8 @@ type Member struct {
 const memberComplete = 0x1
 
 func memberExtension() extension {
-	return extension{magic: 0x4d53464c, start: 256, end: 512, from: 256}
-} // "LFSM"
+	return extension{magic: 0x4d53464c, start: 256, end: 512, from: 256} // "LFSM"
+}
 
 // MemberOffset is where the sector with an area's mark begins.
 func (g Geometry) MemberOffset() int64 { return g.Align - g.Sectors(1) }

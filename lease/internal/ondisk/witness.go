@@ -3,9 +3,9 @@ package ondisk
 // Witness says who last joined with a host ID. It has a sector of its own in the
 // area of the index's lease, which no claim writes.
 type Witness struct {
-	Generation              uint64
-	Nonce                   Nonce
-	Machine                 uint64
+	Generation uint64
+	Nonce      Nonce
+	Origin
 	IOTimeout, FenceTimeout uint16
 }
 
@@ -17,8 +17,8 @@ func WitnessEnd(g Geometry, hosts int) (sector int, ok bool) {
 }
 
 func witnessExtension() extension {
-	return extension{magic: 0x5753464c, start: 256, end: 512, from: 256}
-} // "LFSW"
+	return extension{magic: 0x5753464c, start: 256, end: 512, from: 256} // "LFSW"
+}
 
 // DecodeWitness returns the zero Witness if the sector has none.
 func DecodeWitness(sector []byte) Witness {
@@ -27,7 +27,8 @@ func DecodeWitness(sector []byte) Witness {
 		return Witness{}
 	}
 	body := x.body(sector)
-	return Witness{le.Uint64(body), Nonce(body[8:]), le.Uint64(body[24:]), le.Uint16(body[32:]), le.Uint16(body[34:])}
+	origin := Origin{le.Uint64(body[24:]), le.Uint32(body[36:]), le.Uint32(body[40:])}
+	return Witness{le.Uint64(body), Nonce(body[8:]), origin, le.Uint16(body[32:]), le.Uint16(body[34:])}
 }
 
 // Encode writes the witness.
@@ -39,5 +40,7 @@ func (w Witness) Encode(sector []byte) {
 	le.PutUint64(body[24:], w.Machine)
 	le.PutUint16(body[32:], w.IOTimeout)
 	le.PutUint16(body[34:], w.FenceTimeout)
+	le.PutUint32(body[36:], w.Boot)
+	le.PutUint32(body[40:], w.Scope)
 	x.seal(sector)
 }

@@ -116,6 +116,9 @@ func (c *Claim) round(ctx context.Context) error {
 	if err != nil {
 		return c.standBy(scan, err)
 	}
+	if c.Stepwise && lver <= c.floor && !c.Shared {
+		return cmp.Or(c.Retract(), errLost)
+	}
 	c.place.ticket = 0
 	if err := c.settleValue(); err != nil {
 		return err

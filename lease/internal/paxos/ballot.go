@@ -70,7 +70,7 @@ func (c *Claim) propose(lver uint64) ondisk.Value {
 	value := ondisk.Value{Owner: c.me, Timestamp: env.Timestamp(c.env)}
 	if c.Deleting {
 		value.Timestamp = ondisk.Tombstone
-	} else if lver <= c.floor {
+	} else if lver <= c.floor && !c.Stepwise {
 		// Only consensus may skip lvers: a host that just began a later one could pass a holder.
 		value.Timestamp = ondisk.Raise(c.floor)
 	}

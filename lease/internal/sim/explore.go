@@ -99,7 +99,9 @@ func (a *Actor) SectorSize() int           { return a.schedule.search.SectorSize
 func (a *Actor) Capacity() int64           { return 1 << 40 }
 func (a *Actor) Pending(_, _ int64) bool   { return false }
 
-func (a *Actor) Machine() uint64 { return uint64(a.number + 1) }
+func (a *Actor) Machine() uint64   { return uint64(a.number + 1) }
+func (a *Actor) Boot() uint32      { return 1 }
+func (a *Actor) Namespace() uint64 { return 0 }
 
 func (a *Actor) Reserve(string) (release func(), err error) { return func() {}, nil }
 

@@ -19,6 +19,8 @@ type Host struct {
 
 	world       *World
 	on          *Machine
+	boot        uint32
+	namespace   uint64
 	writing     int           // writes that have not returned
 	stood       time.Duration // how long its clock stands still, up to resumeAt
 	resumeAt    time.Duration
