@@ -10,7 +10,7 @@ func (h *hold) requested(force bool) {
 }
 
 // heed begins, under fs.mu, to stop the holders if that has been asked for and
-// can be done. Until they have exited, the hold is pinned.
+// can be done. Until they have exited, the release is blocked.
 func (h *hold) heed() {
 	s := h.session
 	if !h.asked || !h.granted || h.shared || !h.open() || s.stopped() != nil || h.evicting.Swap(true) {
@@ -18,8 +18,6 @@ func (h *hold) heed() {
 	}
 	go func() {
 		defer h.evicting.Store(false)
-		s.board.Evict(h.posted, h.forced.Load, func(step string, holders []string) {
-			s.space.log.Warn(step, "name", fileName(h.resource.Name()), "holders", holders)
-		})
+		s.board.Evict(h.posted, h.forced.Load, s.space.log)
 	}()
 }

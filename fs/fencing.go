@@ -1,7 +1,6 @@
 package fs
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/guard"
-	"github.com/leasefs/leasefs/fs/internal/holders"
 	"github.com/leasefs/leasefs/fs/internal/shared"
 	"github.com/leasefs/leasefs/fs/internal/watchdog"
 	"github.com/leasefs/leasefs/lease"
@@ -20,7 +18,7 @@ import (
 type fencing struct {
 	protection  string // as .status has it
 	runDir      string
-	pins        *holders.Pins
+	guardLog    guard.Log
 	watchdog    *watchdog.Watchdog // nil if there is none
 	stopFeeding func()
 	unfed       atomic.Bool // feeding fails, so the watchdog may not be there for us
@@ -28,9 +26,6 @@ type fencing struct {
 
 func (f *fileSystem) openFencing(ctx context.Context, spec string) (err error) {
 	if f.runDir, err = shared.RunDir(); err != nil {
-		return err
-	}
-	if f.pins, err = holders.OpenPins(f.runDir); err != nil {
 		return err
 	}
 	guard.Protect()
@@ -41,7 +36,7 @@ func (f *fileSystem) openFencing(ctx context.Context, spec string) (err error) {
 		f.protection = "wdmd"
 	}
 	if err := f.openWatchdog(ctx, spec); err != nil {
-		return errors.Join(err, f.pins.Close())
+		return err
 	}
 	f.stopFeeding = f.watchdog.KeepFed(f.fed)
 	return nil
@@ -89,15 +84,12 @@ func (f *fileSystem) fed(err error) {
 
 // closeFencing disarms the watchdog. Every holder and guard must be gone.
 func (f *fileSystem) closeFencing() error {
-	if f.pins == nil {
+	if f.watchdog == nil {
 		return nil
 	}
-	var err error
-	if f.watchdog != nil {
-		f.stopFeeding()
-		if err = f.watchdog.Disarm(); err != nil {
-			err = fmt.Errorf("the watchdog was not disarmed, and may reset the machine: %w", err)
-		}
+	f.stopFeeding()
+	if err := f.watchdog.Disarm(); err != nil {
+		return fmt.Errorf("the watchdog was not disarmed, and may reset the machine: %w", err)
 	}
-	return cmp.Or(err, f.pins.Close())
+	return nil
 }

@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/guard"
+	"github.com/leasefs/leasefs/fs/internal/holders"
 )
 
 // finish stops the holders, and only then gives up their leases and the host ID.
 func (s *session) finish(lost bool, reason error) error {
 	stopPosting := s.keepPosting()
-	proven := s.stopHolders()
+	proven := s.stopHolders(lost)
 	s.takeDown()
 	// Other lockspaces may not have finished with the jobs that held leases here.
 	for s.countHolds((*hold).pinned) > 0 {
@@ -50,18 +51,22 @@ func (s *session) finish(lost bool, reason error) error {
 
 // stopHolders returns when no holder is left, and reports whether the kernel
 // has confirmed that every holding descriptor is closed.
-func (s *session) stopHolders() bool {
+func (s *session) stopHolders(lost bool) bool {
 	conn := s.space.fs.conn
 	// An unmount can swallow the RELEASE of a file that was closed just before.
 	closed := s.countHolds((*hold).onBoard) == 0 || s.disconnected() && conn.Unmounted(unmountLag)
 	if closed && !s.board.Stopping() && s.countHolds((*hold).pinned) == 0 {
 		return true
 	}
-	first := s.board.Begin()
+	cause := holders.Unmount
+	if lost {
+		cause = holders.Storage
+	}
+	first := s.board.Begin(cause)
 	s.hasten()
 	// With this context it cannot fail.
 	_ = s.board.StopHolders(context.Background(), guard.Stop{
-		Terminate: first, Daemon: true, Report: s.space.reportStop,
+		Terminate: first, Log: s.space.log,
 		Tended: func() bool { return !s.disconnected() },
 	})
 	return s.countHolds((*hold).open) == 0 || conn.Detach() == nil && conn.Unmounted(unmountLag)

@@ -6,6 +6,8 @@ import (
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/holders"
+	"github.com/leasefs/leasefs/fs/internal/shared"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -14,8 +16,7 @@ type handle struct {
 	node     node
 	flags    int
 	resource lease.Resource
-	opener   caller // known only where it matters: a user's descriptor for reading
-	opened   atomic.Bool
+	opened   atomic.Pointer[holders.Opening] // nil until the open is answered
 
 	hold    atomic.Pointer[hold] // stays set once lost, so that it never holds again
 	locking chan struct{}        // has a value while a call changes hold
@@ -69,10 +70,7 @@ func (t *handleTable) remove(fh uint64) *handle {
 }
 
 func (f *fileSystem) opened(in *fuse.InHeader, h *handle, out *fuse.OpenOut) {
-	if in.Uid != 0 && !h.writable() {
-		h.opener, _ = callerOf(in)
-	}
-	h.opened.Store(true)
+	h.opened.Store(&holders.Opening{Thread: int(in.Pid), At: shared.Now()})
 	// Without NOFLUSH, a killed holder would hang in close while we are frozen.
 	out.Fh, out.OpenFlags = f.handles.add(h), fuse.FOPEN_DIRECT_IO|fuse.FOPEN_NOFLUSH
 }

@@ -55,7 +55,7 @@ func (s *session) grant(h *hold, how holders.Hold) (err error) {
 		return err
 	}
 	if err := s.mayGrant(); err != nil {
-		s.board.Remove(h.posted)
+		s.board.Withdraw(h.posted)
 		return err
 	}
 	s.holds[h.resource], h.granted = append(s.holds[h.resource], h), true
@@ -120,8 +120,7 @@ func (h *hold) linger() {
 
 // pinned reports whether the holder is being stopped, for whichever lease.
 func (h *hold) pinned() bool {
-	f := h.session.space.fs
-	return h.evicting.Load() || f.pins.Pinned(f.conn.Device, h.inode)
+	return h.evicting.Load() || h.session.board.Blocked(h.inode)
 }
 
 // drop ends a hold whose descriptor was closed or else unlocked. It does not

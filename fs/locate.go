@@ -34,9 +34,9 @@ type Process struct {
 // that has this device number. Only root sees those of other users.
 func Holding(device uint64) (map[uint64][]Process, error) {
 	pids, err := proc.List()
-	holding := map[uint64][]Process{}
+	holding, mounts := map[uint64][]Process{}, proc.NewMounts(fuseconn.Type)
 	for _, pid := range pids {
-		for _, f := range proc.Files(pid) {
+		for _, f := range mounts.Files(pid) {
 			known := holding[f.Inode]
 			if f.Device != device || !holders.Holding(f.Flags) || len(known) > 0 && known[len(known)-1].PID == pid {
 				continue

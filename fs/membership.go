@@ -100,8 +100,6 @@ func (s *space) key() string {
 	return fmt.Sprintf("%.12x", sha256.Sum256([]byte(s.ls.Info().UUID+s.name)))
 }
 
-func (s *space) reportStop(step string, holders []string) { s.log.Warn(step, "holders", holders) }
-
 // join joins, unless host has already.
 func (s *space) join(host *lease.Host, o lease.JoinOptions) (_ *lease.Host, err error) {
 	if s.post == nil {
@@ -126,12 +124,13 @@ func (s *space) join(host *lease.Host, o lease.JoinOptions) (_ *lease.Host, err 
 
 // stopOrphans sees to it that no holder from an earlier mount is left.
 func (s *space) stopOrphans() error {
-	return guard.StopOrphans(s.ctx, s.fs.runDir, s.key(), 0, func(step string, holders []string) {
-		s.reportStop(step, holders)
-		if progress := s.config.Join.Progress; progress != nil {
-			progress(lease.Printable(fmt.Sprintf("an earlier mount died with leases held; waiting for its holders, which get SIGKILL within half its fence timeout: %v", holders)))
-		}
-	})
+	progress := s.config.Join.Progress
+	if progress == nil {
+		progress = func(message string) { s.log.Info(message) }
+	}
+	return guard.StopOrphans(s.ctx, s.fs.runDir, s.key(), 0, guard.Stop{Log: s.log, Found: func(holders []string) {
+		progress(lease.Printable(fmt.Sprintf("an earlier mount died with leases held; waiting for its holders, which get SIGKILL within half its fence timeout: %v", holders)))
+	}})
 }
 
 func (s *space) rejoin(old *lease.Host) *lease.Host {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
+	"github.com/leasefs/leasefs/fs/internal/guard"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -37,7 +38,8 @@ type Options struct {
 	// Discovery, if set, keeps the lockspaces up to date.
 	Discovery *Discovery
 	// Logger must not block: stopping holders waits for it. The default discards.
-	Logger *slog.Logger
+	Logger   *slog.Logger
+	GuardLog GuardLog
 }
 
 // Server is a mount.
@@ -153,7 +155,7 @@ func newFileSystem(lockspaces []Lockspace, o Options) *fileSystem {
 		discovery:     o.Discovery,
 		left:          make(chan struct{}),
 	}
-	if o.Group != nil {
+	if f.guardLog = guard.Log(o.GuardLog); o.Group != nil {
 		f.grouped, f.owner.Gid = true, *o.Group
 	}
 	f.ctx, f.shutDown = context.WithCancelCause(context.Background())

@@ -27,7 +27,7 @@ func (s *space) newPost() (*post, error) {
 	if err != nil {
 		return nil, fmt.Errorf("starting the guard: %w", err)
 	}
-	process, err := guard.Start(board, f.watchdog)
+	process, err := guard.Start(board, f.watchdog, s.name, f.guardLog)
 	if err != nil {
 		return nil, errors.Join(err, board.Close())
 	}
@@ -54,7 +54,7 @@ func (p *post) keepGuard() {
 		case <-p.closing:
 			return
 		}
-		process, err := guard.Start(p.board, p.space.fs.watchdog)
+		process, err := guard.Start(p.board, p.space.fs.watchdog, p.space.name, p.space.fs.guardLog)
 		if err == nil {
 			p.space.log.Warn("the guard died, and another has been started")
 			p.guard.Swap(process).Dismiss()

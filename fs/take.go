@@ -11,7 +11,6 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/holders"
-	"github.com/leasefs/leasefs/fs/internal/proc"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -39,7 +38,7 @@ func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle,
 			return errDenied
 		}
 		if err := holders.Stoppable(c.PID, c.tid); err != nil {
-			return fmt.Errorf("process %d could not be stopped if the lease were lost, since the daemon may not trace or signal it: %v", c.PID, err)
+			return unstoppable(c, err)
 		}
 		hold := &hold{session: session, taker: c.Process, inode: h.node.id, shared: m == sharedMode}
 		mark := f.marker(c, h)
@@ -63,9 +62,12 @@ func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle,
 			return err
 		}
 		hold.lease, hold.resource = l, l.Resource()
-		how := holders.Hold{Inode: h.node.id, Access: h.flags & syscall.O_ACCMODE, UID: c.Uid, Takers: [2]proc.ID{c.ID}}
-		if h.opener.Uid == c.Uid {
-			how.Takers[1] = h.opener.ID // "flock 9" takes the lease for its shell
+		how := holders.Hold{
+			File: holders.File{Device: f.conn.Device, Inode: h.node.id}, Name: holders.NameOf(h.node.name),
+			Access: h.flags & syscall.O_ACCMODE, UID: c.Uid,
+		}
+		if err := session.board.Lineage().Grant(&how, c.Process, c.tid, h.opened.Load()); err != nil {
+			return errors.Join(unstoppable(c, err), l.Release())
 		}
 		how.Marked = mark(true)
 		if err := session.grant(hold, how); err != nil {
@@ -83,6 +85,10 @@ func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle,
 	return err
 }
 
+func unstoppable(c caller, why error) error {
+	return fmt.Errorf("process %d could not be stopped if the lease were lost: %v", c.PID, why)
+}
+
 // descriptor looks for the handle in the caller's flock call.
 func (f *fileSystem) descriptor(c caller, h *handle) holders.Descriptor {
 	return holders.FindDescriptor(c.PID, c.tid, f.conn.Device, h.node.id)
@@ -94,7 +100,7 @@ const descriptorMemory = 10 * time.Millisecond
 // marker returns a function that makes a descriptor's flags show whether it holds,
 // and reports whether they do. The search for the descriptor runs beside the ballot.
 func (f *fileSystem) marker(c caller, h *handle) func(holding bool) bool {
-	if !h.opened.Load() {
+	if h.opened.Load() == nil {
 		return func(holding bool) bool { return holders.Holding(h.flags) == holding } // there is no descriptor yet
 	}
 	find := func() holders.Descriptor { return f.descriptor(c, h) }

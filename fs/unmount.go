@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -67,7 +68,7 @@ func Unmount(mountpoint string, force bool) (pid int, err error) {
 func detachDead(m *mountinfo.Info) error {
 	runDir, err := shared.RunDir()
 	if err == nil {
-		err = guard.StopOrphans(context.Background(), runDir, "", unix.Mkdev(uint32(m.Major), uint32(m.Minor)), nil)
+		err = guard.StopOrphans(context.Background(), runDir, "", unix.Mkdev(uint32(m.Major), uint32(m.Minor)), guard.Stop{Log: slog.Default()})
 	}
 	return errors.Join(err, fuseconn.Detach(m.Mountpoint))
 }

@@ -5,6 +5,11 @@ import (
 	"os"
 
 	"github.com/leasefs/leasefs/cmd/internal/cli"
+	"github.com/leasefs/leasefs/cmd/internal/logs"
+	"github.com/leasefs/leasefs/fs"
 )
 
-func main() { os.Exit(cli.Main(os.Args)) }
+func main() {
+	fs.GuardMain(logs.OpenForGuard)
+	os.Exit(cli.Main(os.Args))
+}

@@ -17,11 +17,10 @@ var ErrHeld = errors.New("the lease is held")
 
 // hold is a lease that has been granted.
 type hold struct {
-	fd        int
-	token     string // empty if it is shared
-	granted   time.Time
-	lockLimit unix.Rlimit // from before anyone could take us for a holder
-	watch     *watch
+	fd      int
+	token   string // empty if it is shared
+	granted time.Time
+	watch   *watch
 }
 
 // acquire leaves its call waiting when the time is up.
@@ -56,9 +55,6 @@ func acquire(o Options) (*hold, error) {
 
 func take(o Options, waiting chan<- struct{}) (*hold, error) {
 	h := &hold{}
-	if err := unix.Getrlimit(unix.RLIMIT_LOCKS, &h.lockLimit); err != nil {
-		return nil, err
-	}
 	r, err := findResource(o.File)
 	if _, bare := err.(unix.Errno); bare {
 		return nil, explain(o.File, err, "")

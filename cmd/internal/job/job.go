@@ -23,6 +23,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/leasefs/leasefs/fs"
 	"golang.org/x/sys/unix"
 )
 
@@ -58,6 +59,8 @@ func Run(o Options) (syscall.WaitStatus, error) {
 	}
 	if err := checkProc(); err != nil {
 		return 0, err
+	} else if os.Getpid() == 1 {
+		return runAsChild()
 	}
 	h, err := acquire(o)
 	if err != nil {
@@ -203,8 +206,7 @@ func (r *run) linger() bool {
 // takenAway tells leasefs's signals from anyone else's, without asking a mount
 // that may be frozen: it changes a holder's RLIMIT_LOCKS before it signals.
 func (r *run) takenAway() error {
-	var theirs unix.Rlimit
-	if unix.Prlimit(r.backstop, unix.RLIMIT_LOCKS, nil, &theirs) == nil && theirs != r.lockLimit {
+	if fs.StopCause(r.backstop) != "" {
 		return errors.New("leasefs is stopping its holders")
 	}
 	return nil

@@ -24,16 +24,17 @@ const (
 	holdsAtOnce = 512
 
 	// boardSuffix changes with layout, so that no release misreads another's file.
-	boardSuffix = ".holds2"
+	boardSuffix = ".holds3"
 )
 
 // Board is a file that the daemon and its guard have mapped. Posting a hold
 // there cannot block, and the board outlives both of them.
 type Board struct {
-	memory shared.Memory
-	path   string
-	claim  *os.File // locked by the daemon for as long as it lives
-	pinner *holders.Pinner
+	memory  shared.Memory
+	path    string
+	claim   *os.File // locked by the daemon for as long as it lives
+	blocks  *holders.Blocks
+	lineage *holders.Lineage
 	*layout
 
 	mu   sync.Mutex // among the daemon's goroutines
@@ -42,24 +43,24 @@ type Board struct {
 
 type layout struct {
 	device    uint64
-	brand     uint32
-	warned    atomic.Bool // someone has sent the holders their SIGTERM
+	cause     atomic.Uint32 // set before killAt
+	warned    atomic.Bool   // someone has sent the holders their SIGTERM
 	daemon    proc.ID
 	lockspace int // its number on the watchdog
 
-	grace   atomic.Int64 // from SIGTERM to SIGKILL
-	failAt  atomic.Int64 // when the lease is lost, unless it is renewed
-	heardAt atomic.Int64 // when the daemon last said so
-	killAt  atomic.Int64 // 0 until someone begins to stop the holders
-	used    atomic.Int64 // entries that have ever been
-	holds   [maxHolds]entry
+	grace     atomic.Int64 // from SIGTERM to SIGKILL
+	failAt    atomic.Int64 // when the lease is lost, unless it is renewed
+	heardAt   atomic.Int64 // when the daemon last said so
+	grantedAt atomic.Int64 // when a taker was last answered
+	killAt    atomic.Int64 // 0 until someone begins to stop the holders
+	used      atomic.Int64 // entries that have ever been
+	holds     [maxHolds]entry
 }
 
 type entry struct {
 	version atomic.Uint64 // odd while it is posted; its fields change only when even
 	pending atomic.Bool
 	closed  atomic.Bool
-	brand   atomic.Uint32 // set if its holders alone are being stopped
 	hold    holders.Hold
 }
 
@@ -90,10 +91,10 @@ func NewBoard(p Place) (*Board, error) {
 	if err != nil {
 		return nil, errors.Join(err, claim.Close())
 	}
-	b.device, b.brand, b.daemon, b.lockspace = p.Device, holders.NewBrand(), self.ID, p.Lockspace
+	b.device, b.daemon, b.lockspace = p.Device, self.ID, p.Lockspace
 	b.Renewed(math.MaxInt64/2, 0)
 	b.claim, b.path = claim, claim.Name()+boardSuffix
-	if b.pinner, err = holders.NewPinner(p.RunDir); err == nil {
+	if err = b.openTables(); err == nil {
 		err = os.Rename(claim.Name(), b.path)
 	}
 	if err != nil {
@@ -133,6 +134,12 @@ func mapBoard(file *os.File, path string) (*Board, error) {
 
 // Close removes a board whose holders are gone. Nothing may use it afterwards.
 func (b *Board) Close() error {
+	if b.lineage != nil {
+		for _, h := range b.posted() {
+			b.lineage.End(h.Tag)
+		}
+		b.lineage.Sweep()
+	}
 	err := os.Remove(b.path)
 	if errors.Is(err, os.ErrNotExist) {
 		err = nil // a guard and a new mount may both have seen to it
@@ -144,18 +151,26 @@ func (b *Board) Close() error {
 }
 
 func (b *Board) unmap() (err error) {
-	if b.pinner != nil {
-		err = b.pinner.Close()
+	if b.blocks != nil {
+		err = b.blocks.Close()
 	}
 	return errors.Join(err, b.memory.Close())
 }
 
-// takeOver readies a daemon's board for another process to stop its holders,
-// which must go ahead even without pins.
-func (b *Board) takeOver() { b.pinner, _ = holders.NewPinner(filepath.Dir(b.path)) }
+// openTables leaves them fit for use after an error: stopping must go ahead.
+func (b *Board) openTables() error {
+	var errBlocks, errLineage error
+	b.blocks, errBlocks = holders.OpenBlocks(filepath.Dir(b.path))
+	b.lineage, errLineage = holders.OpenLineage(filepath.Dir(b.path))
+	return errors.Join(errBlocks, errLineage)
+}
 
-func (b *Board) newTracker(brand uint32) *holders.Tracker {
-	return holders.NewTracker(holders.Scope{Device: b.device, Brand: brand, Daemon: b.daemon}, b.pinner)
+// Lineage is where the holds get their tags.
+func (b *Board) Lineage() *holders.Lineage { return b.lineage }
+
+// Blocked reports whether a lease's holder is being stopped for another.
+func (b *Board) Blocked(inode uint64) bool {
+	return b.blocks.Blocked(holders.File{Device: b.device, Inode: inode})
 }
 
 // Renewed sets when the lease is lost, and how long holders get after SIGTERM.
@@ -165,10 +180,15 @@ func (b *Board) Renewed(failAt, grace time.Duration) {
 	b.heardAt.Store(int64(shared.Now()))
 }
 
-// Post adds a hold that is about to be granted, and returns its number. The
+// Post adds a hold that is tagged and about to be granted, and returns its number. The
 // caller must then check Stopping: either the stopper sees the hold, or the
 // caller sees the stopper.
-func (b *Board) Post(h holders.Hold) (int, error) {
+func (b *Board) Post(h holders.Hold) (_ int, err error) {
+	defer func() {
+		if err != nil {
+			b.lineage.End(h.Tag)
+		}
+	}()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.free) == 0 {
@@ -191,13 +211,15 @@ func (b *Board) Post(h holders.Hold) (int, error) {
 	e.hold = h
 	e.pending.Store(true)
 	e.closed.Store(false)
-	e.brand.Store(0)
 	e.version.Add(1)
 	return i, nil
 }
 
 // Answered says that the taker has been told of hold i.
-func (b *Board) Answered(i int) { b.holds[i].pending.Store(false) }
+func (b *Board) Answered(i int) {
+	b.grantedAt.Store(int64(shared.Now()))
+	b.holds[i].pending.Store(false)
+}
 
 // Linger says that hold i is closed, but stays: its job is being stopped.
 func (b *Board) Linger(i int) { b.holds[i].closed.Store(true) }
@@ -205,11 +227,16 @@ func (b *Board) Linger(i int) { b.holds[i].closed.Store(true) }
 // Remove takes down hold i, whose descriptor is closed or unlocked.
 func (b *Board) Remove(i int) {
 	if b.Stopping() {
-		// Its pins may yet lead to orphans that another lockspace has branded.
 		b.Answered(i)
-		b.Linger(i)
-		return
+		b.Linger(i) // its tag still leads to the orphans
+	} else {
+		b.Withdraw(i)
 	}
+}
+
+// Withdraw takes down hold i, whose taker has been refused after all.
+func (b *Board) Withdraw(i int) {
+	b.lineage.End(b.holds[i].hold.Tag)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.holds[i].version.Add(1)
@@ -232,7 +259,7 @@ func (e *entry) read() (h holders.Hold, posted bool) {
 		return h, false
 	}
 	h = e.hold
-	h.Pending, h.Closed, h.Brand = e.pending.Load(), e.closed.Load(), e.brand.Load()
+	h.Pending, h.Closed = e.pending.Load(), e.closed.Load()
 	return h, e.version.Load() == version
 }
 
@@ -246,9 +273,12 @@ func (b *Board) Stopping() bool { return b.killAt.Load() != 0 }
 
 // Begin begins the stopping, with the whole grace. It reports whether it was
 // the first to, and so owes the holders their SIGTERM.
-func (b *Board) Begin() (first bool) { return b.KillWithin(time.Duration(b.grace.Load())) }
+func (b *Board) Begin(cause holders.Cause) (first bool) {
+	b.cause.CompareAndSwap(0, uint32(cause))
+	return b.KillWithin(time.Duration(b.grace.Load()))
+}
 
-// KillWithin is Begin with less grace, and also hastens a stopping under way.
+// KillWithin hastens a stopping under way.
 func (b *Board) KillWithin(grace time.Duration) (first bool) {
 	at := min(int64(shared.Now()+grace), b.failAt.Load()+b.grace.Load())
 	for {

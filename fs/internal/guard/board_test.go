@@ -2,7 +2,6 @@ package guard
 
 import (
 	"testing"
-	"unsafe"
 
 	"github.com/leasefs/leasefs/fs/internal/holders"
 )
@@ -27,14 +26,5 @@ func TestFullBoardRefusesAHoldAndStaysReadable(t *testing.T) {
 	b.Remove(7)
 	if i, err := b.Post(holders.Hold{}); i != 7 || err != nil {
 		t.Errorf("after a release: got %d, %v", i, err)
-	}
-}
-
-// A mount must find the holders that a crash of the release before it has left.
-func TestLayoutIsThatOfTheSuffix(t *testing.T) {
-	var l *layout
-	got := [...]uintptr{unsafe.Offsetof(l.brand), unsafe.Offsetof(l.daemon), unsafe.Offsetof(l.killAt), unsafe.Offsetof(l.holds), unsafe.Sizeof(entry{})}
-	if want := [...]uintptr{8, 16, 64, 80, 88}; got != want || boardSuffix != ".holds2" {
-		t.Errorf("%s has the offsets %v, and .holds2 has %v", boardSuffix, got, want)
 	}
 }

@@ -1,10 +1,12 @@
 package guard
 
 import (
+	"log/slog"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/holders"
 	"github.com/leasefs/leasefs/fs/internal/shared"
+	"golang.org/x/sys/unix"
 )
 
 // evictPause is the longest rest between scans for a job that outlasts SIGTERM.
@@ -12,39 +14,31 @@ const evictPause = 500 * time.Millisecond
 
 // Evict stops the holders of hold i alone, and returns when its descriptor is
 // closed and they have all exited. They get SIGTERM, and SIGKILL only once forced
-// says so or the whole board's time is up. The hold must stay posted until then,
-// unless the board is stopping.
-func (b *Board) Evict(i int, forced func() bool, report func(step string, holders []string)) {
-	brand := holders.NewRequestBrand()
-	b.holds[i].brand.Store(brand) // so that the guard finds the orphans if we die
-	t := b.newTracker(brand)
+// says so or the whole board's time is up. The hold must stay posted until then.
+func (b *Board) Evict(i int, forced func() bool, log *slog.Logger) {
+	t := b.newTracker(holders.Request, " on request", log)
 	defer t.Close()
 
 	killed := false
-	for began := shared.Now(); ; {
-		var holds []holders.Hold
-		h, posted := b.holds[i].read()
-		if posted {
-			holds = append(holds, h)
-		}
+	for began, clearScans := shared.Now(), 0; ; {
+		h, _ := b.holds[i].read()
 		kill := !killed && (forced() || b.Stopping() && b.untilKill() <= 0)
 		t.Resting = t.Resting && !kill
 		scanBegan := shared.Now()
-		result := t.Scan(holds, !b.Stopping() && scanBegan-began > holders.CloseLag)
-		switch names := t.Describe(); {
-		case kill:
-			report("killing holders on request", names)
-			t.Kill()
-			killed, began = true, scanBegan
-		case !killed && len(names) > 0 && (!t.Resting || result.NewHold):
-			// Only those found at first: what a SIGTERM handler starts is left to finish.
-			report("terminating holders on request", names)
-			t.Terminate()
-			t.Resting = true
+		if clearScans++; !t.Scan([]holders.Hold{h}) || !h.Closed {
+			clearScans = 0
 		}
-		// Twice, as with scans: a fork can be slow to show.
-		if (!posted || h.Closed) && t.Gone() && t.Gone() {
+		switch {
+		case clearScans == holders.SureScans:
 			return
+		case clearScans > 0:
+			continue
+		case kill:
+			t.Signal(unix.SIGKILL)
+			killed, began = true, scanBegan
+		case !killed && !t.Resting:
+			// Only those found at first: what a SIGTERM handler starts is left to finish.
+			t.Resting = t.Signal(unix.SIGTERM)
 		}
 		pause := max(scanPause, shared.Now()-scanBegan)
 		if !b.Stopping() {

@@ -9,10 +9,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"time"
 
+	"github.com/leasefs/leasefs/fs/internal/holders"
 	"github.com/leasefs/leasefs/fs/internal/shared"
 	"github.com/leasefs/leasefs/fs/internal/watchdog"
 	"golang.org/x/sys/unix"
@@ -24,11 +26,13 @@ const (
 
 	boardFD    = 3
 	linkFD     = 4
-	pinsFD     = 5 // and the next two
-	watchdogFD = 8 // and the next two
+	blocksFD   = 5
+	watchdogFD = 6 // and the next
 
-	boardVariable    = "LEASEFS_GUARD_BOARD"
-	watchdogVariable = "LEASEFS_GUARD_WATCHDOG"
+	boardVariable     = "LEASEFS_GUARD_BOARD"
+	lockspaceVariable = "LEASEFS_GUARD_LOCKSPACE"
+	logVariable       = "LEASEFS_GUARD_LOG"
+	watchdogVariable  = "LEASEFS_GUARD_WATCHDOG"
 
 	// tick is how often the guard looks at the board, and headStart how long a
 	// daemon that is only busy gets to act first.
@@ -39,18 +43,31 @@ const (
 	daemonSilence = time.Second
 )
 
-// Any program that can mount can be its own guard, with no help from its main.
+// Any program that can mount can be its own guard. Only for a log does it need its main.
 func init() {
-	if len(os.Args) == 1 && os.Args[0] == name {
-		if err := run(); err != nil {
-			fmt.Fprintln(os.Stderr, name+":", err)
-			os.Exit(1)
-		}
-		os.Exit(0)
+	if os.Getenv(logVariable) == "" {
+		Main(func(string) (*slog.Logger, func()) { return slog.New(slog.DiscardHandler), func() {} })
 	}
 }
 
-func run() error {
+// Main returns unless this process is a guard.
+func Main(open OpenLog) {
+	if len(os.Args) != 1 || os.Args[0] != name {
+		return
+	}
+	log := newLateLog(func() (*slog.Logger, func()) {
+		log, flush := open(os.Getenv(logVariable))
+		return log.With("by", name, "lockspace", os.Getenv(lockspaceVariable)), flush
+	})
+	err := run(slog.New(log))
+	if log.close(); err != nil {
+		fmt.Fprintln(os.Stderr, name+":", err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func run(log *slog.Logger) error {
 	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE)
 	_ = os.WriteFile("/proc/self/comm", []byte(name), 0) // only for ps
 	Protect()
@@ -58,17 +75,17 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	b.takeOver()
+	_ = b.openTables()
 	if os.Getenv(watchdogVariable) == "" {
-		return b.guard(func() {})
+		return b.guard(log, func() {})
 	}
 	dog, err := watchdog.Inherit(os.NewFile(watchdogFD, "watchdog"), os.NewFile(watchdogFD+1, "deadlines"))
 	if err != nil {
 		return err
 	}
-	stopFeeding := dog.KeepFed(func(error) {}) // the daemon reports trouble; we have no log
+	stopFeeding := dog.KeepFed(func(error) {}) // the daemon reports trouble
 	lockspace := b.lockspace
-	err = b.guard(func() { dog.Clear(lockspace) })
+	err = b.guard(log, func() { dog.Clear(lockspace) })
 	// The guards of other lockspaces may not have finished.
 	for !dog.Idle() {
 		time.Sleep(tick)
@@ -78,13 +95,17 @@ func run() error {
 }
 
 // guard returns when the daemon and its holders are all gone.
-func (b *Board) guard(holdersGone func()) error {
+func (b *Board) guard(log *slog.Logger, holdersGone func()) error {
 	// A daemon that has died already still needs its holders stopped.
 	_, _ = unix.Write(linkFD, []byte{1})
 	for !daemonGone(tick) && !b.Stopping() && shared.Now() < time.Duration(b.failAt.Load())+headStart {
 	}
 	tended := func() bool { return !daemonGone(0) && shared.Now()-time.Duration(b.heardAt.Load()) < daemonSilence }
-	err := b.StopHolders(context.Background(), Stop{Terminate: b.Begin(), Tended: tended})
+	cause := holders.Crash
+	if tended() {
+		cause = holders.Storage
+	}
+	err := b.StopHolders(context.Background(), Stop{Terminate: b.Begin(cause), Tended: tended, Log: log})
 	// A daemon that runs knows better whether holders are left. One that is frozen
 	// may go on, and must not take our exit for a crash.
 	for gone := false; !gone; gone = daemonGone(tick) {
@@ -93,8 +114,8 @@ func (b *Board) guard(holdersGone func()) error {
 		}
 	}
 	holdersGone()
-	// The daemon's pins have had to last until now.
-	return errors.Join(err, unix.Close(pinsFD), unix.Close(pinsFD+1), unix.Close(pinsFD+2), b.Close())
+	// The daemon's blocks have had to last until now.
+	return errors.Join(err, unix.Close(blocksFD), b.Close())
 }
 
 // daemonGone waits up to the timeout for the daemon's end of the link to close.

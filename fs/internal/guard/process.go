@@ -23,7 +23,7 @@ type Process struct {
 
 // Start starts a guard for the board, and returns once it is watching. The
 // watchdog may be nil.
-func Start(b *Board, dog *watchdog.Watchdog) (*Process, error) {
+func Start(b *Board, dog *watchdog.Watchdog, lockspace string, log Log) (*Process, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
@@ -32,10 +32,13 @@ func Start(b *Board, dog *watchdog.Watchdog) (*Process, error) {
 	p := &Process{link: os.NewFile(uintptr(pair[0]), "guard link"), done: make(chan struct{})}
 	p.cmd = &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{name}, Dir: "/",
-		Env:        append(os.Environ(), boardVariable+"="+b.path),
-		ExtraFiles: append([]*os.File{b.memory.File, theirs}, b.pinner.Files()...),
+		Env:        append(os.Environ(), boardVariable+"="+b.path, lockspaceVariable+"="+lockspace, logVariable+"="+log.Setting),
+		ExtraFiles: []*os.File{b.memory.File, theirs, b.blocks.File()},
 		// Its own session keeps it from signals to the daemon's group.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if log.Stderr != nil {
+		p.cmd.Stderr = log.Stderr
 	}
 	if dog != nil {
 		p.cmd.Env, p.cmd.ExtraFiles = append(p.cmd.Env, watchdogVariable+"=1"), append(p.cmd.ExtraFiles, dog.Files()...)

@@ -5,12 +5,14 @@ import (
 	"os"
 	"strings"
 
+	"github.com/leasefs/leasefs/fs/internal/holders"
 	"golang.org/x/sys/unix"
 )
 
-// Protect keeps this process from the OOM killer and from swap, where that is
-// allowed. It has to act on time when the machine is at its worst.
+// Protect keeps this process from the end of its starter's lease, and where that is allowed
+// from the OOM killer and from swap. It has to act on time when the machine is at its worst.
 func Protect() {
+	holders.ShedTags()
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0)
 
 	// Under a limit, locking future memory would make allocations fail.

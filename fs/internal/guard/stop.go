@@ -3,44 +3,58 @@ package guard
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/holders"
 	"github.com/leasefs/leasefs/fs/internal/shared"
+	"golang.org/x/sys/unix"
 )
 
-// scanPause is the least rest between two scans of /proc.
-const scanPause = 20 * time.Millisecond
+const (
+	// scanPause is the least rest between two scans of /proc.
+	scanPause = 20 * time.Millisecond
+	// openLag is ample time for an open that has been granted to return. Until
+	// then its caller looks like one that has closed the file.
+	openLag = time.Second
+)
 
 // Stop says how to stop the holders on a board.
 type Stop struct {
 	// Terminate says that this process owes the holders their SIGTERM; see Board.Begin.
 	Terminate bool
-	// Daemon says that this process is the one that takes holds off the board.
-	Daemon bool
 	// Tended is asked before each scan whether holds come off the board as they
 	// close. Then only an empty board ends the stopping: a descriptor can hide
-	// from /proc, in a socket or in an open that is returning.
+	// from /proc, in a socket.
 	Tended func() bool
-	// Report, if set, is told of each step and of the holders that it concerns.
-	Report func(step string, holders []string)
+	// Found, if set, is told once of the holders that are waited for.
+	Found func(holders []string)
+	Log   *slog.Logger
 }
 
-// StopHolders returns when all the holders have exited, however long that takes,
-// or else when the context ends.
+func (b *Board) newTracker(cause holders.Cause, occasion string, log *slog.Logger) *holders.Tracker {
+	steps := map[unix.Signal]string{unix.SIGTERM: "terminating holders", unix.SIGKILL: "killing holders"}
+	return holders.NewTracker(holders.Scope{
+		Lineage: b.lineage, Blocks: b.blocks, Cause: cause, Daemon: b.daemon,
+		Signalled: func(sig unix.Signal, lease string, names []string) {
+			log.Warn(steps[sig]+occasion, "name", lease, "signal", unix.SignalName(sig), "cause", cause.String(), "holders", names)
+		},
+	})
+}
+
+// StopHolders follows Begin. It returns when all the holders have exited, however
+// long that takes, or else when the context ends.
 func (b *Board) StopHolders(ctx context.Context, how Stop) error {
-	s := stopping{Stop: how, board: b, tracker: b.newTracker(b.brand), began: shared.Now()}
+	s := stopping{Stop: how, board: b, tracker: b.newTracker(holders.Cause(b.cause.Load()), "", how.Log), began: shared.Now()}
 	defer s.tracker.Close()
-	s.tracker.Unhurried = func() bool { return b.warned.Load() && b.untilKill() > 0 }
 	for clearScans := 0; ctx.Err() == nil; {
 		tended, scanBegan := s.Tended(), shared.Now()
-		result := s.tracker.Scan(b.posted(), s.Daemon && tended && scanBegan-s.began > holders.CloseLag)
-		s.warn(result.NewHold)
-		if clearScans++; !result.Clear {
+		if clearScans++; !s.tracker.Scan(b.posted()) {
 			clearScans = 0
 		}
+		s.warn()
 		open := b.countOpen()
-		if clearScans >= holders.SureScans && (open == 0 || !tended && b.untilKill() < 0) {
+		if clearScans >= holders.SureScans && (open == 0 || !tended && scanBegan > time.Duration(b.grantedAt.Load())+openLag) {
 			return nil
 		}
 		stuck := s.checkStuck(open)
@@ -58,27 +72,20 @@ type stopping struct {
 	tracker *holders.Tracker
 	began   time.Duration
 
-	warned, killed, complained bool
-}
-
-func (s *stopping) report(step string, names []string) {
-	if s.Report != nil && len(names) > 0 {
-		s.Report(step, names)
-	}
+	killed, complained bool
 }
 
 // warn sends SIGTERM, but only to those found at first: what a handler starts gets
 // its time. Whoever owes it may be slow or dead, so another steps in at half time.
-func (s *stopping) warn(newHold bool) {
+func (s *stopping) warn() {
 	b := s.board
-	first := !b.warned.Load() && (s.Terminate || b.untilKill() <= time.Duration(b.grace.Load())/2)
-	if !first && !(newHold && s.warned) {
-		return
+	if s.Found != nil {
+		if names := s.tracker.Describe(); len(names) > 0 {
+			s.Found(names)
+			s.Found = nil
+		}
 	}
-	if names := s.tracker.Describe(); len(names) > 0 {
-		s.report("terminating holders", names)
-		s.tracker.Terminate()
-		s.warned = true
+	if !b.warned.Load() && (s.Terminate || b.untilKill() <= time.Duration(b.grace.Load())/2) && s.tracker.Signal(unix.SIGTERM) {
 		b.warned.Store(true) // only now, or the other could kill them first
 	}
 }
@@ -86,9 +93,8 @@ func (s *stopping) warn(newHold bool) {
 // kill sends SIGKILL once that is due.
 func (s *stopping) kill() {
 	if !s.killed && s.board.untilKill() <= 0 {
-		s.warn(false)
-		s.report("killing holders", s.tracker.Describe())
-		s.tracker.Kill()
+		s.warn()
+		s.tracker.Signal(unix.SIGKILL)
 		s.killed = true
 	}
 }
@@ -100,9 +106,9 @@ func (s *stopping) checkStuck(open int) (stuck bool) {
 	}
 	names := s.tracker.Describe()
 	stuck = open > 0 || len(names) > 0
-	if stuck && !s.complained && s.Report != nil {
+	if stuck && !s.complained {
 		s.complained = true
-		s.Report(fmt.Sprintf("holders have outlived SIGKILL; %d leases stay open, and none is given up until they have exited", open), names)
+		s.Log.Warn(fmt.Sprintf("holders have outlived SIGKILL; %d leases stay open, and none is given up until they have exited", open), "holders", names)
 	}
 	return stuck
 }

@@ -1,43 +1,85 @@
-// Package holders finds and stops the processes that hold leases: everyone who
-// has a holding descriptor, and their descendants.
+// Package holders finds and stops the processes that hold leases.
+//
+// At a grant the taker gets a tag, which all that it starts from then on inherits.
+// A holder is a process that has the tag or the descriptor, or descends from one
+// that does.
 //
 // It works from /proc alone, and never touches the mount or the storage.
 package holders
 
 import (
+	"bytes"
+	"errors"
+
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
 )
 
-// Hold says how to recognize the open file description that holds a lease.
+// Hold says how to recognize a lease's holders. It has no pointers, so that it
+// can be in shared memory.
 type Hold struct {
-	Inode uint64
-	// Access is its O_ACCMODE. Marked says that its flags show that it holds.
+	File
+	Name Name
+	Tag  Tag
+	// Access is the descriptor's O_ACCMODE. Marked says that its flags show that it holds.
 	Access int
 	Marked bool
-	// UID took the lease, in the first of the Takers. The second, if any, opened
-	// the file for it. They limit whom a hold can get killed.
+	// UID took the lease, in the first of the Takers. The second had the descriptor
+	// before it, as the shell does in "flock 9".
 	UID    uint32
 	Takers [2]proc.ID
 	// Pending says that the taker has not been answered yet, so it may have no
-	// descriptor to show.
-	Pending bool
-	// Closed says that only the descendants of its holders can be left.
-	Closed bool
-	// Brand, if not 0, is that of a tracker which is stopping this hold alone.
-	Brand uint32
+	// descriptor to show. Closed says that nobody has one any more.
+	Pending, Closed bool
 }
 
-// identity leaves out what changes while a hold lasts.
-func (h Hold) identity() Hold {
-	h.Pending, h.Closed, h.Brand = false, false, 0
-	return h
+// File is a resource on some mount.
+type File struct{ Device, Inode uint64 }
+
+// Name is a file's, padded with NULs.
+type Name [unix.NAME_MAX]byte
+
+// NameOf pads a name.
+func NameOf(name string) (n Name) {
+	copy(n[:], name)
+	return n
 }
 
-// Stoppable returns why this process could not find and signal another.
-func Stoppable(pid, tid int) error {
-	if err := proc.Traceable(tid); err != nil {
-		return err
+func (n *Name) String() string { return string(bytes.TrimRight(n[:], "\x00")) }
+
+// isOpenIn reports whether f is the hold's file, opened in the same way.
+func (h *Hold) isOpenIn(f proc.File) bool {
+	same := File{f.Device, f.Inode} == h.File
+	if f.Device == 0 {
+		same = (f.Inode == h.Inode || f.Inode == 0) && f.Name == h.Name.String()
 	}
-	return unix.Kill(pid, 0)
+	return same && f.Flags&unix.O_ACCMODE == h.Access
+}
+
+// isHeldBy reports whether f looks like the descriptor that holds.
+func (h *Hold) isHeldBy(f proc.File) bool {
+	usersShare := h.UID == 0 && h.Access == unix.O_RDONLY && f.Flags&rootMark == 0
+	return !h.Closed && h.isOpenIn(f) && (!h.Marked || Holding(f.Flags) && !usersShare)
+}
+
+// maySignal keeps a user from getting another's process killed by passing it a descriptor.
+func (h *Hold) maySignal(pid int) bool {
+	if h.UID == 0 {
+		return true
+	}
+	status, err := proc.ReadStatus(pid)
+	return err == nil && status.RunsAs(h.UID)
+}
+
+var errInit = errors.New("PID 1 cannot be killed; run the command under leasefs run, or give the container an init")
+
+// Stoppable returns why this process could not find and stop another.
+func Stoppable(pid, tid int) error {
+	if pid == 1 {
+		return errInit
+	}
+	if proc.Traceable(tid) != nil || unix.Kill(pid, 0) != nil {
+		return errors.New("the daemon may not trace or signal it")
+	}
+	return nil
 }

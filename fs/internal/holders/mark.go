@@ -1,6 +1,8 @@
 package holders
 
 import (
+	"fmt"
+
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
 )
@@ -47,15 +49,13 @@ func FindDescriptor(pid, tid int, device, inode uint64) Descriptor {
 	_, args, err := proc.Syscall(tid)
 	d := Descriptor{pid, tid, int(args[0]), device, inode}
 	// Mark looks the number up in the first thread's table, which may not be tid's.
-	if err != nil || !d.is(proc.IdentifyFD(pid, d.number)) {
+	if err != nil || !d.is(proc.Identify(unix.AT_FDCWD, fmt.Sprintf("/proc/%d/fd/%d", pid, d.number))) {
 		return Descriptor{}
 	}
 	return d
 }
 
-func (d Descriptor) is(f proc.File, ok bool) bool {
-	return ok && f.Device == d.device && f.Inode == d.inode
-}
+func (d Descriptor) is(device, inode uint64) bool { return device == d.device && inode == d.inode }
 
 // Mark makes the descriptor show whether it holds, so that holders can be told
 // from readers and waiters. It reports whether that worked.
@@ -83,6 +83,6 @@ func (d Descriptor) Mark(holding, root bool) bool {
 	if err != nil || d.tid == d.pid {
 		return err == nil
 	}
-	f, ok := proc.FileOf(d.tid, d.number)
-	return d.is(f, ok) && Holding(f.Flags) == holding
+	f, ok := proc.Descriptor(d.tid, d.number)
+	return ok && (f.Inode == d.inode || f.Inode == 0) && Holding(f.Flags) == holding
 }

@@ -1,9 +1,11 @@
 package holders
 
 import (
+	"cmp"
+	"maps"
 	"slices"
-	"time"
 
+	"github.com/leasefs/leasefs/fs/internal/fuseconn"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
 )
@@ -11,131 +13,140 @@ import (
 // survey is one scan in progress: it decides who is a holder.
 type survey struct {
 	*Tracker
-	holds   map[uint64][]Hold // by inode
-	pending []proc.ID
-	all     map[int]sighting
-	began   time.Time
-	// loose admits descriptors without the mark, for holds that were never found.
-	loose   func(Hold, proc.Process) bool
-	quiet   bool // nobody is recorded
-	blind   bool // someone could not be
-	changed bool
+	byTag  map[Tag]*Hold
+	byFile map[File][]*Hold
+	byName map[string][]*Hold
+	mounts *proc.Mounts
+	seen   map[int]*sighting
+	traced map[Tag]*trace
+	blind  bool // someone could not be recorded
+}
+
+// sighting is one process as a scan saw it.
+type sighting struct {
+	proc.Process
+	label
+	files []proc.File
+}
+
+// trace is where a tag leads.
+type trace struct {
+	tags   map[Tag]bool
+	ours   []*Hold
+	others []File
 }
 
 func (t *Tracker) newSurvey(holds []Hold) *survey {
-	s := &survey{Tracker: t, holds: map[uint64][]Hold{}, all: map[int]sighting{}, quiet: t.prune() == 0, began: time.Now()}
-	clear(t.shares)
-	t.noteMembers()
-	t.held = t.held[:0]
-	for _, h := range holds {
-		t.held = append(t.held, file{t.scope.Device, h.Inode}.inJob())
-		if h.Brand != 0 {
-			t.follow(requestJob(h.Brand))
-		}
-		t.pinner.all.requestsFor(file{t.scope.Device, h.Inode}, func(j job) { t.follow(j) })
-		// Another lockspace's signal may have closed it, leaving children with that one's brand.
-		if !t.entangled && byLockspace(t.scope.Brand) && !t.found[h.identity()] {
-			t.entangled = t.pinner.all.Pinned(t.scope.Device, h.Inode)
-		}
-		if !h.Closed {
-			s.holds[h.Inode] = append(s.holds[h.Inode], h)
-		}
-		if h.Pending {
-			s.pending = append(s.pending, h.Takers[0])
-		}
+	s := &survey{
+		Tracker: t, byTag: map[Tag]*Hold{}, byFile: map[File][]*Hold{}, byName: map[string][]*Hold{},
+		mounts: proc.NewMounts(fuseconn.Type), seen: map[int]*sighting{}, traced: map[Tag]*trace{},
 	}
-	slices.Sort(t.held)
+	for i := range holds {
+		h := &holds[i]
+		s.byTag[h.Tag], s.byFile[h.File], s.byName[h.Name.String()] = h, append(s.byFile[h.File], h), append(s.byName[h.Name.String()], h)
+	}
 	return s
 }
 
-func (s *survey) spared(p proc.Process) bool {
-	return p.PID == 1 || p.PID == s.self || p.ID == s.scope.Daemon
+func (s *survey) see(p proc.Process) *sighting {
+	if s.seen[p.PID] == nil || s.seen[p.PID].ID != p.ID {
+		s.seen[p.PID] = &sighting{p, labelOf(p.PID, s.Lineage.prefix), s.mounts.Files(p.PID)}
+	}
+	return s.seen[p.PID]
+}
+
+// parent returns nil if that has exited, or is one from which descent is not traced.
+func (s *survey) parent(p *sighting) *sighting {
+	parent := s.seen[p.Parent]
+	if parent == nil {
+		if process, err := proc.Read(p.Parent); err == nil {
+			parent = s.see(process)
+		}
+	}
+	if parent == nil || parent.Start > p.Start || s.spared(parent) {
+		return nil
+	}
+	return parent
+}
+
+func (s *survey) spared(p *sighting) bool { return p.PID == 1 || p.PID == s.self || p.ID == s.Daemon }
+
+func (s *survey) trace(tag Tag) *trace {
+	if s.traced[tag] == nil {
+		found := &trace{tags: map[Tag]bool{}}
+		s.Lineage.walk(s.entry, func(tag Tag, e entry) bool {
+			if found.tags[tag] = true; s.byTag[tag] != nil {
+				found.ours = append(found.ours, s.byTag[tag])
+			} else if e.held() {
+				found.others = append(found.others, e.Held)
+			}
+			return true
+		}, tag)
+		s.traced[tag] = found
+	}
+	return s.traced[tag]
 }
 
 // settle considers everyone again, now that every parent is known.
 func (s *survey) settle() {
-	for s.changed = true; s.changed; {
-		s.changed = false
-		for _, p := range s.all {
+	all := slices.SortedFunc(maps.Values(s.seen), func(a, b *sighting) int { return cmp.Or(cmp.Compare(a.Start, b.Start), a.PID-b.PID) })
+	for known := -1; known != len(s.tracked); {
+		known = len(s.tracked)
+		for _, p := range all {
 			s.consider(p)
 		}
 	}
 }
 
-func (s *survey) consider(p sighting) {
-	if s.spared(p.Process) {
+func (s *survey) consider(p *sighting) {
+	if s.spared(p) {
 		return
 	}
+	var missing []Tag // that it should have
+	var leases []*Hold
+	permitted := false
 	for _, f := range p.files {
-		for _, h := range s.holds[f.Inode] {
-			if f.Device != s.scope.Device || f.Flags&unix.O_ACCMODE != h.Access {
-				continue
-			}
-			switch {
-			case h.Marked && !Holding(f.Flags):
-				if s.loose != nil && s.loose(h, p.Process) {
-					s.guessed[h.identity()] = true
-					s.record(p, h.UID)
+		for _, h := range s.holdsOn(f) {
+			if h.isHeldBy(f) {
+				if leases = append(leases, h); h.maySignal(p.PID) {
+					permitted, missing = true, append(missing, h.Tag)
 				}
-			case !s.isAUsers(h, f, p.Process):
-				// Sharers' descriptors look alike, so one does not vouch for another's.
-				if s.seenAt[h.Inode] = s.began; len(s.holds[h.Inode]) == 1 || s.underTaker(h, p.Process) {
-					s.found[h.identity()] = true
-				}
-				s.record(p, h.UID)
 			}
 		}
 	}
-	if slices.Contains(s.pending, p.ID) {
-		s.record(p, anyone)
+	if tagged := s.trace(p.tag).ours; slices.ContainsFunc(tagged, func(h *Hold) bool { return !s.underFormerHolder(p, h) }) {
+		permitted, leases = true, append(leases, tagged...)
 	}
-	if s.follows(p.brand) {
-		s.record(p, p.brand.authority)
+	if parent := s.parent(p); parent != nil && s.tracked[parent.ID] != nil {
+		if leases = append(leases, s.tracked[parent.ID].leases...); s.tracked[parent.ID].permitted {
+			permitted, missing = true, append(missing, parent.tag)
+		}
 	}
-	if parent := s.tracked[s.parent(p.Process).ID]; parent != nil {
-		s.record(p, parent.authority)
+	if len(leases) > 0 || s.tracked[p.ID] != nil {
+		s.record(p, leases, permitted, missing)
 	}
 }
 
-// isAUsers reports whether a descriptor that fits a hold of root's is rather that
-// of a user who shares the lease.
-func (s *survey) isAUsers(h Hold, f proc.File, p proc.Process) bool {
-	if h.UID != anyone || !h.Marked || h.Access != unix.O_RDONLY || f.Flags&rootMark != 0 || s.underTaker(h, p) {
-		return false
+func (s *survey) holdsOn(f proc.File) []*Hold {
+	if f.Device == 0 {
+		return s.byName[f.Name]
 	}
-	return slices.ContainsFunc(s.holds[h.Inode], func(o Hold) bool { return o.UID != anyone && o.Access == h.Access })
+	return s.byFile[File{f.Device, f.Inode}]
 }
 
-// parent returns the zero Process if the parent's PID has been reused since.
-func (s *survey) parent(p proc.Process) proc.Process {
-	if parent := s.all[p.Parent].Process; parent.Start <= p.Start {
-		return parent
-	}
-	return proc.Process{}
-}
-
-// underTaker reports whether p is, or descends from, a taker of the hold.
-func (s *survey) underTaker(h Hold, p proc.Process) bool {
-	for steps := len(s.all); steps > 0 && p.PID != 0 && !s.spared(p); steps-- {
+// underFormerHolder reports whether p is, or descends from, a taker that has closed
+// its descriptor. For that one it was a release, which signals nobody.
+func (s *survey) underFormerHolder(p *sighting, h *Hold) bool {
+	for steps := len(s.seen); p != nil && p.cause == 0 && !h.Pending && steps >= 0; p, steps = s.parent(p), steps-1 {
 		if slices.Contains(h.Takers[:], p.ID) {
-			return true
+			return !p.Zombie && !slices.ContainsFunc(p.files, h.isOpenIn)
 		}
-		p = s.parent(p)
 	}
 	return false
 }
 
-// widen returns anyone if p is under the taker of one of the user's holds.
-func (s *survey) widen(p proc.Process, user uint32) uint32 {
-	for _, holds := range s.holds {
-		if user == anyone || slices.ContainsFunc(holds, func(h Hold) bool { return h.UID == user && s.underTaker(h, p) }) {
-			return anyone
-		}
-	}
-	return user
-}
-
-func (s *survey) record(p sighting, authority uint32) {
+// record tracks a holder, and tags it so that its orphans are found too.
+func (s *survey) record(p *sighting, leases []*Hold, permitted bool, missing []Tag) {
 	t := s.tracked[p.ID]
 	if t == nil {
 		pidfd, err := openProcess(p.ID)
@@ -144,31 +155,37 @@ func (s *survey) record(p sighting, authority uint32) {
 			s.blind = s.blind || err != unix.ESRCH
 			return
 		}
-		t = &tracked{Process: p.Process, pidfd: pidfd, authority: authority}
-		s.tracked[p.ID], s.quiet, s.changed = t, false, true
+		slices.SortFunc(leases, func(a, b *Hold) int { return cmp.Compare(a.Tag, b.Tag) })
+		t = &tracked{Process: p.Process, pidfd: pidfd, leases: slices.Compact(leases)}
+		s.tracked[p.ID] = t
 	}
-	if !t.ours || t.authority != anyone {
-		authority = s.widen(p.Process, authority)
-	}
-	// Passing a descriptor must not get another user's process killed.
-	if !t.ours && authority != anyone && !runsAs(p.PID, authority) {
+	if t.permitted = t.permitted || permitted; !t.permitted {
 		return
 	}
-	s.enlist(t, p)
-	if t.ours && (t.authority == anyone || authority != anyone) {
-		return
+	// Without a tag it is still followed from scan to scan, so errors are ignored.
+	has := s.trace(p.tag).tags
+	if missing = slices.DeleteFunc(missing, func(tag Tag) bool { return tag == 0 || has[tag] }); len(missing) > 0 &&
+		slices.ContainsFunc(s.Lineage.nearest(nil, missing...), func(tag Tag) bool { return !has[tag] }) && p.resource >= 0 {
+		_ = s.Lineage.extend(p.PID, p.label, s.Cause, missing...)
+		p.label = labelOf(p.PID, s.Lineage.prefix)
+	} else if p.tag != 0 && p.cause == 0 && !s.Resting {
+		_ = s.Lineage.apply(p.PID, p.label, p.tag, s.Cause)
+		p.cause = s.Cause
 	}
-	t.authority, t.ours, s.changed = authority, true, true
+	s.blockOthers(p)
 	if s.killing {
-		t.signal(unix.SIGKILL)
-	}
-	// Another's brand stays, since that one knows its orphans by it.
-	if p.brand.stopper == 0 || p.brand.stopper == s.scope.Brand {
-		brand{s.scope.Brand, authority, t.job}.apply(p.PID)
+		s.signal(t, unix.SIGKILL)
 	}
 }
 
-func runsAs(pid int, user uint32) bool {
-	status, err := proc.ReadStatus(pid)
-	return err == nil && status.RunsAs(user)
+// blockOthers keeps a holder's other leases from being released.
+func (s *survey) blockOthers(p *sighting) {
+	for _, f := range s.trace(p.tag).others {
+		s.block(f)
+	}
+	for _, f := range p.files {
+		if file := (File{f.Device, f.Inode}); f.Device != 0 && Holding(f.Flags) && s.byFile[file] == nil {
+			s.block(file)
+		}
+	}
 }

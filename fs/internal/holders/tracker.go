@@ -2,123 +2,109 @@ package holders
 
 import (
 	"fmt"
+	"maps"
 	"slices"
-	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
 )
 
-// Scope is what a mount's holders have in common.
+// Scope is what a tracker works with.
 type Scope struct {
-	Device uint64
-	// Brand is from NewBrand or NewRequestBrand.
-	Brand uint32
+	Lineage *Lineage
+	Blocks  *Blocks
+	Cause   Cause
 	// Daemon is never signalled, nor is descent traced from it.
 	Daemon proc.ID
+	// Signalled is told of the holders of each lease that have had a signal.
+	Signalled func(sig unix.Signal, lease string, holders []string)
 }
-
-// CloseLag is ample time for the daemon to hear of a close.
-const CloseLag = 300 * time.Millisecond
-
-// SureScans is how many scans in a row must find nobody: a fork can be slow to show.
-const SureScans = 2
-
-// anyone is the authority of root's holds, and over a taker's descendants.
-const anyone = 0
 
 // Tracker records holders, and keeps them recorded until they exit.
 type Tracker struct {
+	Scope
 	// Resting says that no signal is due, so leases that the holders take from now
-	// on need no pin.
+	// on can be released.
 	Resting bool
-	// Unhurried, if set, says whether a scan may go on for longer without putting off a signal.
-	Unhurried func() bool
 
-	scope   Scope
-	self    int
-	pinner  *Pinner
-	killing bool
-	scanned bool // signals may have made orphans since
-	tracked map[proc.ID]*tracked
-	found   map[Hold]bool        // holds whose own descriptor has been seen
-	guessed map[Hold]bool        // those for which one without the mark has been
-	seenAt  map[uint64]time.Time // when an inode last showed any holding descriptor
-
-	jobs      map[job]*followed
-	shares    map[job]bool // whether each had pinned any of held in this scan
-	held      []int64      // the holds' files, for pinnedFor
-	pinCount  int          // of all that it has set
-	entangled bool         // another lockspace may have branded our holders
+	self     int
+	killing  bool
+	tracked  map[proc.ID]*tracked
+	entries  map[Tag]entry
+	blocked  map[File]int // for how many sure scans no holder has had each
+	unlogged []*tracked
 }
 
 type tracked struct {
 	proc.Process
 	pidfd     int
-	authority uint32 // the user whose processes may be signalled, or anyone
-	ours      bool   // within that authority
-	job       job    // unknown until it is ours
-	warned    bool   // has had SIGTERM
+	leases    []*Hold
+	permitted bool        // it may be signalled
+	had       unix.Signal // the last
 }
 
 // NewTracker returns a tracker that has recorded nobody.
-func NewTracker(s Scope, p *Pinner) *Tracker {
-	return &Tracker{
-		scope: s, self: unix.Getpid(), pinner: p, tracked: map[proc.ID]*tracked{},
-		found: map[Hold]bool{}, guessed: map[Hold]bool{}, seenAt: map[uint64]time.Time{},
-		jobs: map[job]*followed{}, shares: map[job]bool{},
-	}
+func NewTracker(s Scope) *Tracker {
+	return &Tracker{Scope: s, self: unix.Getpid(), tracked: map[proc.ID]*tracked{}, entries: map[Tag]entry{}, blocked: map[File]int{}}
 }
 
-// Close forgets the holders, and takes their pins away.
+// Close forgets the holders, and lets their other leases be released.
 func (t *Tracker) Close() {
 	for _, p := range t.tracked {
 		unix.Close(p.pidfd)
 	}
-	for j := range t.jobs {
-		t.unpin(j)
+	for f := range t.blocked {
+		t.Blocks.count(f, -1)
 	}
-	clear(t.tracked)
 }
 
-// Result is the outcome of a scan.
-type Result struct {
-	// Clear says that no holder was seen, and that none can have been overlooked.
-	Clear bool
-	// NewHold says that some hold's descriptor was seen for the first time.
-	NewHold bool
-}
-
-// Scan records the holders there are now.
-//
-// A hold whose descriptor has never been seen was either closed, or had its mark
-// cleared by its holder. So unmarked descriptors count under its takers; and
-// everywhere if stillOpen says that it cannot have been closed, once no sharer's
-// descriptor is left that could be it.
-func (t *Tracker) Scan(holds []Hold, stillOpen bool) Result {
+// Scan records the holders there are now. It reports whether there are none, and
+// none can have been overlooked.
+func (t *Tracker) Scan(holds []Hold) (none bool) {
+	before, patience := t.prune(), hastyScan
+	if before == 0 && !slices.ContainsFunc(holds, func(h Hold) bool { return !h.Closed }) {
+		patience = patientScan
+	}
+	for f := range t.blocked {
+		t.blocked[f]++
+	}
 	s := t.newSurvey(holds)
-	known := len(t.found) + len(t.guessed) + len(t.seenAt)
-	unpinning := t.mayUnpin()
-	complete := scan(func(p sighting) {
-		s.all[p.PID] = p
-		s.consider(p) // at once, or a short-lived process would get away
-	}, func() time.Duration {
-		if s.quiet && len(s.holds) == 0 || unpinning && t.Unhurried != nil && t.Unhurried() {
-			return lastChaseTime
-		}
-		return chaseTime
-	})
-	s.loose = func(h Hold, p proc.Process) bool {
-		return !t.found[h.identity()] && (stillOpen && s.began.Sub(t.seenAt[h.Inode]) > CloseLag || s.underTaker(h, p))
-	}
+	sure := scan(patience, func(p proc.Process) { s.consider(s.see(p)) }) // at once, or a short-lived one would get away
 	s.settle()
-	t.scanned = true
-	complete = complete && !s.blind
-	t.unpinEnded(complete)
-	return Result{Clear: complete && s.quiet, NewHold: len(t.found)+len(t.guessed)+len(t.seenAt) > known}
+	sure = sure && !s.blind
+	t.report(unix.SIGKILL)
+	// Another lockspace waits for our blocks, and must not also wait for jobs that are nothing to it.
+	for f, unused := range t.blocked {
+		if !sure {
+			t.blocked[f] = 0
+		} else if unused >= SureScans {
+			t.Blocks.count(f, -1)
+			delete(t.blocked, f)
+		}
+	}
+	return sure && before == 0 && len(t.tracked) == 0
 }
 
-// openProcess returns a pidfd, or ESRCH if the process has exited or is only a thread.
+func (t *Tracker) block(f File) {
+	if _, blocked := t.blocked[f]; !blocked && t.Resting {
+		return
+	} else if !blocked {
+		t.Blocks.count(f, +1)
+	}
+	t.blocked[f] = 0
+}
+
+// entry reads each only once: where it leads does not change.
+func (t *Tracker) entry(tag Tag) entry {
+	e, known := t.entries[tag]
+	if !known {
+		e = t.Lineage.read(tag)
+		t.entries[tag] = e
+	}
+	return e
+}
+
+// openProcess returns a pidfd, or ESRCH if the process has exited.
 func openProcess(id proc.ID) (int, error) {
 	pidfd, err := unix.PidfdOpen(id.PID, 0)
 	if err == unix.EINVAL || err == unix.ENOENT {
@@ -154,38 +140,47 @@ func (t *Tracker) prune() int {
 	return len(t.tracked)
 }
 
-// Terminate sends SIGTERM to each holder that has not had it.
-func (t *Tracker) Terminate() {
+// Signal signals each holder, and reports whether there is any. SIGKILL also
+// goes to those that later scans find.
+func (t *Tracker) Signal(sig unix.Signal) bool {
+	t.killing = t.killing || sig == unix.SIGKILL
+	left := t.prune()
 	for _, p := range t.tracked {
-		if !p.warned {
-			p.warned = true
-			p.signal(unix.SIGTERM)
+		t.signal(p, sig)
+	}
+	t.report(sig)
+	return left > 0
+}
+
+// signal leaves recorded a holder that cannot be signalled, and Describe shows it.
+func (t *Tracker) signal(p *tracked, sig unix.Signal) {
+	if p.permitted && p.had != sig && unix.PidfdSendSignal(p.pidfd, sig, nil, 0) == nil {
+		p.had, t.unlogged = sig, append(t.unlogged, p)
+	}
+}
+
+func (t *Tracker) report(sig unix.Signal) {
+	byLease := map[string][]string{}
+	for _, p := range t.unlogged {
+		for _, h := range p.leases {
+			byLease[h.Name.String()] = append(byLease[h.Name.String()], p.String())
 		}
 	}
-}
-
-// Kill sends SIGKILL to each holder, and to those that later scans find.
-func (t *Tracker) Kill() {
-	t.killing = true
-	for _, p := range t.tracked {
-		p.signal(unix.SIGKILL)
+	t.unlogged = nil
+	for _, lease := range slices.Sorted(maps.Keys(byLease)) {
+		slices.Sort(byLease[lease])
+		t.Signalled(sig, lease, slices.Compact(byLease[lease]))
 	}
 }
 
-func (p *tracked) signal(sig unix.Signal) {
-	if p.ours {
-		// A holder that cannot be signalled stays recorded, and Describe shows it.
-		_ = unix.PidfdSendSignal(p.pidfd, sig, nil, 0)
-	}
-}
+func (p *tracked) String() string { return fmt.Sprintf("%d (%s)", p.PID, p.Command) }
 
 // Describe lists the holders that are left, for a log.
-func (t *Tracker) Describe() []string {
+func (t *Tracker) Describe() (names []string) {
 	t.prune()
-	var names []string
 	for _, p := range t.tracked {
-		name := fmt.Sprintf("%d (%s)", p.PID, p.Command)
-		if !p.ours || unix.PidfdSendSignal(p.pidfd, 0, nil, 0) == unix.EPERM {
+		name := p.String()
+		if !p.permitted || unix.PidfdSendSignal(p.pidfd, 0, nil, 0) == unix.EPERM {
 			name += ", which is another user's and is not signalled"
 		}
 		names = append(names, name)

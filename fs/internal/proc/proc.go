@@ -3,8 +3,8 @@
 package proc
 
 import (
-	"bytes"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -24,6 +24,7 @@ type Process struct {
 	ID
 	Parent  int
 	Command string
+	Zombie  bool // its first thread has exited
 }
 
 // Read describes a process.
@@ -38,13 +39,16 @@ func Read(pid int) (Process, error) {
 	if first < 0 || last < first || len(fields) < 20 {
 		return Process{}, fmt.Errorf("/proc/%d/stat has an unknown form", pid)
 	}
-	p := Process{ID: ID{PID: pid}, Command: text[first+1 : last]}
+	p := Process{ID: ID{PID: pid}, Command: text[first+1 : last], Zombie: fields[0] == "Z" || fields[0] == "X"}
 	if p.Parent, err = strconv.Atoi(fields[1]); err != nil {
 		return Process{}, err
 	}
 	p.Start, err = strconv.ParseUint(fields[19], 10, 64)
 	return p, err
 }
+
+// Exited reports whether an error of Read says that the process is no more.
+func Exited(err error) bool { return err == unix.ENOENT || err == unix.ESRCH }
 
 // PIDOf returns a thread's process. Most callers are first threads, and telling
 // that is far cheaper than reading a status.
@@ -72,6 +76,11 @@ func (s Status) PID() int { return int(first(numbers(string(s), "Tgid", 10))) }
 func (s Status) RunsAs(uid uint32) bool {
 	ids := numbers(string(s), "Uid", 10)
 	return len(ids) > 2 && (ids[0] == uint64(uid) || ids[2] == uint64(uid))
+}
+
+// Real returns the real user and group.
+func (s Status) Real() (uid, gid uint64) {
+	return first(numbers(string(s), "Uid", 10)), first(numbers(string(s), "Gid", 10))
 }
 
 // InGroup reports whether gid is a supplementary group.
@@ -106,22 +115,33 @@ func first(values []uint64) uint64 {
 }
 
 // List returns the PIDs of all processes.
-func List() ([]int, error) { return listNumbers("/proc") }
+func List() ([]int, error) { return listNumbers("/proc", NoLimit) }
 
-// LastPID returns the PID that the kernel gave out last, or 0.
-func LastPID() int {
-	text, _ := os.ReadFile("/proc/loadavg")
-	pid, _ := strconv.Atoi(string(bytes.TrimSpace(text[bytes.LastIndexByte(text, ' ')+1:])))
-	return pid
+// HasThreads reports whether a process has any besides its first.
+func HasThreads(pid int) bool {
+	tids, _ := listNumbers(fmt.Sprintf("/proc/%d/task", pid), 2)
+	return len(tids) > 1
 }
 
-func listNumbers(path string) ([]int, error) {
+// Children returns those that a thread has started or adopted.
+func Children(tid int) (pids []int) {
+	text, _ := readFile(tid, fmt.Sprintf("task/%d/children", tid))
+	for _, pid := range numbers("\n:"+text, "", 10) {
+		pids = append(pids, int(pid))
+	}
+	return pids
+}
+
+// NoLimit is more than any directory of /proc has.
+const NoLimit = math.MaxInt32 - 1
+
+func listNumbers(path string, limit int) ([]int, error) {
 	dir, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer dir.Close()
-	names, err := dir.Readdirnames(0)
+	names, err := dir.Readdirnames(limit)
 	var values []int
 	for _, name := range names {
 		if v, err := strconv.Atoi(name); err == nil {

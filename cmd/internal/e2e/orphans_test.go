@@ -1,0 +1,135 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/leasefs/leasefs/cmd/internal/rig"
+)
+
+// orphan starts a process that has no descriptor, parent or session in common with
+// its starter, and prints "NAME PID".
+const orphan = `orphan() { ( exec 3>&- 4>&- 5>&- 7>&- 8>&- 9>&-; setsid bash -c 'echo "$0 $$"; exec sleep 200' "$1" & ); }
+	export -f orphan; cd "$1"; `
+
+// cast is the processes that some jobs have named.
+type cast map[string]int
+
+func (c cast) start(t *testing.T, h *rig.Host, script string, names ...string) *rig.Job {
+	job := rig.Start(t, orphan+script, h.Path(""))
+	for _, name := range names {
+		rig.Eventually(t, name+" has started", func() bool {
+			_, rest, _ := strings.Cut("\n"+job.Stdout(), "\n"+name+" ")
+			var pid int
+			_, err := fmt.Sscanf(rest, "%d\n", &pid)
+			c[name] = pid
+			return err == nil
+		})
+		process, err := os.FindProcess(c[name]) // by pidfd, so never a later one
+		rig.Must(t, err)
+		t.Cleanup(func() { _ = process.Kill() })
+	}
+	return job
+}
+
+// want goes by the names: only those that begin with "dies" do.
+func (c cast) want(t *testing.T) {
+	t.Helper()
+	for name, pid := range c {
+		wantEqual(t, name+" is alive", rig.Alive(pid), !strings.HasPrefix(name, "dies"))
+	}
+}
+
+func TestAllThatAHolderStartedIsStoppedAndNothingElse(t *testing.T) {
+	t.Parallel()
+	rig.NeedProgram(t, "python3")
+	for name, stop := range map[string]func(*testing.T, *rig.Host){
+		"crash": func(t *testing.T, h *rig.Host) {
+			guard := h.Guard()
+			h.Signal(syscall.SIGKILL)
+			rig.Eventually(t, "the guard has finished", func() bool { return !rig.Alive(guard) })
+		},
+		"unmount": func(t *testing.T, h *rig.Host) { rig.Leasefs(t, "umount", "--force", h.Mountpoint).Want(0) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			// With W = 60, a wait for a holder that has gone would be half a minute.
+			h, other, c := newMount(t, rig.Binary(), "--group", "65534", "--fence-timeout", "60"), newMount(t, rig.Binary()), cast{}
+			for names, script := range map[string]string{
+				"dies-python":                 `exec flock a python3 -c 'import subprocess,time; subprocess.run("sleep 90 & echo dies-python $!", shell=True); time.sleep(99)'`,
+				"before dies-during":          `orphan before; exec 9>b; orphan dies-during; exec sleep 600`,
+				"earlier between dies-later":  `exec 9>c; orphan earlier; exec 9>&-; orphan between; exec 9>c; orphan dies-later; exec sleep 600`,
+				"released after":              `exec 9>d; orphan released; flock -u 9; orphan after; exec sleep 600`,
+				"opened dies-locked":          `touch e; exec 9<e; orphan opened; flock 9; orphan dies-locked; exec sleep 600`,
+				"dies-subshell":               `touch f; exec 9<f; ( flock -s 9; orphan dies-subshell; sleep 600 ); exit`,
+				"dies-sibling":                `touch g; exec 9<g; ( until [ -e g.locked ]; do sleep 0.05; done; orphan dies-sibling; sleep 600 ) & flock 9; touch g.locked; wait`,
+				"parent beside dies-child":    `echo parent $$; flock h bash -c 'orphan dies-child; sleep 600' & orphan beside; wait; exec sleep 600`,
+				"giver its-child dies-keeper": `exec 9>i; sleep 600 & echo dies-keeper $!; exec 9>&-; sleep 600 & echo its-child $!; echo giver $$; wait`,
+				"dies-inner":                  `exec flock j bash -c 'flock "$0" flock "$0.2" bash -c "orphan dies-inner"; sleep 600' ` + other.Path("j"),
+				"dies-nobody":                 `exec ` + asNobody + `flock k bash -c 'orphan dies-nobody; sleep 600'`,
+				"dies-limited":                `ulimit -x 1000; exec 9>l; ulimit -Sm hard; orphan dies-limited; exec sleep 600`,
+				"elsewhere":                   `exec 9>` + other.Path("m") + `; orphan elsewhere; exec sleep 600`,
+			} {
+				c.start(t, h, script, strings.Fields(names)...)
+			}
+			stop(t, h)
+			c.want(t)
+			h.AwaitLog(`lockspace=jobs name=b signal=SIGTERM cause=` + name)
+			h.AwaitLog(fmt.Sprint(c["dies-during"], " ("))
+		})
+	}
+}
+
+func TestRequestStopsOnlyWhatWasStartedUnderThatLease(t *testing.T) {
+	t.Parallel()
+	h, c := newMount(t, rig.Binary()), cast{}
+	c.start(t, h, `exec 8>outer; echo supervisor $$; orphan supervisors
+		flock r bash -c 'orphan dies-worker; flock nested bash -c "orphan dies-nested"; sleep 600' &
+		flock s bash -c 'orphan next-worker; sleep 600' & wait`, "supervisor", "supervisors", "dies-worker", "dies-nested", "next-worker")
+	// Each job gets a lease of its own from a script that then ends.
+	c.start(t, h, `exec 9>t; sleep 600 & echo dies-first $!; exec 9>&-; exec 9>u; sleep 600 & echo second $!`, "dies-first", "second").Want(0)
+	rig.Start(t, `cd "$1"; for f in r t; do "$LEASEFS" request $f && flock $f true || exit; done`, h.Path("")).Want(0)
+	c.want(t)
+	h.AwaitLog("name=r signal=SIGTERM cause=request")
+}
+
+func TestMountThatWasStartedUnderALeaseOutlivesIt(t *testing.T) {
+	t.Parallel()
+	outer, dir := newMount(t, rig.Binary()), rig.Dir(t)
+	inner := filepath.Join(dir, "mnt")
+	t.Cleanup(func() { rig.Leasefs(t, "umount", "--force", inner).Wait() })
+	holder := rig.Start(t, `exec 9>"$1"; "$LEASEFS" mount --create jobs --io-timeout 1 --log-file "$2/log" "$2/img" "$2/mnt" && echo held && exec sleep 600`, outer.Path("r"), dir)
+	holder.AwaitOutput("held")
+	rig.Leasefs(t, "umount", "--force", outer.Mountpoint).Want(0)
+	holder.Want(143)
+	rig.Start(t, `flock -n "$1/jobs/r" true`, inner).Want(0)
+}
+
+func TestCallerWithNoRoomForATagGetsNoLease(t *testing.T) {
+	t.Parallel()
+	h := newMount(t, rig.Binary())
+	rig.Start(t, `ulimit -x 1000 -m 100000; flock "$1" echo ran`, h.Path("r")).Want(71, "No locks available")
+	h.AwaitLog("ulimit -H -x")
+	rig.Start(t, `flock -n "$1" true`, h.Path("r")).Want(0)
+}
+
+func TestTagsOfEndedHoldsDoNotPileUp(t *testing.T) {
+	t.Parallel()
+	runDir := rig.Dir(t)
+	h := newMount(t, "env LEASEFS_RUN_DIR="+runDir+" "+rig.Binary())
+	count := func() int {
+		tags, err := os.ReadDir(filepath.Join(runDir, "tags"))
+		rig.Must(t, err)
+		return len(tags)
+	}
+	c := cast{}
+	c.start(t, h, `exec 8>outer; { orphan dies-early; } 9>inner; for _ in $(seq 1100); do : 9>inner; done; echo dies-shell $$; exec sleep 600`, "dies-early", "dies-shell")
+	rig.Eventually(t, "the entries are swept", func() bool { return count() < 200 })
+	rig.Leasefs(t, "umount", "--force", h.Mountpoint).Want(0)
+	c.want(t)
+	wantEqual(t, "entries left", count(), 0)
+}

@@ -1,0 +1,92 @@
+package holders
+
+import (
+	"os"
+	"slices"
+	"time"
+
+	"github.com/leasefs/leasefs/fs/internal/proc"
+	"golang.org/x/sys/unix"
+)
+
+// Opening is when and by which thread a descriptor was opened.
+type Opening struct {
+	Thread int
+	At     time.Duration // since the boot
+}
+
+// Grant tags the thread's process that is about to get a hold, and those that
+// may share its descriptor. opened is nil if it has none yet.
+func (l *Lineage) Grant(h *Hold, taker proc.Process, thread int, opened *Opening) (err error) {
+	first, others := taker, []int(nil)
+	if opened != nil {
+		if unix.Tgkill(taker.PID, opened.Thread, 0) != nil {
+			first = h.oldestWithDescriptor(taker, opened.Thread)
+		}
+		if first.PID == 1 {
+			return errInit
+		} else if first != taker {
+			thread, others = first.PID, []int{taker.PID}
+		}
+		others = append(others, startedSince(thread, opened.At)...)
+	}
+	h.Takers = [2]proc.ID{taker.ID, first.ID}
+
+	l.tagging.Lock()
+	defer l.tagging.Unlock()
+	was := labelOf(first.PID, l.prefix)
+	parents := l.nearest(func(e entry) bool { return handedOn(first.ID, e) }, was.tag)
+	if h.Tag, err = l.add(entry{parents, h.File, h.Takers}, was.tag); err != nil || first.PID == os.Getpid() {
+		return err
+	}
+	if err := l.apply(first.PID, was, h.Tag, 0); err != nil {
+		l.End(h.Tag)
+		return err
+	}
+	// One that cannot be tagged is still found as a descendant.
+	for _, pid := range others {
+		if theirs := labelOf(pid, l.prefix); theirs.tag == was.tag {
+			_ = l.apply(pid, theirs, h.Tag, 0)
+		} else if theirs.tag != h.Tag {
+			_ = l.extend(pid, theirs, 0, h.Tag)
+		}
+	}
+	return nil
+}
+
+// oldestWithDescriptor goes up from the taker, to the opener at most.
+func (h *Hold) oldestWithDescriptor(p proc.Process, openerThread int) proc.Process {
+	for opener, _ := proc.PIDOf(openerThread); p.PID != opener; {
+		parent, err := proc.Read(p.Parent)
+		files, _ := proc.Descriptors(p.Parent, proc.NoLimit)
+		if err != nil || !slices.ContainsFunc(files, h.isOpenIn) || !h.maySignal(parent.PID) {
+			break
+		}
+		p = parent
+	}
+	return p
+}
+
+// startedSince returns the descendants of a thread that can have inherited a descriptor.
+func startedSince(thread int, opened time.Duration) (pids []int) {
+	const tick = 10 * time.Millisecond
+	for _, pid := range slices.Backward(proc.Children(thread)) {
+		child, err := proc.Read(pid)
+		if err == nil && child.Start < uint64(opened/tick) {
+			break
+		}
+		pids = append(append(pids, pid), startedSince(pid, opened)...)
+	}
+	return pids
+}
+
+// handedOn reports whether a process took a lease and has closed its descriptor,
+// as a script does that starts each job with a lease of its own.
+func handedOn(id proc.ID, e entry) bool {
+	const most = 16 // descriptors that a grant has time for
+	if !slices.Contains(e.Takers[:], id) {
+		return false
+	}
+	files, all := proc.Descriptors(id.PID, most)
+	return all && !slices.ContainsFunc(files, func(f proc.File) bool { return f.Inode == e.Held.Inode || f.Inode == 0 })
+}

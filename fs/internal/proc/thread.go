@@ -1,0 +1,52 @@
+package proc
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Traceable returns why this process may not look at a thread's descriptors.
+func Traceable(tid int) error {
+	_, err := unix.Readlink(fmt.Sprintf("/proc/%d/exe", tid), make([]byte, 1))
+	return err
+}
+
+// Syscall returns the number and arguments of the call that a thread is waiting
+// in. It needs the right to trace the thread.
+func Syscall(tid int) (number int, args [6]uint64, err error) {
+	for try := range 50 {
+		text, err := readFile(tid, "syscall")
+		if err != nil {
+			return 0, args, err
+		}
+		if fields := strings.Fields(text); len(fields) > len(args) {
+			for i := range args {
+				args[i], _ = strconv.ParseUint(fields[i+1], 0, 64)
+			}
+			number, err = strconv.Atoi(fields[0])
+			return number, args, err
+		}
+		// It has sent its request, but is not asleep yet.
+		time.Sleep(time.Duration(try) * 20 * time.Microsecond)
+	}
+	return 0, args, errors.New("the thread is not waiting in a system call")
+}
+
+// OpenFlags returns the flags of the open call that a thread is waiting in.
+func OpenFlags(tid int) (int, bool) {
+	const openOnAMD64 = 2 // newer architectures have only openat
+	switch number, args, err := Syscall(tid); {
+	case err != nil:
+	case number == unix.SYS_OPENAT:
+		return int(args[2]), true
+	case number == openOnAMD64 && runtime.GOARCH == "amd64":
+		return int(args[1]), true
+	}
+	return 0, false
+}
