@@ -3,6 +3,8 @@ package rig
 import (
 	"context"
 	"encoding/binary"
+	"net"
+	"os"
 	"sync"
 	"syscall"
 	"testing"
@@ -21,6 +23,7 @@ type Watchdog struct {
 	mu         sync.Mutex
 	least      time.Duration // the shortest timeout that it takes
 	options    uint32
+	ipmi       bool
 	timeout    time.Duration
 	open       bool
 	mayStop    bool      // "V" was written
@@ -32,6 +35,15 @@ type Watchdog struct {
 func NewWatchdog(t testing.TB, least time.Duration, options uint32) *Watchdog {
 	t.Helper()
 	w := &Watchdog{least: least, options: options, timeout: time.Minute}
+	w.Path = serveFile(t, w)
+	return w
+}
+
+// NewIPMIWatchdog returns one that, like Linux's IPMI driver, goes on when it is
+// closed without warning although it lists no options.
+func NewIPMIWatchdog(t testing.TB) *Watchdog {
+	t.Helper()
+	w := &Watchdog{least: time.Second, ipmi: true, timeout: 10 * time.Second}
 	w.Path = serveFile(t, w)
 	return w
 }
@@ -74,7 +86,7 @@ func (w *Watchdog) Write(_ context.Context, _ gofs.FileHandle, data []byte, _ in
 func (w *Watchdog) Release(context.Context, gofs.FileHandle) syscall.Errno {
 	defer w.enter()()
 	w.open = false
-	if w.feed(); w.mayStop || w.options&unix.WDIOF_MAGICCLOSE == 0 {
+	if w.feed(); w.mayStop || w.options&unix.WDIOF_MAGICCLOSE == 0 && !w.ipmi {
 		w.deadline = time.Time{}
 	}
 	return 0
@@ -86,6 +98,9 @@ func (w *Watchdog) Ioctl(_ context.Context, _ gofs.FileHandle, cmd uint32, _ uin
 	switch cmd {
 	case unix.WDIOC_GETSUPPORT:
 		binary.NativeEndian.PutUint32(out, w.options)
+		if w.ipmi {
+			copy(out[8:], "IPMI")
+		}
 	case unix.WDIOC_KEEPALIVE:
 		w.feed()
 	case unix.WDIOC_SETTIMEOUT:
@@ -117,5 +132,40 @@ func (w *Watchdog) StartWdmd(t testing.TB) (daemon *Job, script string) {
 		_, deadline := w.State()
 		return !deadline.IsZero() && unix.Access(run+"/wdmd/wdmd.sock", unix.F_OK) == nil
 	})
-	return daemon, `exec unshare -m sh -ec 'mount --bind "$0" /run; exec "$LEASEFS" "$@"' ` + run + ` "$@"`
+	return daemon, Binding(run, "/run")
+}
+
+// Binding returns a script for StartMountBy, whose daemon sees dir at another path.
+func Binding(dir, at string) string {
+	return `exec unshare -m sh -ec 'mount --bind "$0" ` + at + `; exec "$LEASEFS" "$@"' ` + dir + ` "$@"`
+}
+
+// StartNewerWdmd stands in for a wdmd after 3.8.5, which answers OPEN_WATCHDOG with
+// opened and STATUS with 60 s. It returns a script for StartMountBy that reaches it.
+func StartNewerWdmd(t testing.TB, opened uint32) (script string) {
+	t.Helper()
+	const status, openWatchdog = 5, 7
+	run := Dir(t)
+	Must(t, os.Mkdir(run+"/wdmd", 0o755))
+	listener, err := net.Listen("unix", run+"/wdmd/wdmd.sock")
+	Must(t, err)
+	t.Cleanup(func() { listener.Close() })
+	go func() {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		defer conn.Close()
+		var m struct {
+			Magic, Cmd, Len, Flags, TestInterval, FireTimeout uint32
+			Rest                                              [152]byte
+		}
+		for binary.Read(conn, binary.NativeEndian, &m) == nil {
+			if fire, answered := map[uint32]uint32{status: 60, openWatchdog: opened}[m.Cmd]; answered {
+				m.TestInterval, m.FireTimeout = 1, fire
+				_ = binary.Write(conn, binary.NativeEndian, m) // the next read fails too
+			}
+		}
+	}()
+	return Binding(run, "/run")
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,7 +18,8 @@ func (w *Watchdog) openDevice(path, runDir string, needs Needs) error {
 	if err := unix.Stat(path, &st); err != nil {
 		return err
 	}
-	name, err := inspect(st)
+	sys := sysfs("/sys")
+	name, err := sys.inspect(st)
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,10 @@ func (w *Watchdog) openDevice(path, runDir string, needs Needs) error {
 		// Whatever it is, it must not be written to.
 		return errors.Join(fmt.Errorf("%w: it is not a watchdog: %v", ErrUnfit, err), w.file.Close(), os.Remove(marker))
 	}
-	if err := w.configure(fd, info, needs); err != nil {
+	if err = sys.checkDriver(info); err == nil {
+		err = w.configure(fd, needs)
+	}
+	if err != nil {
 		return errors.Join(err, w.disarmDevice(), w.file.Close())
 	}
 	return nil
@@ -67,37 +70,10 @@ func claimMarker(path string) (*os.File, error) {
 	return nil, fmt.Errorf("an earlier mount crashed and left it to reset the machine (see %s)", path)
 }
 
-// inspect names a device by what it is, and refuses one that is better left unopened.
-func inspect(st unix.Stat_t) (name string, err error) {
-	const misc, legacyWatchdog = 10, 130 // /dev/watchdog, which is watchdog0
-	switch st.Mode & unix.S_IFMT {
-	case unix.S_IFREG:
-		return fmt.Sprintf("watchdog-%d-%d", st.Dev, st.Ino), nil // one that FUSE emulates
-	case unix.S_IFCHR:
-	default:
-		return "", fmt.Errorf("%w: it is not a character device", ErrUnfit)
-	}
-	major, minor := unix.Major(st.Rdev), unix.Minor(st.Rdev)
-	name = "watchdog0"
-	if major != misc || minor != legacyWatchdog {
-		target, _ := os.Readlink(fmt.Sprintf("/sys/dev/char/%d:%d", major, minor))
-		if name = filepath.Base(target); !strings.HasPrefix(name, "watchdog") {
-			name = fmt.Sprintf("watchdog-%d-%d", major, minor)
-		}
-	}
-	if text, _ := os.ReadFile("/sys/class/watchdog/" + name + "/nowayout"); strings.TrimSpace(string(text)) == "1" {
-		return "", fmt.Errorf("%w: it has nowayout set, so every unmount would reset the machine", ErrUnfit)
-	}
-	return name, nil
-}
-
 // configure sets a timeout D. The close when the last process dies counts as a
 // keepalive, so the reset may come 2D after the last one that we meant. With D
 // at W/6, feeding goes on until well after the SIGKILL at W/2.
-func (w *Watchdog) configure(fd int, info *unix.WatchdogInfo, needs Needs) error {
-	if info.Options&unix.WDIOF_MAGICCLOSE == 0 {
-		return fmt.Errorf("%w: it stops when its user dies", ErrUnfit)
-	}
+func (w *Watchdog) configure(fd int, needs Needs) error {
 	// A device that refuses, or rounds, is judged by the timeout that it reports.
 	_ = unix.IoctlSetPointerInt(fd, unix.WDIOC_SETTIMEOUT, max(1, int(needs.Fence/6/time.Second)))
 	seconds, err := unix.IoctlGetUint32(fd, unix.WDIOC_GETTIMEOUT)

@@ -42,7 +42,7 @@ func (w *Watchdog) connect(needs Needs) error {
 	defer conn.Close()
 	status, err := askStatus(conn, needs)
 	if err != nil {
-		return fmt.Errorf("asking wdmd for its timeouts: %w", err)
+		return err
 	}
 	// wdmd stops feeding one test interval early, and must not do so between two
 	// renewals that are on time.
@@ -69,10 +69,17 @@ func (w *Watchdog) connect(needs Needs) error {
 // askStatus serves two kinds of wdmd: newer ones guard nothing until they are
 // told to open the device, and 3.8.5 ignores that request without a reply.
 func askStatus(conn net.Conn, needs Needs) (reply message, err error) {
-	requests := []message{{Cmd: cmdOpenWatchdog, FireTimeout: uint32(needs.Fence / time.Second)}, {Cmd: cmdStatus}}
-	err = cmp.Or(conn.SetDeadline(time.Now().Add(wdmdTimeout)), binary.Write(conn, binary.NativeEndian, requests))
+	open := message{Cmd: cmdOpenWatchdog, FireTimeout: uint32(needs.Fence / time.Second)}
+	err = cmp.Or(conn.SetDeadline(time.Now().Add(wdmdTimeout)), binary.Write(conn, binary.NativeEndian, []message{open, {Cmd: cmdStatus}}))
 	for err == nil && reply.Cmd != cmdStatus {
 		err = binary.Read(conn, binary.NativeEndian, &reply)
+		// Only this reply tells of a failure: the status has a timeout all the same.
+		if err == nil && reply.Cmd == cmdOpenWatchdog && reply.FireTimeout != open.FireTimeout {
+			return reply, fmt.Errorf("wdmd could not open its watchdog with a timeout of %ds; see its log, and if it has other clients, use their timeout as the fence timeout", open.FireTimeout)
+		}
+	}
+	if err != nil {
+		err = fmt.Errorf("asking wdmd for its timeouts: %w", err)
 	}
 	return reply, err
 }
