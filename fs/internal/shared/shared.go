@@ -4,10 +4,7 @@ package shared
 
 import (
 	"errors"
-	"fmt"
 	"os"
-	"path/filepath"
-	"syscall"
 	"time"
 	"unsafe"
 
@@ -41,41 +38,3 @@ func (m Memory) Start() unsafe.Pointer { return unsafe.Pointer(&m.bytes[0]) }
 
 // Close unmaps the file and closes it. Nothing may use the memory afterwards.
 func (m Memory) Close() error { return errors.Join(unix.Munmap(m.bytes), m.File.Close()) }
-
-// RunDir returns this user's directory for state that must last until a reboot.
-func RunDir() (string, error) {
-	uid := os.Geteuid()
-	dirs := []string{fmt.Sprint("/dev/shm/leasefs-", uid)}
-	if dir := os.Getenv("LEASEFS_RUN_DIR"); dir != "" {
-		dirs = []string{dir}
-	} else if uid == 0 {
-		dirs = append([]string{"/run/leasefs"}, dirs...)
-	}
-	var failures []error
-	for _, dir := range dirs {
-		err := makePrivate(dir, uid)
-		if err == nil {
-			return filepath.Abs(dir)
-		}
-		failures = append(failures, err)
-	}
-	return "", fmt.Errorf("there is no directory for run-time state; name one in LEASEFS_RUN_DIR: %w", errors.Join(failures...))
-}
-
-// makePrivate insists that nobody else can write there: its files say whom to kill.
-func makePrivate(dir string, uid int) error {
-	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, os.ErrExist) {
-		return err
-	}
-	info, err := os.Lstat(dir)
-	if err != nil {
-		return err
-	}
-	if !info.IsDir() || int(info.Sys().(*syscall.Stat_t).Uid) != uid || info.Mode()&0o022 != 0 {
-		return fmt.Errorf("%s is not a directory that only user %d can write", dir, uid)
-	}
-	if err := unix.Access(dir, unix.W_OK); err != nil {
-		return &os.PathError{Op: "access", Path: dir, Err: err}
-	}
-	return nil
-}
