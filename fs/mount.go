@@ -34,6 +34,8 @@ type Options struct {
 	// Watchdog, if set, is "wdmd" or the path of a watchdog device. The machine is
 	// then reset if a holder is about to outlive its lease.
 	Watchdog string
+	// Source is what the mount table shows. The default is the storage's paths.
+	Source string
 	// Discovery, if set, keeps the lockspaces up to date.
 	Discovery *Discovery
 	// Logger must not block: stopping holders waits for it. The default discards.
@@ -87,7 +89,7 @@ var errUnmounting = errors.New("the file system is being unmounted")
 // stay the caller's to close, after [Server.Wait].
 func Mount(ctx context.Context, mountpoint string, lockspaces []Lockspace, o Options) (*Server, error) {
 	f := newFileSystem(lockspaces, o)
-	if err := f.attach(ctx, mountpoint, o.Watchdog); err != nil {
+	if err := f.attach(ctx, mountpoint, o); err != nil {
 		for _, l := range lockspaces {
 			if l.Host != nil {
 				err = errors.Join(err, l.Host.Leave())
@@ -163,7 +165,7 @@ func newFileSystem(lockspaces []Lockspace, o Options) *fileSystem {
 	return f
 }
 
-func (f *fileSystem) attach(ctx context.Context, mountpoint, watchdog string) error {
+func (f *fileSystem) attach(ctx context.Context, mountpoint string, o Options) error {
 	if len(f.spaces) == 0 {
 		return fmt.Errorf("%w: there is no lockspace to mount", lease.ErrInvalid)
 	}
@@ -184,16 +186,17 @@ func (f *fileSystem) attach(ctx context.Context, mountpoint, watchdog string) er
 	if err != nil {
 		return err
 	}
-	path, err := claimMountpoint(mountpoint)
+	path, release, err := claimMountpoint(mountpoint)
+	defer release()
 	if err != nil {
 		return err
 	}
 	if f.readOnly = len(wanted) == 0; !f.readOnly {
-		if err := f.openFencing(ctx, watchdog); err != nil {
+		if err := f.openFencing(ctx, o.Watchdog); err != nil {
 			return err
 		}
 	}
-	source := fmt.Sprintf("%.1000s", cmp.Or(strings.Join(sources, ","), "leasefs")) // the kernel takes a page
+	source := fmt.Sprintf("%.1000s", cmp.Or(o.Source, strings.Join(sources, ","), "leasefs")) // the kernel takes a page
 	if f.conn, err = fuseconn.Mount(source, path, f.readOnly); err != nil {
 		return errors.Join(err, f.closeFencing())
 	}

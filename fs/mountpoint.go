@@ -1,6 +1,8 @@
 package fs
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -9,7 +11,9 @@ import (
 	"syscall"
 
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
+	"github.com/leasefs/leasefs/fs/internal/shared"
 	"github.com/leasefs/leasefs/lease"
+	"golang.org/x/sys/unix"
 )
 
 // resolve returns a path as the mount table spells it. It does not look into a
@@ -40,12 +44,17 @@ func resolve(path string) (string, error) {
 // CheckMountpoint returns the error that Mount would give for the mountpoint.
 // Like Mount, it first takes away a leasefs mount whose daemon has died.
 func CheckMountpoint(mountpoint string) error {
-	_, err := claimMountpoint(mountpoint)
+	_, release, err := claimMountpoint(mountpoint)
+	release()
 	return err
 }
 
-func claimMountpoint(mountpoint string) (string, error) {
-	path, err := resolve(mountpoint)
+// claimMountpoint keeps other mounts off it until release, which is never nil.
+func claimMountpoint(mountpoint string) (path string, release func(), err error) {
+	release = func() {}
+	if path, err = resolve(mountpoint); err == nil {
+		release, err = lockMountpoint(path)
+	}
 	if err == nil {
 		err = clearDeadMount(path)
 	}
@@ -58,7 +67,27 @@ func claimMountpoint(mountpoint string) (string, error) {
 	case errors.Is(err, syscall.ENOTDIR):
 		err = fmt.Errorf("%w: mountpoint %s is not a directory", lease.ErrInvalid, mountpoint)
 	}
-	return path, err
+	return path, release, err
+}
+
+// lockMountpoint locks the path's byte of a file in the run directory. Any user
+// could lock the mountpoint itself, and so keep every mount from it.
+func lockMountpoint(path string) (unlock func(), err error) {
+	dir, err := shared.RunDir()
+	if err != nil {
+		return func() {}, nil // browsing needs none, and joining will say so
+	}
+	file, err := os.OpenFile(filepath.Join(dir, "mountpoints"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return func() {}, fmt.Errorf("locking the mountpoint: %v", err) // not wrapped: the errno is not about the mountpoint
+	}
+	namespace, _ := os.Readlink("/proc/self/ns/mnt")
+	digest := sha256.Sum256([]byte(namespace + path))
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(binary.BigEndian.Uint64(digest[:]) >> 2), Len: 1}
+	if err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &lock); err == unix.EAGAIN {
+		err = fmt.Errorf("%w: another leasefs is mounting on %s already", lease.ErrInvalid, path)
+	}
+	return func() { file.Close() }, err
 }
 
 func clearDeadMount(path string) error {

@@ -18,11 +18,12 @@ import (
 	"golang.org/x/term"
 )
 
-func runMount(c *cli.Context) error {
+func runMount(c *cli.Context, source string) error {
 	m, err := readMountFlags(c)
 	if err != nil {
 		return err
 	}
+	m.source = source
 	if daemon.InBackground() {
 		daemon.Adopt()
 	} else if !m.foreground {

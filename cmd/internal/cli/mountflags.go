@@ -51,7 +51,7 @@ Examples:
 			&cli.StringFlag{Name: "log-format", Usage: "the log's `FORMAT`: text or json", Value: "text"},
 			&cli.StringFlag{Name: "metrics", Usage: "serve Prometheus metrics at /metrics on `ADDR`: HOST:PORT, or the absolute path of a socket", DefaultText: "off"},
 		},
-		Action: runMount,
+		Action: func(c *cli.Context) error { return runMount(c, "") },
 	}
 }
 
@@ -59,6 +59,7 @@ type mountFlags struct {
 	storage    []string
 	areas      areaFlags
 	mountpoint string
+	source     string // as mount(8) has it, if that is the caller
 	create     string
 	uuid       string
 	format     lease.FormatOptions

@@ -38,6 +38,8 @@ func isHelperCall(app *cli.App, args []string) bool {
 // fromHelperCall turns mount(8)'s arguments into those of leasefs mount.
 func fromHelperCall(mount *cli.Command, args []string) ([]string, error) {
 	var operands, options []string
+	// mount -a and systemd know a line of fstab in the mount table by its first field.
+	mount.Action = func(c *cli.Context) error { return runMount(c, operands[0]) }
 	for rest := args[1:]; len(rest) > 0; rest = rest[1:] {
 		switch arg := rest[0]; {
 		case len(arg) < 2 || arg[0] != '-':

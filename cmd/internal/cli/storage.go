@@ -43,7 +43,7 @@ func (m *mountFlags) mount(ctx context.Context, log *slog.Logger) (*fs.Server, o
 		o, err := open(ctx)
 		var server *fs.Server
 		if err == nil {
-			server, err = fs.Mount(ctx, m.mountpoint, o.lockspaces, fs.Options{Group: m.group, Watchdog: m.watchdog, Discovery: m.discovery(o.storage), Logger: log})
+			server, err = fs.Mount(ctx, m.mountpoint, o.lockspaces, fs.Options{Group: m.group, Watchdog: m.watchdog, Source: m.source, Discovery: m.discovery(o.storage), Logger: log})
 		}
 		if err == nil {
 			return server, o, nil
