@@ -29,6 +29,7 @@ type handle struct {
 	children []child // of a directory, likewise
 
 	details atomic.Pointer[Details] // of the last read
+	command atomic.Pointer[string]  // from SetCommand
 }
 
 func newHandle(n node, flags uint32) *handle {

@@ -25,7 +25,7 @@ const (
 	ioctlRequest    = ioctlUnmount + 2
 	ioctlRequestNow = ioctlUnmount + 3
 
-	// On a resource or a host.
+	// On a resource, a host or .status.
 	ioctlDetails = ioctlUnmount + 4
 )
 
@@ -53,14 +53,16 @@ func askOpen[Reply replies](fd int, command uintptr, reply *Reply) error {
 	return json.Unmarshal(bytes.TrimRight(buf[:], "\x00"), reply)
 }
 
-func (f *fileSystem) Ioctl(_ <-chan struct{}, in *fuse.IoctlIn, _ []byte, _ *fuse.IoctlOut, out []byte) fuse.Status {
+func (f *fileSystem) Ioctl(_ <-chan struct{}, in *fuse.IoctlIn, data []byte, _ *fuse.IoctlOut, out []byte) fuse.Status {
 	var serve func(*fuse.IoctlIn, []byte) fuse.Status
 	switch kind := f.nodes.get(in.NodeId).kind; {
 	case kind == rootDir && (in.Cmd == ioctlUnmount || in.Cmd == ioctlUnmountNow):
 		serve = f.serveUnmount
 	case kind == resourceFile && (in.Cmd == ioctlRequest || in.Cmd == ioctlRequestNow):
 		serve = f.serveRequest
-	case (kind == resourceFile || kind == hostFile) && in.Cmd == ioctlDetails:
+	case kind == resourceFile && in.Cmd == ioctlCommand:
+		return f.handles.get(in.Fh).setCommand(data)
+	case (kind == resourceFile || kind == hostFile || kind == statusFile) && in.Cmd == ioctlDetails:
 		return f.serveDetails(in, out)
 	default:
 		return fuse.Status(unix.ENOTTY)

@@ -41,6 +41,7 @@ func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle,
 		if err := holders.Stoppable(c.PID, c.tid); err != nil {
 			return fmt.Errorf("process %d could not be stopped if the lease were lost, since the daemon may not trace or signal it: %v", c.PID, err)
 		}
+		c.Command = h.commandOf(c)
 		hold := &hold{session: session, taker: c.Process, inode: h.node.id, shared: m == sharedMode}
 		mark := f.marker(c, h)
 		ctx, refuse := context.WithCancelCause(ctx)
