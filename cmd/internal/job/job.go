@@ -158,7 +158,7 @@ func (r *run) awaitEnd() (end message, interrupted bool) {
 			r.link.send(message{Kind: pass, Signal: sig.(syscall.Signal)})
 		case cause := <-r.watch.lost:
 			r.lose(cause)
-			r.link.send(message{Kind: stop})
+			r.link.send(message{Kind: stop, Grace: time.Until(r.watch.killTime())})
 		case m, alive := <-r.link.received:
 			switch {
 			case !alive:

@@ -96,6 +96,7 @@ func (p *keeper) tend(signals, exits <-chan os.Signal) {
 				orders = nil
 				p.stop()
 			case m.Kind == stop:
+				p.grace = m.Grace // less whatever has passed since the lease ran out
 				p.stop()
 			case p.group != 0 && m.Signal != syscall.SIGTERM:
 				p.ending = p.ending || ends(m.Signal)
