@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/leasefs/leasefs/lease"
 )
@@ -59,7 +60,7 @@ func (p *page) addProcesses(holder lease.Holder, local []*hold) {
 func (h *handle) render() ([]byte, error) {
 	switch s := h.node.space; h.node.kind {
 	case statusFile:
-		return s.renderStatus(), nil
+		return h.renderStatus(), nil
 	case hostFile:
 		id, _ := strconv.Atoi(h.node.name) // checked by the look-up
 		return h.renderHost(id)
@@ -117,7 +118,8 @@ func (h *handle) renderHost(id int) (page, error) {
 }
 
 // renderStatus does no I/O, so it answers whatever the storage does.
-func (s *space) renderStatus() page {
+func (h *handle) renderStatus() page {
+	s := h.node.space
 	now, info := s.standing(), s.ls.Info()
 	state, health := now.state, now.health
 	hostName, protection := "", "none"
@@ -136,9 +138,12 @@ func (s *space) renderStatus() page {
 	p.add("protection", protection)
 	p.add("last_renewal_seconds", fmt.Sprint(int(health.SinceRenewal.Seconds())))
 	p.add("offset", fmt.Sprint(info.Offset))
+	var left time.Duration
 	if state == joined || state == failing {
-		p.add("fencing_in_seconds", fmt.Sprint(int(now.session.timeLeft(health).Seconds())))
+		left = now.session.timeLeft(health)
+		p.add("fencing_in_seconds", fmt.Sprint(int(left.Seconds())))
 	}
+	h.details.Store(&Details{FencingIn: left})
 	if now.session != nil {
 		renewals, _ := now.session.host.Renewals()
 		for _, r := range renewals {

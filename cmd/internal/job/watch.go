@@ -4,37 +4,42 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"strconv"
 	"sync/atomic"
 	"time"
+
+	"github.com/leasefs/leasefs/fs"
 )
 
 const (
 	statusPoll = time.Second
 	// answerTime is how long a mount that is not frozen may take over .status.
 	answerTime = time.Second
+	// lastPoll stands for both when the lease is about to run out. Twice that is how
+	// late a frozen mount is noticed, so it must be well under the least W/2.
+	lastPoll = 200 * time.Millisecond
 )
 
 // watch follows the lockspace's .status. Stopping a job is the daemon's and the
 // guard's task; this names the cause, and stands in when both have died.
 type watch struct {
-	fd         int
+	file       *os.File
 	generation string
-	lifetime   time.Duration // 8T
 	grace      time.Duration // W/2
 	expiry     atomic.Pointer[time.Time]
 	hurried    chan struct{}
 	lost       chan error
 }
 
+// newWatch takes over the descriptor from which the status was read.
 func newWatch(fd int, status page) (*watch, error) {
-	t, errT := seconds(status, "io_timeout")
-	fence, errW := seconds(status, "fence_timeout")
+	fence, err := seconds(status, "fence_timeout")
 	w := &watch{
-		fd: fd, generation: status.get("generation"), lifetime: 8 * t, grace: fence / 2,
+		file: os.NewFile(uintptr(fd), ".status"), generation: status.get("generation"), grace: fence / 2,
 		hurried: make(chan struct{}, 1), lost: make(chan error, 1),
 	}
-	if err := cmp.Or(errT, errW, w.judge(status)); err != nil {
+	if err := cmp.Or(err, w.look()); err != nil {
 		return nil, err
 	}
 	go w.follow()
@@ -51,11 +56,15 @@ func seconds(p page, label string) (time.Duration, error) {
 
 func (w *watch) follow() {
 	for {
+		pause, patience := statusPoll, answerTime
+		if time.Until(*w.expiry.Load()) < pause+patience {
+			pause, patience = lastPoll, lastPoll
+		}
 		select {
-		case <-time.After(statusPoll):
+		case <-time.After(pause):
 		case <-w.hurried:
 		}
-		if _, cause := w.ask(time.Until(*w.expiry.Load())); cause != nil {
+		if _, cause := w.ask(time.Until(*w.expiry.Load()), patience); cause != nil {
 			w.lost <- cause
 			return
 		}
@@ -71,21 +80,14 @@ func (w *watch) hurry() {
 }
 
 // check looks now, and does not wait long for a frozen mount.
-func (w *watch) check() (answered bool, cause error) { return w.ask(0) }
+func (w *watch) check() (answered bool, cause error) { return w.ask(0, answerTime) }
 
-// ask returns why the lease is lost, if it is.
-func (w *watch) ask(patience time.Duration) (answered bool, cause error) {
+// ask returns why the lease is lost, if it is. It waits for the longer of the two times.
+func (w *watch) ask(left, patience time.Duration) (answered bool, cause error) {
 	answer := make(chan error, 1)
-	go func() {
-		status, err := readPage(w.fd)
-		if err != nil {
-			answer <- fmt.Errorf("the mount has gone: %w", err)
-		} else {
-			answer <- w.judge(status)
-		}
-	}()
+	go func() { answer <- w.look() }()
 	// In two steps, so that time which we spent stopped is not held against the mount.
-	for _, step := range []time.Duration{max(patience-answerTime/2, answerTime/2), answerTime / 2} {
+	for _, step := range []time.Duration{max(left, patience) - patience/2, patience / 2} {
 		select {
 		case cause := <-answer:
 			return true, cause
@@ -98,12 +100,19 @@ func (w *watch) ask(patience time.Duration) (answered bool, cause error) {
 	return false, errors.New("the mount has stopped answering")
 }
 
-func (w *watch) judge(status page) error {
+// look reads the status, and notes when the lease runs out.
+func (w *watch) look() error {
+	asked := time.Now() // before the answer, so the expiry errs early
+	status, err := readPage(int(w.file.Fd()))
+	if err != nil {
+		return fmt.Errorf("the mount has gone: %w", err)
+	}
 	if state := status.get("state"); state != "joined" && state != "failing" || status.get("generation") != w.generation {
 		return errors.New(cmp.Or(status.get("problem"), "the lockspace has failed"))
 	}
-	age, err := seconds(status, "last_renewal_seconds")
-	w.expiry.Store(new(time.Now().Add(w.lifetime - age)))
+	roundedDown, err := seconds(status, "fencing_in_seconds")
+	details, _ := fs.DetailsOf(w.file) // without them it is up to a second early
+	w.expiry.Store(new(asked.Add(max(roundedDown, details.FencingIn))))
 	return err
 }
 
