@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -37,12 +38,16 @@ type Resource struct {
 
 // ParseLockspace reads name:host_id:path:offset. The offset may be left out, and
 // is read by [ParseSize]. In the path, \: is a colon; in the name it stays as it
-// is written, since that is what sanlock stores. The name may be empty. Errors
+// is written, since that is what sanlock stores. The name may be empty. A path
+// that names a file only if its bare colons are part of it is refused. Errors
 // are lease.ErrInvalid or lease.ErrTooLong.
 func ParseLockspace(text string) (Lockspace, error) {
 	f := splitFields(text)
+	if err := checkColons(f, 2); err != nil {
+		return Lockspace{}, err
+	}
 	if len(f) < 3 || len(f) > 4 {
-		return Lockspace{}, fmt.Errorf("%w: %q is not name:host_id:path:offset", errs.ErrInvalid, text)
+		return Lockspace{}, fmt.Errorf("%w: %q is not name:host_id:path:offset; %s", errs.ErrInvalid, text, colonHint)
 	}
 	hostID, hostErr := parseNumber("the host ID", f[1], math.MaxInt32)
 	place, placeErr := parsePlace(f[2:])
@@ -61,7 +66,11 @@ func ParseResource(text string) (Resource, error) {
 		return Resource{}, fmt.Errorf("%w: %q is not lockspace:name:path:offset", errs.ErrInvalid, text)
 	}
 	r, disks := Resource{Lockspace: unescape(f[0]), Name: unescape(f[1])}, f[2:]
-	if err := cmp.Or(checkName(r.Lockspace), checkName(r.Name)); err != nil {
+	err := cmp.Or(checkName(r.Lockspace), checkName(r.Name))
+	for i := 0; i < min(len(disks), 2*lease.MaxDisks); i += 2 {
+		err = cmp.Or(err, checkColons(disks, i))
+	}
+	if err != nil {
 		return Resource{}, err
 	}
 	if last := len(disks) - 1; last > 0 && last%2 == 0 {
@@ -92,7 +101,7 @@ func (r *Resource) parseMode(field string) (err error) {
 		return nil
 	}
 	if r.Lver, err = strconv.ParseUint(field, 10, 64); err != nil {
-		return fmt.Errorf("%w: a resource ends in %q, which is neither SH, an lver nor a path with its offset", errs.ErrInvalid, field)
+		return fmt.Errorf("%w: a resource ends in %q, which is neither SH, an lver nor a path with its offset; %s", errs.ErrInvalid, field, colonHint)
 	}
 	r.HasLver = true
 	return nil
@@ -101,8 +110,11 @@ func (r *Resource) parseMode(field string) (err error) {
 // parseIndex reads sanlock's -x: lockspace:path:offset.
 func parseIndex(text string) (lockspace string, p Place, err error) {
 	f := splitFields(text)
+	if err := checkColons(f, 1); err != nil {
+		return "", Place{}, err
+	}
 	if len(f) < 2 || len(f) > 3 {
-		return "", Place{}, fmt.Errorf("%w: -x is %q, not lockspace:path:offset", errs.ErrInvalid, text)
+		return "", Place{}, fmt.Errorf("%w: -x is %q, not lockspace:path:offset; %s", errs.ErrInvalid, text, colonHint)
 	}
 	p, err = parsePlace(f[1:])
 	return f[0], p, cmp.Or(checkName(f[0]), err)
@@ -121,9 +133,12 @@ func parseEntry(text string) (name string, offset int64, err error) {
 
 // parseRange reads path[:offset[:size]]. What is left out is zero.
 func parseRange(text string) (p Place, size int64, err error) {
-	f := append(splitFields(text), "0", "0")
-	if text == "" || len(f) > 5 {
-		return Place{}, 0, fmt.Errorf("%w: %q is not path[:offset[:size]]", errs.ErrInvalid, text)
+	f := splitFields(text)
+	if err := checkColons(f, 0); err != nil {
+		return Place{}, 0, err
+	}
+	if f = append(f, "0", "0"); text == "" || len(f) > 5 {
+		return Place{}, 0, fmt.Errorf("%w: %q is not path[:offset[:size]]; %s", errs.ErrInvalid, text, colonHint)
 	}
 	p, placeErr := parsePlace(f[:2])
 	size, err = ParseSize(f[2])
@@ -136,9 +151,29 @@ func parsePlace(fields []string) (p Place, err error) {
 		return Place{}, fmt.Errorf("%w: a path is empty", errs.ErrInvalid)
 	}
 	if len(fields) > 1 {
-		p.Offset, err = ParseSize(fields[1])
+		if p.Offset, err = ParseSize(fields[1]); err != nil {
+			err = fmt.Errorf("%w; %s", err, colonHint)
+		}
 	}
 	return p, err
+}
+
+const colonHint = `a colon in a path is written \:`
+
+// checkColons refuses a path, beginning at a field, whose colons were not escaped. Its
+// pieces can pass for offsets and further disks, so only a look for the file shows that.
+func checkColons(fields []string, first int) error {
+	const mostPieces = 32
+	exists := func(end int) bool {
+		_, err := os.Lstat(unescape(strings.Join(fields[first:end], ":")))
+		return err == nil
+	}
+	for end := min(len(fields), first+mostPieces); end > first+1; end-- {
+		if exists(end) && !exists(first+1) {
+			return fmt.Errorf("%w: %s, so write '%s', with the quotes in a shell", errs.ErrInvalid, colonHint, strings.Join(fields[first:end], `\:`))
+		}
+	}
+	return nil
 }
 
 func checkName(name string) error {

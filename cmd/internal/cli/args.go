@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -24,6 +23,8 @@ func flagsFirst(app *cli.App, args []string) ([]string, error) {
 			return []string{args[0], args[1], arg}, nil
 		case len(arg) < 2 || arg[0] != '-':
 			operands = append(operands, arg)
+		case findFlag(command, flagName(arg)) == nil:
+			return nil, errUnknownOption(command, arg)
 		case !takesValue(command, strings.TrimLeft(arg, "-")):
 			flags = append(flags, arg)
 		case len(rest) == 1:
@@ -53,10 +54,12 @@ func runFlagsFirst(command *cli.Command, args []string) ([]string, error) {
 			operands = append(operands, arg)
 		case arg == "--help" || arg == "-h":
 			return []string{args[0], args[1], arg}, nil
-		case arg == "-c" || arg == "--command":
-			return nil, usage(fmt.Sprintf("run has no %s; write: leasefs run FILE sh -c 'LINE'", arg))
 		default:
-			flags = append(flags, splitLetters(command, arg)...)
+			split, err := splitLetters(command, arg)
+			if err != nil {
+				return nil, err
+			}
+			flags = append(flags, split...)
 			if last := flags[len(flags)-1]; !takesValue(command, strings.TrimLeft(last, "-")) {
 				continue
 			} else if len(rest) == 1 {
@@ -68,22 +71,29 @@ func runFlagsFirst(command *cli.Command, args []string) ([]string, error) {
 	return append(flags, operands...), nil
 }
 
-// splitLetters returns anything but a run of the command's one-letter flags as it is.
-func splitLetters(command *cli.Command, arg string) (flags []string) {
-	if name, _, _ := strings.Cut(arg[1:], "="); findFlag(command, name) != nil {
-		return []string{arg}
+// splitLetters parts a run of the command's one-letter flags. Any other flag stays as it is.
+func splitLetters(command *cli.Command, arg string) (flags []string, err error) {
+	if findFlag(command, flagName(arg)) != nil {
+		return []string{arg}, nil
 	}
 	for i := 1; i < len(arg); i++ {
 		switch letter := arg[i : i+1]; {
+		case findFlag(command, letter) == nil && i == 1:
+			return nil, errUnknownOption(command, arg)
 		case findFlag(command, letter) == nil:
-			return []string{arg}
+			return nil, errUnknownOption(command, "-"+letter)
 		case takesValue(command, letter) && i+1 < len(arg):
-			return append(flags, "-"+letter+"="+arg[i+1:])
+			return append(flags, "-"+letter+"="+arg[i+1:]), nil
 		default:
 			flags = append(flags, "-"+letter)
 		}
 	}
-	return flags
+	return flags, nil
+}
+
+func flagName(arg string) string {
+	name, _, _ := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+	return name
 }
 
 func findFlag(command *cli.Command, name string) cli.Flag {

@@ -23,7 +23,7 @@ Examples:
   leasefs request /mnt/leases/jobs/backup
   leasefs request --force /mnt/leases/jobs/backup && flock /mnt/leases/jobs/backup ./backup.sh`,
 		Flags: []cli.Flag{
-			&cli.BoolFlag{Name: "force", Usage: "SIGKILL instead of SIGTERM", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "force", Aliases: []string{"f"}, Usage: "SIGKILL instead of SIGTERM", DisableDefaultText: true},
 		},
 		Action: runRequest,
 	}

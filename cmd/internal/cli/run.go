@@ -31,7 +31,7 @@ Examples:
 			&cli.StringFlag{Name: "wait", Aliases: []string{"w", "timeout"}, Usage: "fail after waiting for `TIME`, such as 0.5, 5s or 2m"},
 			&cli.StringFlag{Name: "conflict-exit-code", Aliases: []string{"E"}, Usage: "the exit `STATUS` when -n or -w fails", DefaultText: "1"},
 			&cli.BoolFlag{Name: "shared", Aliases: []string{"s"}, Usage: "take the lease shared; there is no token then", DisableDefaultText: true},
-			&cli.BoolFlag{Name: "exclusive", Aliases: []string{"x"}, Usage: "take the lease exclusively, which is the default", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "exclusive", Aliases: []string{"x", "e"}, Usage: "take the lease exclusively, which is the default", DisableDefaultText: true},
 			&cli.StringFlag{Name: "hold-at-least", Usage: "keep the lease for `TIME` even if the job ends sooner"},
 			&cli.StringFlag{Name: "on-lost", Usage: "have sh run `LINE` when the lease is lost, with FILE as $1 and the cause as $2"},
 		},

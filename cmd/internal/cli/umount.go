@@ -26,7 +26,7 @@ Examples:
   leasefs umount /mnt/leases
   leasefs umount --force /mnt/leases`,
 		Flags: []cli.Flag{
-			&cli.BoolFlag{Name: "force", Usage: "first stop the holders: SIGTERM, and SIGKILL after half the fence timeout", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "force", Aliases: []string{"f"}, Usage: "first stop the holders: SIGTERM, and SIGKILL after half the fence timeout", DisableDefaultText: true},
 		},
 		Action: runUmount,
 	}

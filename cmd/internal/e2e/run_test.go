@@ -41,6 +41,7 @@ func runPassesThingsOn(t *testing.T, a, b *rig.Host) {
 		`echo in | run w sh -c 'cat; cat <&3' 3<<<three`:                                           "in\nthree\n",
 		`cd "$2"; echo 'echo plain $1' >s; chmod +x s; ln -s "$1/new" l; run l ./s x; ls "$1/new"`: "plain x\n" + b.Path("new") + "\n",
 		`run t2 "$LEASEFS" run w flock -n -E 9 t2 true; echo $?`:                                   "9\n",
+		`run -en w printenv LEASEFS_TOKEN >/dev/null && echo exclusive`:                            "exclusive\n",
 		`nohup "$LEASEFS" run w sh -c 'kill -HUP $$; echo ignored'`:                                "ignored\n",
 	} {
 		wantEqual(t, script, inDir(t, a, script, b.Path(""), dir).Want(0).Stdout, want)
@@ -60,6 +61,13 @@ func runRefuses(t *testing.T, a, _ *rig.Host) {
 		{`run .status echo ran`, 64, "not a leasefs resource"},
 		{`run .hosts/1 echo ran`, 64, "not a leasefs resource"},
 		{`run "$PWD/" echo ran`, 64, "not a leasefs resource"},
+		{`run unmade/ echo ran`, 64, "no slash after the name"},
+		{`run file true; run file/ echo ran`, 64, "no slash after the name"},
+		{`run file true; run file/f echo ran`, 64, `"file" is not a directory`},
+		{`run -nq unmade echo ran`, 64, "unknown option -q;"},
+		{`run -no unmade echo ran`, 64, "unknown option -o; leave it out"},
+		{`run -nc 'echo ran' unmade`, 64, "sh -c"},
+		{`run -se unmade echo ran`, 64, "choose one"},
 		{`run $(printf %049d 0) echo ran`, 64, "49 bytes, and the limit is 48"},
 		{`run unmade`, 64, "FILE and COMMAND"},
 		{`run -w -1 unmade echo ran`, 64, `--wait is "-1"`},

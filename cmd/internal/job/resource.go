@@ -25,9 +25,14 @@ func findResource(file string) (*resource, error) {
 		return fmt.Errorf("%w: %q is not a leasefs resource: %s", lease.ErrInvalid, file, reason)
 	}
 	dir, name := filepath.Split(followLinks(file))
+	if name == "" {
+		return nil, refuse("write MOUNTPOINT/LOCKSPACE/NAME, with no slash after the name")
+	}
 	r := &resource{name: name}
 	var err error
-	if r.dir, err = unix.Open(dir+".", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == unix.ENOENT || err == unix.ENOTDIR {
+	if r.dir, err = unix.Open(dir+".", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == unix.ENOTDIR {
+		return nil, refuse(fmt.Sprintf("%q is not a directory; write MOUNTPOINT/LOCKSPACE/NAME, with no slash in the name", filepath.Clean(dir)))
+	} else if err == unix.ENOENT {
 		return nil, refuse("its directory does not exist; is leasefs mounted, and the lockspace's name right?")
 	} else if err != nil {
 		return nil, err
@@ -44,7 +49,7 @@ func findResource(file string) (*resource, error) {
 		return nil, refuse("it is not on a leasefs mount, so it would exclude no other host; is leasefs mounted?")
 	}
 	r.status, err = unix.Openat(r.dir, ".status", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err == unix.ENOENT || name == "" || name[0] == '.' {
+	if err == unix.ENOENT || name[0] == '.' {
 		return nil, refuse("write MOUNTPOINT/LOCKSPACE/NAME, with a name that does not begin with a dot")
 	}
 	return r, err
