@@ -45,7 +45,8 @@ type Holder struct {
 	HostID     int
 	Generation uint64
 	Liveness   Liveness
-	HostName   string
+	// HostName is empty if another generation has the host ID now.
+	HostName string
 	// PID is 0 unless the holder is a leasefs host that named its process.
 	PID     int
 	Command string
@@ -94,7 +95,7 @@ func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 			return ResourceStatus{}, err
 		}
 		s.Holders = append(s.Holders, Holder{
-			HostID: int(hold.Owner.Host), Generation: hold.Owner.Generation, Liveness: Liveness(liveness), HostName: host.Slot.Name,
+			HostID: int(hold.Owner.Host), Generation: hold.Owner.Generation, Liveness: Liveness(liveness), HostName: nameOf(hold.Owner, host),
 			PID: int(hold.Tag.PID), Command: hold.Tag.Command, Note: hold.Tag.Note,
 		})
 		s.HeldFor = max(s.HeldFor, heldFor(found.Leader, hold, host))
@@ -103,10 +104,18 @@ func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 	for _, owner := range found.Waiters {
 		// The queue is a hint, so a waiter that cannot be judged is left out.
 		if liveness, host, err := ls.space.Judge(owner, ls.info.IOTimeout); err == nil && !liveness.Gone() {
-			s.Waiters = append(s.Waiters, Waiter{int(owner.Host), owner.Generation, Liveness(liveness), host.Slot.Name})
+			s.Waiters = append(s.Waiters, Waiter{int(owner.Host), owner.Generation, Liveness(liveness), nameOf(owner, host)})
 		}
 	}
 	return s, nil
+}
+
+// nameOf returns the name in a slot only if that is the owner's own record.
+func nameOf(owner ondisk.Owner, host delta.Host) string {
+	if host.Slot.Owner != owner {
+		return ""
+	}
+	return host.Slot.Name
 }
 
 // heldFor compares two timestamps from one life of one host, so from one clock.

@@ -3,8 +3,10 @@ package job
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"time"
 
+	"github.com/leasefs/leasefs/fs"
 	"golang.org/x/sys/unix"
 )
 
@@ -71,6 +73,7 @@ func take(o Options, waiting chan<- struct{}) (*hold, error) {
 		if h.fd, err = r.open(); err != nil {
 			break
 		}
+		_ = fs.SetCommand(h.fd, filepath.Base(o.Command[0])) // only for show
 		if err = lock(h.fd, o, waiting); err != nil {
 			unix.Close(h.fd)
 		}

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -36,7 +37,7 @@ func describeHolders(p page) string {
 		if len(fields) < 4 {
 			continue
 		}
-		text := fmt.Sprintf("%s (host %s, %s)", fields[3], fields[0], fields[2])
+		text := fmt.Sprintf("%s (host %s, %s)", cmp.Or(fields[3], "an earlier user of its ID"), fields[0], fields[2])
 		for _, process := range p.all("process") {
 			if rest, ok := strings.CutPrefix(process, fields[0]+" "); ok {
 				text += ", process " + rest
@@ -53,3 +54,6 @@ func describeHolders(p page) string {
 	}
 	return text
 }
+
+// IsHelperName reports whether a process of that name only holds a lease for a job.
+func IsHelperName(command string) bool { return command == backstopName || command == keeperName }

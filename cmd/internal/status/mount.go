@@ -160,7 +160,7 @@ func (l *Lockspace) readHosts(dir string) error {
 		if err != nil {
 			return err
 		}
-		h := Host{Identity: Identity{int(whole(id)), whole(p.get("owner_generation")), p.get("resource_name"), p.get("state")}, Problem: unlessZero(p.get("problem"))}
+		h := Host{Identity: Identity{int(whole(id)), whole(p.get("owner_generation")), Name(p.get("resource_name")), p.get("state")}, Problem: unlessZero(p.get("problem"))}
 		if d := p.details; d.Expiry != 0 {
 			h.setSilence(d.Silent, d.Expiry)
 		}
@@ -171,7 +171,7 @@ func (l *Lockspace) readHosts(dir string) error {
 
 func parseIdentity(value string) Identity {
 	f := fields(value, 4)
-	return Identity{int(whole(f[0])), whole(f[1]), f[3], f[2]}
+	return Identity{int(whole(f[0])), whole(f[1]), Name(f[3]), f[2]}
 }
 
 func parseProcess(value string) Process {
@@ -186,8 +186,7 @@ func (r *Resource) parse(p page, m *Mount, holding []fs.Process) {
 	}
 	r.LocalWaiting = &p.details.Waiting
 	for _, pid := range p.details.Waiters {
-		command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)) // it may have gone
-		r.LocalWaiters = append(r.LocalWaiters, Process{pid, cmp.Or(plain.Text(strings.TrimSuffix(string(command), "\n")), unknown)})
+		r.LocalWaiters = append(r.LocalWaiters, Process{pid, cmp.Or(plain.Text(string(p.details.Commands[pid])), unknown)})
 	}
 	// A note follows its process. With no process it can only be the first holder's.
 	noted := 0

@@ -3,6 +3,7 @@ package status
 
 import (
 	"cmp"
+	"encoding/json"
 	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/plain"
@@ -52,9 +53,14 @@ type Renewal struct {
 type Identity struct {
 	HostID     int    `json:"host_id"`
 	Generation uint64 `json:"generation"`
-	HostName   string `json:"host_name"`
+	HostName   Name   `json:"host_name"`
 	State      string `json:"state"`
 }
+
+// Name is a host's name, or empty if that is not known.
+type Name string
+
+func (n Name) MarshalJSON() ([]byte, error) { return json.Marshal(unlessZero(string(n))) }
 
 // Host is a slot that was ever used.
 type Host struct {

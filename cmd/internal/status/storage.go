@@ -72,7 +72,7 @@ func OfStorage(storage *lease.Storage) Report {
 }
 
 func identity(id int, generation uint64, name string, liveness lease.Liveness) Identity {
-	return Identity{id, generation, plain.Text(name), string(liveness)}
+	return Identity{id, generation, Name(plain.Text(name)), string(liveness)}
 }
 
 func (r *Resource) fill(s lease.ResourceStatus) {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/leasefs/leasefs/cmd/internal/job"
 )
 
 // mostListed keeps a row to a line or two. The JSON has them all.
@@ -99,7 +101,7 @@ func (s *screen) hosts(l Lockspace) {
 		} else if l.Mount.is(h.Identity) {
 			remark = "this mount"
 		}
-		rows = append(rows, []cell{words(fmt.Sprint(h.HostID)), words(h.HostName), words(fmt.Sprint(h.Generation)), state(h.State), words(silent), l.takeover(h), {text: remark}})
+		rows = append(rows, []cell{words(fmt.Sprint(h.HostID)), words(string(h.HostName)), words(fmt.Sprint(h.Generation)), state(h.State), words(silent), l.takeover(h), {text: remark}})
 	}
 	s.table([]string{"HOST", "NAME", "GENERATION", "STATE", "SILENT", "TAKEOVER", ""}, rows)
 }
@@ -123,8 +125,8 @@ func (s *screen) resources(l Lockspace) {
 			if h.State != "live" {
 				who = cell{h.label() + " " + h.State, state(h.State).style}
 			}
-			if len(h.Processes) > 0 {
-				shown = h.Processes
+			if own := slices.DeleteFunc(slices.Clone(h.Processes), func(p Process) bool { return job.IsHelperName(p.Command) }); len(own) > 0 {
+				shown = own
 			}
 			rows = append(rows, []cell{words(r.Name), state(r.State), who, words(duration(h.Held)), words(some(processes(shown))), waiting, {text: some(h.Notes)}})
 		}
@@ -132,7 +134,12 @@ func (s *screen) resources(l Lockspace) {
 	s.table([]string{"RESOURCE", "STATE", "HOLDER", "FOR", "PROCESSES", "WAITING", "NOTE"}, rows)
 }
 
-func (i Identity) label() string { return fmt.Sprintf("%s (%d)", i.HostName, i.HostID) }
+func (i Identity) label() string {
+	if i.HostName == "" {
+		return fmt.Sprint("host ", i.HostID)
+	}
+	return fmt.Sprintf("%s (%d)", i.HostName, i.HostID)
+}
 
 func processes(list []Process) (labels []string) {
 	for _, p := range list {
