@@ -70,6 +70,11 @@ func detachDead(m *mountinfo.Info) error {
 	if err == nil {
 		err = guard.StopOrphans(context.Background(), runDir, "", unix.Mkdev(uint32(m.Major), uint32(m.Minor)), guard.Stop{Log: slog.Default()})
 	}
+	// A new mount may have taken its place during that wait.
+	now, findErr := fuseconn.Find(m.Mountpoint)
+	if now == nil || now.ID != m.ID || !disconnected(ask(now, now.Mountpoint, ioctlDetails, new(Details))) {
+		return errors.Join(err, findErr)
+	}
 	return errors.Join(err, fuseconn.Detach(m.Mountpoint))
 }
 

@@ -102,11 +102,12 @@ func TestRunStopsTheWholeJobOnLoss(t *testing.T) {
 			h, dir := newHandover(t, nil), rig.Dir(t)
 			file := filepath.Join(dir, "'; touch x\n$(touch x)\xff")
 			rig.Must(t, os.Symlink(h.old.Path("r"), file))
-			const hook = `trap '' TERM; printf '[%s]' "$1" "$LEASEFS_TOKEN" "${2:+cause}"; sleep 600 & echo $! >pid; wait`
+			const hook = `trap '' TERM; printf '[%s]' "$1" "$LEASEFS_TOKEN" "$2"; sleep 600 & echo $! >pid; wait`
 			job := rig.Start(t, stubborn+`cd "${1%/*}"; exec "$LEASEFS" run --on-lost "$4" "$1" bash -c "$3"`, file, h.log, escapers, hook).AwaitOutput("ready")
 			waiter := rig.Start(t, `exec flock "$1" sh -c 'echo new >>"$0"; date +%s%N' "$2"`, h.next.Path("r"), h.log).AwaitBlocked()
 			fail(h)
-			job.Want(75, "lost the lease", "["+file+"][1][cause]", "--on-lost: killed")
+			cause := map[bool]string{true: "storage", false: "crash"}[name == "storage errors"]
+			job.Want(75, "lost the lease", "["+file+"][1]["+cause+"]", "--on-lost: killed")
 			h.finish(waiter)
 			sleeper, err := strconv.Atoi(strings.TrimSpace(rig.Read(filepath.Join(dir, "pid"))))
 			rig.Must(t, err)
@@ -119,9 +120,10 @@ func TestRunStopsTheWholeJobOnLoss(t *testing.T) {
 func TestRunReportsAJobThatLeasefsStopped(t *testing.T) {
 	t.Parallel()
 	h := rig.Mount(t, filepath.Join(rig.Dir(t), "leases.img"), "--create", rig.Lockspace, "--io-timeout", "1")
-	for _, stopper := range [][]string{{"request", h.Path("r")}, {"umount", "--force", h.Mountpoint}} {
-		job := rig.Leasefs(t, "run", "--on-lost", "echo hook", h.Path("r"), "sh", "-c", `trap 'exit 0' TERM; echo ready; sleep 600 & wait`).AwaitOutput("ready")
+	causes := []string{"request", "unmount"}
+	for i, stopper := range [][]string{{"request", h.Path("r")}, {"umount", "--force", h.Mountpoint}} {
+		job := rig.Leasefs(t, "run", "--on-lost", "echo hook $2", h.Path("r"), "sh", "-c", `trap 'exit 0' TERM; echo ready; sleep 600 & wait`).AwaitOutput("ready")
 		rig.Leasefs(t, stopper...).Want(0)
-		job.Want(75, "hook\n", "lost the lease")
+		job.Want(75, "hook "+causes[i]+"\n", "lost the lease")
 	}
 }

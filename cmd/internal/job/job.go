@@ -12,7 +12,6 @@
 package job
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -23,7 +22,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/leasefs/leasefs/fs"
 	"golang.org/x/sys/unix"
 )
 
@@ -84,7 +82,7 @@ type run struct {
 	link     *link
 	backstop int  // its process ID
 	started  bool // the keeper got as far as the command
-	loss     error
+	loss     *loss
 	hookDone <-chan struct{}
 }
 
@@ -129,7 +127,7 @@ func (r *run) start(program string) (err error) {
 func (r *run) supervise() (syscall.WaitStatus, error) {
 	end, interrupted := r.awaitEnd()
 	answered, cause := r.watch.check()
-	r.lose(cmp.Or(cause, r.takenAway()))
+	r.lose(cause)
 	if end.Kind == ended {
 		if r.loss == nil && !interrupted && end.Errno == 0 {
 			answered = r.linger() && answered
@@ -143,7 +141,7 @@ func (r *run) supervise() (syscall.WaitStatus, error) {
 	switch {
 	case r.loss != nil:
 		<-r.hookDone
-		return 0, fmt.Errorf("%w on %q: %v", ErrLost, r.File, r.loss)
+		return 0, fmt.Errorf("%w on %q: %v", ErrLost, r.File, r.loss.detail)
 	case !r.started:
 		return 0, errors.New("starting the job: a helper process failed, and the command was not run")
 	case end.Errno != 0:
@@ -161,7 +159,7 @@ func (r *run) awaitEnd() (end message, interrupted bool) {
 			r.link.send(message{Kind: pass, Signal: sig.(syscall.Signal)})
 		case cause := <-r.watch.lost:
 			r.lose(cause)
-			r.link.send(message{Kind: stop})
+			r.link.send(message{Kind: stop, Grace: time.Until(r.watch.killTime())})
 		case m, alive := <-r.link.received:
 			switch {
 			case !alive:
@@ -171,7 +169,7 @@ func (r *run) awaitEnd() (end message, interrupted bool) {
 			case m.Kind == ended:
 				return m, interrupted
 			case m.Kind == terminated:
-				r.lose(r.takenAway())
+				r.lose(nil)
 				r.watch.hurry()
 			case m.Kind == leftBehind && r.Progress != nil && r.loss == nil:
 				r.Progress("the command has ended; keeping the lease until the processes that it left have too")
@@ -200,22 +198,5 @@ func (r *run) linger() bool {
 		case <-r.link.received:
 			return false
 		}
-	}
-}
-
-// takenAway tells leasefs's signals from anyone else's, without asking a mount
-// that may be frozen: it changes a holder's RLIMIT_LOCKS before it signals.
-func (r *run) takenAway() error {
-	if fs.StopCause(r.backstop) != "" {
-		return errors.New("leasefs is stopping its holders")
-	}
-	return nil
-}
-
-// lose notes the first cause of a loss, if there is one, and starts OnLost.
-func (r *run) lose(cause error) {
-	if cause != nil && r.loss == nil {
-		r.loss = cause
-		r.hookDone = startHook(r.OnLost, []string{r.File, cause.Error()}, r.environment(), r.watch.killTime())
 	}
 }

@@ -54,7 +54,10 @@ func (b *Board) StopHolders(ctx context.Context, how Stop) error {
 		}
 		s.warn()
 		open := b.countOpen()
-		if clearScans >= holders.SureScans && (open == 0 || !tended && scanBegan > time.Duration(b.grantedAt.Load())+openLag) {
+		if !tended && scanBegan > time.Duration(b.grantedAt.Load())+openLag {
+			open = 0 // nobody takes closed holds off the board
+		}
+		if clearScans >= holders.SureScans && open == 0 {
 			return nil
 		}
 		stuck := s.checkStuck(open)

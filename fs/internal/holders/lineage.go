@@ -164,14 +164,19 @@ func (l *Lineage) Sweep() {
 		return
 	}
 	var borne []Tag
+	var noting sync.Mutex
 	sure := true
 	for range SureScans {
-		sure = sure && scan(patientScan, func(p proc.Process) {
-			if !p.Zombie || proc.HasThreads(p.PID) {
-				borne = append(borne, labelOf(p.PID, l.prefix).tag)
-			}
+		stuck, complete := new(scanner).scan(patientScan, func(pid int) bool {
+			noting.Lock()
+			defer noting.Unlock()
+			borne = append(borne, labelOf(pid, l.prefix).tag)
+			return true
 		})
+		sure = sure && complete && len(stuck) == 0
 	}
+	noting.Lock()
+	defer noting.Unlock()
 	needed := map[Tag]bool{}
 	l.walk(l.read, func(tag Tag, _ entry) bool {
 		needed[tag] = true

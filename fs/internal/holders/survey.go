@@ -2,8 +2,10 @@ package holders
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
 	"github.com/leasefs/leasefs/fs/internal/proc"
@@ -17,9 +19,13 @@ type survey struct {
 	byFile map[File][]*Hold
 	byName map[string][]*Hold
 	mounts *proc.Mounts
-	seen   map[int]*sighting
-	traced map[Tag]*trace
-	blind  bool // someone could not be recorded
+	prefix uint64
+
+	mu       sync.Mutex // among the looks, which end with the settling
+	settling bool
+	seen     map[int]*sighting
+	traced   map[Tag]*trace
+	blind    bool // someone could not be recorded
 }
 
 // sighting is one process as a scan saw it.
@@ -38,7 +44,7 @@ type trace struct {
 
 func (t *Tracker) newSurvey(holds []Hold) *survey {
 	s := &survey{
-		Tracker: t, byTag: map[Tag]*Hold{}, byFile: map[File][]*Hold{}, byName: map[string][]*Hold{},
+		Tracker: t, prefix: t.Lineage.prefix, byTag: map[Tag]*Hold{}, byFile: map[File][]*Hold{}, byName: map[string][]*Hold{},
 		mounts: proc.NewMounts(fuseconn.Type), seen: map[int]*sighting{}, traced: map[Tag]*trace{},
 	}
 	for i := range holds {
@@ -48,25 +54,28 @@ func (t *Tracker) newSurvey(holds []Hold) *survey {
 	return s
 }
 
-func (s *survey) see(p proc.Process) *sighting {
-	if s.seen[p.PID] == nil || s.seen[p.PID].ID != p.ID {
-		s.seen[p.PID] = &sighting{p, labelOf(p.PID, s.Lineage.prefix), s.mounts.Files(p.PID)}
+// look considers a process at once, or a short-lived one would get away.
+func (s *survey) look(pid int) bool {
+	process, err := proc.Read(pid)
+	if err != nil {
+		return err == unix.EACCES || err == unix.EPERM // hidden from us, and so given no lease
 	}
-	return s.seen[p.PID]
+	p := &sighting{process, labelOf(pid, s.prefix), s.mounts.Files(pid)}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.settling {
+		s.seen[pid] = p
+		s.consider(p)
+	}
+	return true
 }
 
-// parent returns nil if that has exited, or is one from which descent is not traced.
+// parent returns nil if that has not been seen, or is one from which descent is not traced.
 func (s *survey) parent(p *sighting) *sighting {
-	parent := s.seen[p.Parent]
-	if parent == nil {
-		if process, err := proc.Read(p.Parent); err == nil {
-			parent = s.see(process)
-		}
+	if parent := s.seen[p.Parent]; parent != nil && (parent.Start <= p.Start || p.Start == 0) && !s.spared(parent) {
+		return parent
 	}
-	if parent == nil || parent.Start > p.Start || s.spared(parent) {
-		return nil
-	}
-	return parent
+	return nil
 }
 
 func (s *survey) spared(p *sighting) bool { return p.PID == 1 || p.PID == s.self || p.ID == s.Daemon }
@@ -87,8 +96,17 @@ func (s *survey) trace(tag Tag) *trace {
 	return s.traced[tag]
 }
 
-// settle considers everyone again, now that every parent is known.
-func (s *survey) settle() {
+// settle considers everyone again, now that every parent is known. Those that are
+// stuck go by what can be read of them without waiting.
+func (s *survey) settle(stuck []int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.settling = true
+	for _, pid := range stuck {
+		if status, err := proc.ReadStatus(pid); err == nil && s.seen[pid] == nil {
+			s.seen[pid] = &sighting{Process: status.Process(), label: labelOf(pid, s.prefix)}
+		}
+	}
 	all := slices.SortedFunc(maps.Values(s.seen), func(a, b *sighting) int { return cmp.Or(cmp.Compare(a.Start, b.Start), a.PID-b.PID) })
 	for known := -1; known != len(s.tracked); {
 		known = len(s.tracked)
@@ -117,12 +135,12 @@ func (s *survey) consider(p *sighting) {
 	if tagged := s.trace(p.tag).ours; slices.ContainsFunc(tagged, func(h *Hold) bool { return !s.underFormerHolder(p, h) }) {
 		permitted, leases = true, append(leases, tagged...)
 	}
-	if parent := s.parent(p); parent != nil && s.tracked[parent.ID] != nil {
-		if leases = append(leases, s.tracked[parent.ID].leases...); s.tracked[parent.ID].permitted {
+	if parent := s.parent(p); parent != nil && s.tracked[parent.PID] != nil {
+		if leases = append(leases, s.tracked[parent.PID].leases...); s.tracked[parent.PID].permitted {
 			permitted, missing = true, append(missing, parent.tag)
 		}
 	}
-	if len(leases) > 0 || s.tracked[p.ID] != nil {
+	if len(leases) > 0 || s.tracked[p.PID] != nil {
 		s.record(p, leases, permitted, missing)
 	}
 }
@@ -139,7 +157,9 @@ func (s *survey) holdsOn(f proc.File) []*Hold {
 func (s *survey) underFormerHolder(p *sighting, h *Hold) bool {
 	for steps := len(s.seen); p != nil && p.cause == 0 && !h.Pending && steps >= 0; p, steps = s.parent(p), steps-1 {
 		if slices.Contains(h.Takers[:], p.ID) {
-			return !p.Zombie && !slices.ContainsFunc(p.files, h.isOpenIn)
+			return !slices.ContainsFunc(p.files, h.isOpenIn) && !p.exiting()
+		} else if !s.settling && p.Parent > p.PID && s.seen[p.Parent] == nil {
+			return true // until the settling can tell
 		}
 	}
 	return false
@@ -147,17 +167,16 @@ func (s *survey) underFormerHolder(p *sighting, h *Hold) bool {
 
 // record tracks a holder, and tags it so that its orphans are found too.
 func (s *survey) record(p *sighting, leases []*Hold, permitted bool, missing []Tag) {
-	t := s.tracked[p.ID]
+	t := s.tracked[p.PID]
 	if t == nil {
-		pidfd, err := openProcess(p.ID)
+		pidfd, err := p.open(s.prefix)
 		if err != nil {
-			// Gone, or else out of descriptors, which proves nothing.
 			s.blind = s.blind || err != unix.ESRCH
 			return
 		}
 		slices.SortFunc(leases, func(a, b *Hold) int { return cmp.Compare(a.Tag, b.Tag) })
 		t = &tracked{Process: p.Process, pidfd: pidfd, leases: slices.Compact(leases)}
-		s.tracked[p.ID] = t
+		s.tracked[p.PID] = t
 	}
 	if t.permitted = t.permitted || permitted; !t.permitted {
 		return
@@ -167,7 +186,7 @@ func (s *survey) record(p *sighting, leases []*Hold, permitted bool, missing []T
 	if missing = slices.DeleteFunc(missing, func(tag Tag) bool { return tag == 0 || has[tag] }); len(missing) > 0 &&
 		slices.ContainsFunc(s.Lineage.nearest(nil, missing...), func(tag Tag) bool { return !has[tag] }) && p.resource >= 0 {
 		_ = s.Lineage.extend(p.PID, p.label, s.Cause, missing...)
-		p.label = labelOf(p.PID, s.Lineage.prefix)
+		p.label = labelOf(p.PID, s.prefix)
 	} else if p.tag != 0 && p.cause == 0 && !s.Resting {
 		_ = s.Lineage.apply(p.PID, p.label, p.tag, s.Cause)
 		p.cause = s.Cause
@@ -176,6 +195,28 @@ func (s *survey) record(p *sighting, leases []*Hold, permitted bool, missing []T
 	if s.killing {
 		s.signal(t, unix.SIGKILL)
 	}
+}
+
+// exiting tells a process that has closed everything by dying, and so has handed nothing on.
+func (p *sighting) exiting() bool {
+	status, err := proc.ReadStatus(p.PID)
+	return err != nil || !status.HasMemory()
+}
+
+var errChanged = errors.New("it may be another process by now")
+
+// open returns a pidfd. The start time would tell for sure that the PID has not been
+// reused since the look, but reading that can hang.
+func (p *sighting) open(prefix uint64) (int, error) {
+	pidfd, err := openProcess(p.PID)
+	if err != nil || p.tag != 0 && labelOf(p.PID, prefix).tag == p.tag {
+		return pidfd, err
+	}
+	if status, _ := proc.ReadStatus(p.PID); status.Process().Parent != p.Parent {
+		unix.Close(pidfd)
+		return -1, errChanged
+	}
+	return pidfd, nil
 }
 
 // blockOthers keeps a holder's other leases from being released.

@@ -27,9 +27,10 @@ type Tracker struct {
 	// on can be released.
 	Resting bool
 
+	scanner  scanner
 	self     int
 	killing  bool
-	tracked  map[proc.ID]*tracked
+	tracked  map[int]*tracked
 	entries  map[Tag]entry
 	blocked  map[File]int // for how many sure scans no holder has had each
 	unlogged []*tracked
@@ -45,7 +46,7 @@ type tracked struct {
 
 // NewTracker returns a tracker that has recorded nobody.
 func NewTracker(s Scope) *Tracker {
-	return &Tracker{Scope: s, self: unix.Getpid(), tracked: map[proc.ID]*tracked{}, entries: map[Tag]entry{}, blocked: map[File]int{}}
+	return &Tracker{Scope: s, self: unix.Getpid(), tracked: map[int]*tracked{}, entries: map[Tag]entry{}, blocked: map[File]int{}}
 }
 
 // Close forgets the holders, and lets their other leases be released.
@@ -62,15 +63,15 @@ func (t *Tracker) Close() {
 // none can have been overlooked.
 func (t *Tracker) Scan(holds []Hold) (none bool) {
 	before, patience := t.prune(), hastyScan
-	if before == 0 && !slices.ContainsFunc(holds, func(h Hold) bool { return !h.Closed }) {
+	if before == 0 && (t.killing || !slices.ContainsFunc(holds, func(h Hold) bool { return !h.Closed })) {
 		patience = patientScan
 	}
 	for f := range t.blocked {
 		t.blocked[f]++
 	}
 	s := t.newSurvey(holds)
-	sure := scan(patience, func(p proc.Process) { s.consider(s.see(p)) }) // at once, or a short-lived one would get away
-	s.settle()
+	stuck, sure := t.scanner.scan(patience, s.look)
+	s.settle(stuck)
 	sure = sure && !s.blind
 	t.report(unix.SIGKILL)
 	// Another lockspace waits for our blocks, and must not also wait for jobs that are nothing to it.
@@ -102,31 +103,6 @@ func (t *Tracker) entry(tag Tag) entry {
 		t.entries[tag] = e
 	}
 	return e
-}
-
-// openProcess returns a pidfd, or ESRCH if the process has exited.
-func openProcess(id proc.ID) (int, error) {
-	pidfd, err := unix.PidfdOpen(id.PID, 0)
-	if err == unix.EINVAL || err == unix.ENOENT {
-		err = unix.ESRCH
-	}
-	if err != nil {
-		return -1, err
-	}
-	now, err := proc.Read(id.PID)
-	if exited(pidfd) || err == nil && now.ID != id {
-		err = unix.ESRCH
-	}
-	if err != nil {
-		unix.Close(pidfd)
-		return -1, err
-	}
-	return pidfd, nil
-}
-
-func exited(pidfd int) bool {
-	n, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0)
-	return err == nil && n > 0
 }
 
 // prune forgets the holders that have exited, and returns how many are left.

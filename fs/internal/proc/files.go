@@ -6,6 +6,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -55,14 +56,27 @@ func Descriptor(tid, fd int) (File, bool) {
 // statx at once. Mount IDs are reused, so it is good for one scan.
 type Mounts struct {
 	wanted string
-	types  map[int]string // by mount ID; empty for one that no table lists
+
+	mu    sync.Mutex
+	types map[int]string // by mount ID; empty for one that no table lists
 }
 
 // NewMounts returns Mounts for a type as the mount table has it.
 func NewMounts(fsType string) *Mounts {
-	m := &Mounts{fsType, map[int]string{}}
+	m := &Mounts{wanted: fsType, types: map[int]string{}}
 	m.learn(os.Getpid())
 	return m
+}
+
+// typeOf asks the table of a thread that has a file there, which may be in another namespace.
+func (m *Mounts) typeOf(mount, tid int) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if _, known := m.types[mount]; !known {
+		m.types[mount] = ""
+		m.learn(tid)
+	}
+	return m.types[mount]
 }
 
 func (m *Mounts) learn(tid int) {
@@ -90,14 +104,11 @@ func (m *Mounts) Files(pid int) (files []File) {
 		scanned = tid
 		open, _ := Descriptors(tid, NoLimit)
 		for _, f := range open {
-			if _, known := m.types[f.mount]; !known {
-				m.types[f.mount] = ""
-				m.learn(tid)
-			}
-			if m.types[f.mount] == m.wanted {
+			fsType := m.typeOf(f.mount, tid)
+			if fsType == m.wanted {
 				f.Device, f.Inode = Identify(unix.AT_FDCWD, f.link)
 			}
-			if f.Device != 0 || m.types[f.mount] == "" {
+			if f.Device != 0 || fsType == "" {
 				files = append(files, f)
 			}
 		}

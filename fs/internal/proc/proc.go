@@ -24,7 +24,6 @@ type Process struct {
 	ID
 	Parent  int
 	Command string
-	Zombie  bool // its first thread has exited
 }
 
 // Read describes a process.
@@ -39,16 +38,13 @@ func Read(pid int) (Process, error) {
 	if first < 0 || last < first || len(fields) < 20 {
 		return Process{}, fmt.Errorf("/proc/%d/stat has an unknown form", pid)
 	}
-	p := Process{ID: ID{PID: pid}, Command: text[first+1 : last], Zombie: fields[0] == "Z" || fields[0] == "X"}
+	p := Process{ID: ID{PID: pid}, Command: text[first+1 : last]}
 	if p.Parent, err = strconv.Atoi(fields[1]); err != nil {
 		return Process{}, err
 	}
 	p.Start, err = strconv.ParseUint(fields[19], 10, 64)
 	return p, err
 }
-
-// Exited reports whether an error of Read says that the process is no more.
-func Exited(err error) bool { return err == unix.ENOENT || err == unix.ESRCH }
 
 // PIDOf returns a thread's process. Most callers are first threads, and telling
 // that is far cheaper than reading a status.
@@ -71,6 +67,15 @@ func ReadStatus(tid int) (Status, error) {
 
 // PID returns the thread's process.
 func (s Status) PID() int { return int(first(numbers(string(s), "Tgid", 10))) }
+
+// Process describes the thread's process, except for its start.
+func (s Status) Process() Process {
+	name, _, _ := strings.Cut(strings.TrimPrefix(string(s), "Name:\t"), "\n")
+	return Process{ID: ID{PID: s.PID()}, Parent: int(first(numbers(string(s), "PPid", 10))), Command: name}
+}
+
+// HasMemory is false from early in a thread's exit, before it closes its files.
+func (s Status) HasMemory() bool { return strings.Contains(string(s), "\nVmSize:") }
 
 // RunsAs reports whether the user may signal the process: it is the real or saved user.
 func (s Status) RunsAs(uid uint32) bool {
@@ -116,12 +121,6 @@ func first(values []uint64) uint64 {
 
 // List returns the PIDs of all processes.
 func List() ([]int, error) { return listNumbers("/proc", NoLimit) }
-
-// HasThreads reports whether a process has any besides its first.
-func HasThreads(pid int) bool {
-	tids, _ := listNumbers(fmt.Sprintf("/proc/%d/task", pid), 2)
-	return len(tids) > 1
-}
 
 // Children returns those that a thread has started or adopted.
 func Children(tid int) (pids []int) {
