@@ -61,7 +61,7 @@ func take(o Options, waiting chan<- struct{}) (*hold, error) {
 	}
 	r, err := findResource(o.File)
 	if _, bare := err.(unix.Errno); bare {
-		return nil, explain(o.File, err, "")
+		return nil, explain(o.File, err, "", false)
 	} else if err != nil {
 		return nil, err
 	}
@@ -78,7 +78,7 @@ func take(o Options, waiting chan<- struct{}) (*hold, error) {
 	h.granted = time.Now()
 	status, statusErr := readPage(r.status)
 	if err != nil {
-		return nil, explain(o.File, err, status.get("problem"))
+		return nil, explain(o.File, err, status.get("problem"), h.fd >= 0)
 	}
 	// Locking again fails if the hold has been lost, so the status is of its generation.
 	if err = errors.Join(statusErr, flock(h.fd, mode(o)|unix.LOCK_NB)); err == nil {
@@ -142,7 +142,7 @@ func readToken(fd int) (string, error) {
 	return text.get("token"), nil
 }
 
-func explain(file string, err error, problem string) error {
+func explain(file string, err error, problem string, locking bool) error {
 	hint := ""
 	switch {
 	case err == unix.ENOLCK && problem != "":
@@ -151,7 +151,7 @@ func explain(file string, err error, problem string) error {
 		hint = "; the mount's log has the cause"
 	case err == unix.EROFS:
 		hint = "; this mount only browses the lockspace"
-	case err == unix.EACCES:
+	case err == unix.EACCES, err == unix.EPERM && locking:
 		hint = "; taking a lease needs write permission, which mount --group gives"
 	case err == unix.ENOTCONN, err == unix.ECONNABORTED:
 		hint = "; the daemon has died, so mount it again"
