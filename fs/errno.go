@@ -19,9 +19,10 @@ func (r refusal) Error() string { return syscall.Errno(r).Error() }
 const (
 	errBrowsing  = refusal(syscall.EROFS)
 	errBusy      = refusal(syscall.EBUSY)
-	errDenied    = refusal(syscall.EACCES)
+	errDenied    = refusal(syscall.EPERM) // for a lock, where flock(1) takes EACCES for "held"
 	errExists    = refusal(syscall.EEXIST)
 	errLookAgain = refusal(syscall.ESTALE)
+	errNoAccess  = refusal(syscall.EACCES)
 	errNoLock    = refusal(syscall.ENOLCK)
 	errTooBig    = refusal(syscall.EFBIG)
 	errWouldWait = refusal(syscall.EAGAIN)

@@ -19,7 +19,7 @@ func (f *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 	case h.node.kind == valueFile:
 		err = h.openValue()
 	case h.writable():
-		err = errDenied
+		err = errNoAccess
 	}
 	if err == nil {
 		f.opened(&in.InHeader, h, out)
@@ -74,7 +74,7 @@ func (f *fileSystem) findOrCreate(ctx context.Context, in *fuse.InHeader, p plac
 			return r, err
 		}
 		if c, err := callerOf(in); err != nil || !f.mayWrite(c) {
-			return r, errDenied
+			return r, errNoAccess
 		}
 	}
 	r, _, err = p.space.create(ctx, p.name)

@@ -199,7 +199,8 @@ func TestTakingALeaseNeedsWritePermission(t *testing.T) {
 	rig.Start(t, `flock "$1" true`, plain.Ready().Path("r")).Want(0)
 	for _, h := range []*rig.Host{plain, grouped.Ready()} {
 		rig.Start(t, asNobody+`cat "$1"`, h.Path("r")).Want(0, "state")
-		for _, script := range []string{`flock -n "$0" true`, `: >"$0"`, `flock "$0.new" true`, `rm -f "$0"`} {
+		rig.Start(t, asNobody+`flock -n "$1" true`, h.Path("r")).Want(65, "Operation not permitted")
+		for _, script := range []string{`: >"$0"`, `flock "$0.new" true`, `rm -f "$0"`} {
 			if r := rig.Start(t, asNobody+`sh -c "$2" "$1"`, h.Path("r"), script).Wait(); r.Status == 0 || !strings.Contains(r.Stderr, "Permission denied") {
 				t.Errorf("%s: %+v", script, r)
 			}

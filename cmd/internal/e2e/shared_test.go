@@ -144,7 +144,7 @@ func TestRootsShareLendsAUserNoAuthority(t *testing.T) {
 	t.Parallel()
 	h := rig.Mount(t, rig.Storage(t), "--group", "65534")
 	roots := sharer(t, h.Path("r"))
-	rig.Start(t, `exec 9<"$1"; `+asOther+`flock -s 9`, h.Path("r")).Want(65, "Permission denied")
+	rig.Start(t, `exec 9<"$1"; `+asOther+`flock -s 9`, h.Path("r")).Want(65, "Operation not permitted")
 	victim := rig.Start(t, `exec 9<"$1"; `+asNobody+`flock -s 9 || exit; exec `+asOther+`sh -c 'echo lent; exec sleep 600'`, h.Path("r")).AwaitOutput("lent")
 	umount := rig.Leasefs(t, "umount", "--force", h.Mountpoint)
 	h.AwaitLog("outlived SIGKILL")
