@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"cmp"
 	"strconv"
 	"syscall"
 
@@ -58,7 +59,11 @@ func (s *space) list(dir kind) ([]child, error) {
 }
 
 func (f *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	out.Fh = f.handles.add(newHandle(f.nodes.get(in.NodeId), in.Flags))
+	dir := f.nodes.get(in.NodeId)
+	if opensToLock(in) {
+		return status(f.log, errDirLock, syscall.ENOLCK, "lock", cmp.Or(dir.name, "/"))
+	}
+	out.Fh = f.handles.add(newHandle(dir, in.Flags))
 	return fuse.OK
 }
 
