@@ -189,6 +189,9 @@ func (f *fileSystem) attach(ctx context.Context, mountpoint, watchdog string) er
 		return err
 	}
 	if f.readOnly = len(wanted) == 0; !f.readOnly {
+		if err := fuseconn.CheckNoTimeout(); err != nil {
+			return err
+		}
 		if err := f.openFencing(ctx, watchdog); err != nil {
 			return err
 		}
