@@ -41,7 +41,7 @@ func (f *fileSystem) convert(ctx context.Context, in *fuse.InHeader, h *handle, 
 	if err := f.letGo(in, h); err != nil {
 		return err
 	}
-	return f.take(ctx, in, h, exclusiveMode, true)
+	return f.takeByName(ctx, in, h, exclusiveMode, true)
 }
 
 // downgrade lets other hosts in, so like a release it is refused while the

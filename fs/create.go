@@ -123,8 +123,6 @@ func (f *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) f
 		s.settle(name)
 		err := s.withSession(ctx, func(ctx context.Context, session *session) error { return session.host.Delete(ctx, diskName(name)) })
 		if err == nil {
-			f.nodes.unlink(place{resourceFile, s, name})
-			f.nodes.unlink(place{valueFile, s, name})
 			s.known.set(name, lease.Resource{})
 		}
 		return err

@@ -13,8 +13,8 @@ import (
 type handle struct {
 	node     node
 	flags    int
-	resource lease.Resource
-	opener   caller // known only where it matters: a user's descriptor for reading
+	resource lease.Resource // once it is open, changes only in its turn and under mu
+	opener   caller         // known only where it matters: a user's descriptor for reading
 	opened   atomic.Bool
 
 	hold    atomic.Pointer[hold] // stays set once lost, so that it never holds again
@@ -36,6 +36,12 @@ func newHandle(n node, flags uint32) *handle {
 }
 
 func (h *handle) writable() bool { return h.flags&syscall.O_ACCMODE != syscall.O_RDONLY }
+
+func (h *handle) currentResource() lease.Resource {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.resource
+}
 
 type handleTable struct {
 	mu      sync.Mutex

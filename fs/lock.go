@@ -79,13 +79,35 @@ func (f *fileSystem) lock(ctx context.Context, in *fuse.InHeader, h *handle, m m
 	return h.inTurn(ctx, func() error {
 		hold := h.hold.Load()
 		if hold == nil {
-			return f.take(ctx, in, h, m, wait)
+			return f.takeByName(ctx, in, h, m, wait)
 		}
 		if err := hold.lost(); err != nil {
 			return fmt.Errorf("this descriptor's lease was lost: %w", err)
 		}
 		return f.convert(ctx, in, h, m, wait)
 	})
+}
+
+// takeByName locks whatever has the handle's name now, and makes that anew if it
+// has been deleted. The caller cannot start over, as an open can.
+func (f *fileSystem) takeByName(ctx context.Context, in *fuse.InHeader, h *handle, m mode, wait bool) error {
+	for {
+		if err := f.take(ctx, in, h, m, wait); !errors.Is(err, lease.ErrNotFound) {
+			return err
+		}
+		r, err := h.node.space.find(h.node.name)
+		if errors.Is(err, lease.ErrNotFound) {
+			r, _, err = h.node.space.create(ctx, h.node.name)
+		}
+		if errors.Is(err, lease.ErrNoIndex) {
+			return errLookAgain
+		} else if err != nil {
+			return err
+		}
+		h.mu.Lock()
+		h.resource = r
+		h.mu.Unlock()
+	}
 }
 
 func (f *fileSystem) unlock(ctx context.Context, in *fuse.InHeader, h *handle) error {

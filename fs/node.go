@@ -55,8 +55,8 @@ type place struct {
 	name  string
 }
 
-// node is a place that the kernel knows. A resource's node stands for its name;
-// it is an open file that sticks to one resource.
+// node is a place that the kernel knows. A resource's node stands for its name,
+// through deletion and re-creation.
 type node struct {
 	place
 	id       uint64 // also its inode number

@@ -135,8 +135,8 @@ func checkDeletion(t *testing.T, here, there string) {
 	if after := token(there); before == 0 || after <= before {
 		t.Errorf("token %d follows %d", after, before)
 	}
-	wantErr(t, "an old descriptor here", syscall.Flock(local, try), syscall.ESTALE)
-	wantErr(t, "an old descriptor there", syscall.Flock(remote, syscall.LOCK_EX), syscall.ESTALE)
+	wantErr(t, "an old descriptor here", syscall.Flock(local, try), syscall.EAGAIN)
+	wantErr(t, "an old descriptor there", syscall.Flock(remote, try), syscall.EAGAIN)
 	rig.Must(t, errors.Join(syscall.Flock(fd, syscall.LOCK_UN), syscall.Unlink(here)))
 	wantErr(t, "a write there, by a cached name", tryOpen(there, syscall.O_WRONLY), syscall.ENOENT)
 	rig.Must(t, errors.Join(tryOpen(there, syscall.O_CREAT), syscall.Unlink(here)))

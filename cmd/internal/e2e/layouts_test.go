@@ -290,7 +290,7 @@ func TestDiscoveredResourceExcludesSanlock(t *testing.T) {
 	sanlock.Client("acquire", "-r", "__LIBVIRT__DISKS__:one:"+dir+"/one:0", "-p", pid).Want(0)
 	inMount(t, h, `flock -n __LIBVIRT__DISKS__/one true`).Want(1)
 	layOut(t, dir, `touch go`)
-	old.Want(65, "Stale file handle")
+	old.Want(1)
 }
 
 func TestResourcesOfAnotherShapeThanTheirLockspace(t *testing.T) {
