@@ -77,7 +77,7 @@ func (f *fileSystem) serveRequest(in *fuse.IoctlIn, out []byte) fuse.Status {
 	s.settle(h.node.name)
 	var reply requestReply
 	err := s.withSession(ctx, func(_ context.Context, session *session) (err error) {
-		reply.HostID, err = session.host.Request(h.resource, force)
+		reply.HostID, err = session.host.Request(h.currentResource(), force)
 		return err
 	})
 	switch status := s.status(err, syscall.ENOLCK, "request", h.node.name); {
