@@ -33,6 +33,9 @@ type AcquireOptions struct {
 // errOvertaken says that the local hold which a sharer meant to join has changed.
 var errOvertaken = errors.New("the shared hold has changed")
 
+// errWantedSince says that a ballot has gone past turn.after.
+var errWantedSince = errors.New("another caller has asked for the resource since")
+
 // Acquire takes a lease on r. It outlasts a holder that has died. The context
 // limits only the wait; after an error nothing is held.
 func (h *Host) Acquire(ctx context.Context, r Resource, o AcquireOptions) (*Lease, error) {
@@ -163,6 +166,9 @@ func (a *attempt) once(ctx context.Context) error {
 // allow is asked before each ballot, and returns the lver that a grant must exceed.
 func (a *attempt) allow(reached uint64) (uint64, error) {
 	h := a.host
+	if a.turn.after != 0 && reached > a.turn.after {
+		return 0, errWantedSince
+	}
 	if err := a.checkExists(); err != nil {
 		return 0, err
 	}

@@ -39,6 +39,8 @@ type turn struct {
 	deleting bool // it asks for a tombstone
 	unlisted bool // the resource has no entry in the index, or none yet
 
+	after uint64 // if set, it gives up once a ballot has gone past this lver
+
 	called  env.Bell
 	blocked bool  // it is first, and waits for another host
 	err     error // why it was sent away
