@@ -92,7 +92,7 @@ func (h *Host) Delete(ctx context.Context, name string) error {
 		if err != nil {
 			return err
 		}
-		return h.delete(ctx, index, r)
+		return h.delete(ctx, index, r, 0)
 	})
 	if err != nil {
 		return fmt.Errorf("deleting %q: %w", name, err)
@@ -100,14 +100,41 @@ func (h *Host) Delete(ctx context.Context, name string) error {
 	return nil
 }
 
-func (h *Host) delete(ctx context.Context, index *rindex.Editor, r Resource) error {
+// Delete releases the lease, whatever else happens, and deletes its resource. A
+// caller that waits for it or gets in first keeps the resource, as if it had made
+// it anew: the value block is empty. Other sharers keep it as it is. Neither is an
+// error. It waits for the index as [Host.Delete] does.
+func (l *Lease) Delete(ctx context.Context) error {
+	err := l.Upgrade(ctx)
+	if err == nil {
+		if err = l.SetValue(nil); errors.Is(err, ErrNoValue) {
+			err = nil
+		}
+	}
+	token := l.Token()
+	if err = cmp.Or(l.Release(), err); err == nil {
+		err = l.host.withIndex(ctx, func(index *rindex.Editor, _ *Lease) error {
+			if err := l.host.ls.checkExists(l.resource); err != nil {
+				return err
+			}
+			return l.host.delete(ctx, index, l.resource, token)
+		})
+	}
+	if _, held := errors.AsType[*HeldError](err); err == nil || held || errors.Is(err, errWantedSince) || errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return fmt.Errorf("deleting %q: %w", l.resource.name, err)
+}
+
+// delete spares a resource that has had a ballot since the lver after, if that is set.
+func (h *Host) delete(ctx context.Context, index *rindex.Editor, r Resource, after uint64) error {
 	if !h.ls.indexed(r) {
 		return ErrNoIndex
 	}
 	if err := cmp.Or(h.ls.usable(r), index.CheckDelete(r.entry())); err != nil {
 		return err
 	}
-	l, err := h.acquire(ctx, &turn{resource: r, brief: true, deleting: true}, AcquireOptions{})
+	l, err := h.acquire(ctx, &turn{resource: r, brief: true, deleting: true, after: after}, AcquireOptions{})
 	if err != nil {
 		return err
 	}
@@ -134,7 +161,7 @@ func (h *Host) finishDeletion(ctx context.Context, r Resource, o AcquireOptions)
 		if found, err := h.ls.area(r).Inspect(); err != nil || !found.Ended {
 			return err
 		}
-		return h.delete(ctx, index, r)
+		return h.delete(ctx, index, r, 0)
 	})
 	if gone := h.ls.checkExists(r); gone != nil {
 		return gone
