@@ -108,27 +108,3 @@ func (s *space) create(ctx context.Context, name string) (r lease.Resource, made
 	s.known.set(name, r)
 	return r, made, err
 }
-
-func (f *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	dir := f.nodes.get(in.NodeId)
-	if dir.kind != spaceDir || !isLegal(name) {
-		return fuse.EPERM
-	}
-	ctx, cancel := f.untilRealSignal(in)
-	defer cancel()
-	ctx, cancel = context.WithTimeoutCause(ctx, indexPatience, errIndexBusy)
-	defer cancel()
-
-	err := dir.space.orSuccessor(func(s *space) error {
-		s.settle(name)
-		err := s.withSession(ctx, func(ctx context.Context, session *session) error { return session.host.Delete(ctx, diskName(name)) })
-		if err == nil {
-			s.known.set(name, lease.Resource{})
-		}
-		return err
-	})
-	if isHeld(err) {
-		err = errBusy
-	}
-	return dir.space.status(err, syscall.ENOLCK, "delete", name)
-}

@@ -36,6 +36,7 @@ type hold struct {
 	since     time.Time
 	shared    bool // changes only in its handle's turn
 	asked     bool // some host has requested it
+	removed   bool // its holder has run rm, and the name goes when it does
 
 	evicting atomic.Bool // its holders are being stopped on request; set under fs.mu
 	forced   atomic.Bool // and that was for SIGKILL
@@ -159,13 +160,16 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 	}
 	s.calls.Add(1)
 	settled := s.space.beginClosing(fileName(h.resource.Name()))
+	giveUp := h.lease.Release
+	if h.removed {
+		giveUp = h.remover()
+	} else if closed {
+		giveUp = h.lease.Close
+	}
 	return func() error {
 		defer s.calls.Done()
 		defer settled()
-		if closed {
-			return h.lease.Close()
-		}
-		return h.lease.Release()
+		return giveUp()
 	}, nil
 }
 

@@ -51,6 +51,7 @@ func (f *fileSystem) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fu
 	if s == nil {
 		return fuse.ENOENT
 	}
+	s.settle(removals)
 	err := s.ls.CheckRemove()
 	if err == nil {
 		err = s.withSession(ctx, func(ctx context.Context, session *session) error { return session.host.RemoveLockspace(ctx) })

@@ -89,6 +89,7 @@ func (s *space) find(name string) (lease.Resource, error) {
 	if known && s.inTrouble() {
 		return last, nil
 	}
+	s.settle(removals + name)
 	r, err := s.ls.Lookup(diskName(name))
 	switch {
 	case err == nil:
@@ -111,6 +112,7 @@ func (s *space) resources() ([]lease.Resource, error) {
 			return last, nil
 		}
 	}
+	s.settle(removals)
 	list, err := s.ls.Resources()
 	if err == nil {
 		s.known.replace(list)

@@ -62,6 +62,7 @@ type node struct {
 	id       uint64 // also its inode number
 	lookups  uint64
 	resource lease.Resource // what the name last stood for; zero if it is yet to be made
+	fleeting bool           // its name may go without the kernel being told
 }
 
 type nodeTable struct {
@@ -101,6 +102,15 @@ func (t *nodeTable) add(p place, r lease.Resource) node {
 	return *n
 }
 
+// stopCaching has the kernel look the node's name up at each use.
+func (t *nodeTable) stopCaching(id uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n := t.byID[id]; n != nil {
+		n.fleeting = true
+	}
+}
+
 // unlink gives the place a new node next time.
 func (t *nodeTable) unlink(p place) {
 	t.mu.Lock()
@@ -129,7 +139,7 @@ func (f *fileSystem) enter(p place, r lease.Resource, out *fuse.EntryOut) node {
 	n := f.nodes.add(p, r)
 	out.NodeId, out.Attr = n.id, f.attr(n)
 	out.SetAttrTimeout(cacheTime)
-	if p.kind != resourceFile || r != (lease.Resource{}) {
+	if p.kind != resourceFile || r != (lease.Resource{}) && !n.fleeting {
 		out.SetEntryTimeout(cacheTime)
 	}
 	return n

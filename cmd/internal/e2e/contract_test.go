@@ -126,7 +126,6 @@ func checkDeletion(t *testing.T, here, there string) {
 	}
 	fd := mustOpen(t, here, syscall.O_CREAT|syscall.O_WRONLY)
 	before, local, remote := token(here), mustOpen(t, here, 0), mustOpen(t, there, 0)
-	wantErr(t, "rm here", syscall.Unlink(here), syscall.EBUSY)
 	wantErr(t, "rm there", syscall.Unlink(there), syscall.EBUSY)
 	syscall.Close(fd)
 	wantErr(t, "rm straight after the close", syscall.Unlink(here), nil)
