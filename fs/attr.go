@@ -2,6 +2,7 @@ package fs
 
 import (
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/lease"
@@ -13,7 +14,8 @@ func (f *fileSystem) attr(n node) fuse.Attr {
 	if f.grouped && a.Mode&0o200 != 0 {
 		a.Mode |= 0o020
 	}
-	a.SetTimes(&f.mounted, &f.mounted, &f.mounted)
+	t := f.timesOf(n.place)
+	a.SetTimes(&t.accessed, &t.modified, &t.changed)
 	return a
 }
 
@@ -28,17 +30,39 @@ func (f *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.At
 		return fuse.EPERM
 	}
 	n := f.nodes.get(in.NodeId)
+	if in.Valid&fuse.FATTR_SIZE != 0 {
+		if err := f.truncate(n, in); err != nil {
+			return n.space.status(err, syscall.ENOLCK, "truncate", n.name)
+		}
+		n.touch()
+	}
+	if n.kind != rootDir {
+		n.space.known.times.edit(n.place, func(t *fileTimes, now time.Time) {
+			if at, ok := in.GetATime(); ok {
+				t.accessed = at
+			}
+			if at, ok := in.GetMTime(); ok {
+				t.modified = at
+			}
+			t.changed = now
+		})
+	}
 	out.Attr = f.attr(n)
 	out.SetTimeout(cacheTime)
-	if n.kind == valueFile && in.Valid&fuse.FATTR_SIZE != 0 {
-		return n.space.status(f.truncateValue(n, in), syscall.ENOLCK, "truncate the value", n.name)
+	return fuse.OK
+}
+
+// truncate never lengthens a note: the size may be an offset that reading has moved.
+func (f *fileSystem) truncate(n node, in *fuse.SetAttrIn) error {
+	if n.kind == valueFile {
+		return f.truncateValue(n, in)
 	}
-	if fh, ok := in.GetFh(); ok && in.Valid&fuse.FATTR_SIZE != 0 {
+	if fh, ok := in.GetFh(); ok {
 		if h := f.handles.get(fh).hold.Load(); h != nil && h.lost() == nil {
-			return n.space.status(h.editNote(func(string) string { return "" }), syscall.ENOLCK, "empty the note", n.name)
+			return h.editNote(func(note string) string { return note[:min(in.Size, uint64(len(note)))] })
 		}
 	}
-	return fuse.OK
+	return nil
 }
 
 func (f *fileSystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {

@@ -35,7 +35,7 @@ func (f *fileSystem) convert(ctx context.Context, in *fuse.InHeader, h *handle, 
 	began := time.Now()
 	if err := hold.upgrade(ctx); !wait || !isHeld(err) {
 		h.node.space.tally.count(exclusiveMode, time.Since(began), false, err)
-		return err
+		return f.touchIfGranted(h, err)
 	}
 	// Two sharers that kept their holds while waiting would wait for each other.
 	if err := f.letGo(in, h); err != nil {

@@ -68,6 +68,7 @@ func (f *fileSystem) createAndOpen(ctx context.Context, in *fuse.CreateIn, p pla
 		f.nodes.forget(h.node.id, 1)
 		return err
 	}
+	p.touch()
 	f.enter(p, h.resource, &out.EntryOut)
 	f.nodes.forget(h.node.id, 1)
 	f.opened(&in.InHeader, h, &out.OpenOut)
@@ -85,6 +86,7 @@ func (f *fileSystem) createFor(ctx context.Context, in *fuse.CreateIn, h *handle
 			} else if err == nil {
 				h.resource = l.Resource()
 				s.known.set(h.node.name, h.resource)
+				s.touchDir()
 			}
 			return l, err
 		})
@@ -105,6 +107,8 @@ func (s *space) create(ctx context.Context, name string) (r lease.Resource, made
 		r, made, err = session.host.Create(ctx, diskName(name))
 		return err
 	})
-	s.known.set(name, r)
+	if s.known.set(name, r); made {
+		s.touchDir()
+	}
 	return r, made, err
 }

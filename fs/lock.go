@@ -93,7 +93,7 @@ func (f *fileSystem) lock(ctx context.Context, in *fuse.InHeader, h *handle, m m
 func (f *fileSystem) takeByName(ctx context.Context, in *fuse.InHeader, h *handle, m mode, wait bool) error {
 	for {
 		if err := f.take(ctx, in, h, m, wait); !errors.Is(err, lease.ErrNotFound) {
-			return err
+			return f.touchIfGranted(h, err)
 		}
 		r, err := h.node.space.find(h.node.name)
 		if errors.Is(err, lease.ErrNotFound) {

@@ -22,6 +22,8 @@ type lastKnown struct {
 	resources map[string]lease.Resource // nil until they have been listed
 	hang      error
 	hungAt    time.Time
+
+	times timeTable // they last as long as their names
 }
 
 // note remembers a timeout, and returns the error.
@@ -57,6 +59,7 @@ func (k *lastKnown) set(name string, r lease.Resource) {
 	defer k.mu.Unlock()
 	if r == (lease.Resource{}) {
 		delete(k.resources, name)
+		k.times.forget(name)
 	} else if k.resources != nil {
 		k.resources[name] = r
 	}
@@ -76,6 +79,7 @@ func (k *lastKnown) replace(list []lease.Resource) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.resources = resources
+	k.times.keepOnly(func(name string) bool { return resources[name] != lease.Resource{} })
 }
 
 func (s *space) inTrouble() bool { return !s.retired() && (s.hasFailed() || s.known.hanging() != nil) }

@@ -46,20 +46,21 @@ func (f *fileSystem) openResource(in *fuse.InHeader, h *handle) (err error) {
 	// Taking the lease checks that the resource exists, so it needs no look-up first.
 	for look := !h.writable() || h.resource == (lease.Resource{}); ; look = true {
 		if look {
-			if h.resource, err = f.findOrCreate(ctx, in, h.node.place, retry); err != nil || !h.writable() {
+			if h.resource, err = f.findOrCreate(ctx, in, h.node, retry); err != nil || !h.writable() {
 				return err
 			}
 		}
 		err = f.take(ctx, in, h, exclusiveMode, h.flags&syscall.O_NONBLOCK == 0)
 		if h.hint.Store(h.waiting.Swap(false)); !errors.Is(err, lease.ErrNotFound) {
-			return err
+			return f.touchIfGranted(h, err)
 		}
 	}
 }
 
 // findOrCreate does for a name that has gone what the kernel would have done
 // had it known. It does not pass on O_CREAT, and can be sent back only once.
-func (f *fileSystem) findOrCreate(ctx context.Context, in *fuse.InHeader, p place, retry retryState) (lease.Resource, error) {
+func (f *fileSystem) findOrCreate(ctx context.Context, in *fuse.InHeader, n node, retry retryState) (lease.Resource, error) {
+	p := n.place
 	r, err := p.space.find(p.name)
 	if !errors.Is(err, lease.ErrNotFound) {
 		return r, err
@@ -77,6 +78,8 @@ func (f *fileSystem) findOrCreate(ctx context.Context, in *fuse.InHeader, p plac
 			return r, errNoAccess
 		}
 	}
-	r, _, err = p.space.create(ctx, p.name)
+	if r, _, err = p.space.create(ctx, p.name); err == nil {
+		f.touchUnseen(n)
+	}
 	return r, err
 }

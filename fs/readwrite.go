@@ -8,14 +8,30 @@ import (
 
 func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	h := f.handles.get(in.Fh)
+	write, action := h.writeNote, "write the note"
 	if h.node.kind == valueFile {
-		return uint32(len(data)), h.node.space.status(h.writeValue(in, data), syscall.ENOLCK, "write the value", h.node.name)
+		write, action = h.writeValue, "write the value"
 	}
-	var err error = errNoLock
-	if hold := h.hold.Load(); hold != nil {
-		err = hold.editNote(func(note string) string { return note + string(data) })
+	err := write(in, data)
+	if err == nil {
+		h.node.touch()
 	}
-	return uint32(len(data)), h.node.space.status(err, syscall.ENOLCK, "write the note", h.node.name)
+	return uint32(len(data)), h.node.space.status(err, syscall.ENOLCK, action, h.node.name)
+}
+
+// writeNote leaves no hole, since reading moves the offset far past the note's end.
+func (h *handle) writeNote(in *fuse.WriteIn, data []byte) error {
+	hold := h.hold.Load()
+	if hold == nil {
+		return errNoLock
+	}
+	return hold.editNote(func(note string) string {
+		at := len(note)
+		if in.Flags&syscall.O_APPEND == 0 {
+			at = int(min(in.Offset, uint64(at)))
+		}
+		return note[:at] + string(data) + note[min(at+len(data), len(note)):]
+	})
 }
 
 func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, _ []byte) (fuse.ReadResult, fuse.Status) {

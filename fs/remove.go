@@ -30,6 +30,7 @@ func (f *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) f
 		err := s.withSession(ctx, func(ctx context.Context, session *session) error { return session.host.Delete(ctx, diskName(name)) })
 		if err == nil {
 			s.known.set(name, lease.Resource{})
+			s.touchDir()
 		} else if isHeld(err) {
 			return s.removeAtRelease(in, name)
 		}
@@ -77,6 +78,7 @@ func (h *hold) remover() (release func() error) {
 	return func() error {
 		defer listings()
 		defer lookups()
+		defer s.touchDir()
 		ctx, cancel := context.WithTimeoutCause(context.Background(), indexPatience, errIndexBusy)
 		defer cancel()
 		return h.lease.Delete(ctx)

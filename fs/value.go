@@ -61,6 +61,7 @@ func (h *handle) openValue() (err error) {
 	}
 	return h.under.edit(func(value []byte) []byte {
 		if h.flags&syscall.O_TRUNC != 0 {
+			h.node.touch()
 			return nil
 		}
 		return value

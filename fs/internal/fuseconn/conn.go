@@ -11,6 +11,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"log"
+	"math"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -35,6 +36,8 @@ const (
 	opIoctl       = 39
 	opBatchForget = 42
 	opReaddirplus = 44
+
+	notifyInvalInode = 2
 
 	inHeaderSize  = 40
 	outHeaderSize = 16
@@ -114,6 +117,16 @@ func (c *Conn) Request(h *fuse.InHeader) *Request {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.requests[h.Unique]
+}
+
+// InvalidateAttr has the kernel ask for a node's attributes again. It does not block.
+func (c *Conn) InvalidateAttr(node uint64) {
+	var notice [outHeaderSize + 24]byte // and fuse_notify_inval_inode_out
+	binary.NativeEndian.PutUint32(notice[:], uint32(len(notice)))
+	binary.NativeEndian.PutUint32(notice[4:], notifyInvalInode)
+	binary.NativeEndian.PutUint64(notice[outHeaderSize:], node)
+	binary.NativeEndian.PutUint64(notice[outHeaderSize+8:], math.MaxUint64) // an offset of -1: no pages
+	_, _ = c.file.Write(notice[:])                                          // fails only if the kernel has none to forget
 }
 
 // Close lets the requests in progress reply, and ends the connection.
