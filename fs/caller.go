@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
 	"github.com/leasefs/leasefs/fs/internal/proc"
+	"github.com/leasefs/leasefs/fs/internal/restart"
 	"golang.org/x/sys/unix"
 )
 
@@ -46,12 +48,15 @@ func (f *fileSystem) mayWrite(c caller) bool {
 const (
 	// harmless signals should not fail an open: few programs retry one.
 	harmless = 1<<(unix.SIGCHLD-1) | 1<<(unix.SIGWINCH-1) | 1<<(unix.SIGURG-1) | 1<<(unix.SIGCONT-1)
+	// stopping signals must end the request to take effect, but not the call.
+	stopping = 1<<(unix.SIGSTOP-1) | 1<<(unix.SIGTSTP-1) | 1<<(unix.SIGTTIN-1) | 1<<(unix.SIGTTOU-1)
 	// signalPoll is needed because the kernel tells only of a request's first signal.
 	signalPoll = 50 * time.Millisecond
 )
 
 // untilRealSignal returns the request's context, except that it outlasts
-// harmless signals.
+// harmless signals. Its cancel must come before the reply, and has a call that
+// job control interrupted made again.
 func (f *fileSystem) untilRealSignal(in *fuse.InHeader) (context.Context, func()) {
 	request, tid := f.conn.Request(in).Context, int(in.Pid)
 	ctx, cancel := context.WithCancelCause(context.Background())
@@ -69,8 +74,23 @@ func (f *fileSystem) untilRealSignal(in *fuse.InHeader) (context.Context, func()
 	})
 	return ctx, func() {
 		stop()
-		cancel(nil)
+		if cancel(nil); context.Cause(ctx) == fuseconn.ErrInterrupted && onlyStopping(tid) && !isOurChild(in) {
+			restart.Call(tid)
+		}
 	}
+}
+
+// onlyStopping also holds with no signal to be seen: another thread has taken the
+// stop, SIGCONT has undone it, or the cgroup is being frozen.
+func onlyStopping(tid int) bool {
+	status, err := proc.ReadStatus(tid)
+	return err == nil && status.Signals()&^(harmless|stopping) == 0
+}
+
+// isOurChild can hold in a program that embeds the mount, whose own waits tracing would upset.
+func isOurChild(in *fuse.InHeader) bool {
+	c, _ := callerOf(in)
+	return c.Parent == os.Getpid()
 }
 
 func onlyHarmlessSignals(tid int) bool {

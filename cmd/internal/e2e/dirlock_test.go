@@ -12,6 +12,7 @@ import (
 func TestDirectoriesCanBeWalkedButNotLocked(t *testing.T) {
 	t.Parallel()
 	rig.NeedProgram(t, "busybox")
+	rig.NeedProgram(t, "perl")
 	h := rig.Cluster(t, 1)[0]
 	inMount(t, h, `touch jobs/needle`).Want(0)
 	for _, dir := range []string{".", "jobs", "jobs/", "jobs/.lvb", "jobs/.hosts"} {

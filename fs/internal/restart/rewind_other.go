@@ -1,0 +1,8 @@
+//go:build !amd64 && !arm64
+
+package restart
+
+import "golang.org/x/sys/unix"
+
+// rewind leaves the EINTR, on machines whose registers it does not know.
+func rewind(*unix.PtraceRegs, uint64) bool { return false }
