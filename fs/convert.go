@@ -35,13 +35,13 @@ func (f *fileSystem) convert(ctx context.Context, in *fuse.InHeader, h *handle, 
 	began := time.Now()
 	if err := hold.upgrade(ctx); !wait || !isHeld(err) {
 		h.node.space.tally.count(exclusiveMode, time.Since(began), false, err)
-		return err
+		return f.touchIfGranted(h, err)
 	}
 	// Two sharers that kept their holds while waiting would wait for each other.
 	if err := f.letGo(in, h); err != nil {
 		return err
 	}
-	return f.take(ctx, in, h, exclusiveMode, true)
+	return f.takeByName(ctx, in, h, exclusiveMode, true)
 }
 
 // downgrade lets other hosts in, so like a release it is refused while the
@@ -52,8 +52,8 @@ func (h *hold) downgrade() error {
 	s := h.session
 	s.space.fs.mu.Lock()
 	err := s.stopped()
-	if err == nil && h.pinned() {
-		err = errPinned
+	if err == nil && h.blocked() {
+		err = errBlocked
 	}
 	if err == nil {
 		h.shared = true

@@ -68,6 +68,7 @@ func (f *fileSystem) createAndOpen(ctx context.Context, in *fuse.CreateIn, p pla
 		f.nodes.forget(h.node.id, 1)
 		return err
 	}
+	p.touch()
 	f.enter(p, h.resource, &out.EntryOut)
 	f.nodes.forget(h.node.id, 1)
 	f.opened(&in.InHeader, h, &out.OpenOut)
@@ -85,6 +86,7 @@ func (f *fileSystem) createFor(ctx context.Context, in *fuse.CreateIn, h *handle
 			} else if err == nil {
 				h.resource = l.Resource()
 				s.known.set(h.node.name, h.resource)
+				s.touchDir()
 			}
 			return l, err
 		})
@@ -105,32 +107,8 @@ func (s *space) create(ctx context.Context, name string) (r lease.Resource, made
 		r, made, err = session.host.Create(ctx, diskName(name))
 		return err
 	})
-	s.known.set(name, r)
+	if s.known.set(name, r); made {
+		s.touchDir()
+	}
 	return r, made, err
-}
-
-func (f *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	dir := f.nodes.get(in.NodeId)
-	if dir.kind != spaceDir || !isLegal(name) {
-		return fuse.EPERM
-	}
-	ctx, cancel := f.untilRealSignal(in)
-	defer cancel()
-	ctx, cancel = context.WithTimeoutCause(ctx, indexPatience, errIndexBusy)
-	defer cancel()
-
-	err := dir.space.orSuccessor(func(s *space) error {
-		s.settle(name)
-		err := s.withSession(ctx, func(ctx context.Context, session *session) error { return session.host.Delete(ctx, diskName(name)) })
-		if err == nil {
-			f.nodes.unlink(place{resourceFile, s, name})
-			f.nodes.unlink(place{valueFile, s, name})
-			s.known.set(name, lease.Resource{})
-		}
-		return err
-	})
-	if isHeld(err) {
-		err = errBusy
-	}
-	return dir.space.status(err, syscall.ENOLCK, "delete", name)
 }

@@ -16,8 +16,8 @@ func (s *session) finish(lost bool, reason error) error {
 	proven := s.stopHolders(lost)
 	s.takeDown()
 	// Other lockspaces may not have finished with the jobs that held leases here.
-	for s.countHolds((*hold).pinned) > 0 {
-		time.Sleep(pinPoll)
+	for s.countHolds((*hold).blocked) > 0 {
+		time.Sleep(blockPoll)
 	}
 	stopPosting()
 	if dog := s.space.fs.watchdog; dog != nil {
@@ -55,7 +55,7 @@ func (s *session) stopHolders(lost bool) bool {
 	conn := s.space.fs.conn
 	// An unmount can swallow the RELEASE of a file that was closed just before.
 	closed := s.countHolds((*hold).onBoard) == 0 || s.disconnected() && conn.Unmounted(unmountLag)
-	if closed && !s.board.Stopping() && s.countHolds((*hold).pinned) == 0 {
+	if closed && !s.board.Stopping() && s.countHolds((*hold).blocked) == 0 {
 		return true
 	}
 	cause := holders.Unmount

@@ -15,7 +15,7 @@ import (
 type handle struct {
 	node     node
 	flags    int
-	resource lease.Resource
+	resource lease.Resource                  // once it is open, changes only in its turn and under mu
 	opened   atomic.Pointer[holders.Opening] // nil until the open is answered
 
 	hold    atomic.Pointer[hold] // stays set once lost, so that it never holds again
@@ -38,6 +38,12 @@ func newHandle(n node, flags uint32) *handle {
 }
 
 func (h *handle) writable() bool { return h.flags&syscall.O_ACCMODE != syscall.O_RDONLY }
+
+func (h *handle) currentResource() lease.Resource {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.resource
+}
 
 type handleTable struct {
 	mu      sync.Mutex

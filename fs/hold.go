@@ -16,7 +16,7 @@ import (
 
 var (
 	errNoGuard    = errors.New("the guard is not running")
-	errPinned     = errors.New("its holder is being stopped, on request or for another lease")
+	errBlocked    = errors.New("its holder is being stopped, on request or for another lease")
 	errNoWatchdog = errors.New("the watchdog cannot be fed")
 )
 
@@ -28,6 +28,7 @@ type hold struct {
 	taker    proc.Process
 	posted   int // its number on the board
 	inode    uint64
+	tag      holders.Tag
 
 	// Guarded by fs.mu.
 	closed    bool // it is off the board
@@ -36,6 +37,7 @@ type hold struct {
 	since     time.Time
 	shared    bool // changes only in its handle's turn
 	asked     bool // some host has requested it
+	removed   bool // its holder has run rm, and the name goes when it does
 
 	evicting atomic.Bool // its holders are being stopped on request; set under fs.mu
 	forced   atomic.Bool // and that was for SIGKILL
@@ -118,8 +120,8 @@ func (h *hold) linger() {
 	h.session.board.Linger(h.posted)
 }
 
-// pinned reports whether the holder is being stopped, for whichever lease.
-func (h *hold) pinned() bool {
+// blocked reports whether the holder is being stopped, for whichever lease.
+func (h *hold) blocked() bool {
 	return h.evicting.Load() || h.session.board.Blocked(h.inode)
 }
 
@@ -131,7 +133,7 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 	s.space.fs.mu.Lock()
 	defer s.space.fs.mu.Unlock()
 	switch err := s.stopped(); {
-	case err != nil && closed && !h.closed && (h.evicting.Load() || !s.board.Stopping() && h.pinned()):
+	case err != nil && closed && !h.closed && (h.evicting.Load() || !s.board.Stopping() && h.blocked()):
 		h.linger() // a request alone would never get to SIGKILL
 		return nil, err
 	case err != nil && closed:
@@ -139,13 +141,13 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 		return nil, err
 	case err != nil:
 		return nil, err
-	case !h.pinned():
+	case !h.blocked():
 	case closed:
 		return h.putOff(), nil
 	case len(s.holds[h.resource]) == 1:
-		return nil, errPinned
+		return nil, errBlocked
 	default:
-		// The pin may be another sharer's, who keeps other hosts out in any case.
+		// The block may be another sharer's, who keeps other hosts out in any case.
 		later := h.putOff()
 		return func() error {
 			go func() { s.space.status(later(), syscall.ENOLCK, "release", fileName(h.resource.Name())) }()
@@ -158,18 +160,21 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 	}
 	s.calls.Add(1)
 	settled := s.space.beginClosing(fileName(h.resource.Name()))
+	giveUp := h.lease.Release
+	if h.removed {
+		giveUp = h.remover()
+	} else if closed {
+		giveUp = h.lease.Close
+	}
 	return func() error {
 		defer s.calls.Done()
 		defer settled()
-		if closed {
-			return h.lease.Close()
-		}
-		return h.lease.Release()
+		return giveUp()
 	}, nil
 }
 
 // putOff makes the hold linger, under fs.mu, and returns what releases it in the
-// end. The session waits for that, since it uses the pins.
+// end. The session waits for that, since it uses the board.
 func (h *hold) putOff() (release func() error) {
 	h.linger()
 	h.session.calls.Add(1)
@@ -179,9 +184,9 @@ func (h *hold) putOff() (release func() error) {
 	}
 }
 
-// dropLater releases a pinned hold when it may. A session that ends first sees to it.
+// dropLater releases a blocked hold when it may. A session that ends first sees to it.
 func (h *hold) dropLater() error {
-	for ; h.pinned(); time.Sleep(pinPoll) {
+	for ; h.blocked(); time.Sleep(blockPoll) {
 		if h.session.ctx.Err() != nil {
 			return nil
 		}

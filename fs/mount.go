@@ -194,6 +194,9 @@ func (f *fileSystem) attach(ctx context.Context, mountpoint string, o Options) e
 		return err
 	}
 	if f.readOnly = len(wanted) == 0; !f.readOnly {
+		if err := fuseconn.CheckNoTimeout(); err != nil {
+			return err
+		}
 		if err := f.openFencing(ctx, o.Watchdog); err != nil {
 			return err
 		}

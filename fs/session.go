@@ -13,8 +13,8 @@ import (
 const (
 	// watchTick is how often the guard is told of renewals.
 	watchTick = 100 * time.Millisecond
-	// pinPoll is how often a release that is put off looks whether it may go ahead.
-	pinPoll = 20 * time.Millisecond
+	// blockPoll is how often a release that is put off looks whether it may go ahead.
+	blockPoll = 20 * time.Millisecond
 	// unmountLag is how long after the end of a connection its unmount may show.
 	unmountLag = 250 * time.Millisecond
 )

@@ -70,7 +70,7 @@ func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle,
 		if err := session.board.Lineage().Grant(&how, c.Process, c.tid, h.opened.Load()); err != nil {
 			return errors.Join(unstoppable(c, err), l.Release())
 		}
-		how.Marked = mark(true)
+		hold.tag, how.Marked = how.Tag, mark(true)
 		if err := session.grant(hold, how); err != nil {
 			mark(false)
 			return errors.Join(err, l.Release())

@@ -168,3 +168,26 @@ func TestDeadWaiterIsPassedAlthoughItsCopiesDiffer(t *testing.T) {
 		c.must(err)
 	})
 }
+
+// Two hosts that commit for one winner leave such copies.
+func TestLeadersThatDifferInTheirWriterAbortNoBallot(t *testing.T) {
+	withMirrors(t, func(c *cluster, disks []*sim.Disk, a, b mirrorUser) {
+		c.must(a.take().Release())
+		c.Sleep(time.Second)
+		ballots := map[uint64]bool{}
+		for i, disk := range disks {
+			editLeader(disk.Sector(0), func(l *ondisk.Leader) { l.WriteTimestamp += uint64(i) })
+			b.paths[i].Fate = func(io sim.IO) sim.Fate {
+				if io.Write && phase1(io) {
+					block, _ := ondisk.DecodeBlock(io.Bytes)
+					ballots[block.Mbal] = true
+				}
+				// Another disk is the last to answer once the ballot has begun.
+				return sim.Fate{Delay: time.Duration((i+len(ballots))%3) * time.Millisecond}
+			}
+		}
+		if b.take(); len(ballots) != 1 {
+			t.Errorf("it took %d ballots", len(ballots))
+		}
+	})
+}

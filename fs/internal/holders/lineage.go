@@ -103,6 +103,15 @@ func (l *Lineage) nearest(ignore func(entry) bool, from ...Tag) (held []Tag) {
 	return held
 }
 
+// Leads reports whether a process has the tag, or one that leads to it.
+func (l *Lineage) Leads(pid int, to Tag) (leads bool) {
+	l.walk(l.read, func(tag Tag, _ entry) bool {
+		leads = leads || tag == to
+		return !leads
+	}, labelOf(pid, l.prefix).tag)
+	return leads
+}
+
 var errNoRoom = errors.New(`its limits on both file locks and resident size are set, and leasefs needs one of them to be unlimited ("ulimit -H -x" or "-m")`)
 
 // apply sets a process's label to a tag that leads to the one that it has.

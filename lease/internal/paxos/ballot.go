@@ -111,7 +111,9 @@ func (c *Claim) writeThenScan(block *ondisk.Block, allowedBy ondisk.Leader) (vie
 	}
 	l := scan.leader
 	forUs := l.Lver == block.Lver && l.Held() && l.Owner == c.me && l.NumHosts == allowedBy.NumHosts
-	if scan.outranks(*block) || l != allowedBy && !forUs {
+	// Copies can differ for good, and which of them answer is chance.
+	lagging := len(c.area.Disks) > 1 && l.Lver <= allowedBy.Lver && l.NumHosts == allowedBy.NumHosts
+	if scan.outranks(*block) || l != allowedBy && !forUs && !lagging {
 		return view{}, errAborted
 	}
 	return scan, nil
