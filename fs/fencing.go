@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/guard"
-	"github.com/leasefs/leasefs/fs/internal/shared"
-	"github.com/leasefs/leasefs/fs/internal/watchdog"
+	"github.com/leasefs/leasefs/fs/internal/fence/guard"
+	"github.com/leasefs/leasefs/fs/internal/fence/shared"
+	"github.com/leasefs/leasefs/fs/internal/fence/watchdog"
 	"github.com/leasefs/leasefs/lease"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/watchdog"
+	"github.com/leasefs/leasefs/fs/internal/fence/watchdog"
 	"github.com/leasefs/leasefs/lease"
 )
 

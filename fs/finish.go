@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/guard"
-	"github.com/leasefs/leasefs/fs/internal/holders"
+	"github.com/leasefs/leasefs/fs/internal/fence/guard"
+	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 )
 
 // finish stops the holders, and only then gives up their leases and the host ID.

@@ -4,8 +4,8 @@ import (
 	"log/slog"
 	"os"
 
-	"github.com/leasefs/leasefs/fs/internal/guard"
-	"github.com/leasefs/leasefs/fs/internal/holders"
+	"github.com/leasefs/leasefs/fs/internal/fence/guard"
+	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 )
 
 // GuardLog lets the guards log, which are processes of the same executable that

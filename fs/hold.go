@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/holders"
+	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"github.com/leasefs/leasefs/lease"
 )

@@ -4,8 +4,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
-	"github.com/leasefs/leasefs/fs/internal/holders"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"github.com/moby/sys/mountinfo"
 )

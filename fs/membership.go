@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/guard"
+	"github.com/leasefs/leasefs/fs/internal/fence/guard"
 	"github.com/leasefs/leasefs/lease"
 )
 

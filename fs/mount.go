@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/fence/guard"
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
-	"github.com/leasefs/leasefs/fs/internal/guard"
 	"github.com/leasefs/leasefs/lease"
 )
 

@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
-	"github.com/leasefs/leasefs/fs/internal/shared"
 	"github.com/leasefs/leasefs/lease"
 	"golang.org/x/sys/unix"
 )

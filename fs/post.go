@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/guard"
+	"github.com/leasefs/leasefs/fs/internal/fence/guard"
 )
 
 // post is a board and the guard that watches it. It serves one session, and is

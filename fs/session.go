@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/shared"
+	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/lease"
 )
 

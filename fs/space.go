@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/leasefs/leasefs/fs/internal/watchdog"
+	"github.com/leasefs/leasefs/fs/internal/fence/watchdog"
 	"github.com/leasefs/leasefs/lease"
 )
 

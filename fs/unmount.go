@@ -11,9 +11,9 @@ import (
 	"strings"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/fence/guard"
+	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
-	"github.com/leasefs/leasefs/fs/internal/guard"
-	"github.com/leasefs/leasefs/fs/internal/shared"
 	"github.com/leasefs/leasefs/lease"
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"

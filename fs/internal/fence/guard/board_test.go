@@ -3,7 +3,7 @@ package guard
 import (
 	"testing"
 
-	"github.com/leasefs/leasefs/fs/internal/holders"
+	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 )
 
 func TestFullBoardRefusesAHoldAndStaysReadable(t *testing.T) {

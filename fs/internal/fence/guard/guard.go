@@ -14,9 +14,9 @@ import (
 	"os/signal"
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/holders"
-	"github.com/leasefs/leasefs/fs/internal/shared"
-	"github.com/leasefs/leasefs/fs/internal/watchdog"
+	"github.com/leasefs/leasefs/fs/internal/fence/holders"
+	"github.com/leasefs/leasefs/fs/internal/fence/shared"
+	"github.com/leasefs/leasefs/fs/internal/fence/watchdog"
 	"golang.org/x/sys/unix"
 )
 

@@ -4,8 +4,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/holders"
-	"github.com/leasefs/leasefs/fs/internal/shared"
+	"github.com/leasefs/leasefs/fs/internal/fence/holders"
+	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"golang.org/x/sys/unix"
 )
 

@@ -12,9 +12,9 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/leasefs/leasefs/fs/internal/holders"
+	"github.com/leasefs/leasefs/fs/internal/fence/holders"
+	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/proc"
-	"github.com/leasefs/leasefs/fs/internal/shared"
 	"golang.org/x/sys/unix"
 )
 

@@ -5,7 +5,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/leasefs/leasefs/fs/internal/holders"
+	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 	"golang.org/x/sys/unix"
 )
 

@@ -9,7 +9,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/shared"
+	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"golang.org/x/sys/unix"
 )
 

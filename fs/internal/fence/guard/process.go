@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/watchdog"
+	"github.com/leasefs/leasefs/fs/internal/fence/watchdog"
 	"golang.org/x/sys/unix"
 )
 

@@ -14,7 +14,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/leasefs/leasefs/fs/internal/shared"
+	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"golang.org/x/sys/unix"
 )
 
