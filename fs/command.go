@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/caller"
 	"golang.org/x/sys/unix"
 )
 
@@ -31,7 +32,7 @@ func (h *handle) setCommand(in []byte) fuse.Status {
 }
 
 // commandOf returns the name to show for a caller that takes the lease.
-func (h *handle) commandOf(c caller) string {
+func (h *handle) commandOf(c caller.Process) string {
 	if command := h.command.Load(); command != nil {
 		return *command
 	}

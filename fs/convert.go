@@ -26,7 +26,7 @@ func (f *fileSystem) convert(ctx context.Context, in *fuse.InHeader, h *handle, 
 	case to == sharedMode:
 		return hold.downgrade()
 	}
-	if c, err := callerOf(in); err != nil {
+	if c, err := threadOf(in).Identify(); err != nil {
 		return err
 	} else if !h.writable() && !f.mayWrite(c) {
 		return errDenied

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -33,7 +34,7 @@ func (f *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, o
 		return fuse.EPERM
 	}
 	p := place{resourceFile, dir.space, name}
-	if err := checkLegal(name); err != nil {
+	if err := tree.CheckLegal(name); err != nil {
 		return p.space.status(err, syscall.ENOLCK, "create", name)
 	}
 	ctx, cancel := f.untilRealSignal(&in.InHeader)
@@ -80,7 +81,7 @@ func (f *fileSystem) createFor(ctx context.Context, in *fuse.CreateIn, h *handle
 	if exclusive && h.writable() {
 		// Held from the start, or another host could get in first and make us wait.
 		return f.takeWith(ctx, &in.InHeader, h, exclusiveMode, func(ctx context.Context, host *lease.Host, o lease.AcquireOptions) (*lease.Lease, error) {
-			l, err := host.CreateHeld(ctx, diskName(h.node.name), o)
+			l, err := host.CreateHeld(ctx, tree.DiskName(h.node.name), o)
 			if errors.Is(err, os.ErrExist) {
 				return nil, errExists
 			} else if err == nil {
@@ -104,7 +105,7 @@ func (f *fileSystem) createFor(ctx context.Context, in *fuse.CreateIn, h *handle
 
 func (s *space) create(ctx context.Context, name string) (r lease.Resource, made bool, err error) {
 	err = s.withSession(ctx, func(ctx context.Context, session *session) (err error) {
-		r, made, err = session.host.Create(ctx, diskName(name))
+		r, made, err = session.host.Create(ctx, tree.DiskName(name))
 		return err
 	})
 	if s.known.set(name, r); made {

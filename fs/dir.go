@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -52,7 +53,7 @@ func (s *space) list(dir kind) ([]child, error) {
 			children = []child{{place: place{hostsDir, s, hostsName}}, {place: place{valuesDir, s, valuesName}}, {place: place{statusFile, s, statusName}}}
 		}
 		for _, r := range resources {
-			children = append(children, child{place{files, s, fileName(r.Name())}, r})
+			children = append(children, child{place{files, s, tree.FileName(r.Name())}, r})
 		}
 	}
 	return children, nil
@@ -60,7 +61,7 @@ func (s *space) list(dir kind) ([]child, error) {
 
 func (f *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	dir := f.nodes.get(in.NodeId)
-	if opensToLock(in) {
+	if threadOf(&in.InHeader).OpensToLock(in.Flags) {
 		return status(f.log, errDirLock, syscall.ENOLCK, "lock", cmp.Or(dir.name, "/"))
 	}
 	out.Fh = f.handles.add(newHandle(dir, in.Flags))

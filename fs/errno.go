@@ -6,7 +6,7 @@ import (
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
-	"github.com/leasefs/leasefs/fs/internal/fuseconn"
+	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -44,7 +44,7 @@ func status(log *slog.Logger, err error, trouble syscall.Errno, action, name str
 		errno = syscall.Errno(refused)
 	case isHeld(err):
 		errno = syscall.EAGAIN
-	case errors.Is(err, fuseconn.ErrInterrupted):
+	case errors.Is(err, caller.ErrInterrupted):
 		errno = syscall.EINTR
 	case errors.Is(err, lease.ErrNotFound), errors.Is(err, errRetired):
 		errno = syscall.ENOENT
@@ -69,3 +69,5 @@ func isHeld(err error) bool {
 	_, held := errors.AsType[*lease.HeldError](err)
 	return held
 }
+
+var errDirLock = errors.New("a lock on a directory would exclude no other host; lock a file in it")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 	"github.com/leasefs/leasefs/fs/internal/proc"
+	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -150,7 +151,7 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 		// The block may be another sharer's, who keeps other hosts out in any case.
 		later := h.putOff()
 		return func() error {
-			go func() { s.space.status(later(), syscall.ENOLCK, "release", fileName(h.resource.Name())) }()
+			go func() { s.space.status(later(), syscall.ENOLCK, "release", tree.FileName(h.resource.Name())) }()
 			return nil
 		}, nil
 	}
@@ -159,7 +160,7 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 		delete(s.holds, h.resource)
 	}
 	s.calls.Add(1)
-	settled := s.space.beginClosing(fileName(h.resource.Name()))
+	settled := s.space.beginClosing(tree.FileName(h.resource.Name()))
 	giveUp := h.lease.Release
 	if h.removed {
 		giveUp = h.remover()

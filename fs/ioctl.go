@@ -6,7 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
-	"github.com/leasefs/leasefs/fs/internal/fuseconn"
+	"github.com/leasefs/leasefs/fs/internal/mounts"
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
@@ -35,7 +35,7 @@ type replies interface {
 
 // ask sends a command to the daemon that serves path, which is on m.
 func ask[Reply replies](m *mountinfo.Info, path string, command uintptr, reply *Reply) error {
-	return fuseconn.AsOwner(m, func() error {
+	return mounts.AsOwner(m, func() error {
 		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err

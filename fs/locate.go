@@ -2,22 +2,20 @@ package fs
 
 import (
 	"path/filepath"
-	"strings"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
-	"github.com/leasefs/leasefs/fs/internal/fuseconn"
+	"github.com/leasefs/leasefs/fs/internal/mounts"
 	"github.com/leasefs/leasefs/fs/internal/proc"
-	"github.com/moby/sys/mountinfo"
 )
 
 // Locate returns the leasefs mount that a path is on, and the path within it.
 // The mountpoint is empty if the path is on none.
 func Locate(path string) (mountpoint, within string, err error) {
-	if path, err = resolve(path); err != nil {
+	if path, err = mounts.Resolve(path); err != nil {
 		return "", "", err
 	}
-	m, err := mountOf(path)
-	if err != nil || m == nil || m.FSType != fuseconn.Type {
+	m, err := mounts.Containing(path)
+	if err != nil || m == nil || m.FSType != mounts.Type {
 		return "", "", err
 	}
 	within, err = filepath.Rel(m.Mountpoint, path)
@@ -34,9 +32,9 @@ type Process struct {
 // that has this device number. Only root sees those of other users.
 func Holding(device uint64) (map[uint64][]Process, error) {
 	pids, err := proc.List()
-	holding, mounts := map[uint64][]Process{}, proc.NewMounts(fuseconn.Type)
+	holding, ours := map[uint64][]Process{}, proc.NewMounts(mounts.Type)
 	for _, pid := range pids {
-		for _, f := range mounts.Files(pid) {
+		for _, f := range ours.Files(pid) {
 			known := holding[f.Inode]
 			if f.Device != device || !holders.Holding(f.Flags) || len(known) > 0 && known[len(known)-1].PID == pid {
 				continue
@@ -49,14 +47,10 @@ func Holding(device uint64) (map[uint64][]Process, error) {
 	return holding, err
 }
 
-// mountOf returns the mount that a resolved path is on.
-func mountOf(path string) (deepest *mountinfo.Info, err error) {
-	mounts, err := mountinfo.GetMounts(nil)
-	for _, m := range mounts {
-		above := strings.HasPrefix(path+"/", strings.TrimSuffix(m.Mountpoint, "/")+"/")
-		if above && (deepest == nil || len(m.Mountpoint) >= len(deepest.Mountpoint)) {
-			deepest = m
-		}
-	}
-	return deepest, err
+// CheckMountpoint returns the error that Mount would give for the mountpoint.
+// Like Mount, it first takes away a leasefs mount whose daemon has died.
+func CheckMountpoint(mountpoint string) error {
+	_, release, err := mounts.Claim(mountpoint)
+	release()
+	return err
 }

@@ -129,8 +129,8 @@ func (f *fileSystem) letGo(in *fuse.InHeader, h *handle) error {
 		return err
 	}
 	h.hold.Store(nil)
-	if c, err := callerOf(in); err == nil {
-		f.descriptor(c, h).Mark(false, c.Uid == 0)
+	if c, err := threadOf(in).Identify(); err == nil {
+		f.descriptor(c, h).Mark(false, c.UID == 0)
 	}
 	return release()
 }

@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -31,7 +32,7 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, o
 
 func (f *fileSystem) lookupSpace(name string, out *fuse.EntryOut) fuse.Status {
 	s := f.spaceNamed(name)
-	if isLegal(name) && (s == nil || s.hasGone()) {
+	if tree.IsLegal(name) && (s == nil || s.hasGone()) {
 		f.rescan()
 		s = f.spaceNamed(name)
 	}
@@ -39,7 +40,7 @@ func (f *fileSystem) lookupSpace(name string, out *fuse.EntryOut) fuse.Status {
 	case s != nil:
 		f.enter(place{spaceDir, s, name}, lease.Resource{}, out)
 		return fuse.OK
-	case len(diskName(name)) > lease.MaxLockspaceName:
+	case len(tree.DiskName(name)) > lease.MaxLockspaceName:
 		return fuse.Status(syscall.ENAMETOOLONG)
 	}
 	return fuse.ENOENT

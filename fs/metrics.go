@@ -12,7 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/leasefs/leasefs/blockio"
-	"github.com/leasefs/leasefs/fs/internal/fuseconn"
+	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/metrics"
 	"github.com/leasefs/leasefs/lease"
 )
@@ -23,7 +23,7 @@ var causes = [...]struct {
 	errors []error
 }{
 	{"held", []error{errWouldWait}},
-	{"interrupted", []error{fuseconn.ErrInterrupted, errUnmounting, context.Canceled}},
+	{"interrupted", []error{caller.ErrInterrupted, errUnmounting, context.Canceled}},
 	{"denied", []error{errDenied, errBrowsing}},
 	{"deleted", []error{lease.ErrNotFound, errRetired}},
 	{"not_joined", []error{lease.ErrNotJoined, errFailed, errGuardActed}},

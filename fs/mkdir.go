@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -30,7 +31,7 @@ func (f *fileSystem) makeSpace(ctx context.Context, name string) (*space, error)
 	if err := context.Cause(f.ctx); err != nil {
 		return nil, err
 	}
-	made, err := f.discovery.Create(ctx, diskName(name))
+	made, err := f.discovery.Create(ctx, tree.DiskName(name))
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/fence/guard"
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
+	"github.com/leasefs/leasefs/fs/internal/mounts"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -188,7 +189,7 @@ func (f *fileSystem) attach(ctx context.Context, mountpoint string, o Options) e
 	if err != nil {
 		return err
 	}
-	path, release, err := claimMountpoint(mountpoint)
+	path, release, err := mounts.Claim(mountpoint)
 	defer release()
 	if err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -74,7 +75,7 @@ func (k *lastKnown) list() ([]lease.Resource, bool) {
 func (k *lastKnown) replace(list []lease.Resource) {
 	resources := make(map[string]lease.Resource, len(list))
 	for _, r := range list {
-		resources[fileName(r.Name())] = r
+		resources[tree.FileName(r.Name())] = r
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -86,7 +87,7 @@ func (s *space) inTrouble() bool { return !s.retired() && (s.hasFailed() || s.kn
 
 // find returns the resource that has the name now, or in trouble last had it.
 func (s *space) find(name string) (lease.Resource, error) {
-	if !isLegal(name) && len(name) <= lease.MaxResourceName {
+	if !tree.IsLegal(name) && len(name) <= lease.MaxResourceName {
 		return lease.Resource{}, lease.ErrNotFound
 	}
 	last, known := s.known.get(name)
@@ -94,7 +95,7 @@ func (s *space) find(name string) (lease.Resource, error) {
 		return last, nil
 	}
 	s.settle(removals + name)
-	r, err := s.ls.Lookup(diskName(name))
+	r, err := s.ls.Lookup(tree.DiskName(name))
 	switch {
 	case err == nil:
 		s.known.set(name, r)

@@ -74,7 +74,7 @@ func (f *fileSystem) findOrCreate(ctx context.Context, in *fuse.InHeader, n node
 		case !known || flags&syscall.O_CREAT == 0:
 			return r, err
 		}
-		if c, err := callerOf(in); err != nil || !f.mayWrite(c) {
+		if c, err := threadOf(in).Identify(); err != nil || !f.mayWrite(c) {
 			return r, errNoAccess
 		}
 	}

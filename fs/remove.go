@@ -5,6 +5,7 @@ import (
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -14,7 +15,7 @@ const removals = "/"
 
 func (f *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
 	dir := f.nodes.get(in.NodeId)
-	if dir.kind != spaceDir || !isLegal(name) {
+	if dir.kind != spaceDir || !tree.IsLegal(name) {
 		return fuse.EPERM
 	}
 	ctx, cancel := f.untilRealSignal(in)
@@ -24,7 +25,9 @@ func (f *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) f
 
 	err := dir.space.orSuccessor(func(s *space) error {
 		s.settle(name)
-		err := s.withSession(ctx, func(ctx context.Context, session *session) error { return session.host.Delete(ctx, diskName(name)) })
+		err := s.withSession(ctx, func(ctx context.Context, session *session) error {
+			return session.host.Delete(ctx, tree.DiskName(name))
+		})
 		if err == nil {
 			s.known.set(name, lease.Resource{})
 			s.touchDir()
@@ -41,7 +44,7 @@ func (f *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) f
 func (s *space) removeAtRelease(in *fuse.InHeader, name string) error {
 	r, _ := s.find(name)
 	holds := s.holdsOn(r)
-	c, err := callerOf(in)
+	c, err := threadOf(in).Identify()
 	if err != nil || len(holds) != 1 || holds[0].token() == 0 || !holds[0].session.board.Lineage().Leads(c.PID, holds[0].tag) {
 		return errBusy
 	}
@@ -58,7 +61,7 @@ func (s *space) removeAtRelease(in *fuse.InHeader, name string) error {
 // remover returns, under fs.mu, the release of a hold whose name goes with it.
 func (h *hold) remover() (release func() error) {
 	s := h.session.space
-	listings, lookups := s.beginClosing(removals), s.beginClosing(removals+fileName(h.resource.Name()))
+	listings, lookups := s.beginClosing(removals), s.beginClosing(removals+tree.FileName(h.resource.Name()))
 	return func() error {
 		defer listings()
 		defer lookups()

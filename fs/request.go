@@ -9,7 +9,7 @@ import (
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
-	"github.com/leasefs/leasefs/fs/internal/fuseconn"
+	"github.com/leasefs/leasefs/fs/internal/mounts"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -29,18 +29,18 @@ func (unusable) Unwrap() error   { return lease.ErrDamaged }
 // stop: by SIGTERM or, with force, SIGKILL. It returns that host's ID, or 0 if
 // there is none, and does not wait. It needs root or the mounting user.
 func Request(file string, force bool) (hostID int, err error) {
-	path, err := resolve(file)
+	path, err := mounts.Resolve(file)
 	if errors.Is(err, os.ErrPermission) {
 		path, err = filepath.Abs(file) // root cannot look into a user's mount
 	}
 	if err != nil {
 		return 0, requestError(file, err)
 	}
-	m, err := mountOf(path)
+	m, err := mounts.Containing(path)
 	if err != nil {
 		return 0, err
 	}
-	if m == nil || m.FSType != fuseconn.Type {
+	if m == nil || m.FSType != mounts.Type {
 		return 0, requestError(file, syscall.ENOTTY)
 	}
 	command := uintptr(ioctlRequest)

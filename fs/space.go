@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/watchdog"
+	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -57,7 +58,7 @@ type space struct {
 }
 
 func newSpace(f *fileSystem, config Lockspace) *space {
-	s := &space{fs: f, config: config, ls: config.Lockspace, name: fileName(config.Lockspace.Info().Name), done: make(chan struct{})}
+	s := &space{fs: f, config: config, ls: config.Lockspace, name: tree.FileName(config.Lockspace.Info().Name), done: make(chan struct{})}
 	s.ctx, s.retire = context.WithCancelCause(f.ctx)
 	s.log = f.log.With("lockspace", s.name)
 	s.state, s.changed, s.closing = joining, make(chan struct{}), map[string][]chan struct{}{}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 	"github.com/leasefs/leasefs/lease"
 )
@@ -30,14 +31,14 @@ func (f *fileSystem) take(ctx context.Context, in *fuse.InHeader, h *handle, m m
 func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle, m mode, acquire acquirer) error {
 	s, began, waited := h.node.space, time.Now(), false
 	err := s.withSession(ctx, func(ctx context.Context, session *session) error {
-		c, err := callerOf(in)
+		c, err := threadOf(in).Identify()
 		if err != nil {
 			return err
 		}
 		if !h.writable() && !f.mayWrite(c) {
 			return errDenied
 		}
-		if err := holders.Stoppable(c.PID, c.tid); err != nil {
+		if err := holders.Stoppable(c.PID, c.TID); err != nil {
 			return unstoppable(c, err)
 		}
 		c.Command = h.commandOf(c)
@@ -65,9 +66,9 @@ func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle,
 		hold.lease, hold.resource = l, l.Resource()
 		how := holders.Hold{
 			File: holders.File{Device: f.conn.Device, Inode: h.node.id}, Name: holders.NameOf(h.node.name),
-			Access: h.flags & syscall.O_ACCMODE, UID: c.Uid,
+			Access: h.flags & syscall.O_ACCMODE, UID: c.UID,
 		}
-		if err := session.board.Lineage().Grant(&how, c.Process, c.tid, h.opened.Load()); err != nil {
+		if err := session.board.Lineage().Grant(&how, c.Process, c.TID, h.opened.Load()); err != nil {
 			return errors.Join(unstoppable(c, err), l.Release())
 		}
 		hold.tag, how.Marked = how.Tag, mark(true)
@@ -86,13 +87,13 @@ func (f *fileSystem) takeWith(ctx context.Context, in *fuse.InHeader, h *handle,
 	return err
 }
 
-func unstoppable(c caller, why error) error {
+func unstoppable(c caller.Process, why error) error {
 	return fmt.Errorf("process %d could not be stopped if the lease were lost: %v", c.PID, why)
 }
 
 // descriptor looks for the handle in the caller's flock call.
-func (f *fileSystem) descriptor(c caller, h *handle) holders.Descriptor {
-	return holders.FindDescriptor(c.PID, c.tid, f.conn.Device, h.node.id)
+func (f *fileSystem) descriptor(c caller.Process, h *handle) holders.Descriptor {
+	return holders.FindDescriptor(c.PID, c.TID, f.conn.Device, h.node.id)
 }
 
 // descriptorMemory is long enough for a ballot.
@@ -100,7 +101,7 @@ const descriptorMemory = 10 * time.Millisecond
 
 // marker returns a function that makes a descriptor's flags show whether it holds,
 // and reports whether they do. The search for the descriptor runs beside the ballot.
-func (f *fileSystem) marker(c caller, h *handle) func(holding bool) bool {
+func (f *fileSystem) marker(c caller.Process, h *handle) func(holding bool) bool {
 	if h.opened.Load() == nil {
 		return func(holding bool) bool { return holders.Holding(h.flags) == holding } // there is no descriptor yet
 	}
@@ -110,6 +111,6 @@ func (f *fileSystem) marker(c caller, h *handle) func(holding bool) bool {
 	return func(holding bool) bool {
 		// The early search fails if the thread was slow to go to sleep, and after a
 		// wait its number may stand for another file.
-		return time.Since(began) < descriptorMemory && early().Mark(holding, c.Uid == 0) || find().Mark(holding, c.Uid == 0)
+		return time.Since(began) < descriptorMemory && early().Mark(holding, c.UID == 0) || find().Mark(holding, c.UID == 0)
 	}
 }

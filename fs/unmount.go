@@ -13,7 +13,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/fence/guard"
 	"github.com/leasefs/leasefs/fs/internal/fence/shared"
-	"github.com/leasefs/leasefs/fs/internal/fuseconn"
+	"github.com/leasefs/leasefs/fs/internal/mounts"
+	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -34,15 +35,15 @@ var ErrBusy = errors.New("leases are held")
 // that process's ID once it has, or 0 if it was dead. With force it stops any
 // holders first. It needs root or the mounting user.
 func Unmount(mountpoint string, force bool) (pid int, err error) {
-	path, err := resolve(mountpoint)
+	path, err := mounts.Resolve(mountpoint)
 	if err != nil {
 		return 0, fmt.Errorf("%w: %w", lease.ErrInvalid, err)
 	}
-	m, err := fuseconn.Find(path)
+	m, err := mounts.Find(path)
 	if err != nil {
 		return 0, err
 	}
-	if m == nil || m.FSType != fuseconn.Type {
+	if m == nil || m.FSType != mounts.Type {
 		return 0, fmt.Errorf("%w: %s is not a leasefs mount", lease.ErrInvalid, mountpoint)
 	}
 	var reply unmountReply
@@ -52,7 +53,7 @@ func Unmount(mountpoint string, force bool) (pid int, err error) {
 	}
 	err = ask(m, path, command, &reply)
 	switch {
-	case disconnected(err):
+	case mounts.Disconnected(err):
 		return 0, detachDead(m)
 	case err != nil:
 		return 0, &os.PathError{Op: "unmount", Path: mountpoint, Err: err}
@@ -71,11 +72,11 @@ func detachDead(m *mountinfo.Info) error {
 		err = guard.StopOrphans(context.Background(), runDir, "", unix.Mkdev(uint32(m.Major), uint32(m.Minor)), guard.Stop{Log: slog.Default()})
 	}
 	// A new mount may have taken its place during that wait.
-	now, findErr := fuseconn.Find(m.Mountpoint)
-	if now == nil || now.ID != m.ID || !disconnected(ask(now, now.Mountpoint, ioctlDetails, new(Details))) {
+	now, findErr := mounts.Find(m.Mountpoint)
+	if now == nil || now.ID != m.ID || !mounts.Disconnected(ask(now, now.Mountpoint, ioctlDetails, new(Details))) {
 		return errors.Join(err, findErr)
 	}
-	return errors.Join(err, fuseconn.Detach(m.Mountpoint))
+	return errors.Join(err, mounts.Detach(m.Mountpoint))
 }
 
 func (f *fileSystem) serveUnmount(in *fuse.IoctlIn, out []byte) fuse.Status {
@@ -110,7 +111,7 @@ func (f *fileSystem) shutDownUnlessHeld(force bool) []string {
 			continue
 		}
 		for _, h := range s.session.allHolds() {
-			holds = append(holds, lease.Printable(fmt.Sprintf("%s/%s (taken by process %d, %s)", s.name, fileName(h.resource.Name()), h.taker.PID, h.taker.Command)))
+			holds = append(holds, lease.Printable(fmt.Sprintf("%s/%s (taken by process %d, %s)", s.name, tree.FileName(h.resource.Name()), h.taker.PID, h.taker.Command)))
 		}
 	}
 	if len(holds) == 0 {

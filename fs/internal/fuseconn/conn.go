@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/caller"
+	"github.com/leasefs/leasefs/fs/internal/mounts"
 	"golang.org/x/sys/unix"
 )
 
@@ -46,16 +48,12 @@ const (
 )
 
 const (
-	maxIdle     = 64
-	maxTransfer = 16 << 10
-	replyRoom   = 512 // for any reply's header and fixed part
+	maxIdle   = 64
+	replyRoom = 512 // for any reply's header and fixed part
 )
 
-// The causes with which a request's context ends.
-var (
-	ErrInterrupted = errors.New("the caller got a signal")
-	ErrClosed      = errors.New("the FUSE connection has ended")
-)
+// ErrClosed is the cause with which the end of the connection ends a request.
+var ErrClosed = errors.New("the FUSE connection has ended")
 
 // Conn is a mounted connection.
 type Conn struct {
@@ -77,7 +75,7 @@ type Conn struct {
 
 // Request is a request that may wait.
 type Request struct {
-	// Context ends with ErrInterrupted or ErrClosed.
+	// Context ends with caller.ErrInterrupted or ErrClosed.
 	Context context.Context
 	// AfterReply, if the handler sets it, runs once the kernel has the reply.
 	AfterReply func()
@@ -85,10 +83,15 @@ type Request struct {
 	cancel context.CancelCauseFunc
 }
 
-func newConn(file *os.File, path string, device uint64) *Conn {
+// Mount attaches a connection at an absolute path. Requests wait until Serve is called.
+func Mount(source, path string, readOnly bool) (*Conn, error) {
+	file, device, err := mounts.Attach(source, path, readOnly)
+	if err != nil {
+		return nil, err
+	}
 	c := &Conn{Device: device, file: file, path: path, unmountFD: -1, idle: make(chan func()), requests: map[uint64]*Request{}}
 	c.ctx, c.end = context.WithCancelCause(context.Background())
-	return c
+	return c, nil
 }
 
 // Serve starts answering requests. Release, ReleaseDir, Forget and GetAttr are
@@ -98,7 +101,7 @@ func (c *Conn) Serve(fs fuse.RawFileSystem, logger *log.Logger) {
 		Logger:        logger,
 		EnableLocks:   true,
 		DisableXAttrs: true,
-		MaxWrite:      maxTransfer,
+		MaxWrite:      mounts.MaxTransfer,
 		// Beyond this the kernel holds a RELEASE back, and lets it be overtaken.
 		MaxBackground:     65535,
 		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC,
@@ -111,6 +114,9 @@ func (c *Conn) Serve(fs fuse.RawFileSystem, logger *log.Logger) {
 
 // Done is closed when the connection has ended.
 func (c *Conn) Done() <-chan struct{} { return c.ctx.Done() }
+
+// Context ends with ErrClosed when the connection does.
+func (c *Conn) Context() context.Context { return c.ctx }
 
 // Request returns the request that a handler is serving.
 func (c *Conn) Request(h *fuse.InHeader) *Request {
@@ -211,7 +217,7 @@ func (c *Conn) interrupt(unique uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if r := c.requests[unique]; r != nil {
-		r.cancel(ErrInterrupted)
+		r.cancel(caller.ErrInterrupted)
 	}
 }
 

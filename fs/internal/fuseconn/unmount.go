@@ -1,33 +1,22 @@
 package fuseconn
 
 import (
-	"os"
 	"time"
 
+	"github.com/leasefs/leasefs/fs/internal/mounts"
 	"golang.org/x/sys/unix"
 )
-
-// Detach takes the uppermost mount off path, even if it is in use.
-func Detach(path string) error {
-	if os.Geteuid() != 0 {
-		return fusermount(nil, "-u", "-z", "--", path)
-	}
-	if err := unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); err != nil {
-		return &os.PathError{Op: "unmount", Path: path, Err: err}
-	}
-	return nil
-}
 
 // Detach takes this mount off its path, unless it is no longer there.
 func (c *Conn) Detach() error {
 	if c.Unmounted(0) {
 		return nil // its device number may be another mount's by now
 	}
-	m, err := Find(c.path)
+	m, err := mounts.Find(c.path)
 	if err != nil || m == nil || unix.Mkdev(uint32(m.Major), uint32(m.Minor)) != c.Device {
 		return err
 	}
-	return Detach(c.path)
+	return mounts.Detach(c.path)
 }
 
 // watchUnmount asks the kernel to tell when the file system is shut down. It

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"unsafe"
 
-	"github.com/leasefs/leasefs/fs/internal/fuseconn"
+	"github.com/leasefs/leasefs/fs/internal/mounts"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
 )
@@ -89,7 +89,7 @@ func TestNoOtherFileSystemIsAskedAboutADescriptor(t *testing.T) {
 		if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(program))); errno != 0 {
 			t.Error(errno)
 		}
-		done <- proc.NewMounts(fuseconn.Type).Files(pid)
+		done <- proc.NewMounts(mounts.Type).Files(pid)
 	}()
 	all, _ := proc.Descriptors(pid, proc.NoLimit)
 	named := func(f proc.File) bool { return f.Name == "file" }

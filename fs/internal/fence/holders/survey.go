@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/leasefs/leasefs/fs/internal/fuseconn"
+	"github.com/leasefs/leasefs/fs/internal/mounts"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
 )
@@ -45,7 +45,7 @@ type trace struct {
 func (t *Tracker) newSurvey(holds []Hold) *survey {
 	s := &survey{
 		Tracker: t, prefix: t.Lineage.prefix, byTag: map[Tag]*Hold{}, byFile: map[File][]*Hold{}, byName: map[string][]*Hold{},
-		mounts: proc.NewMounts(fuseconn.Type), seen: map[int]*sighting{}, traced: map[Tag]*trace{},
+		mounts: proc.NewMounts(mounts.Type), seen: map[int]*sighting{}, traced: map[Tag]*trace{},
 	}
 	for i := range holds {
 		h := &holds[i]

@@ -1,4 +1,4 @@
-package fs
+package tree
 
 import "testing"
 
@@ -13,11 +13,11 @@ func words(prefix string, pieces []string, length int, visit func(string)) {
 
 func TestEachNameHasOneSpellingAndEachSpellingOneName(t *testing.T) {
 	words("", []string{"%", "25", "2F", "2f", "2E", "0A", "00", "C2", "85", "/", ".", "\n", "\xc2", "\x85"}, 5, func(s string) {
-		if file := fileName(s); !isLegal(file) || diskName(file) != s {
-			t.Fatalf("%q is shown as %q, which spells %q", s, file, diskName(file))
+		if file := FileName(s); !IsLegal(file) || DiskName(file) != s {
+			t.Fatalf("%q is shown as %q, which spells %q", s, file, DiskName(file))
 		}
-		if isLegal(s) && fileName(diskName(s)) != s {
-			t.Fatalf("%q spells %q, which is shown as %q", s, diskName(s), fileName(diskName(s)))
+		if IsLegal(s) && FileName(DiskName(s)) != s {
+			t.Fatalf("%q spells %q, which is shown as %q", s, DiskName(s), FileName(DiskName(s)))
 		}
 	})
 }
@@ -27,7 +27,7 @@ func TestOnlyNamesThatNeedItAreEscaped(t *testing.T) {
 		"100%": "100%", "a%20b": "a%20b", "a b:c.d": "a b:c.d", "ü\xff": "ü\xff", "a%2fb": "a%2fb", "%00": "%00",
 		"a/b": "a%2Fb", "a%2Fb": "a%252Fb", ".a.b": "%2Ea.b", "5%/\x1b\u0085": "5%25%2F%1B%C2%85",
 	} {
-		if got := fileName(name); got != want {
+		if got := FileName(name); got != want {
 			t.Errorf("%q is shown as %q, want %q", name, got, want)
 		}
 	}

@@ -1,40 +1,36 @@
-package fuseconn
+package mounts
 
 import (
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 	"strings"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
-const subtype = "leasefs"
+// MaxTransfer is the most bytes in one read or write.
+const MaxTransfer = 16 << 10
 
-// Type is the file system type in the mount table.
-const Type = "fuse." + subtype
-
-// Mount attaches a connection at an absolute path. A mount by root is open to
-// all users. Requests wait until Serve is called.
-func Mount(source, path string, readOnly bool) (*Conn, error) {
+// Attach mounts at an absolute path, and returns the connection to the kernel and
+// st_dev of the mount's files. A mount by root is open to all users.
+func Attach(source, path string, readOnly bool) (conn *os.File, device uint64, err error) {
 	mount := mountWithHelper
 	if os.Geteuid() == 0 {
 		mount = mountAsRoot
 	}
 	fd, err := mount(source, path, readOnly)
 	if err != nil {
-		return nil, fmt.Errorf("mounting on %s: %w", path, err)
+		return nil, 0, fmt.Errorf("mounting on %s: %w", path, err)
 	}
 	var st unix.Statx_t
 	err = errors.Join(unix.SetNonblock(fd, true), unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, 0, &st))
 	if err != nil {
 		unix.Close(fd)
-		return nil, errors.Join(fmt.Errorf("mounting on %s: %w", path, err), Detach(path))
+		return nil, 0, errors.Join(fmt.Errorf("mounting on %s: %w", path, err), Detach(path))
 	}
-	return newConn(os.NewFile(uintptr(fd), "/dev/fuse"), path, unix.Mkdev(st.Dev_major, st.Dev_minor)), nil
+	return os.NewFile(uintptr(fd), "/dev/fuse"), unix.Mkdev(st.Dev_major, st.Dev_minor), nil
 }
 
 func mountAsRoot(source, path string, readOnly bool) (int, error) {
@@ -48,7 +44,7 @@ func mountAsRoot(source, path string, readOnly bool) (int, error) {
 		flags |= unix.MS_RDONLY
 	}
 	options := fmt.Sprintf("fd=%d,rootmode=%o,user_id=0,group_id=%d,max_read=%d,allow_other,default_permissions",
-		fd, unix.S_IFDIR, os.Getegid(), maxTransfer)
+		fd, unix.S_IFDIR, os.Getegid(), MaxTransfer)
 	if err := unix.Mount(source, path, Type, flags, options); err != nil {
 		unix.Close(fd)
 		return -1, err
@@ -68,7 +64,7 @@ func mountWithHelper(source, path string, readOnly bool) (int, error) {
 	defer unix.Close(pair[0])
 	theirs := os.NewFile(uintptr(pair[1]), "fusermount3")
 	options := fmt.Sprintf("subtype=%s,fsname=%s,max_read=%d,default_permissions",
-		subtype, strings.NewReplacer(`\`, `\\`, ",", `\,`).Replace(source), maxTransfer)
+		subtype, strings.NewReplacer(`\`, `\\`, ",", `\,`).Replace(source), MaxTransfer)
 	if readOnly {
 		options += ",ro"
 	}
@@ -101,36 +97,13 @@ func fusermount(socket *os.File, args ...string) error {
 	return nil
 }
 
-// Find returns the mount that is uppermost at an absolute path, or nil. It asks
-// the mount nothing, so it works on a dead or frozen one.
-func Find(path string) (*mountinfo.Info, error) {
-	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != path, false })
-	if err != nil || len(mounts) == 0 {
-		return nil, err
+// Detach takes the uppermost mount off path, even if it is in use.
+func Detach(path string) error {
+	if os.Geteuid() != 0 {
+		return fusermount(nil, "-u", "-z", "--", path)
 	}
-	return mounts[len(mounts)-1], nil
-}
-
-// AsOwner runs fn as the user who made a mount, if that is how root can get in.
-func AsOwner(m *mountinfo.Info, fn func() error) error {
-	var uid, gid uintptr
-	_, ids, _ := strings.Cut(m.VFSOptions, "user_id=")
-	if _, err := fmt.Sscanf(ids, "%d,group_id=%d", &uid, &gid); err != nil || uid == 0 || os.Geteuid() != 0 {
-		return fn()
+	if err := unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); err != nil {
+		return &os.PathError{Op: "unmount", Path: path, Err: err}
 	}
-	result := make(chan error)
-	go func() {
-		// Raw calls change only this thread, which ends with the goroutine.
-		runtime.LockOSThread()
-		_, _, errno := unix.RawSyscall(unix.SYS_SETRESGID, gid, gid, gid)
-		if errno == 0 {
-			_, _, errno = unix.RawSyscall(unix.SYS_SETRESUID, uid, uid, uid)
-		}
-		if errno != 0 {
-			result <- errno
-			return
-		}
-		result <- fn()
-	}()
-	return <-result
+	return nil
 }

@@ -1,4 +1,4 @@
-package fs
+package tree
 
 import (
 	"fmt"
@@ -19,29 +19,30 @@ import (
 //	100%                100%
 //	a%20b               a%20b
 
-// fileName returns the spelling of a name from the disk.
-func fileName(name string) string {
+// FileName returns the spelling of a name from the disk.
+func FileName(name string) string {
 	if !needsEscape(name) {
 		return name
 	}
 	return escape(name)
 }
 
-// diskName returns the name that a file name spells. The file name must be legal.
-func diskName(file string) string {
+// DiskName returns the name that a file name spells. The file name must be legal.
+func DiskName(file string) string {
 	if name, ok := unescape(file); ok {
 		return name
 	}
 	return file
 }
 
-// isLegal reports whether a file name can stand for a resource or a lockspace.
-func isLegal(file string) bool {
+// IsLegal reports whether a file name can stand for a resource or a lockspace.
+func IsLegal(file string) bool {
 	return file != "" && file[0] != '.' && !strings.ContainsFunc(file, unfit)
 }
 
-func checkLegal(file string) error {
-	if !isLegal(file) {
+// CheckLegal is IsLegal, with the reason.
+func CheckLegal(file string) error {
+	if !IsLegal(file) {
 		return fmt.Errorf("%w: %q begins with a dot or has a control character", lease.ErrInvalid, file)
 	}
 	return nil
@@ -51,7 +52,7 @@ func unfit(r rune) bool { return r == '/' || unicode.IsControl(r) }
 
 func needsEscape(name string) bool {
 	_, isSpelling := unescape(name)
-	return isSpelling || !isLegal(name)
+	return isSpelling || !IsLegal(name)
 }
 
 // unescape reports whether file is how some other name is shown, and which.

@@ -1,4 +1,4 @@
-package fs
+package mounts
 
 import (
 	"crypto/sha256"
@@ -11,48 +11,15 @@ import (
 	"syscall"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/shared"
-	"github.com/leasefs/leasefs/fs/internal/fuseconn"
 	"github.com/leasefs/leasefs/lease"
 	"golang.org/x/sys/unix"
 )
 
-// resolve returns a path as the mount table spells it. It does not look into a
-// mount at that path, which may be dead.
-func resolve(path string) (string, error) {
-	const maxLinks = 40
-	for range maxLinks {
-		abs, err := filepath.Abs(path)
-		if err != nil {
-			return "", err
-		}
-		dir, err := filepath.EvalSymlinks(filepath.Dir(abs))
-		if err != nil {
-			return "", err
-		}
-		path = filepath.Join(dir, filepath.Base(abs))
-		target, err := os.Readlink(path)
-		if err != nil {
-			return path, nil
-		}
-		if path = target; !filepath.IsAbs(target) {
-			path = filepath.Join(dir, target)
-		}
-	}
-	return "", &os.PathError{Op: "resolve", Path: path, Err: syscall.ELOOP}
-}
-
-// CheckMountpoint returns the error that Mount would give for the mountpoint.
-// Like Mount, it first takes away a leasefs mount whose daemon has died.
-func CheckMountpoint(mountpoint string) error {
-	_, release, err := claimMountpoint(mountpoint)
-	release()
-	return err
-}
-
-// claimMountpoint keeps other mounts off it until release, which is never nil.
-func claimMountpoint(mountpoint string) (path string, release func(), err error) {
+// Claim clears a mountpoint of a dead mount, and keeps other mounts off it
+// until release, which is never nil.
+func Claim(mountpoint string) (path string, release func(), err error) {
 	release = func() {}
-	if path, err = resolve(mountpoint); err == nil {
+	if path, err = Resolve(mountpoint); err == nil {
 		release, err = lockMountpoint(path)
 	}
 	if err == nil {
@@ -91,18 +58,14 @@ func lockMountpoint(path string) (unlock func(), err error) {
 }
 
 func clearDeadMount(path string) error {
-	m, err := fuseconn.Find(path)
-	if err != nil || m == nil || m.FSType != fuseconn.Type {
+	m, err := Find(path)
+	if err != nil || m == nil || m.FSType != Type {
 		return err
 	}
-	if !disconnected(syscall.Statfs(path, new(syscall.Statfs_t))) {
+	if !Disconnected(syscall.Statfs(path, new(syscall.Statfs_t))) {
 		return fmt.Errorf("%w: %s is mounted on %s already", lease.ErrInvalid, m.Source, path)
 	}
-	return fuseconn.Detach(path)
-}
-
-func disconnected(err error) bool {
-	return errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNABORTED)
+	return Detach(path)
 }
 
 func checkEmpty(path string) error {

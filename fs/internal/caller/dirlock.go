@@ -1,29 +1,24 @@
-package fs
+package caller
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"syscall"
-
-	"github.com/hanwen/go-fuse/v2/fuse"
 )
-
-var errDirLock = errors.New("a lock on a directory would exclude no other host; lock a file in it")
 
 // lockers are flock(1) and the shells, whose "9<DIRECTORY" is for "flock 9". To
 // list a directory they pass O_DIRECTORY.
 var lockers = regexp.MustCompile(`^(flock|busybox|toybox|(a|ba|da|k|mk|z)?sh)([^a-z]|$)`)
 
-// opensToLock tells whether a directory is being opened for flock, which the
+// OpensToLock tells whether a directory is being opened for flock, which the
 // kernel would grant without asking us. The flags alone do not tell: grep -r opens
 // it just as flock(1) does, and Java as a shell does.
-func opensToLock(in *fuse.OpenIn) bool {
-	if in.Flags&syscall.O_DIRECTORY != 0 {
+func (t Thread) OpensToLock(flags uint32) bool {
+	if flags&syscall.O_DIRECTORY != 0 {
 		return false
 	}
-	program, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", in.Pid))
+	program, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", t.TID))
 	return err == nil && lockers.MatchString(filepath.Base(program))
 }
