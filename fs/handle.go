@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/control"
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/lease"
@@ -29,8 +30,8 @@ type handle struct {
 	text     []byte  // of a file, as of the last read from offset 0
 	children []child // of a directory, likewise
 
-	details atomic.Pointer[Details] // of the last read
-	command atomic.Pointer[string]  // from SetCommand
+	details atomic.Pointer[control.Details] // of the last read
+	command atomic.Pointer[string]          // from SetCommand
 }
 
 func newHandle(n node, flags uint32) *handle {

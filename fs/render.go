@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/leasefs/leasefs/fs/internal/control"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -101,7 +102,7 @@ func (h *handle) renderResource() (page, error) {
 			p.add("token", fmt.Sprint(token))
 		}
 	}
-	h.details.Store(&Details{Held: ages(status, local)})
+	h.details.Store(&control.Details{Held: ages(status, local)})
 	p.addProblem(status.Problem)
 	return p, nil
 }
@@ -112,7 +113,7 @@ func (h *handle) renderHost(id int) (page, error) {
 	p.addFields(host.Slot)
 	p.add("state", string(host.Liveness))
 	p.add("fence_timeout", fmt.Sprint(host.FenceTimeout.Seconds()))
-	h.details.Store(&Details{Silent: host.Silent, Expiry: host.Expiry})
+	h.details.Store(&control.Details{Silent: host.Silent, Expiry: host.Expiry})
 	p.addProblem(host.Problem)
 	return p, err
 }
@@ -143,7 +144,7 @@ func (h *handle) renderStatus() page {
 		left = now.session.timeLeft(health)
 		p.add("fencing_in_seconds", fmt.Sprint(int(left.Seconds())))
 	}
-	h.details.Store(&Details{FencingIn: left})
+	h.details.Store(&control.Details{FencingIn: left})
 	if now.session != nil {
 		renewals, _ := now.session.host.Renewals()
 		for _, r := range renewals {

@@ -1,0 +1,75 @@
+// Package control carries requests from the leasefs command to the daemon. Each
+// file has both halves of one: the call, and the reply that the daemon makes for it.
+//
+// They are ioctls, since the kernel then vouches for the caller. The daemon may be
+// of another release, so the numbers and the replies' fields must stay.
+package control
+
+import (
+	"bytes"
+	"encoding/json"
+	"unsafe"
+
+	"github.com/leasefs/leasefs/fs/internal/mounts"
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// Op is an ioctl's number.
+type Op uint32
+
+const (
+	replySize = 4096
+	// commandSize is that of the kernel's name for a process, with its NUL.
+	commandSize = 16
+
+	// On the mount's root.
+	OpUnmount    Op = 2<<30 | replySize<<16 | 'L'<<8 | 0xf0 // _IOR('L', 0xf0, char[4096])
+	OpUnmountNow    = OpUnmount + 1
+
+	// On a resource.
+	OpRequest       = OpUnmount + 2
+	OpRequestNow    = OpUnmount + 3
+	OpCommand    Op = 1<<30 | commandSize<<16 | 'L'<<8 | 0xf8 // _IOW('L', 0xf8, char[16])
+
+	// On a resource, a host or .status.
+	OpDetails = OpUnmount + 4
+)
+
+// Reply is what the daemon can answer.
+type Reply interface {
+	UnmountReply | RequestReply | Details
+}
+
+// Encode puts a reply in the ioctl's buffer, and reports whether it fits.
+func Encode[R Reply](out []byte, reply R) bool {
+	text, err := json.Marshal(reply)
+	return err == nil && copy(out, text) == len(text)
+}
+
+// ask sends a request to the daemon that serves path, which is on m.
+func ask[R Reply](m *mountinfo.Info, path string, op Op, reply *R) error {
+	return mounts.AsOwner(m, func() error {
+		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		return askOpen(fd, op, reply)
+	})
+}
+
+func askOpen[R Reply](fd int, op Op, reply *R) error {
+	var buf [replySize]byte
+	if err := ioctl(fd, op, buf[:]); err != nil {
+		return err
+	}
+	return json.Unmarshal(bytes.TrimRight(buf[:], "\x00"), reply)
+}
+
+func ioctl(fd int, op Op, buf []byte) error {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), uintptr(op), uintptr(unsafe.Pointer(&buf[0]))); errno != 0 {
+		return errno
+	}
+	return nil
+}
