@@ -134,12 +134,9 @@ func (a *attempt) run(ctx context.Context, waiting func()) error {
 
 func (a *attempt) once(ctx context.Context) error {
 	q := a.host.queues
-	local, inherited, err := q.await(ctx, a.turn, a.claim)
+	local, err := q.await(ctx, a.turn)
 	if err != nil {
 		return final{err}
-	}
-	if inherited && a.turn.patient {
-		a.lookAt = a.host.ls.env.Now() + maxPoll // it was there a moment ago
 	}
 	err = q.withLookout(a.resource, func(lookout *paxos.Lookout) error {
 		if err := a.host.check(); err != nil {

@@ -181,7 +181,7 @@ func TestClosesAtOnceWithDeletionAndLeaving(t *testing.T) {
 			all.Go(func() {
 				for h.Context().Err() == nil {
 					f.cycle(h)
-					time.Sleep(rand.N(2*linger) * rand.N[time.Duration](2))
+					time.Sleep(rand.N(4*time.Millisecond) * rand.N[time.Duration](2))
 				}
 			})
 		}

@@ -14,9 +14,6 @@ import (
 // retryPause is the pause between attempts at giving up an lver or a hold.
 const retryPause = 250 * time.Millisecond
 
-// linger is how long the last write of a release waits to be made needless.
-const linger = 2 * time.Millisecond
-
 type stage int
 
 const (
@@ -46,7 +43,6 @@ type hold struct {
 
 	// Guarded by queues.mu.
 	stage  stage
-	heir   chan struct{} // set while the next caller may finish the release; closed if one does
 	leases []*Lease
 }
 
@@ -65,12 +61,7 @@ func (h *hold) setStage(from, to stage) {
 // waits until a retry succeeds: the lease may still be ours on disk.
 func (h *hold) giveUp() error {
 	h.unsettled = false
-	return h.endAfter(h.releaseOnDisk())
-}
-
-// endAfter takes the result of the first try at releasing, and returns it.
-func (h *hold) endAfter(err error) error {
-	host := h.host
+	host, err := h.host, h.releaseOnDisk()
 	finish := func() { host.queues.update(h.resource, func(l *line) { l.hold = nil }) }
 	if err == nil || host.check() != nil {
 		finish()
@@ -88,34 +79,6 @@ func (h *hold) endAfter(err error) error {
 		}
 	})
 	return err
-}
-
-// giveUpSoon is giveUp, but returns once the leader is free. The rest is left to
-// a caller that comes within the linger time, or else done in the background.
-func (h *hold) giveUpSoon() error {
-	host := h.host
-	if h.unsettled || host.member.Check() != nil {
-		return h.giveUp()
-	}
-	if freed, err := h.claim.Free(); err != nil {
-		return h.endAfter(err)
-	} else if !freed {
-		return h.giveUp()
-	}
-	heir, queued, wait := make(chan struct{}), h.claim.Queued(), linger
-	host.queues.update(h.resource, func(l *line) {
-		if h.heir = heir; queued && len(l.turns) == 0 {
-			wait = 0 // other hosts would wait for our old ticket
-		}
-	})
-	// Leave and Rejoin wait for the hold to go, and so for this goroutine.
-	host.ls.env.Go(func() {
-		host.ls.env.Wait(wait, heir, host.ctx.Done())
-		if host.queues.disinherit(h) {
-			_ = h.onDisk(h.giveUp) // retried if it fails
-		}
-	})
-	return nil
 }
 
 func (h *hold) releaseOnDisk() error {

@@ -45,6 +45,8 @@ type HostHealth struct {
 	FenceTimeout time.Duration
 	// SinceRenewal is the age of the last good renewal. At 8T the host fails.
 	SinceRenewal time.Duration
+	// FailsIn is the time left until then, or negative.
+	FailsIn time.Duration
 	// Failing says that 6T have passed, and Trouble why the last renewal failed.
 	Failing bool
 	Trouble error
@@ -64,7 +66,7 @@ func (h *Host) Health() HostHealth {
 	_, recovering := h.ls.space.Floor()
 	return HostHealth{
 		ID: int(owner.Host), Generation: owner.Generation, FenceTimeout: h.timeouts.Fence,
-		SinceRenewal: health.Age, Failing: health.Age >= h.timeouts.Warn(), Trouble: health.Trouble,
+		SinceRenewal: health.Age, FailsIn: h.timeouts.Fail() - health.Age, Failing: health.Age >= h.timeouts.Warn(), Trouble: health.Trouble,
 		Recovering: recovering, Err: err, Grace: health.Grace,
 	}
 }

@@ -85,19 +85,12 @@ func (l *Lease) show() error {
 // work under it must have ended. After an error the release goes on in the
 // background. A lease that was lost must be released too; calling it again does
 // nothing.
-func (l *Lease) Release() error {
-	return l.once.Do(l.host.ls.env, func() error { return l.release(l.giveUp) })
-}
+func (l *Lease) Release() error { return l.once.Do(l.host.ls.env, l.release) }
 
-// Close is Release for a caller that makes no promise about the next instant:
-// other hosts can take the lease within milliseconds, and nearly always at once.
-// It waits for one write instead of two, and saves the other if this host asks
-// for the resource again straight away.
-func (l *Lease) Close() error {
-	return l.once.Do(l.host.ls.env, func() error { return l.release(l.giveUpSoon) })
-}
+// Close is Release, for an [io.Closer].
+func (l *Lease) Close() error { return l.Release() }
 
-func (l *Lease) release(giveUp func() error) error {
+func (l *Lease) release() error {
 	last := false
 	l.host.queues.update(l.resource, func(*line) {
 		if !l.released {
@@ -111,7 +104,7 @@ func (l *Lease) release(giveUp func() error) error {
 	return l.onDisk(func() error {
 		if !last {
 			l.showAnother()
-		} else if err := giveUp(); err != nil {
+		} else if err := l.giveUp(); err != nil {
 			return fmt.Errorf("releasing %q: %w", l.resource.name, err)
 		}
 		return nil

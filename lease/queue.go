@@ -109,34 +109,20 @@ func (q *queues) enter(t *turn) (blocked bool) {
 }
 
 // await returns once t is first in line, and the host holds nothing there or
-// has a shared hold that t could join. The claim inherits a release that lingers.
-func (q *queues) await(ctx context.Context, t *turn, claim *paxos.Claim) (local *hold, inherited bool, err error) {
+// has a shared hold that t could join.
+func (q *queues) await(ctx context.Context, t *turn) (local *hold, err error) {
 	for {
 		t.called.Take()
 		q.mu.Lock()
 		l := q.lines[t.resource.place()]
 		h, err := l.hold, cmp.Or(t.err, context.Cause(q.host), context.Cause(ctx))
-		if err == nil && l.turns[0] == t && h != nil && h.heir != nil && h.resource == t.resource {
-			claim.Inherit(h.claim)
-			close(h.heir)
-			h.heir, l.hold, h, inherited = nil, nil, nil, true
-		}
 		ready := l.turns[0] == t && (h == nil || t.shared && h.stage == shared && h.resource == t.resource)
 		q.mu.Unlock()
 		if ready || err != nil {
-			return h, inherited, err
+			return h, err
 		}
 		q.env.Wait(env.Forever, t.called.C(), ctx.Done(), q.host.Done())
 	}
-}
-
-// disinherit reports whether the rest of h's release is still its own, and keeps it so.
-func (q *queues) disinherit(h *hold) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	own := h.heir != nil
-	h.heir = nil
-	return own
 }
 
 // block sends away the tries behind t, which waits for another host.

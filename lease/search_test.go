@@ -23,7 +23,6 @@ var deepSearch = flag.Bool("deep", false, "make TestEverySchedule take minutes, 
 type race struct {
 	// rounds has a word for each host and a letter for each of its tries: x is
 	// exclusive, s shared, u shared and then upgraded, d exclusive and then downgraded.
-	// c is exclusive and closed, so that the next try inherits the rest of its release.
 	rounds string
 	// sleeps is how often a try may back off or wait before it is cancelled.
 	sleeps      int
@@ -33,11 +32,11 @@ type race struct {
 const anyNumber = -1
 
 func TestEverySchedule(t *testing.T) {
-	races := []race{{"x x", 0, anyNumber}, {"xx xx", 1, 2}, {"x x x", 0, 2}, {"u xs", 0, 2}, {"cx x", 1, 2}}
+	races := []race{{"x x", 0, anyNumber}, {"xx xx", 1, 2}, {"x x x", 0, 2}, {"u xs", 0, 2}}
 	if *deepSearch {
 		races = []race{
 			{"xx xx", 1, 3}, {"xs sx", 0, 3}, {"d x", 0, anyNumber}, {"u u", 0, 4},
-			{"x x x", 0, 3}, {"xx x x", 0, 2}, {"s x u", 0, 2}, {"cx cx", 1, 3}, {"cs x", 1, 4}, {"cx x x", 0, 2},
+			{"x x x", 0, 3}, {"xx x x", 0, 2}, {"s x u", 0, 2},
 		}
 	}
 	for _, r := range races {
@@ -131,16 +130,13 @@ func (r *racer) succeeded(err error) bool {
 
 func (r *racer) run(rounds string) {
 	defer r.actor.Restart(len(rounds))
-	closed := false
 	for stage, round := range rounds {
-		if !closed {
-			if len(r.host.queues.lines)+len(r.host.queues.lookouts) > 0 {
-				r.schedule.Fail(errors.New("the host remembers something of its last try"))
-			}
-			r.actor.Restart(stage)
+		if len(r.host.queues.lines)+len(r.host.queues.lookouts) > 0 {
+			r.schedule.Fail(errors.New("the host remembers something of its last try"))
 		}
+		r.actor.Restart(stage)
 		l, err := r.host.Acquire(r.limited(), r.resource, AcquireOptions{NoWait: true, Shared: round == 's' || round == 'u'})
-		if closed = err == nil && round == 'c'; !r.succeeded(err) {
+		if !r.succeeded(err) {
 			continue
 		}
 		r.begin(l)
@@ -157,11 +153,7 @@ func (r *racer) run(rounds string) {
 		} else {
 			r.exclusive--
 		}
-		if closed {
-			r.succeeded(l.Close())
-		} else {
-			r.succeeded(l.Release())
-		}
+		r.succeeded(l.Release())
 	}
 }
 

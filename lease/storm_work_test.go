@@ -187,11 +187,7 @@ func (l *life) keep(ctx context.Context, u *use, lease *Lease) {
 	}
 	u.holding = false
 	p.log(p.label, fmt.Sprintf("releases %s", u.name))
-	if w.Rand.IntN(2) == 0 {
-		p.expected("close "+u.name, lease.Close())
-	} else {
-		p.expected("release "+u.name, lease.Release())
-	}
+	p.expected("release "+u.name, lease.Release())
 }
 
 func (l *life) workUnder(ctx context.Context, u *use, lease *Lease) {

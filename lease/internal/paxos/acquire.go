@@ -64,28 +64,9 @@ func (c *Claim) backOff(aborts int) time.Duration {
 
 // round decides one lver, and returns nil if that gave us the lease.
 func (c *Claim) round(ctx context.Context) error {
-	first, whole, err := c.firstRead()
+	first, lver, err := c.begin()
 	if err != nil {
 		return err
-	}
-	if c.owesNow(first) {
-		return cmp.Or(c.Retract(), errLost)
-	}
-	c.rounds++
-	lver, err := c.nextLver(first)
-	// A proposal that is under way is seen through, whoever has queued since.
-	if !whole {
-		c.blind = lver
-	} else if err != nil || lver != c.lver {
-		err = c.giveWay(first, err)
-	}
-	if err != nil {
-		return c.standBy(first, err)
-	}
-	if c.area.Allow != nil {
-		if c.floor, err = c.area.Allow(first.reached()); err != nil {
-			return err
-		}
 	}
 	began := c.env.Now()
 	value, scan, err := c.ballot(first, lver)
@@ -93,59 +74,78 @@ func (c *Claim) round(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Only a ballot that we finished ourselves gives us the lease.
 	if _, raises := ondisk.Raises(value.Timestamp); raises {
 		return cmp.Or(c.writeLeader(c.commit(scan.leader, value, lver)), errLost)
 	}
-	if value.Owner != c.me || c.lver != lver || scan.block(c.me.Host).Released {
+	// Only a ballot that we finished ourselves gives us the lease.
+	if value.Owner != c.me || c.Lver() != lver || scan.block(c.me.Host).Released {
 		return c.yield(ctx, value, lver)
 	}
-	if c.sharing {
+	if c.mark == sharing {
 		if err := c.checkHeld(scan); err != nil {
 			return err // an upgrade must not hide that the shared hold was lost
 		}
 	}
-	c.won, c.known = true, known{scan.leader, scan.block(c.me.Host), began, len(c.area.Disks) == 1}
-	if c.since, c.journals = lver, scan.journals(); c.Deleting {
-		return c.writeLeader(c.commit(scan.leader, value, lver))
+	c.win()
+	c.known, c.journals = known{scan.leader, scan.block(c.me.Host), began, len(c.area.Disks) == 1}, scan.journals()
+	if !c.Deleting {
+		if err := c.takeOver(scan); err != nil {
+			return err
+		} else if c.Shared {
+			return c.Share()
+		}
 	}
+	return c.writeLeader(c.commit(scan.leader, value, lver))
+}
+
+// begin reads the area, and returns the lver to run a ballot for, or what forbids one.
+func (c *Claim) begin() (first view, lver uint64, err error) {
+	first, whole, err := c.firstRead()
+	if err != nil {
+		return first, 0, err
+	}
+	c.rounds++
+	lver, err = c.nextLver(first)
+	// A proposal that is under way is seen through, whoever has queued since.
+	if !whole {
+		c.place.unseenAt = lver
+	} else if err != nil || lver != c.Lver() {
+		err = c.giveWay(first, err)
+	}
+	if err != nil {
+		return first, 0, c.standBy(first, err)
+	}
+	if c.area.Allow != nil {
+		c.floor, err = c.area.Allow(first.reached())
+	}
+	return first, lver, err
+}
+
+// takeOver readies an lver that we have won for use, or gives it up again.
+func (c *Claim) takeOver(scan view) error {
 	// Sharers can only appear under the leader, so the last scan has them all.
-	if err = c.checkSharers(scan); lver == c.blind {
+	err := c.checkSharers(scan)
+	if c.lver == c.place.unseenAt {
 		err = c.giveWay(scan, err)
 	}
 	if err != nil {
 		return c.standBy(scan, err)
 	}
-	if c.Stepwise && lver <= c.floor && !c.Shared {
+	if c.Stepwise && c.lver <= c.floor && !c.Shared {
 		return cmp.Or(c.Retract(), errLost)
 	}
 	c.place.ticket = 0
 	if err := c.settleValue(); err != nil {
 		return err
 	}
-	if err := c.tellPassed(scan); err != nil {
-		return err
-	}
-	if c.Shared {
-		return c.Share()
-	}
-	return c.writeLeader(c.commit(scan.leader, value, lver))
+	return c.tellPassed(scan)
 }
 
-// firstRead spares a scan where we were the last winner and had no rival, if the
-// scan is large or we have only just freed the leader. The ballot's own scan then
-// shows whatever this one would have.
+// firstRead spares a large scan where we were the last winner and had no rival.
+// The ballot's own scan then shows whatever this one would have.
 func (c *Claim) firstRead() (v view, whole bool, err error) {
-	left := c.known
 	c.known.ok = false
-	switch {
-	case c.rounds > 0:
-	case left.ok && c.owed != 0 && !left.own.Queue.Contended:
-		v, err = c.area.read(noHost)
-		if v.blocks = []hostBlock{{c.me.Host, left.own}}; err != nil || c.wonLast(v, c.owed+1) {
-			return v, false, err
-		}
-	case c.area.scanSize() > smallRead:
+	if c.rounds == 0 && c.area.scanSize() > smallRead {
 		v, err = c.area.read(c.me.Host)
 		if err != nil || c.wonLast(v, v.leader.Lver+1) && !v.block(c.me.Host).Queue.Contended {
 			return v, false, err

@@ -34,7 +34,7 @@ func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
 	}
 
 	if l := first.leader; l.Held() && l.Owner.Host == c.me.Host && l.Lver < lver {
-		c.masking = lver // sanlock goes by the flag alone
+		c.cover(lver) // sanlock goes by the flag alone
 	}
 
 	// Phase 1: shut out lower ballots and learn what they accepted.
@@ -53,7 +53,7 @@ func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
 				return ondisk.Value{}, view{}, err
 			}
 		}
-		value = c.propose(lver)
+		value = c.ownValue(lver)
 	}
 
 	// Phase 2: accept the value. It is chosen unless a higher ballot has begun.
@@ -64,9 +64,9 @@ func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
 	return value, scan, nil
 }
 
-// propose returns our own value. From here on the claim must be released.
-func (c *Claim) propose(lver uint64) ondisk.Value {
-	c.lver, c.tag.Lver = lver, lver
+// ownValue proposes us. From here on the claim must be released.
+func (c *Claim) ownValue(lver uint64) ondisk.Value {
+	c.propose(lver)
 	value := ondisk.Value{Owner: c.me, Timestamp: env.Timestamp(c.env)}
 	if c.Deleting {
 		value.Timestamp = ondisk.Tombstone
@@ -91,7 +91,7 @@ func (c *Claim) wonLast(v view, lver uint64) bool {
 // shut out or to learn from. Host 1 may use that number too, so any rival at
 // all aborts it.
 func (c *Claim) firstBallot(first view, lver uint64) (ondisk.Value, view, error) {
-	value, block := c.propose(lver), beginBallot(first.block(c.me.Host), 1, lver)
+	value, block := c.ownValue(lver), beginBallot(first.block(c.me.Host), 1, lver)
 	block.Bal, block.Value = 1, value
 	scan, err := c.writeThenScan(&block, first.leader)
 	if err == nil && slices.ContainsFunc(scan.blocks, func(b hostBlock) bool { return b.host != c.me.Host && b.Lver >= lver }) {

@@ -40,13 +40,10 @@ type Claim struct {
 	judge Judge
 	tag   ondisk.Tag
 
-	lver     uint64        // for which we proposed ourselves; 0 once that is given up
-	won      bool          // we have seen our value chosen for lver
-	masking  uint64        // whose ballot has replaced a RELEASED flag that a held leader needs
-	owed     uint64        // whose leader has been freed, but which our block may not show as RELEASED
-	blind    uint64        // whose ballot we began without a look at the queue
-	sharing  bool          // our block is to say SHARED
-	marked   bool          // it may do so by a write of ours
+	stage stage
+	lver  uint64 // that the stage is about
+	mark  mark
+
 	rounds   int           // begun so far
 	ioTime   time.Duration // what one ballot takes
 	floor    uint64        // the lver that a grant must exceed
@@ -72,19 +69,24 @@ func NewClaim(e env.Env, area *Area, me ondisk.Owner, judge Judge, tag ondisk.Ta
 
 // Lver returns the version of an exclusive grant, or of a proposal that has yet
 // to be given up. Otherwise it is 0.
-func (c *Claim) Lver() uint64 { return c.lver }
+func (c *Claim) Lver() uint64 {
+	if c.stage < proposed {
+		return 0
+	}
+	return c.lver
+}
 
 // Outstanding reports whether Release has anything to do.
 func (c *Claim) Outstanding() bool { return c.binding() || c.place.published != 0 }
 
 // binding reports whether what we have on disk may keep other hosts out.
-func (c *Claim) binding() bool { return c.lver != 0 || c.masking != 0 || c.owed != 0 || c.marked }
+func (c *Claim) binding() bool { return c.stage != idle || c.mark != unmarked }
 
 // blockStep returns a write of our block, with our mode, tag and place in the queue.
 func (c *Claim) blockStep(b *ondisk.Block) step {
-	if c.sharing {
-		b.Shared, b.SharedGeneration, c.marked = true, c.me.Generation, true
-	} else if c.marked {
+	if c.mark == sharing {
+		b.Shared, b.SharedGeneration = true, c.me.Generation
+	} else if c.mark == unsharing {
 		b.Shared, b.SharedGeneration = false, 0
 	}
 	b.Tag, b.Queue = c.tag, c.place.publish(c.env.Now(), b.Queue, c.Shared)

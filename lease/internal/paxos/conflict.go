@@ -58,7 +58,7 @@ func (c *Claim) nextLver(v view) (uint64, error) {
 	case v.ended() && !c.Deleting:
 		return 0, ErrEnded
 	case !l.Held(), v.ended(): // deleters have the index's lease, so the last one has finished
-	case l.Owner == c.me && c.lver == l.Lver && own.Lver == l.Lver && !own.Released:
+	case l.Owner == c.me && c.Lver() == l.Lver && own.Lver == l.Lver && !own.Released:
 		lver = l.Lver // committed for us by another host; we still run the ballot
 	default:
 		if err := c.checkOwner(v); err != nil {
@@ -112,7 +112,7 @@ func (c *Claim) finished(owner ondisk.Owner, lver uint64) (bool, error) {
 func (c *Claim) checkSharers(v view) error {
 	for _, owner := range v.sharers() {
 		// A sharer minds only an earlier user of its own sector, whose mark it would replace.
-		if c.Shared && owner.Host != c.me.Host || c.sharing && owner == c.me {
+		if c.Shared && owner.Host != c.me.Host || c.mark == sharing && owner == c.me {
 			continue
 		}
 		liveness, err := c.judge(owner)

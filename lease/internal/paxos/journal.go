@@ -21,7 +21,7 @@ func (c *Claim) Announce(j ondisk.Journal) error {
 	if err != nil {
 		return err
 	}
-	j.Lver, j.Writer = c.lver, c.me
+	j.Lver, j.Writer = c.Lver(), c.me
 	own.Journal = j
 	return c.writeThenCheck(own)
 }

@@ -44,7 +44,7 @@ func (c *Claim) scanHeld() (view, error) {
 
 func (c *Claim) checkHeld(v view) error {
 	switch held := c.holds(v.block(c.me.Host)); {
-	case held && !c.won: // a sharer
+	case held && c.stage != won: // a sharer
 		if v.evicted() > c.since || v.grantsAfter(c.since) {
 			return c.lose(errOvertaken)
 		}
@@ -58,7 +58,7 @@ func (c *Claim) checkHeld(v view) error {
 
 // holds reports whether our block shows the hold.
 func (c *Claim) holds(own ondisk.Block) bool {
-	return c.isSharing(own) || c.lver == c.since && own.Lver == c.since && own.Value.Owner == c.me
+	return c.isSharing(own) || c.Lver() == c.since && own.Lver == c.since && own.Value.Owner == c.me
 }
 
 func (c *Claim) lose(why error) error {

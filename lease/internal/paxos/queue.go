@@ -32,6 +32,7 @@ type place struct {
 	passed     uint64
 	passedLver uint64
 	contended  bool
+	unseenAt   uint64 // the lver whose ballot began without a look at the queue
 }
 
 // publish returns what follows old in our block.
@@ -214,17 +215,11 @@ func (c *Claim) standBy(v view, why error) error {
 	conflict, _ := errors.AsType[*Conflict](why)
 	switch p, own := c.place, v.block(c.me.Host); {
 	case conflict == nil:
-	case c.won:
+	case c.stage == won:
 		conflict.Lver = c.lver // our own grant is no sign that the queue moves
 		return cmp.Or(c.Retract(), why)
-	case c.Patient && (c.lver != 0 || c.masking != 0):
+	case c.Patient && c.stage != idle:
 		return cmp.Or(c.Retract(), why)
-	case c.owes(own):
-		own.Released = true // with our ticket, in one write
-		if err := c.writeBlock(own); err != nil {
-			return err
-		}
-		c.owed = 0
 	case p.ticket == 0:
 	case own.Queue.Ticket != p.ticket, (conflict.Shared || conflict.Queued) && c.env.Now()-p.wroteAt >= beatPeriod:
 		_ = c.writeBlock(own) // a wait does not fail for a hint

@@ -23,18 +23,20 @@ func (c *Claim) Release() error {
 	if !c.Outstanding() {
 		return nil
 	}
-	c.sharing, c.place.ticket, c.tag = false, 0, ondisk.Tag{}
+	if c.place.ticket, c.tag = 0, (ondisk.Tag{}); c.mark == sharing {
+		c.mark = unsharing
+	}
 	if err := c.Retract(); err != nil && c.binding() {
 		return err
 	}
-	c.marked, c.place.published = false, 0 // a ticket that is left behind gets passed
+	c.mark, c.place.published = unmarked, 0 // a ticket that is left behind gets passed
 	return nil
 }
 
 // Share turns the lver that we own into a shared hold. After an error we are
 // the owner or a sharer, and Retract must be called until it succeeds.
 func (c *Claim) Share() error {
-	c.Shared, c.sharing = true, true
+	c.Shared, c.mark = true, sharing
 	return c.Retract()
 }
 
@@ -53,8 +55,9 @@ func (a *Area) CanShare() error {
 // host can advance until the leader write has landed, so it cannot be a late one.
 func (c *Claim) Retract() error {
 	v, own, err := c.reread()
-	if errors.Is(err, ErrReplaced) && !c.sharing {
-		c.lver, c.masking, c.owed, c.won, c.marked = 0, 0, 0, false, false
+	if errors.Is(err, ErrReplaced) && c.mark != sharing {
+		c.letGo()
+		c.mark = unmarked
 		return nil
 	}
 	if err != nil {
@@ -68,8 +71,8 @@ func (c *Claim) Retract() error {
 			return err
 		}
 	}
-	if c.sharing && !c.isSharing(own) {
-		if !owning || !c.won {
+	if c.mark == sharing && !c.isSharing(own) {
+		if !owning || c.stage != won {
 			return ErrReplaced
 		}
 		// A host that has passed us meanwhile did not see the mark.
@@ -83,34 +86,34 @@ func (c *Claim) Retract() error {
 			return err
 		}
 	}
-	flag := owning || c.masks(v.leader, own) || c.owes(own)
-	if flag || c.marked && !c.sharing && c.isSharing(own) || own.Queue.Ticket != c.place.ticket {
+	flag := owning || c.covers(v.leader, own)
+	if flag || c.mark == unsharing && c.isSharing(own) || own.Queue.Ticket != c.place.ticket {
 		// The values stay: they may be the only record of the decision.
 		own.Released = own.Released || flag
 		if err := c.writeBlock(own); err != nil {
 			return err
 		}
 	}
-	c.lver, c.masking, c.owed, c.won = 0, 0, 0, false
+	c.letGo()
 	return nil
 }
 
 // owns reports whether our block still has the lver that we proposed ourselves for.
 func (c *Claim) owns(own ondisk.Block) bool {
 	// On several disks, the flag that we read may be on a minority.
-	return c.lver != 0 && own.Lver == c.lver && (!own.Released || len(c.area.Disks) > 1)
+	return c.stage >= proposed && own.Lver == c.lver && (!own.Released || len(c.area.Disks) > 1)
 }
 
-// masks reports whether our ballot has replaced a flag that the leader needs.
-func (c *Claim) masks(l ondisk.Leader, own ondisk.Block) bool {
-	return c.masking != 0 && own.Lver == c.masking && l.Held() && l.Owner.Host == c.me.Host && l.Lver < own.Lver
+// covers reports whether our ballot has replaced a flag that the leader needs.
+func (c *Claim) covers(l ondisk.Leader, own ondisk.Block) bool {
+	return c.stage != idle && own.Lver == c.lver && l.Held() && l.Owner.Host == c.me.Host && l.Lver < own.Lver
 }
 
 // freeLeader writes the leader free, if it names us or has yet to.
 func (c *Claim) freeLeader(v view) error {
 	l := v.leader
 	named := l.Lver == c.lver && l.Owner == c.me
-	if named && (l.Held() || !v.unanimous) || c.won && l.Lver < c.lver {
+	if named && (l.Held() || !v.unanimous) || c.stage == won && l.Lver < c.lver {
 		return c.writeLeader(c.commit(l, ondisk.Value{Owner: c.me}, c.lver))
 	}
 	return nil
@@ -125,8 +128,7 @@ func (c *Claim) reread() (view, ondisk.Block, error) {
 	if err := c.area.settled(); err != nil {
 		return view{}, ondisk.Block{}, err
 	}
-	// Once the leader is free, any host may delete the resource.
-	if k := c.known; k.ok && (c.owed == 0 || c.won) && c.env.Now()-k.readAt < fresh {
+	if k := c.known; k.ok && c.env.Now()-k.readAt < fresh {
 		return view{leader: k.leader, unanimous: true}, k.own, nil
 	}
 	c.known.ok = false
@@ -140,7 +142,7 @@ func (c *Claim) reread() (view, ondisk.Block, error) {
 // rereadHeld is reread for a lease that is held, in either mode.
 func (c *Claim) rereadHeld() (view, ondisk.Block, error) {
 	v, own, err := c.reread()
-	if owning := c.lver != 0 && own.Lver == c.lver; err == nil && !owning && !c.isSharing(own) {
+	if owning := c.stage >= proposed && own.Lver == c.lver; err == nil && !owning && !c.isSharing(own) {
 		err = ErrReplaced
 	}
 	return v, own, err

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"context"
+	"syscall"
 	"testing"
 	"time"
 
@@ -14,11 +15,11 @@ func (c *cluster) lateCommit(r Resource) {
 	editLeader(c.disk.Sector(r.place().Offset), func(l *ondisk.Leader) { l.Timestamp, l.Writer.Host = 7, 2 })
 }
 
-func TestCloseFreesTheLeaseForOtherHosts(t *testing.T) {
+func TestReleaseFreesTheLeaseForOtherHosts(t *testing.T) {
 	threeHosts(t, func(c *cluster, r Resource, h1, h2, _ *node) {
 		l := h1.take(r)
-		if c.must(l.Close()); c.leader(r).Held() || l.Context().Err() == nil {
-			t.Errorf("after Close the leader is %+v", c.leader(r))
+		if c.must(l.Release()); c.leader(r).Held() || l.Context().Err() == nil {
+			t.Errorf("after Release the leader is %+v", c.leader(r))
 		}
 		c.must(h2.tryErr(r))
 		c.must(l.Release()) // does nothing
@@ -26,7 +27,7 @@ func TestCloseFreesTheLeaseForOtherHosts(t *testing.T) {
 	})
 }
 
-func TestLateCommitAfterCloseIsNoHold(t *testing.T) {
+func TestLateCommitAfterReleaseIsNoHold(t *testing.T) {
 	cancelled, cancel := context.WithCancel(background)
 	cancel()
 	for name, next := range map[string]func(*node, Resource){
@@ -49,21 +50,21 @@ func TestLateCommitAfterCloseIsNoHold(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			threeHosts(t, func(c *cluster, r Resource, h1, _, h3 *node) {
-				c.must(h1.take(r).Close())
+				c.must(h1.take(r).Release())
 				c.lateCommit(r)
 				next(h1, r)
-				c.Sleep(2 * linger)
+				c.Sleep(4 * time.Millisecond)
 				c.must(h3.tryErr(r))
 			})
 		})
 	}
 }
 
-func TestCloseSetsItsFlagOnceTheStorageIsBack(t *testing.T) {
+func TestReleaseSetsItsFlagOnceTheStorageIsBack(t *testing.T) {
 	threeHosts(t, func(c *cluster, r Resource, h1, _, _ *node) {
-		c.must(h1.take(r).Close())
-		failed := h1.at(2, failWrites)
-		if c.Sleep(2 * linger); !*failed || c.block(r, 1).Released {
+		l := h1.take(r)
+		h1.once(func(io sim.IO) bool { return io.Offset >= align && phase2(io) }, sim.Fate{Err: syscall.EIO})
+		if c.wantErr(l.Release(), syscall.EIO); c.leader(r).Held() || c.block(r, 1).Released {
 			t.Fatal("the second write should have failed")
 		}
 		if c.Sleep(time.Second); !c.block(r, 1).Released {
@@ -72,12 +73,12 @@ func TestCloseSetsItsFlagOnceTheStorageIsBack(t *testing.T) {
 	})
 }
 
-func TestCallerAfterCloseDoesNotJumpTheQueue(t *testing.T) {
+func TestCallerAfterReleaseDoesNotJumpTheQueue(t *testing.T) {
 	threeHosts(t, func(c *cluster, r Resource, h1, h2, _ *node) {
 		held := h1.take(r)
 		h2.queueUp(background, r, func(*Lease) {})
 		c.Sleep(5 * time.Second)
-		c.must(held.Close())
+		c.must(held.Release())
 		c.wantHeldBy(h1.tryErr(r), 2)
 	})
 }
@@ -97,7 +98,7 @@ func (c *endsLate) Err() error {
 }
 
 // By the lockspace's sector size, host 1's dblock would cover those of hosts 15 to 22.
-func TestCallerThatGivesUpAfterCloseKeepsToItsOwnSector(t *testing.T) {
+func TestCallerThatGivesUpAfterReleaseKeepsToItsOwnSector(t *testing.T) {
 	simulate(t, 1, layout{}, func(c *cluster) {
 		c.disk = c.world.NewDisk(512, 8*align, nil)
 		c.must(c.format(FormatOptions{Hosts: 16, IOTimeout: ioLimit, SectorSize: sector}))
@@ -107,8 +108,7 @@ func TestCallerThatGivesUpAfterCloseKeepsToItsOwnSector(t *testing.T) {
 		clear(c.disk.Sector(r.place().Offset + sector)) // the request record
 		ondisk.NewResourceLeader(ondisk.Geometry{SectorSize: 512, Align: align}, "jobs", "r", 16).Encode(c.disk.Sector(r.place().Offset))
 
-		c.must(h1.take(r).Close())
-		h1.machine.Freeze(10 * time.Millisecond) // so that the release still lingers
+		c.must(h1.take(r).Release())
 		h16.share(r)
 		_, err := h1.Acquire(&endsLate{Context: background}, r, AcquireOptions{})
 		c.wantErr(err, context.Canceled)
@@ -116,45 +116,32 @@ func TestCallerThatGivesUpAfterCloseKeepsToItsOwnSector(t *testing.T) {
 	})
 }
 
-func TestTryAfterClosePassesADeadWaiter(t *testing.T) {
+func TestTryAfterReleasePassesADeadWaiter(t *testing.T) {
 	threeHosts(t, func(c *cluster, r Resource, h1, h2, _ *node) {
 		held := h1.take(r)
 		h2.queueUp(background, r, nil)
 		h2.machine.Crash()
 		c.Sleep(time.Minute)
-		c.must(held.Close())
+		c.must(held.Release())
 		c.must(h1.tryErr(r))
 	})
 }
 
-// The waiter's ballot aborts the caller's, whose proposal is then seen through.
-func TestCallerAfterCloseGivesWayToAWaiterThatHasBegun(t *testing.T) {
-	threeHosts(t, func(c *cluster, r Resource, h1, h2, _ *node) {
+// In a large area the caller reads no tickets first. The waiter's ballot aborts the caller's, whose proposal is then seen through.
+func TestCallerAfterReleaseGivesWayToAWaiterThatHasBegun(t *testing.T) {
+	simulate(t, 1, layout{hosts: 250}, func(c *cluster) {
+		nodes := c.join(2)
+		h1, h2, r := nodes[0], nodes[1], nodes[0].create("r")
 		held := h1.take(r)
 		waiter := h2.queueUp(background, r, func(*Lease) {})
 		c.Sleep(5 * time.Second)
-		c.must(held.Close())
+		c.must(held.Release())
 		one := h1.begins(r, AcquireOptions{}).does(phase2)
 		for c.block(r, 2).Lver != 2 {
 			c.Sleep(10 * time.Microsecond)
 		}
 		if c.wantHeldBy(one.finishes(), 2); !t.Failed() {
 			c.Await(waiter)
-		}
-	})
-}
-
-// Its last read was under the lease, which kept the area from being deleted only until the close.
-func TestCloseWritesNothingToAnAreaThatWasMadeAgain(t *testing.T) {
-	simulate(t, 1, layout{areas: 1}, func(c *cluster) {
-		nodes := c.join(2)
-		r := nodes[0].create("r")
-		c.must(nodes[0].take(r).Close())
-		nodes[0].machine.Freeze(20 * time.Millisecond)
-		c.must(nodes[1].Delete(background, "r"))
-		next := nodes[1].create("next")
-		if c.Sleep(time.Second); c.block(next, 1) != (ondisk.Block{}) {
-			t.Errorf("the new resource has the old one's dblock: %+v", c.block(next, 1))
 		}
 	})
 }
