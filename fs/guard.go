@@ -25,3 +25,7 @@ func GuardMain(open func(setting string) (log *slog.Logger, flush func())) { gua
 // or "unmount". It is set before the first signal, and empty until then. It asks
 // no mount, which may be frozen or gone.
 func StopCause(pid int) string { return holders.CauseOf(pid).String() }
+
+// TakeForOthers is for a process that is about to take a lease and pass its descriptor
+// on. What it starts after calling leave is not stopped when that lease is lost.
+func TakeForOthers() (leave func()) { return holders.TakeForOthers() }

@@ -133,11 +133,8 @@ func (h *hold) drop(closed bool) (release func() error, err error) {
 	s.space.fs.mu.Lock()
 	defer s.space.fs.mu.Unlock()
 	switch err := s.stopped(); {
-	case err != nil && closed && !h.closed && (h.evicting.Load() || !s.board.Stopping() && h.blocked()):
-		h.linger() // a request alone would never get to SIGKILL
-		return nil, err
-	case err != nil && closed:
-		h.close()
+	case err != nil && closed && !h.closed:
+		h.linger() // the loss may be why it was closed, and its holders are still to be stopped
 		return nil, err
 	case err != nil:
 		return nil, err

@@ -91,8 +91,11 @@ func TestRequestStopsOnlyWhatWasStartedUnderThatLease(t *testing.T) {
 		flock r bash -c 'orphan dies-worker; flock nested bash -c "orphan dies-nested"; sleep 600' &
 		flock s bash -c 'orphan next-worker; sleep 600' & wait`, "supervisor", "supervisors", "dies-worker", "dies-nested", "next-worker")
 	// Each job gets a lease of its own from a script that then ends.
-	c.start(t, h, `exec 9>t; sleep 600 & echo dies-first $!; exec 9>&-; exec 9>u; sleep 600 & echo second $!`, "dies-first", "second").Want(0)
-	rig.Start(t, `cd "$1"; for f in r t; do "$LEASEFS" request $f && flock $f true || exit; done`, h.Path("")).Want(0)
+	c.start(t, h, `for _ in {1..20}; do exec {fd}</dev/null; done
+		exec 9>t; sleep 600 & echo dies-first $!; exec 9>&-; exec 9>u; sleep 600 & echo second $!`, "dies-first", "second").Want(0)
+	// This one goes on to wait for the lease that it has handed on.
+	c.start(t, h, `touch w; exec 9<w; flock 9; sleep 600 & echo dies-job $!; exec 9<&-; exec 9<w; echo launcher $$; flock 9; flock -u 9; sleep 600`, "dies-job", "launcher")
+	rig.Start(t, `cd "$1"; for f in r t w; do "$LEASEFS" request $f && flock $f true || exit; done`, h.Path("")).Want(0)
 	c.want(t)
 	h.AwaitLog("name=r signal=SIGTERM cause=request")
 }
@@ -132,4 +135,55 @@ func TestTagsOfEndedHoldsDoNotPileUp(t *testing.T) {
 	rig.Leasefs(t, "umount", "--force", h.Mountpoint).Want(0)
 	c.want(t)
 	wantEqual(t, "entries left", count(), 0)
+}
+
+func TestCloseThatTheLossCausesIsNoRelease(t *testing.T) {
+	t.Parallel()
+	rig.NeedProgram(t, "python3")
+	h, c := newMount(t, rig.Binary()), cast{}
+	h.Hold("busy")
+	c.start(t, h, `exec python3 -u -c '
+import subprocess, time
+try:
+    with open("r", "w"):
+        print("dies-worker", subprocess.Popen(["sleep", "200"]).pid)
+        open("busy", "w")
+except OSError:
+    time.sleep(200)'`, "dies-worker").AwaitBlocked()
+	guard := h.Guard()
+	h.Signal(syscall.SIGKILL)
+	rig.Eventually(t, "the guard has finished", func() bool { return !rig.Alive(guard) })
+	c.want(t)
+}
+
+func TestHolderWhoseDescriptorsCannotBeReadIsStopped(t *testing.T) {
+	t.Parallel()
+	const blind = "setpriv --bounding-set -sys_ptrace "
+	h, c := newMount(t, blind+rig.Binary()), cast{}
+	c.start(t, h, `exec `+blind+`bash -c 'exec 9>r; exec `+asNobody+`sh -c "echo dies-app \$\$; exec sleep 200"'`, "dies-app")
+	rig.Leasefs(t, "umount", "--force", h.Mountpoint).Want(0)
+	c.want(t)
+}
+
+func TestThreadsThatTakeLeasesAtOnceAreUnderThemAll(t *testing.T) {
+	t.Parallel()
+	rig.NeedProgram(t, "python3")
+	h, c := newMount(t, rig.Binary()), cast{}
+	for i := range 4 {
+		c.start(t, h, fmt.Sprintf(`touch r%d.{0..3}; exec python3 -c '
+import os, threading, time
+threads = [threading.Thread(target=os.open, args=("r%[1]d.%%d" %% i, os.O_RDWR)) for i in range(4)]
+[t.start() for t in threads], [t.join() for t in threads]
+os.system("sleep 200 & echo dies-%[1]d $!"), time.sleep(200)'`, i), fmt.Sprint("dies-", i))
+		rig.Start(t, `"$LEASEFS" request --force "$1" && flock "$1" true`, h.Path(fmt.Sprintf("r%d.%[1]d", i))).Want(0)
+	}
+	c.want(t)
+}
+
+func TestOnLostIsNoPartOfTheJob(t *testing.T) {
+	t.Parallel()
+	h := newMount(t, rig.Binary(), "--fence-timeout", "60")
+	job := rig.Leasefs(t, "run", "--on-lost", "(sleep 1; echo alerted) &", h.Path("r"), "sh", "-c", `trap '' TERM; echo ready; exec sleep 600`).AwaitOutput("ready")
+	rig.Leasefs(t, "request", "--force", h.Path("r")).Want(0)
+	job.Want(75, "alerted")
 }

@@ -22,6 +22,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/leasefs/leasefs/fs"
 	"golang.org/x/sys/unix"
 )
 
@@ -60,6 +61,7 @@ func Run(o Options) (syscall.WaitStatus, error) {
 	} else if os.Getpid() == 1 {
 		return runAsChild()
 	}
+	leave := fs.TakeForOthers()
 	h, err := acquire(o)
 	if err != nil {
 		return 0, err
@@ -71,6 +73,7 @@ func Run(o Options) (syscall.WaitStatus, error) {
 		// Not wrapped: the errno is about a helper, and says nothing of the user's rights.
 		return 0, fmt.Errorf("starting the job: %v", err)
 	}
+	leave() // so that OnLost is no part of the job
 	return r.supervise()
 }
 

@@ -58,10 +58,11 @@ type layout struct {
 }
 
 type entry struct {
-	version atomic.Uint64 // odd while it is posted; its fields change only when even
-	pending atomic.Bool
-	closed  atomic.Bool
-	hold    holders.Hold
+	version  atomic.Uint64 // odd while it is posted; its fields change only when even
+	pending  atomic.Bool
+	closed   atomic.Bool
+	handedOn atomic.Bool
+	hold     holders.Hold
 }
 
 // Place says which lockspace a board is for, and where.
@@ -208,7 +209,9 @@ func (b *Board) Post(h holders.Hold) (_ int, err error) {
 	i := b.free[last]
 	b.free = b.free[:last]
 	e := &b.holds[i]
+	h.Number = i
 	e.hold = h
+	e.handedOn.Store(false)
 	e.pending.Store(true)
 	e.closed.Store(false)
 	e.version.Add(1)
@@ -259,7 +262,7 @@ func (e *entry) read() (h holders.Hold, posted bool) {
 		return h, false
 	}
 	h = e.hold
-	h.Pending, h.Closed = e.pending.Load(), e.closed.Load()
+	h.Pending, h.Closed, h.HandedOn = e.pending.Load(), e.closed.Load(), e.handedOn.Load()
 	return h, e.version.Load() == version
 }
 

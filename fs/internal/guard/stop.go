@@ -36,6 +36,7 @@ func (b *Board) newTracker(cause holders.Cause, occasion string, log *slog.Logge
 	steps := map[unix.Signal]string{unix.SIGTERM: "terminating holders", unix.SIGKILL: "killing holders"}
 	return holders.NewTracker(holders.Scope{
 		Lineage: b.lineage, Blocks: b.blocks, Cause: cause, Daemon: b.daemon,
+		HandedOn: func(h *holders.Hold) { b.holds[h.Number].handedOn.Store(true) },
 		Signalled: func(sig unix.Signal, lease string, names []string) {
 			log.Warn(steps[sig]+occasion, "name", lease, "signal", unix.SignalName(sig), "cause", cause.String(), "holders", names)
 		},

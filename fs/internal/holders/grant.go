@@ -35,7 +35,7 @@ func (l *Lineage) Grant(h *Hold, taker proc.Process, thread int, opened *Opening
 	l.tagging.Lock()
 	defer l.tagging.Unlock()
 	was := labelOf(first.PID, l.prefix)
-	parents := l.nearest(func(e entry) bool { return handedOn(first.ID, e) }, was.tag)
+	parents := l.nearest(func(e entry) bool { return handedOn(first.ID, thread, e) }, was.tag)
 	if h.Tag, err = l.add(entry{parents, h.File, h.Takers}, was.tag); err != nil || first.PID == os.Getpid() {
 		return err
 	}
@@ -58,7 +58,7 @@ func (l *Lineage) Grant(h *Hold, taker proc.Process, thread int, opened *Opening
 func (h *Hold) oldestWithDescriptor(p proc.Process, openerThread int) proc.Process {
 	for opener, _ := proc.PIDOf(openerThread); p.PID != opener; {
 		parent, err := proc.Read(p.Parent)
-		files, _ := proc.Descriptors(p.Parent, proc.NoLimit)
+		files, _ := proc.Descriptors(p.Parent)
 		if err != nil || !slices.ContainsFunc(files, h.isOpenIn) || !h.maySignal(parent.PID) {
 			break
 		}
@@ -80,13 +80,21 @@ func startedSince(thread int, opened time.Duration) (pids []int) {
 	return pids
 }
 
-// handedOn reports whether a process took a lease and has closed its descriptor,
-// as a script does that starts each job with a lease of its own.
-func handedOn(id proc.ID, e entry) bool {
-	const most = 16 // descriptors that a grant has time for
+// handedOn reports whether a process took a lease, gave it to a recent child and closed
+// its own descriptor, as a script does that starts each job with a lease of its own.
+// Without such a child, an open in another thread may just not have returned yet.
+func handedOn(id proc.ID, thread int, e entry) bool {
+	const recent = 4
 	if !slices.Contains(e.Takers[:], id) {
 		return false
 	}
-	files, all := proc.Descriptors(id.PID, most)
-	return all && !slices.ContainsFunc(files, func(f proc.File) bool { return f.Inode == e.Held.Inode || f.Inode == 0 })
+	holds := func(f proc.File) bool { return (f.Inode == e.Held.Inode || f.Inode == 0) && Holding(f.Flags) }
+	children := proc.Children(thread)
+	for _, child := range slices.Backward(children[max(0, len(children)-recent):]) {
+		if files, _ := proc.Descriptors(child); slices.ContainsFunc(files, holds) {
+			files, all := proc.Descriptors(thread)
+			return all && !slices.ContainsFunc(files, func(f proc.File) bool { return f.Inode == e.Held.Inode || f.Inode == 0 })
+		}
+	}
+	return false
 }

@@ -52,7 +52,9 @@ func (l *Lineage) path(tag Tag) string { return l.dir + "/" + strconv.FormatUint
 
 // read returns the zero entry for a tag that leads nowhere.
 func (l *Lineage) read(tag Tag) (e entry) {
-	if tag != 0 {
+	if tag%tagStride == leftOwn {
+		e.Parents = l.read(tag + 1).Parents
+	} else if tag != 0 {
 		text, _ := os.Readlink(l.path(tag))
 		_ = json.Unmarshal([]byte(text), &e)
 	}
@@ -68,9 +70,9 @@ func (e entry) write(path string) error {
 func (l *Lineage) add(e entry, replaces Tag) (Tag, error) {
 	tag := tagForNow(l.prefix)
 	if replaces != 0 {
-		tag = min(tag, (replaces-1)&^1)
+		tag = min(tag, (replaces-1)/tagStride*tagStride)
 	}
-	for ; ; tag -= 2 {
+	for ; ; tag -= tagStride {
 		if err := e.write(l.path(tag)); !errors.Is(err, os.ErrExist) {
 			return tag, err
 		}
@@ -188,7 +190,7 @@ func (l *Lineage) Sweep() {
 	defer noting.Unlock()
 	needed := map[Tag]bool{}
 	l.walk(l.read, func(tag Tag, _ entry) bool {
-		needed[tag] = true
+		needed[(tag+1)/tagStride*tagStride] = true
 		return true
 	}, borne...)
 	spent = slices.DeleteFunc(spent, func(tag Tag) bool { return sure && !needed[tag] && unix.Unlink(l.path(tag)) == nil })

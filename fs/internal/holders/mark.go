@@ -83,6 +83,6 @@ func (d Descriptor) Mark(holding, root bool) bool {
 	if err != nil || d.tid == d.pid {
 		return err == nil
 	}
-	f, ok := proc.Descriptor(d.tid, d.number)
-	return ok && (f.Inode == d.inode || f.Inode == 0) && Holding(f.Flags) == holding
+	f, err := proc.Descriptor(d.tid, d.number)
+	return err == nil && (f.Inode == d.inode || f.Inode == 0) && Holding(f.Flags) == holding
 }

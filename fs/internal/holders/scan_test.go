@@ -62,7 +62,7 @@ func TestHolderThatCannotBeLookedAtIsFoundByItsTag(t *testing.T) {
 	must(t, err)
 	h := Hold{File: File{1, 1}, Name: NameOf("r")}
 	must(t, lineage.Grant(&h, holder, holder.PID, nil))
-	tracker := NewTracker(Scope{Lineage: lineage, Cause: Storage})
+	tracker := NewTracker(Scope{Lineage: lineage, Cause: Storage, HandedOn: func(*Hold) {}})
 	defer tracker.Close()
 	tracker.scanner.looking.Store(holder.PID, true)
 	if tracker.Scan([]Hold{h}) || len(tracker.Describe()) != 1 || CauseOf(holder.PID) != Storage {
@@ -89,9 +89,10 @@ func TestNoOtherFileSystemIsAskedAboutADescriptor(t *testing.T) {
 		if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(program))); errno != 0 {
 			t.Error(errno)
 		}
-		done <- proc.NewMounts(fuseconn.Type).Files(pid)
+		files, _ := proc.NewMounts(fuseconn.Type).Files(pid)
+		done <- files
 	}()
-	all, _ := proc.Descriptors(pid, proc.NoLimit)
+	all, _ := proc.Descriptors(pid)
 	named := func(f proc.File) bool { return f.Name == "file" }
 	if leases := <-done; !slices.ContainsFunc(all, named) || slices.ContainsFunc(leases, named) {
 		t.Errorf("of %v, it takes %v for leases", all, leases)

@@ -18,6 +18,7 @@ type survey struct {
 	byTag  map[Tag]*Hold
 	byFile map[File][]*Hold
 	byName map[string][]*Hold
+	takers map[proc.ID]bool
 	mounts *proc.Mounts
 	prefix uint64
 
@@ -33,6 +34,8 @@ type sighting struct {
 	proc.Process
 	label
 	files []proc.File
+	// readable says that it has no others, and was not exiting, which closes them all.
+	readable bool
 }
 
 // trace is where a tag leads.
@@ -45,10 +48,11 @@ type trace struct {
 func (t *Tracker) newSurvey(holds []Hold) *survey {
 	s := &survey{
 		Tracker: t, prefix: t.Lineage.prefix, byTag: map[Tag]*Hold{}, byFile: map[File][]*Hold{}, byName: map[string][]*Hold{},
-		mounts: proc.NewMounts(fuseconn.Type), seen: map[int]*sighting{}, traced: map[Tag]*trace{},
+		takers: map[proc.ID]bool{}, mounts: proc.NewMounts(fuseconn.Type), seen: map[int]*sighting{}, traced: map[Tag]*trace{},
 	}
 	for i := range holds {
 		h := &holds[i]
+		s.takers[h.Takers[0]], s.takers[h.Takers[1]] = true, true
 		s.byTag[h.Tag], s.byFile[h.File], s.byName[h.Name.String()] = h, append(s.byFile[h.File], h), append(s.byName[h.Name.String()], h)
 	}
 	return s
@@ -60,7 +64,11 @@ func (s *survey) look(pid int) bool {
 	if err != nil {
 		return err == unix.EACCES || err == unix.EPERM // hidden from us, and so given no lease
 	}
-	p := &sighting{process, labelOf(pid, s.prefix), s.mounts.Files(pid)}
+	p := &sighting{Process: process, label: labelOf(pid, s.prefix)}
+	if p.files, p.readable = s.mounts.Files(pid); p.readable && s.takers[p.ID] {
+		status, err := proc.ReadStatus(pid)
+		p.readable = err == nil && status.HasMemory()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.settling {
@@ -125,15 +133,22 @@ func (s *survey) consider(p *sighting) {
 	permitted := false
 	for _, f := range p.files {
 		for _, h := range s.holdsOn(f) {
-			if h.isHeldBy(f) {
-				if leases = append(leases, h); h.maySignal(p.PID) {
-					permitted, missing = true, append(missing, h.Tag)
-				}
+			if !h.isHeldBy(f) {
+				continue
+			}
+			if leases = append(leases, h); h.maySignal(p.PID) {
+				permitted, missing = true, append(missing, h.Tag)
+			}
+			if !h.HandedOn && !slices.Contains(h.Takers[:], p.ID) {
+				h.HandedOn = true
+				s.HandedOn(h)
 			}
 		}
 	}
-	if tagged := s.trace(p.tag).ours; slices.ContainsFunc(tagged, func(h *Hold) bool { return !s.underFormerHolder(p, h) }) {
-		permitted, leases = true, append(leases, tagged...)
+	for _, h := range s.trace(p.tag).ours {
+		if !s.excused(p, h) {
+			permitted, leases = true, append(leases, h)
+		}
 	}
 	if parent := s.parent(p); parent != nil && s.tracked[parent.PID] != nil {
 		if leases = append(leases, s.tracked[parent.PID].leases...); s.tracked[parent.PID].permitted {
@@ -152,17 +167,22 @@ func (s *survey) holdsOn(f proc.File) []*Hold {
 	return s.byFile[File{f.Device, f.Inode}]
 }
 
-// underFormerHolder reports whether p is, or descends from, a taker that has closed
-// its descriptor. For that one it was a release, which signals nobody.
-func (s *survey) underFormerHolder(p *sighting, h *Hold) bool {
-	for steps := len(s.seen); p != nil && p.cause == 0 && !h.Pending && steps >= 0; p, steps = s.parent(p), steps-1 {
-		if slices.Contains(h.Takers[:], p.ID) {
-			return !slices.ContainsFunc(p.files, h.isOpenIn) && !p.exiting()
-		} else if !s.settling && p.Parent > p.PID && s.seen[p.Parent] == nil {
+// excused reports whether a process with a hold's tag is no holder all the same: a taker
+// that has closed its descriptor, and if that has handed the lease on, its descendants.
+func (s *survey) excused(p *sighting, h *Hold) bool {
+	for at, steps := p, len(s.seen); at != nil && at.cause == 0 && !h.Pending && steps >= 0; at, steps = s.parent(at), steps-1 {
+		if slices.Contains(h.Takers[:], at.ID) {
+			return at.hasClosed(h) && (at == p || h.HandedOn) || !s.settling
+		} else if !s.settling && at.Parent > at.PID && s.seen[at.Parent] == nil {
 			return true // until the settling can tell
 		}
 	}
 	return false
+}
+
+// hasClosed takes a descriptor without the mark for the holding one, unless that is elsewhere.
+func (p *sighting) hasClosed(h *Hold) bool {
+	return p.readable && !slices.ContainsFunc(p.files, func(f proc.File) bool { return h.isHeldBy(f) || !h.HandedOn && h.isOpenIn(f) })
 }
 
 // record tracks a holder, and tags it so that its orphans are found too.
@@ -195,12 +215,6 @@ func (s *survey) record(p *sighting, leases []*Hold, permitted bool, missing []T
 	if s.killing {
 		s.signal(t, unix.SIGKILL)
 	}
-}
-
-// exiting tells a process that has closed everything by dying, and so has handed nothing on.
-func (p *sighting) exiting() bool {
-	status, err := proc.ReadStatus(p.PID)
-	return err != nil || !status.HasMemory()
 }
 
 var errChanged = errors.New("it may be another process by now")

@@ -3,22 +3,27 @@ package holders
 import (
 	"hash/crc32"
 	"os"
-	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/proc"
+	"github.com/leasefs/leasefs/fs/internal/shared"
 	"golang.org/x/sys/unix"
 )
 
 // Tag is a number in a hard resource limit that Linux does not enforce, so every
 // descendant inherits it whatever it does next. Such a limit can only be lowered,
-// so tags count down with the time. Odd ones stand for nothing.
+// so tags count down with the time. A process leaves leases by stepping down from its tag.
 //
-//	01 | user: 9 bits | microseconds, inverted: 53 bits
+//	01 | user: 9 bits | microseconds since the boot, inverted: 51 bits | step: 2 bits
 type Tag uint64
 
 const (
 	timeBits = 53
 	userBits = 9
+
+	// tagStride leaves room below each tag for leaving its own lease, and all of them.
+	tagStride = 4
+	leftOwn   = tagStride - 1
+	leftAll   = 1
 )
 
 // tagLimits are two so that root's mounts and a user's can each have one.
@@ -33,7 +38,7 @@ func prefixOf(dir string) uint64 {
 }
 
 func tagForNow(prefix uint64) Tag {
-	return Tag(prefix<<timeBits | ^uint64(2*time.Now().UnixMicro())%(1<<timeBits)&^1)
+	return Tag(prefix<<timeBits | ^uint64(shared.Now().Microseconds())*tagStride%(1<<timeBits))
 }
 
 // Cause is why holders are being stopped. It is how far their soft limit is below the tag.
@@ -87,9 +92,29 @@ func labelOf(pid int, prefix uint64) label {
 // killed with that job would leave its own holders unguarded.
 func ShedTags() {
 	for _, resource := range tagLimits {
-		if limit := proc.Limit(os.Getpid(), resource).Max; isTag(limit) {
-			limit = (limit - 1) | 1
-			_ = unix.Setrlimit(resource, &unix.Rlimit{Cur: limit, Max: limit}) // lowering cannot fail
+		stepDown(resource, leftAll)
+	}
+}
+
+// TakeForOthers comes before this process takes a lease. It returns what takes
+// the process out of that lease again, and out of no other.
+func TakeForOthers() (leave func()) {
+	before := map[int]uint64{}
+	for _, resource := range tagLimits {
+		before[resource] = proc.Limit(os.Getpid(), resource).Max
+	}
+	return func() {
+		for resource, was := range before {
+			if proc.Limit(os.Getpid(), resource).Max != was {
+				stepDown(resource, leftOwn)
+			}
 		}
+	}
+}
+
+func stepDown(resource int, step uint64) {
+	if limit := proc.Limit(os.Getpid(), resource).Max; isTag(limit) {
+		limit = (limit-1)/tagStride*tagStride + step
+		_ = unix.Setrlimit(resource, &unix.Rlimit{Cur: limit, Max: limit}) // it fails only if that is no step down
 	}
 }

@@ -16,6 +16,8 @@ type Scope struct {
 	Cause   Cause
 	// Daemon is never signalled, nor is descent traced from it.
 	Daemon proc.ID
+	// HandedOn is told when that turns out to be true of a hold, for later scans to know.
+	HandedOn func(*Hold)
 	// Signalled is told of the holders of each lease that have had a signal.
 	Signalled func(sig unix.Signal, lease string, holders []string)
 }

@@ -1,6 +1,8 @@
 package proc
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -22,34 +24,34 @@ type File struct {
 	mount int
 }
 
-// Descriptors returns the files with a path that a thread has open, or false if
-// it has more descriptors than the limit. It sends nothing to any file system:
-// some hang in a statx that is told not to.
-func Descriptors(tid, limit int) (files []File, all bool) {
-	fds, _ := listNumbers(fmt.Sprintf("/proc/%d/fd", tid), limit+1)
-	if len(fds) > limit {
-		return nil, false
-	}
+// Descriptors returns the files with a path that a thread has open, and whether that
+// is known to be all. It sends nothing to any file system: some hang in a statx that
+// is told not to.
+func Descriptors(tid int) (files []File, all bool) {
+	fds, err := listNumbers(fmt.Sprintf("/proc/%d/fd", tid))
+	all = err == nil
 	for _, fd := range fds {
-		if f, ok := Descriptor(tid, fd); ok {
+		if f, err := Descriptor(tid, fd); err == nil {
 			files = append(files, f)
+		} else if !errors.Is(err, os.ErrNotExist) {
+			all = false
 		}
 	}
-	return files, true
+	return files, all
 }
 
-// Descriptor is one of [Descriptors].
-func Descriptor(tid, fd int) (File, bool) {
+// Descriptor is one of [Descriptors], or gives os.ErrNotExist.
+func Descriptor(tid, fd int) (File, error) {
 	f := File{link: fmt.Sprintf("/proc/%d/fd/%d", tid, fd)}
-	target, _ := os.Readlink(f.link)
+	target, err := os.Readlink(f.link)
 	if !path.IsAbs(target) {
-		return f, false
+		return f, cmp.Or(err, os.ErrNotExist)
 	}
 	info, err := readFile(tid, "fdinfo/"+strconv.Itoa(fd))
 	f.Name = path.Base(strings.TrimSuffix(target, " (deleted)"))
 	f.Flags, f.mount = int(first(numbers(info, "flags", 8))), int(first(numbers(info, "mnt_id", 10)))
 	f.Inode = first(numbers(info, "ino", 10)) // from Linux 5.14
-	return f, err == nil
+	return f, err
 }
 
 // Mounts picks out the files on one type of file system, which must answer a
@@ -91,18 +93,19 @@ func (m *Mounts) learn(tid int) {
 	}
 }
 
-// Files returns what a process has open on that type. Those with no Device are on
-// a mount that has been detached, and may be of any.
-func (m *Mounts) Files(pid int) (files []File) {
+// Files returns what a process has open on that type, and whether that is known to be
+// all. Those with no Device are on a mount that has been detached, and may be of any.
+func (m *Mounts) Files(pid int) (files []File, all bool) {
 	// Threads may have tables of their own, and the first may have exited.
-	tids, _ := listNumbers(fmt.Sprintf("/proc/%d/task", pid), NoLimit)
-	scanned := 0
+	tids, err := listNumbers(fmt.Sprintf("/proc/%d/task", pid))
+	scanned, all := 0, err == nil
 	for _, tid := range tids {
 		if scanned != 0 && sameTable(scanned, tid) {
 			continue
 		}
 		scanned = tid
-		open, _ := Descriptors(tid, NoLimit)
+		open, known := Descriptors(tid)
+		all = all && known
 		for _, f := range open {
 			fsType := m.typeOf(f.mount, tid)
 			if fsType == m.wanted {
@@ -113,7 +116,7 @@ func (m *Mounts) Files(pid int) (files []File) {
 			}
 		}
 	}
-	return files
+	return files, all
 }
 
 func sameTable(a, b int) bool {

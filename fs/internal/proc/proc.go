@@ -4,7 +4,6 @@ package proc
 
 import (
 	"fmt"
-	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -120,7 +119,7 @@ func first(values []uint64) uint64 {
 }
 
 // List returns the PIDs of all processes.
-func List() ([]int, error) { return listNumbers("/proc", NoLimit) }
+func List() ([]int, error) { return listNumbers("/proc") }
 
 // Children returns those that a thread has started or adopted.
 func Children(tid int) (pids []int) {
@@ -131,16 +130,13 @@ func Children(tid int) (pids []int) {
 	return pids
 }
 
-// NoLimit is more than any directory of /proc has.
-const NoLimit = math.MaxInt32 - 1
-
-func listNumbers(path string, limit int) ([]int, error) {
+func listNumbers(path string) ([]int, error) {
 	dir, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer dir.Close()
-	names, err := dir.Readdirnames(limit)
+	names, err := dir.Readdirnames(0)
 	var values []int
 	for _, name := range names {
 		if v, err := strconv.Atoi(name); err == nil {
