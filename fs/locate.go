@@ -36,7 +36,7 @@ func Holding(device uint64) (map[uint64][]Process, error) {
 	pids, err := proc.List()
 	holding, mounts := map[uint64][]Process{}, proc.NewMounts(fuseconn.Type)
 	for _, pid := range pids {
-		files, _ := mounts.Files(pid)
+		files, _ := mounts.Files(pid, nil)
 		for _, f := range files {
 			known := holding[f.Inode]
 			if f.Device != device || !holders.Holding(f.Flags) || len(known) > 0 && known[len(known)-1].PID == pid {

@@ -48,7 +48,7 @@ func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 		{"init new.img", 64, "STORAGE and NAME"},
 		{"init new.img jobs --nope", 64, "unknown option --nope; see leasefs init --help"},
 		{"mount -o ro ok.img mnt", 64, "unknown option -o; write each option by itself"},
-		{"init -f new.img jobs", 64, "unknown option -f; did you mean --force?"},
+		{"init -f new.img jobs", 64, "unknown option -f; did you mean --force or --forget?"},
 		{"status -jw ok.img", 64, "unknown option -jw;"},
 		{"umount -f mnt", 64, "not a leasefs mount"},
 		{"request -f text", 64, "not a resource"},

@@ -71,6 +71,7 @@ func run(log *slog.Logger) error {
 	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE)
 	_ = os.WriteFile("/proc/self/comm", []byte(name), 0) // only for ps
 	Protect()
+	raisePriority()
 	b, err := mapBoard(os.NewFile(boardFD, "board"), os.Getenv(boardVariable))
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package guard
 import (
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/leasefs/leasefs/fs/internal/holders"
@@ -30,6 +31,18 @@ func Protect() {
 		var start, end uintptr
 		if _, err := fmt.Sscanf(line, "%x-%x", &start, &end); err == nil && strings.HasSuffix(line, " "+executable+"\n") {
 			_, _, _ = unix.Syscall(unix.SYS_MLOCK, start, end-start, 0)
+		}
+	}
+}
+
+// raisePriority gets a guard through its scans on a busy machine, where that is
+// allowed. Priority is a thread's, and new threads inherit it.
+func raisePriority() {
+	const nice = -15
+	threads, _ := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		if tid, err := strconv.Atoi(thread.Name()); err == nil {
+			_ = unix.Setpriority(unix.PRIO_PROCESS, tid, nice)
 		}
 	}
 }

@@ -58,7 +58,7 @@ func (l *Lineage) Grant(h *Hold, taker proc.Process, thread int, opened *Opening
 func (h *Hold) oldestWithDescriptor(p proc.Process, openerThread int) proc.Process {
 	for opener, _ := proc.PIDOf(openerThread); p.PID != opener; {
 		parent, err := proc.Read(p.Parent)
-		files, _ := proc.Descriptors(p.Parent)
+		files, _ := proc.Descriptors(p.Parent, nil)
 		if err != nil || !slices.ContainsFunc(files, h.isOpenIn) || !h.maySignal(parent.PID) {
 			break
 		}
@@ -91,8 +91,8 @@ func handedOn(id proc.ID, thread int, e entry) bool {
 	holds := func(f proc.File) bool { return (f.Inode == e.Held.Inode || f.Inode == 0) && Holding(f.Flags) }
 	children := proc.Children(thread)
 	for _, child := range slices.Backward(children[max(0, len(children)-recent):]) {
-		if files, _ := proc.Descriptors(child); slices.ContainsFunc(files, holds) {
-			files, all := proc.Descriptors(thread)
+		if files, _ := proc.Descriptors(child, nil); slices.ContainsFunc(files, holds) {
+			files, all := proc.Descriptors(thread, nil)
 			return all && !slices.ContainsFunc(files, func(f proc.File) bool { return f.Inode == e.Held.Inode || f.Inode == 0 })
 		}
 	}

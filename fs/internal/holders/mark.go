@@ -83,6 +83,6 @@ func (d Descriptor) Mark(holding, root bool) bool {
 	if err != nil || d.tid == d.pid {
 		return err == nil
 	}
-	f, err := proc.Descriptor(d.tid, d.number)
+	f, err := proc.Descriptor(d.tid, d.number, nil)
 	return err == nil && (f.Inode == d.inode || f.Inode == 0) && Holding(f.Flags) == holding
 }

@@ -89,10 +89,10 @@ func TestNoOtherFileSystemIsAskedAboutADescriptor(t *testing.T) {
 		if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(program))); errno != 0 {
 			t.Error(errno)
 		}
-		files, _ := proc.NewMounts(fuseconn.Type).Files(pid)
+		files, _ := proc.NewMounts(fuseconn.Type).Files(pid, nil)
 		done <- files
 	}()
-	all, _ := proc.Descriptors(pid)
+	all, _ := proc.Descriptors(pid, nil)
 	named := func(f proc.File) bool { return f.Name == "file" }
 	if leases := <-done; !slices.ContainsFunc(all, named) || slices.ContainsFunc(leases, named) {
 		t.Errorf("of %v, it takes %v for leases", all, leases)

@@ -65,7 +65,11 @@ func (s *survey) look(pid int) bool {
 		return err == unix.EACCES || err == unix.EPERM // hidden from us, and so given no lease
 	}
 	p := &sighting{Process: process, label: labelOf(pid, s.prefix)}
-	if p.files, p.readable = s.mounts.Files(pid); p.readable && s.takers[p.ID] {
+	var named func(string) bool
+	if p.tag == 0 { // as most are
+		named = func(name string) bool { return s.byName[name] != nil }
+	}
+	if p.files, p.readable = s.mounts.Files(pid, named); p.readable && s.takers[p.ID] {
 		status, err := proc.ReadStatus(pid)
 		p.readable = err == nil && status.HasMemory()
 	}
@@ -173,7 +177,7 @@ func (s *survey) excused(p *sighting, h *Hold) bool {
 	for at, steps := p, len(s.seen); at != nil && at.cause == 0 && !h.Pending && steps >= 0; at, steps = s.parent(at), steps-1 {
 		if slices.Contains(h.Takers[:], at.ID) {
 			return at.hasClosed(h) && (at == p || h.HandedOn) || !s.settling
-		} else if !s.settling && at.Parent > at.PID && s.seen[at.Parent] == nil {
+		} else if !s.settling && at.Parent > 1 && s.seen[at.Parent] == nil {
 			return true // until the settling can tell
 		}
 	}

@@ -26,12 +26,12 @@ type File struct {
 
 // Descriptors returns the files with a path that a thread has open, and whether that
 // is known to be all. It sends nothing to any file system: some hang in a statx that
-// is told not to.
-func Descriptors(tid int) (files []File, all bool) {
+// is told not to. named, if set, picks files by name, which is far cheaper than the rest.
+func Descriptors(tid int, named func(string) bool) (files []File, all bool) {
 	fds, err := listNumbers(fmt.Sprintf("/proc/%d/fd", tid))
 	all = err == nil
 	for _, fd := range fds {
-		if f, err := Descriptor(tid, fd); err == nil {
+		if f, err := Descriptor(tid, fd, named); err == nil {
 			files = append(files, f)
 		} else if !errors.Is(err, os.ErrNotExist) {
 			all = false
@@ -41,14 +41,13 @@ func Descriptors(tid int) (files []File, all bool) {
 }
 
 // Descriptor is one of [Descriptors], or gives os.ErrNotExist.
-func Descriptor(tid, fd int) (File, error) {
+func Descriptor(tid, fd int, named func(string) bool) (File, error) {
 	f := File{link: fmt.Sprintf("/proc/%d/fd/%d", tid, fd)}
 	target, err := os.Readlink(f.link)
-	if !path.IsAbs(target) {
+	if f.Name = path.Base(strings.TrimSuffix(target, " (deleted)")); !path.IsAbs(target) || named != nil && !named(f.Name) {
 		return f, cmp.Or(err, os.ErrNotExist)
 	}
 	info, err := readFile(tid, "fdinfo/"+strconv.Itoa(fd))
-	f.Name = path.Base(strings.TrimSuffix(target, " (deleted)"))
 	f.Flags, f.mount = int(first(numbers(info, "flags", 8))), int(first(numbers(info, "mnt_id", 10)))
 	f.Inode = first(numbers(info, "ino", 10)) // from Linux 5.14
 	return f, err
@@ -65,15 +64,16 @@ type Mounts struct {
 
 // NewMounts returns Mounts for a type as the mount table has it.
 func NewMounts(fsType string) *Mounts {
-	m := &Mounts{wanted: fsType, types: map[int]string{}}
-	m.learn(os.Getpid())
-	return m
+	return &Mounts{wanted: fsType, types: map[int]string{}}
 }
 
 // typeOf asks the table of a thread that has a file there, which may be in another namespace.
 func (m *Mounts) typeOf(mount, tid int) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if len(m.types) == 0 {
+		m.learn(os.Getpid())
+	}
 	if _, known := m.types[mount]; !known {
 		m.types[mount] = ""
 		m.learn(tid)
@@ -95,7 +95,7 @@ func (m *Mounts) learn(tid int) {
 
 // Files returns what a process has open on that type, and whether that is known to be
 // all. Those with no Device are on a mount that has been detached, and may be of any.
-func (m *Mounts) Files(pid int) (files []File, all bool) {
+func (m *Mounts) Files(pid int, named func(string) bool) (files []File, all bool) {
 	// Threads may have tables of their own, and the first may have exited.
 	tids, err := listNumbers(fmt.Sprintf("/proc/%d/task", pid))
 	scanned, all := 0, err == nil
@@ -104,7 +104,7 @@ func (m *Mounts) Files(pid int) (files []File, all bool) {
 			continue
 		}
 		scanned = tid
-		open, known := Descriptors(tid)
+		open, known := Descriptors(tid, named)
 		all = all && known
 		for _, f := range open {
 			fsType := m.typeOf(f.mount, tid)
