@@ -7,9 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/delta"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/queue"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/paxos"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // AcquireOptions say how to take a lease. The zero value waits for an exclusive one.
@@ -55,10 +56,11 @@ func (h *Host) Acquire(ctx context.Context, r Resource, o AcquireOptions) (*Leas
 
 // attempt is one call of Acquire.
 type attempt struct {
-	*hold // its own, unless it comes to join another
-	turn  *turn
-	lease *Lease
-	pace  pace
+	*hold   // its own, unless it comes to join another
+	turn    *turn
+	lease   *Lease
+	pace    queue.Pace
+	triedAt time.Duration // when it last met a conflict
 	// lookAt is when a conflict is next a reason to look the resource up.
 	lookAt time.Duration
 	seen   sighting // from before the latest try began
@@ -75,9 +77,9 @@ func (h *Host) acquire(ctx context.Context, t *turn, o AcquireOptions) (*Lease, 
 		a.area.Observe = h.ls.observer(t.resource.name)
 	}
 	a.claim = paxos.NewClaim(h.ls.env, a.area, h.member.Owner(), h.member.Judge, a.lease.tag)
-	a.claim.Shared, a.claim.Patient, a.claim.Deleting = t.shared, t.patient, t.deleting
+	a.claim.Shared, a.claim.Blocking, a.claim.Deleting = t.shared, t.patient, t.deleting
 	a.claim.Drained, a.claim.Lost = h.member.Drained, a.lose
-	a.claim.Passed = func(host uint64) { h.member.Call(delta.Host{ID: host}) }
+	a.claim.Passed = func(host uint64) { h.member.Call(slots.Host{ID: host}) }
 	waiting := func() {}
 	if o.Waiting != nil {
 		waiting = sync.OnceFunc(o.Waiting)
@@ -103,7 +105,7 @@ func (h *Host) acquire(ctx context.Context, t *turn, o AcquireOptions) (*Lease, 
 func (a *attempt) run(ctx context.Context, waiting func()) error {
 	for {
 		err := onArea(a.checkExists, func() error { return a.once(ctx) })
-		conflict, _ := errors.AsType[*paxos.Conflict](err)
+		conflict, _ := errors.AsType[*queue.Conflict](err)
 		if conflict != nil && a.host.ls.env.Now() >= a.lookAt {
 			// What is left of a deleted resource can look held.
 			a.lookAt = a.host.ls.env.Now() + a.host.lookPeriod()
@@ -138,14 +140,14 @@ func (a *attempt) once(ctx context.Context) error {
 	if err != nil {
 		return final{err}
 	}
-	err = q.withLookout(a.resource, func(lookout *paxos.Lookout) error {
+	err = q.withLookout(a.resource, func(lookout *queue.Tracker) error {
 		if err := a.host.check(); err != nil {
 			return err
 		}
 		if !a.turn.unlisted {
 			a.seen = a.host.ls.memory.recall(a.resource.name)
 		}
-		if a.claim.Lookout, a.claim.Seen = lookout, a.seen.lver; local != nil {
+		if a.claim.Tracker, a.claim.Seen = lookout, a.seen.lver; local != nil {
 			return a.claim.MayJoin(ctx)
 		}
 		return a.claim.Acquire(ctx)
@@ -235,7 +237,7 @@ func (h *hold) explain(err error) error {
 	if f, ok := err.(final); ok {
 		return f.error
 	}
-	if c, ok := errors.AsType[*paxos.Conflict](err); ok {
+	if c, ok := errors.AsType[*queue.Conflict](err); ok {
 		return &HeldError{Resource: h.resource.name, HostID: int(c.Owner.Host), Generation: c.Owner.Generation}
 	}
 	if err == nil || errors.Is(err, ErrNotFound) {

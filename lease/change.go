@@ -10,7 +10,8 @@ import (
 
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/queue"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
 // lookupMemory is how long a look-up that found nothing serves a creation, which
@@ -171,7 +172,7 @@ func (h *Host) finishDeletion(ctx context.Context, r Resource, o AcquireOptions)
 	case isHeld && o.NoWait:
 		return &HeldError{Resource: r.name, HostID: held.HostID, Generation: held.Generation}
 	case isHeld: // by callers that have yet to find the tombstone
-		return h.sleepUntil(ctx, h.ls.env.Now()+env.Jitter(h.ls.env, maxPoll))
+		return h.sleepUntil(ctx, h.ls.env.Now()+env.Jitter(h.ls.env, queue.MaxPoll))
 	case err != nil:
 		return fmt.Errorf("resource %q: finishing its deletion: %w", r.name, err)
 	}

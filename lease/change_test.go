@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
 var errNoDirectory = fmt.Errorf("%w: lockspaces are made and removed only in storage with one plain directory", os.ErrPermission)
@@ -65,7 +65,7 @@ func (s *Storage) Create(ctx context.Context, name string, f FormatOptions, j Jo
 	var ls *Lockspace
 	file, err := files.Adopt(staged, path)
 	if err == nil {
-		ls, err = openAt(env.Real{}, paxos.Disk{Device: file}, s.options)
+		ls, err = openAt(env.Real{}, quorum.Disk{Device: file}, s.options)
 	}
 	if err != nil {
 		return nil, nil, errors.Join(err, staged.Close())

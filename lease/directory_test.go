@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
 func must(t *testing.T, err error) {

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/leasefs/leasefs/blockio"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
 // What is made there can never be granted, and a mount would make it again for ever.

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/leasefs/leasefs/blockio"
-	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // forgetterName is what a slot shows of Forget.
@@ -30,12 +30,12 @@ func (ls *Lockspace) Forget(ctx context.Context, hostID int, progress func(messa
 
 // free joins and leaves, since a plain write of the slot could land on its next user.
 func (ls *Lockspace) free(ctx context.Context, o JoinOptions, forget bool) error {
-	c := delta.Config{Forget: forget}
+	c := slots.Config{Forget: forget}
 	if err := ls.configure(&o, &c); err != nil {
 		return err
 	}
 	c.Verify = ls.checkUnchanged
-	m, err := delta.Join(ctx, ls.space.Fork(), c)
+	m, err := slots.Join(ctx, ls.space.Fork(), c)
 	if err != nil {
 		return err
 	}

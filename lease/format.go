@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
-	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // formatTimeout limits each I/O of formatting, which moves whole areas.
@@ -72,7 +72,7 @@ func Create(ctx context.Context, path, name string, f FormatOptions, o Options, 
 
 // joinAndPublish calls joined in between. After an error the file is closed and gone.
 func (ls *Lockspace) joinAndPublish(ctx context.Context, file *blockio.File, j JoinOptions, joined func() error) (*Host, error) {
-	h, err := ls.join(ctx, j, delta.Config{Private: true})
+	h, err := ls.join(ctx, j, slots.Config{Private: true})
 	if err == nil {
 		if err = joined(); err == nil {
 			err = file.Publish()
@@ -171,7 +171,7 @@ func (o FormatOptions) resolve(e env.Env, dev blockio.Device) (ondisk.Geometry, 
 	case dev.Capacity() < least:
 		err = fmt.Errorf("%w: the device has %d bytes; with geometry %v one resource needs %d; %s", ErrUnsupported, dev.Capacity(), g, least, howToFit(dev))
 	}
-	uuid := delta.NewNonce(e)
+	uuid := slots.NewNonce(e)
 	uuid[6], uuid[8] = uuid[6]&0x0f|0x40, uuid[8]&0x3f|0x80 // version 4
 	timeout := cmp.Or(o.IOTimeout, defaultIOTimeout)
 	return g, ondisk.Settings{UUID: uuid, Hosts: uint32(hosts), IOTimeout: uint16(timeout / time.Second)}, err

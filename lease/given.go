@@ -8,9 +8,9 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
 // Place is where an area begins.
@@ -43,7 +43,7 @@ type givenAreas struct {
 }
 
 type takenArea struct {
-	paxos.Disk
+	quorum.Disk
 	by string
 }
 
@@ -52,7 +52,7 @@ func (g *givenAreas) places(lockspace string) bool {
 }
 
 // take refuses an area that cannot be one, or overlaps another.
-func (g *givenAreas) take(d paxos.Disk, by string) error {
+func (g *givenAreas) take(d quorum.Disk, by string) error {
 	if sector := int64(d.Device.SectorSize()); d.Offset < 0 || d.Offset%sector != 0 {
 		return fmt.Errorf("%w: %s is in %s, which is not a multiple of the %d-byte sector", ErrInvalid, by, describe(d), sector)
 	}
@@ -68,7 +68,7 @@ func (g *givenAreas) take(d paxos.Disk, by string) error {
 // offsetsOn returns where r's copies on one device begin.
 func (r Resource) offsetsOn(dev blockio.Device) (offsets []int64) {
 	for _, d := range r.copies() {
-		if r.includes(newResource(r.name, paxos.Disk{Device: dev, Offset: d.Offset})) {
+		if r.includes(newResource(r.name, quorum.Disk{Device: dev, Offset: d.Offset})) {
 			offsets = append(offsets, d.Offset)
 		}
 	}
@@ -150,11 +150,11 @@ func (s *Storage) openGivenResource(r ResourceAt) error {
 	return nil
 }
 
-func (s *Storage) openDisks(what string, places []Place) (disks []paxos.Disk, err error) {
+func (s *Storage) openDisks(what string, places []Place) (disks []quorum.Disk, err error) {
 	group, failures := new(files.Group), []error(nil)
 	for i, p := range places {
 		file, err := s.files.Open(p.Path)
-		disk := paxos.Disk{Device: file, Offset: p.Offset}
+		disk := quorum.Disk{Device: file, Offset: p.Offset}
 		switch twice := slices.ContainsFunc(places[:i], func(o Place) bool { return o.Path == p.Path }); {
 		case twice || err == nil && !group.Add(file):
 			return nil, fmt.Errorf("%w: %s is given the same file twice, as %s; a majority of its disks must be one of different files", ErrInvalid, what, p.Path)

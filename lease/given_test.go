@@ -5,9 +5,9 @@ import (
 	"os"
 	"testing"
 
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
 // Hosts that are given an area lock that area, whatever the index says.
@@ -47,8 +47,8 @@ func TestCreateLeavesBothAreasOfAnUnalignedDiskAlone(t *testing.T) {
 	t.Parallel()
 	simulate(t, 1, layout{}, func(c *cluster) {
 		a := c.join(1)[0]
-		first := paxos.Disk{Device: a.device, Offset: (rindex.FirstArea+1)*align - sector}
-		a.ls.names.given = map[string]Resource{"db": newResource("db", first, paxos.Disk{Device: c.world.NewDisk(sector, align, nil).Attach(a.machine)})}
+		first := quorum.Disk{Device: a.device, Offset: (rindex.FirstArea+1)*align - sector}
+		a.ls.names.given = map[string]Resource{"db": newResource("db", first, quorum.Disk{Device: c.world.NewDisk(sector, align, nil).Attach(a.machine)})}
 		if at := a.create("other").place().Offset; at < first.Offset+align {
 			c.Errorf("made a resource at %d, over the disk at %d", at, first.Offset)
 		}

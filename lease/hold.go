@@ -8,7 +8,7 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/paxos"
 )
 
 // retryPause is the pause between attempts at giving up an lver or a hold.

@@ -8,12 +8,13 @@ import (
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // Host is one generation of membership in a lockspace.
 type Host struct {
 	ls       *Lockspace
-	member   *delta.Member
+	member   *slots.Member
 	options  JoinOptions
 	timeouts delta.Timeouts
 	queues   *queues
@@ -27,7 +28,7 @@ type Host struct {
 	stop context.CancelCauseFunc
 }
 
-func newHost(ls *Lockspace, m *delta.Member, o JoinOptions, t delta.Timeouts) *Host {
+func newHost(ls *Lockspace, m *slots.Member, o JoinOptions, t delta.Timeouts) *Host {
 	h := &Host{ls: ls, member: m, options: o, timeouts: t}
 	h.ctx, h.stop = context.WithCancelCause(m.Context())
 	h.queues = newQueues(ls.env, h.ctx, m.Owner())

@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
-	"github.com/leasefs/leasefs/lease/internal/delta"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/paxos"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // State sums up a resource.
@@ -111,7 +111,7 @@ func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 }
 
 // nameOf returns the name in a slot only if that is the owner's own record.
-func nameOf(owner ondisk.Owner, host delta.Host) string {
+func nameOf(owner ondisk.Owner, host slots.Host) string {
 	if host.Slot.Owner != owner {
 		return ""
 	}
@@ -119,7 +119,7 @@ func nameOf(owner ondisk.Owner, host delta.Host) string {
 }
 
 // heldFor compares two timestamps from one life of one host, so from one clock.
-func heldFor(l ondisk.Leader, hold paxos.Hold, host delta.Host) time.Duration {
+func heldFor(l ondisk.Leader, hold paxos.Hold, host slots.Host) time.Duration {
 	const century = 100 * 365 * 24 * 3600
 	renewed := host.Slot.Timestamp
 	if hold.Shared || host.Problem != nil || host.Slot.Owner != hold.Owner || renewed <= l.Timestamp || renewed-l.Timestamp > century {

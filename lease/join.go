@@ -10,6 +10,7 @@ import (
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // JoinOptions say how to join.
@@ -63,7 +64,7 @@ func (o JoinOptions) Check(open Options) error {
 // [Lockspace.Forget]. The context limits only the joining; a claim that is
 // cut short is left to expire.
 func (ls *Lockspace) Join(ctx context.Context, o JoinOptions) (*Host, error) {
-	return ls.join(ctx, o, delta.Config{})
+	return ls.join(ctx, o, slots.Config{})
 }
 
 // Rejoin joins again, as a new generation, after h has failed. That frees h's
@@ -83,14 +84,14 @@ func (h *Host) Rejoin(ctx context.Context, progress func(message string)) (*Host
 	}
 	o := h.options
 	o.Progress = progress
-	return h.ls.join(ctx, o, delta.Config{Previous: h.member})
+	return h.ls.join(ctx, o, slots.Config{Previous: h.member})
 }
 
-func (ls *Lockspace) join(ctx context.Context, o JoinOptions, c delta.Config) (*Host, error) {
+func (ls *Lockspace) join(ctx context.Context, o JoinOptions, c slots.Config) (*Host, error) {
 	if err := ls.configure(&o, &c); err != nil {
 		return nil, err
 	}
-	member, err := delta.Join(ctx, ls.space, c)
+	member, err := slots.Join(ctx, ls.space, c)
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +99,7 @@ func (ls *Lockspace) join(ctx context.Context, o JoinOptions, c delta.Config) (*
 }
 
 // configure fills in the defaults of o, and c from those.
-func (ls *Lockspace) configure(o *JoinOptions, c *delta.Config) error {
+func (ls *Lockspace) configure(o *JoinOptions, c *slots.Config) error {
 	if err := ls.CheckJoin(*o); err != nil {
 		return err
 	}

@@ -8,7 +8,8 @@ import (
 	"slices"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/queue"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 var errReleased = errors.New("the lease was released")
@@ -180,7 +181,7 @@ func (l *Lease) beginUpgrade() (err error) {
 // winAsSharer ignores the queue, since those in it wait for us anyway.
 func (l *Lease) winAsSharer(ctx context.Context) error {
 	c := l.claim
-	c.Shared, c.Patient, c.Lookout = false, false, nil
+	c.Want = queue.Want{}
 	if err := cmp.Or(c.Acquire(ctx), l.host.check()); err != nil {
 		if c.Lver() != 0 && c.Retract() != nil {
 			l.keepRetracting()

@@ -7,7 +7,7 @@ import (
 	"unicode"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 // Limits, in bytes.

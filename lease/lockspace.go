@@ -8,12 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/paxos"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // Options say how to open a lockspace. The zero value gives the defaults.
@@ -64,13 +65,13 @@ type Lockspace struct {
 	options  Options
 	info     Info
 	settings ondisk.Settings
-	space    *delta.Space
+	space    *slots.Space
 	index    *rindex.Index // nil if there is none
 	badIndex error         // why one that is there cannot be used
 	names    names
 	memory   memory
 	scratch  paxos.Scratch
-	lanes    paxos.Lanes
+	lanes    quorum.Lanes
 	sets     sets
 	numHosts atomic.Int64 // of the last resource read, and so the guess for the next
 }

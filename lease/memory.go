@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 // maxRemembered bounds the names in a memory, which then starts afresh.

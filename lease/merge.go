@@ -7,12 +7,12 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // site is an area of a file.
@@ -21,7 +21,7 @@ type site struct {
 	rindex.Area
 }
 
-func (s site) disk() paxos.Disk { return paxos.Disk{Device: s.file, Offset: s.Offset} }
+func (s site) disk() quorum.Disk { return quorum.Disk{Device: s.file, Offset: s.Offset} }
 
 // group is all that bears one lockspace's name.
 type group struct {
@@ -134,7 +134,7 @@ func (g *group) rivalry(name string) error {
 	if len(g.areas) < 2 {
 		return nil
 	}
-	var places []paxos.Disk
+	var places []quorum.Disk
 	for _, a := range g.areas {
 		places = append(places, a.disk())
 	}
@@ -213,7 +213,7 @@ func (ls *Lockspace) openDistantIndex(at site) (err error) {
 
 // standIn returns a lockspace with no area, which shows the group's resources.
 func (s *Storage) standIn(name string, g *group, problem error) *Lockspace {
-	ls := &Lockspace{env: env.Real{}, lanes: paxos.Lanes{Env: env.Real{}}, options: s.options}
+	ls := &Lockspace{env: env.Real{}, lanes: quorum.Lanes{Env: env.Real{}}, options: s.options}
 	ls.info = Info{Name: name, IOTimeout: s.timeout(), Problem: problem}
 	if len(g.areas) > 0 {
 		at := g.areas[0]
@@ -223,7 +223,7 @@ func (s *Storage) standIn(name string, g *group, problem error) *Lockspace {
 	}
 	// The geometry is only a guess at the size of a first read.
 	ls.storage.Geometry = cmp.Or(g.geometry, ondisk.Geometry{SectorSize: ondisk.MaxSector, Align: 8 * ondisk.MiB})
-	ls.space = delta.Missing(ls.env, ls.storage.Geometry, fmt.Errorf("lockspace %q cannot be read", name))
+	ls.space = slots.Missing(ls.env, ls.storage.Geometry, fmt.Errorf("lockspace %q cannot be read", name))
 	return ls
 }
 

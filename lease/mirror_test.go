@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
@@ -28,10 +28,10 @@ func (c *cluster) newMirrors() []*sim.Disk {
 // given returns a node that is given those disks, and has not joined.
 func (c *cluster) given(disks ...*sim.Disk) mirrorUser {
 	u := mirrorUser{node: c.boot(Options{})}
-	var copies []paxos.Disk
+	var copies []quorum.Disk
 	for _, disk := range disks {
 		dev := disk.Attach(u.machine)
-		u.paths, copies = append(u.paths, dev), append(copies, paxos.Disk{Device: dev})
+		u.paths, copies = append(u.paths, dev), append(copies, quorum.Disk{Device: dev})
 	}
 	u.resource = newResource(mirrored, copies...)
 	u.ls.names.given = map[string]Resource{mirrored: u.resource}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
 // names remembers where resources were, beside the index's own memory, so that a
@@ -75,7 +75,7 @@ func (n *names) ready(r Resource) time.Duration {
 }
 
 func (ls *Lockspace) resourceOf(e rindex.Resource) Resource {
-	return newResource(e.Name, paxos.Disk{Device: ls.index.Device, Offset: e.Offset})
+	return newResource(e.Name, quorum.Disk{Device: ls.index.Device, Offset: e.Offset})
 }
 
 func (r Resource) entry() rindex.Resource {
@@ -105,7 +105,7 @@ func (ls *Lockspace) claims(name string) (claims []Resource) {
 
 // includes reports whether an area that was seen by itself is one of r's copies.
 func (r Resource) includes(area Resource) bool {
-	return slices.ContainsFunc(r.copies(), func(d paxos.Disk) bool {
+	return slices.ContainsFunc(r.copies(), func(d quorum.Disk) bool {
 		if late, ok := d.Device.(*files.Late); ok {
 			d.Device = late.File()
 		}

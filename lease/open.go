@@ -10,9 +10,10 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // Open opens the lockspace at the start of a file or block device, with the
@@ -48,21 +49,21 @@ func (ls *Lockspace) adopt(file *blockio.File, path string) (err error) {
 }
 
 func open(e env.Env, dev blockio.Device, o Options) (*Lockspace, error) {
-	ls, err := openAt(e, paxos.Disk{Device: dev}, o)
+	ls, err := openAt(e, quorum.Disk{Device: dev}, o)
 	if err == nil && !ls.ours() {
 		ls.names.rescan = ls.scanOwnDevice
 	}
 	return ls, err
 }
 
-func openAt(e env.Env, at paxos.Disk, o Options) (*Lockspace, error) {
+func openAt(e env.Env, at quorum.Disk, o Options) (*Lockspace, error) {
 	dev := at.Device
 	o.SanlockWatchdogTimeout = cmp.Or(o.SanlockWatchdogTimeout, delta.DefaultFence)
 	slot, g, err := readFirstSlot(at, cmp.Or(o.IOTimeout, defaultIOTimeout))
 	if err != nil {
 		return nil, err
 	}
-	ls := &Lockspace{env: e, lanes: paxos.Lanes{Env: e}, options: o}
+	ls := &Lockspace{env: e, lanes: quorum.Lanes{Env: e}, options: o}
 	ls.storage = rindex.Storage{Device: dev, Geometry: g, Lockspace: slot.Lockspace, Timeout: cmp.Or(o.IOTimeout, defaultIOTimeout)}
 	ls.info = Info{Name: slot.Lockspace, Hosts: g.MaxHosts(), SectorSize: g.SectorSize, Align: g.Align, Offset: at.Offset}
 	if err := slot.CheckSlot(slot.Lockspace); err != nil {
@@ -80,7 +81,7 @@ func openAt(e env.Env, at paxos.Disk, o Options) (*Lockspace, error) {
 	usual := min(cmp.Or(time.Duration(stored)*time.Second, defaultIOTimeout), maxIOTimeout)
 	ls.info.IOTimeout = cmp.Or(o.IOTimeout, usual)
 	ls.storage.Timeout = ls.info.IOTimeout
-	ls.space = delta.NewSpace(e, dev, g, slot.Lockspace, delta.Timeouts{IO: usual, Fence: o.SanlockWatchdogTimeout}).At(at.Offset)
+	ls.space = slots.NewSpace(e, dev, g, slot.Lockspace, delta.Timeouts{IO: usual, Fence: o.SanlockWatchdogTimeout}).At(at.Offset)
 	if ls.ours() {
 		ls.space.WithWitnesses(ls.info.Hosts)
 	}
@@ -88,7 +89,7 @@ func openAt(e env.Env, at paxos.Disk, o Options) (*Lockspace, error) {
 }
 
 // readFirstSlot returns a record that gives the lockspace's name and shape.
-func readFirstSlot(at paxos.Disk, timeout time.Duration) (ondisk.Leader, ondisk.Geometry, error) {
+func readFirstSlot(at quorum.Disk, timeout time.Duration) (ondisk.Leader, ondisk.Geometry, error) {
 	slot, g, err := rindex.Scanner{Device: at.Device, Timeout: timeout}.FirstSlot(at.Offset)
 	switch {
 	case err != nil, g.SectorSize >= at.Device.SectorSize():

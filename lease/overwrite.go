@@ -11,8 +11,9 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // readStart reads the first size bytes, or zeros where the storage has none.
@@ -60,7 +61,7 @@ func awaitSilence(ctx context.Context, e env.Env, dev blockio.Device, o FormatOp
 		if err := slot.CheckSlot(slot.Lockspace); errors.Is(err, ErrUnsupported) {
 			return fmt.Errorf("%w: host %q has not left, and its silence proves nothing: its slot is %v", ErrRefused, slot.Name, err)
 		}
-		wait = max(wait, delta.TimeoutsOf(slot, delta.Timeouts{IO: defaultIOTimeout, Fence: delta.DefaultFence}).Dead())
+		wait = max(wait, slots.TimeoutsOf(slot, delta.Timeouts{IO: defaultIOTimeout, Fence: delta.DefaultFence}).Dead())
 	}
 	if o.Progress != nil {
 		o.Progress(fmt.Sprintf("host %q has not left; watching for a sign of life for %v", first[0].Name, wait))
@@ -88,9 +89,9 @@ func awaitSilence(ctx context.Context, e env.Env, dev blockio.Device, o FormatOp
 
 // checkEnded refuses while a dead host's write could land in the new lockspace.
 func checkEnded(e env.Env, dev blockio.Device, dead []ondisk.Slot) error {
-	here := delta.OriginOf(e, files.Shares(dev))
+	here := slots.OriginOf(e, files.Shares(dev))
 	for _, slot := range dead {
-		if (delta.Host{Slot: slot}).CheckEnded(e, here) != nil {
+		if (slots.Host{Slot: slot}).CheckEnded(e, here) != nil {
 			return fmt.Errorf("%w: host %d (%q) is silent but may still deliver a write; if its machine has been switched off or restarted, add --forget",
 				ErrRefused, slot.Owner.Host, slot.Name)
 		}

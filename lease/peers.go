@@ -6,7 +6,8 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // Liveness is what this host can tell about another, from the reads it has made.
@@ -58,17 +59,17 @@ func (ls *Lockspace) Host(id int) (HostStatus, error) {
 	return HostStatus{}, fmt.Errorf("%w: host ID %d was never used", ErrNotFound, id)
 }
 
-func everUsed(h delta.Host) bool {
+func everUsed(h slots.Host) bool {
 	return h.Slot.Owner != ondisk.Owner{} || errors.Is(h.Problem, ErrDamaged)
 }
 
-func hostStatus(h delta.Host) HostStatus {
+func hostStatus(h slots.Host) HostStatus {
 	s := hostSummary(h)
 	s.Slot = fields(h.Slot.SlotFields())
 	return s
 }
 
-func hostSummary(h delta.Host) HostStatus {
+func hostSummary(h slots.Host) HostStatus {
 	return HostStatus{
 		ID: int(h.ID), Liveness: Liveness(h.Liveness), FenceTimeout: h.Timeouts.Fence, Name: h.Slot.Name, Generation: h.Slot.Owner.Generation,
 		Silent: h.Silent, Expiry: h.Timeouts.Dead(), Problem: h.Problem,

@@ -7,8 +7,9 @@ import (
 	"sync"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/queue"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 // queues lines up this host's callers, in order of arrival, for each area. The
@@ -20,9 +21,9 @@ type queues struct {
 	owner ondisk.Owner
 
 	mu       sync.Mutex
-	lines    map[paxos.Disk]*line
-	lookouts map[paxos.Disk]*paxos.Lookout // of areas where other hosts were waiting
-	empty    chan struct{}                 // closed while there is no line
+	lines    map[quorum.Disk]*line
+	lookouts map[quorum.Disk]*queue.Tracker // of areas where other hosts were waiting
+	empty    chan struct{}                  // closed while there is no line
 }
 
 type line struct {
@@ -48,7 +49,7 @@ type turn struct {
 
 func newQueues(e env.Env, host context.Context, owner ondisk.Owner) *queues {
 	q := &queues{env: e, host: host, owner: owner, empty: make(chan struct{})}
-	q.lines, q.lookouts = map[paxos.Disk]*line{}, map[paxos.Disk]*paxos.Lookout{}
+	q.lines, q.lookouts = map[quorum.Disk]*line{}, map[quorum.Disk]*queue.Tracker{}
 	close(q.empty)
 	return q
 }
@@ -136,9 +137,9 @@ func (l *line) remove(t *turn) {
 }
 
 // withLookout lends fn, which runs for the first in line, the lookout of r's area.
-func (q *queues) withLookout(r Resource, fn func(*paxos.Lookout) error) error {
+func (q *queues) withLookout(r Resource, fn func(*queue.Tracker) error) error {
 	q.mu.Lock()
-	lookout := cmp.Or(q.lookouts[r.place()], new(paxos.Lookout))
+	lookout := cmp.Or(q.lookouts[r.place()], new(queue.Tracker))
 	q.mu.Unlock()
 	err := fn(lookout)
 	q.mu.Lock()

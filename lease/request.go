@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 // Request asks the exclusive holder of r, on any host, to stop: in good order or,

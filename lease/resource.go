@@ -4,8 +4,9 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/paxos"
 )
 
 // MaxDisks is the most disks that one resource can be on.
@@ -16,10 +17,10 @@ const MaxDisks = 4
 // Resources are comparable.
 type Resource struct {
 	name  string
-	disks [MaxDisks]paxos.Disk // the unused ones are zero
+	disks [MaxDisks]quorum.Disk // the unused ones are zero
 }
 
-func newResource(name string, disks ...paxos.Disk) Resource {
+func newResource(name string, disks ...quorum.Disk) Resource {
 	r := Resource{name: name}
 	copy(r.disks[:], disks)
 	return r
@@ -29,10 +30,10 @@ func newResource(name string, disks ...paxos.Disk) Resource {
 func (r Resource) Name() string { return r.name }
 
 // place is the area of the first copy, which stands for them all.
-func (r Resource) place() paxos.Disk { return r.disks[0] }
+func (r Resource) place() quorum.Disk { return r.disks[0] }
 
-func (r Resource) copies() []paxos.Disk {
-	return slices.DeleteFunc(r.disks[:], func(d paxos.Disk) bool { return d.Device == nil })
+func (r Resource) copies() []quorum.Disk {
+	return slices.DeleteFunc(r.disks[:], func(d quorum.Disk) bool { return d.Device == nil })
 }
 
 // area returns the resource as ballots see it.

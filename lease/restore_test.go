@@ -7,7 +7,7 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
@@ -243,5 +243,28 @@ func TestRestoreUnderARenewalShowsInAnotherHostsSlot(t *testing.T) {
 		c.Sleep(10 * time.Millisecond)
 		c.must(b.member.CheckSlot())
 		c.wantErr(b.tryErr(r), ErrWentBack)
+	})
+}
+
+func TestLastStepThatIsAbortedGivesNoOldToken(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		editLeader(c.slot(3), func(l *ondisk.Leader) { l.Owner, l.Timestamp = ondisk.Owner{Host: 3, Generation: 1}, 1 })
+		n := c.join(1)[0]
+		r := n.create("r")
+		restore := c.copyArea(r)
+		n.cycle(r)
+		n.cycle(r)
+		token := n.cycle(r)
+		restore()
+		n.device.Fate = func(io sim.IO) sim.Fate {
+			if b, _ := ondisk.DecodeBlock(io.Bytes); phase2(io) && io.Offset > r.place().Offset && b.Lver == token {
+				n.device.Fate = nil
+				c.putBlock(r, 2, ondisk.Block{Lver: token, Mbal: b.Mbal + 1}) // a rival's phase 1
+			}
+			return sim.Fate{}
+		}
+		if got := n.cycle(r); got <= token {
+			t.Errorf("token %d follows %d", got, token)
+		}
 	})
 }

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/delta"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
@@ -98,7 +98,7 @@ func (j *raceJudge) join(id, sleeps int) *racer {
 	r := &racer{raceJudge: j, actor: j.schedule.NewActor(), sleeps: sleeps}
 	ls, err := open(r.actor, r.actor, Options{})
 	if err == nil {
-		r.host, err = ls.join(background, JoinOptions{HostID: id, HostName: "h"}, delta.Config{Private: true})
+		r.host, err = ls.join(background, JoinOptions{HostID: id, HostName: "h"}, slots.Config{Private: true})
 	}
 	if err == nil {
 		r.resource, err = ls.Lookup("r")

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/diskset"
 	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
 )
 
 // wholeMemory is how long an area outside the index passes for a whole resource,
@@ -49,7 +49,7 @@ func (s *sets) note(r Resource, at time.Duration, whole bool) {
 	}
 }
 
-func labelled(d paxos.Disk) diskset.Disk {
+func labelled(d quorum.Disk) diskset.Disk {
 	return diskset.Disk{Device: d.Device, Offset: d.Offset, Label: describe(d)}
 }
 
@@ -75,7 +75,7 @@ func (ls *Lockspace) setOf(r Resource) *diskset.Set {
 }
 
 // ballotDisks returns r's disks such that only the members of its set work.
-func (ls *Lockspace) ballotDisks(r Resource) []paxos.Disk {
+func (ls *Lockspace) ballotDisks(r Resource) []quorum.Disk {
 	disks := r.copies()
 	if r.replicated() {
 		set := ls.setOf(r)

@@ -9,7 +9,7 @@ import (
 	"weak"
 
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 // putResource puts a new file with resource "db" at path.

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/diskset"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
@@ -38,12 +38,12 @@ func (s *storm) boot(m *machine, again bool) {
 	p := &process{storm: s, machine: m, label: fmt.Sprint("m", m.number), host: m.kernel.Start(), startedAt: s.world.Now()}
 	p.host.Drift = m.drift
 	var devices []*sim.Device
-	var mirrors []paxos.Disk
+	var mirrors []quorum.Disk
 	for i, disk := range s.disks {
 		dev, path := disk.Attach(p.host), &path{process: p, disk: i}
 		dev.Fate, dev.Name = path.fate, p.label
 		if p.paths, devices = append(p.paths, path), append(devices, dev); i > 0 {
-			mirrors = append(mirrors, paxos.Disk{Device: dev})
+			mirrors = append(mirrors, quorum.Disk{Device: dev})
 		}
 	}
 	p.mirror = newResource(mirrored, mirrors...)

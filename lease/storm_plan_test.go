@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"github.com/leasefs/leasefs/blockio"
-	"github.com/leasefs/leasefs/lease/internal/diskset"
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
 )
 
 // usable returns why r cannot be read or locked. It does I/O only for a name
@@ -54,14 +54,14 @@ func (ls *Lockspace) checkName(r Resource) error {
 	if err != nil || len(claims) < 2 {
 		return err
 	}
-	places := make([]paxos.Disk, len(claims))
+	places := make([]quorum.Disk, len(claims))
 	for i, claim := range claims {
 		places[i] = claim.place()
 	}
 	return ambiguity("resource", r.name, places)
 }
 
-func ambiguity(what, name string, places []paxos.Disk) error {
+func ambiguity(what, name string, places []quorum.Disk) error {
 	const mostNamed = 4
 	var where []string
 	for _, d := range places[:min(len(places), mostNamed)] {
@@ -74,7 +74,7 @@ func ambiguity(what, name string, places []paxos.Disk) error {
 		ErrDamaged, len(places), what, name, strings.Join(where, " and "))
 }
 
-func describe(d paxos.Disk) string {
+func describe(d quorum.Disk) string {
 	if file, ok := d.Device.(interface{ Path() string }); ok {
 		return fmt.Sprintf("%s at offset %d", file.Path(), d.Offset)
 	}

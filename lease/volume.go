@@ -12,8 +12,8 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
 const (
@@ -168,7 +168,7 @@ func (ls *Lockspace) scanOwnDevice() error {
 	var found []Resource
 	for _, a := range rindex.Shown(areas) {
 		if a.Kind == rindex.ResourceArea && a.Lockspace == ls.info.Name {
-			found = append(found, newResource(a.Name, paxos.Disk{Device: ls.storage.Device, Offset: a.Offset}))
+			found = append(found, newResource(a.Name, quorum.Disk{Device: ls.storage.Device, Offset: a.Offset}))
 		}
 	}
 	ls.setFound(found, nil)

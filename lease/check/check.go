@@ -14,7 +14,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/mend"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/repair"
 )
 
 // Options say how to check. With the zero value nothing is written.
@@ -75,14 +75,14 @@ func Run(ctx context.Context, paths []string, o Options) (Report, error) {
 			o.Progress("passing over a file: " + err.Error())
 		}
 	}
-	var volumes []mend.Volume
+	var volumes []repair.Volume
 	for _, f := range listing.Files {
 		if f.Denied != nil {
 			return Report{}, f.Denied
 		}
-		volumes = append(volumes, mend.Volume{Path: f.Path(), Device: f})
+		volumes = append(volumes, repair.Volume{Path: f.Path(), Device: f})
 	}
-	found, err := mend.Run(ctx, env.Real{}, volumes, mend.Options(o))
+	found, err := repair.Run(ctx, env.Real{}, volumes, repair.Options(o))
 	r := Report{Lockspaces: found.Lockspaces, Resources: found.Resources}
 	for _, f := range found.Findings {
 		r.Findings = append(r.Findings, Finding(f))

@@ -10,10 +10,11 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
-	"github.com/leasefs/leasefs/lease/internal/diskset"
 	"github.com/leasefs/leasefs/lease/internal/errs"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/queue"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/paxos"
 )
 
 // acquirer runs the engine's ballot for a host that the caller claims to be.
@@ -99,7 +100,7 @@ func (a *acquirer) take(ctx context.Context, area *paxos.Area) error {
 		if releaseErr := claim.Release(); releaseErr != nil {
 			return fmt.Errorf("%w; the lease may yet be granted, since withdrawing failed: %v", err, releaseErr)
 		}
-		conflict, ok := errors.AsType[*paxos.Conflict](err)
+		conflict, ok := errors.AsType[*queue.Conflict](err)
 		switch {
 		case !ok && errors.Is(err, errs.ErrDamaged) && code(err) == codeFailed:
 			return coded{codeBlockDamaged, err}

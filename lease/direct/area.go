@@ -11,7 +11,7 @@ import (
 
 	"github.com/leasefs/leasefs/lease"
 	"github.com/leasefs/leasefs/lease/internal/errs"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 // Place is where an area begins.

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/leasefs/leasefs/lease"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 // Nothing here runs an action: a made-up path could be anyone's file.

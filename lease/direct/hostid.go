@@ -11,7 +11,8 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // hostSlot is the slot that -s names, as last read. It is written as sanlock
@@ -48,7 +49,7 @@ func (h *hostSlot) read() (err error) {
 
 // timeouts are those by which other hosts judge the slot.
 func (h *hostSlot) timeouts() delta.Timeouts {
-	return delta.TimeoutsOf(h.Slot, delta.Timeouts{IO: h.timeout, Fence: delta.DefaultFence})
+	return slots.TimeoutsOf(h.Slot, delta.Timeouts{IO: h.timeout, Fence: delta.DefaultFence})
 }
 
 // write replaces the record. One that ends more than the stored T after the
@@ -88,7 +89,7 @@ func (c *call) acquireID() error {
 	if err != nil {
 		return err
 	}
-	if err := delta.CheckClaim(h.ls.hostID, h.Slot); err != nil {
+	if err := slots.CheckClaim(h.ls.hostID, h.Slot); err != nil {
 		return err
 	}
 	if h.IOTimeout > maxIOTimeout {
@@ -105,7 +106,7 @@ func (c *call) acquireID() error {
 		}
 	}
 	stored, claim := h.timeouts().IO, h.renewed()
-	claim.Owner = ondisk.Owner{Host: h.ls.hostID, Generation: delta.NextGeneration(h.Slot)}
+	claim.Owner = ondisk.Owner{Host: h.ls.hostID, Generation: slots.NextGeneration(h.Slot)}
 	claim.Name = cmp.Or(c.values["-e"], randomHostName(c.env))
 	// A claim that loses can land late, on the winner, who is then judged by it.
 	claim.IOTimeout = uint16(max(stored, h.timeout) / time.Second)
@@ -130,7 +131,7 @@ func (h *hostSlot) checkReclaim() error {
 	if !h.Held() || h.Machine == 0 {
 		return nil
 	}
-	if err := (delta.Host{ID: h.ls.hostID, Slot: h.Slot}).CheckEnded(h.env, delta.OriginOf(h.env, files.Shares(h.ls.file))); err != nil {
+	if err := (slots.Host{ID: h.ls.hostID, Slot: h.Slot}).CheckEnded(h.env, slots.OriginOf(h.env, files.Shares(h.ls.file))); err != nil {
 		return codedf(codeHostIDBusy, "%v", err)
 	}
 	return files.Drain(h.timeout, h.ls.file)
@@ -152,7 +153,7 @@ func (h *hostSlot) awaitGone() error {
 
 // randomHostName is sanlock's default: a UUID, a dot and the start of the machine's name.
 func randomHostName(e env.Env) string {
-	u := delta.NewNonce(e)
+	u := slots.NewNonce(e)
 	machine, _ := os.Hostname() // it only makes the name more telling
 	name := fmt.Sprintf("%x-%x-%x-%x-%x.%s", u[:4], u[4:6], u[6:8], u[8:10], u[10:], machine)
 	return name[:min(len(name), ondisk.MaxShortName)]

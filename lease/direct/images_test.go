@@ -17,7 +17,7 @@ import (
 
 	"github.com/leasefs/leasefs/lease"
 	"github.com/leasefs/leasefs/lease/internal/mutate"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/leasefs/leasefs/lease"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 func (s site) erase(offset int64) { s.write(offset, make([]byte, ondisk.MinSector)) }

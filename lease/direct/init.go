@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
-	"github.com/leasefs/leasefs/lease/internal/diskset"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 var errEmptyName = fmt.Errorf("%w: a name is empty", errs.ErrInvalid)

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/leasefs/leasefs/blockio"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 // readLeader prints the record as read even if it is bad, and zeros if there is none.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
 // sanlockEntries is the size of an index that sanlock formats.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 // resource is a Resource of which most disks could be opened.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/leasefs/leasefs/lease"
 	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
 // hasty is a machine on which waiting takes no time.

@@ -5,11 +5,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/diskset"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/paxos"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 func (d disk) member() diskset.Disk {
@@ -18,10 +18,10 @@ func (d disk) member() diskset.Disk {
 
 // checkSet refuses disks that are not a whole resource, by the given check if they
 // are several. It returns them as a ballot may use them.
-func (r *resource) checkSet(timeout time.Duration, check func(*diskset.Set) error) (disks []paxos.Disk, err error) {
+func (r *resource) checkSet(timeout time.Duration, check func(*diskset.Set) error) (disks []quorum.Disk, err error) {
 	var members []diskset.Disk
 	for _, d := range r.disks {
-		members, disks = append(members, d.member()), append(disks, paxos.Disk{Device: d.device(), Offset: d.Offset})
+		members, disks = append(members, d.member()), append(disks, quorum.Disk{Device: d.device(), Offset: d.Offset})
 	}
 	if len(members) == 1 {
 		if err = members[0].CheckWhole(timeout); !diskset.Refused(err) {

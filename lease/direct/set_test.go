@@ -3,7 +3,7 @@ package direct
 import (
 	"testing"
 
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 const threeDisks = " -r ls:r:@a:0:@b:0:@c:0"

@@ -10,7 +10,7 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 // maxFieldsFile is far more than a record's lines, and far less than a disk named by mistake.

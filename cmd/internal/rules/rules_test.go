@@ -42,6 +42,8 @@ func under(pkg string, trees ...string) bool {
 	return slices.ContainsFunc(trees, func(tree string) bool { return pkg == tree || strings.HasPrefix(pkg, tree+"/") })
 }
 
+var formatFree = []string{"lease/internal/delta", "lease/internal/format", "lease/internal/grant", "lease/internal/queue", "lease/internal/quorum"}
+
 // forbidden returns why pkg may not import another, or "".
 func forbidden(pkg, imported string) string {
 	own, isOwn := strings.CutPrefix(imported, module)
@@ -61,10 +63,12 @@ func forbidden(pkg, imported string) string {
 		return "only fs knows FUSE"
 	case under(imported, "github.com/urfave/cli") && !under(pkg, "cmd"):
 		return "only cmd knows flags"
-	case pkg == "lease/internal/ondisk" && (imported == "os" || imported == "time" || own == "blockio"):
+	case pkg == "lease/internal/sanlock/ondisk" && (imported == "os" || imported == "time" || own == "blockio"):
 		return "ondisk knows neither I/O nor time"
-	case pkg == "lease/internal/delta" && (own == "lease/internal/paxos" || own == "lease/internal/rindex"):
-		return "delta knows no resources"
+	case under(own, "lease/internal/sanlock") && under(pkg, formatFree...):
+		return "that knows no format"
+	case pkg == "lease/internal/sanlock/slots" && (own == "lease/internal/sanlock/paxos" || own == "lease/internal/sanlock/rindex"):
+		return "slots knows no resources"
 	}
 	return ""
 }
@@ -91,7 +95,7 @@ func TestEngineTakesTimeAndTasksOnlyFromEnv(t *testing.T) {
 	core := []string{"acquire.go", "change.go", "hold.go", "host.go", "join.go", "lease.go", "memory.go", "names.go", "queue.go", "replaced.go", "request.go", "sets.go", "verify.go", "wait.go"}
 	checked := 0
 	eachFile(t, func(pkg, name string, file *ast.File) {
-		if !under(pkg, "lease/internal/delta", "lease/internal/paxos", "lease/internal/rindex", "lease/internal/mend", "lease/internal/diskset") && (pkg != "lease" || !slices.Contains(core, path.Base(name))) {
+		if !under(pkg, formatFree...) && !under(pkg, "lease/internal/sanlock/slots", "lease/internal/sanlock/paxos", "lease/internal/sanlock/rindex", "lease/internal/sanlock/repair", "lease/internal/sanlock/diskset") && (pkg != "lease" || !slices.Contains(core, path.Base(name))) {
 			return
 		}
 		checked++

@@ -9,45 +9,45 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/env"
 )
 
-// Gate returns dev with writes refused once the membership has ended.
-func (m *Member) Gate(dev blockio.Device) blockio.Device { return gate{dev, m} }
+// Gate returns dev with writes refused once the term has ended.
+func (t *Term) Gate(dev blockio.Device) blockio.Device { return gate{dev, t} }
 
 type gate struct {
 	blockio.Device
-	member *Member
+	term *Term
 }
 
 func (g gate) Write(p []byte, off int64, timeout time.Duration) error {
-	m, done := g.member, make(chan struct{})
-	m.mu.Lock()
-	m.writing = append(m.writing, done)
-	m.mu.Unlock()
-	err := m.Check()
+	t, done := g.term, make(chan struct{})
+	t.mu.Lock()
+	t.writing = append(t.writing, done)
+	t.mu.Unlock()
+	err := t.Check()
 	if err == nil {
 		err = g.Device.Write(p, off, timeout)
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err != nil && !slices.Contains(m.troubled, g.Device) {
-		m.troubled = append(m.troubled, g.Device)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err != nil && !slices.Contains(t.troubled, g.Device) {
+		t.troubled = append(t.troubled, g.Device)
 	}
-	m.writing = slices.DeleteFunc(m.writing, func(c chan struct{}) bool { return c == done })
+	t.writing = slices.DeleteFunc(t.writing, func(c chan struct{}) bool { return c == done })
 	close(done)
 	return err
 }
 
-// Settled waits for the writes of a membership that has ended, and reports
+// Settled waits for the writes of a term that has ended, and reports
 // whether none can land any more, on any device.
-func (m *Member) Settled() bool {
-	m.mu.Lock()
-	writing := slices.Clone(m.writing)
-	m.mu.Unlock()
+func (t *Term) Settled() bool {
+	t.mu.Lock()
+	writing := slices.Clone(t.writing)
+	t.mu.Unlock()
 	for _, done := range writing {
-		m.space.env.Wait(env.Forever, done)
+		t.env.Wait(env.Forever, done)
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return !pending(m.space.dev) && !slices.ContainsFunc(m.troubled, pending)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return !slices.ContainsFunc(t.troubled, pending)
 }
 
 func pending(dev blockio.Device) bool { return dev.Pending(0, math.MaxInt64) }

@@ -1,146 +1,66 @@
 package delta
 
 import (
-	"cmp"
-	"fmt"
-	"math"
+	"slices"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/errs"
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
 )
 
-// expiryTick bounds the sleep before 8T: timers stand still while the machine
-// is suspended, and the lease does not.
-const expiryTick = 200 * time.Millisecond
+const (
+	// RenewalPeriod is the same whatever our T. A rival's late claim has us judged by
+	// its timeouts, which may be the least; and a restore shows only if it undoes a renewal.
+	RenewalPeriod = time.Second
+	// expiryTick bounds the sleep before 8T: timers stand still while the machine
+	// is suspended, and the lease does not.
+	expiryTick = 200 * time.Millisecond
 
-// renewalPeriod is the same whatever our T. A rival's late claim has us judged by
-// its timeouts, which may be the least; and a restore shows only if it undoes a renewal.
-const renewalPeriod = time.Second
+	keptRenewals = 10
+)
 
-// start runs renewal and expiry apart, so that a hung renewal cannot put off
-// the news that it has failed.
-func (m *Member) start() {
-	m.tasks = []<-chan struct{}{m.space.env.Go(m.keepRenewing), m.space.env.Go(m.awaitExpiry)}
+// Renewal is one try at renewing.
+type Renewal struct {
+	Took   time.Duration
+	Failed bool
 }
 
-func (m *Member) awaitExpiry() {
-	for m.Check() == nil {
-		m.space.env.Wait(max(0, min(expiryTick, m.timeouts.Fail()-m.Health().Age)), m.ctx.Done())
+// Start keeps calling renew, which is to call Renewed, and every 2T also to read the
+// other hosts' records. urgent has it called at once. Expiry runs apart, so that a
+// hung renewal cannot put off the news that it has failed.
+func (t *Term) Start(renew func(survey bool) error, urgent *env.Bell) {
+	t.tasks = []<-chan struct{}{t.env.Go(func() { t.keepRenewing(renew, urgent) }), t.env.Go(t.awaitExpiry)}
+}
+
+func (t *Term) awaitExpiry() {
+	for t.Check() == nil {
+		t.env.Wait(max(0, min(expiryTick, t.Timeouts.Fail()-t.Health().Age)), t.ctx.Done())
 	}
 }
 
-func (m *Member) keepRenewing() {
-	e, retry := m.space.env, min(m.timeouts.IO/4, 500*time.Millisecond)
+func (t *Term) keepRenewing(renew func(survey bool) error, urgent *env.Bell) {
+	e, retry := t.env, min(t.Timeouts.IO/4, 500*time.Millisecond)
 	for surveyed := e.Now(); ; {
-		e.Wait(max(renewalPeriod-m.Health().Age, retry), m.ctx.Done(), m.calls.urgent.C())
-		if m.ctx.Err() != nil {
+		e.Wait(max(RenewalPeriod-t.Health().Age, retry), t.ctx.Done(), urgent.C())
+		if t.ctx.Err() != nil {
 			return
 		}
-		m.calls.urgent.Take()
+		urgent.Take()
 		began := e.Now()
-		survey := began-surveyed > m.timeouts.Renew()-renewalPeriod/2
-		err := m.renew(survey)
+		survey := began-surveyed > t.Timeouts.Renew()-RenewalPeriod/2
+		err := renew(survey)
 		if survey && err == nil {
 			surveyed = began
 		}
-		m.times.add(Renewal{e.Now() - began, err != nil})
-		m.mu.Lock()
-		m.trouble = err
-		m.mu.Unlock()
+		t.mu.Lock()
+		t.renewals = append(t.renewals[max(0, len(t.renewals)-keptRenewals+1):], Renewal{e.Now() - began, err != nil})
+		t.trouble, t.count = err, t.count+1
+		t.mu.Unlock()
 	}
 }
 
-func (m *Member) renew(survey bool) error {
-	if survey {
-		if err := m.Survey(); err != nil {
-			return err
-		}
-	}
-	if err := cmp.Or(m.CheckSlot(), m.Check()); err != nil {
-		return err
-	}
-	return m.write(m.nextTimestamp(), m.timeouts.IO)
-}
-
-// Survey reads every slot, so that the table has watched a host before we need to know.
-func (m *Member) Survey() error {
-	hosts, err := m.space.Hosts(m.slots, m.timeouts.IO)
-	if err == nil {
-		m.calls.hear(m.owner.Host, hosts)
-	}
-	return err
-}
-
-// CheckSlot reads our slot, and ends the membership unless that is as we left it.
-func (m *Member) CheckSlot() error {
-	m.mu.Lock()
-	written := ondisk.DecodeSlot(m.acked[:])
-	m.mu.Unlock()
-	host, err := m.space.Host(m.owner.Host, m.timeouts.IO)
-	switch {
-	case err != nil:
-		return err
-	case host.olderThan(written) && m.owns(host):
-		m.Lose(errs.ErrWentBack)
-	case m.owns(host):
-		return nil
-	case host.olderThan(written):
-		m.Lose(fmt.Errorf("%w: %w", errs.ErrWentBack, displaced(host)))
-	case !host.Slot.Held(), host.Slot.Owner.Generation > m.owner.Generation:
-		m.Lose(displaced(host)) // peers may take our leases already
-	default:
-		m.stop(displaced(host), min(m.timeouts.IO/2, time.Second))
-	}
-	return m.Check()
-}
-
-func (m *Member) owns(host Host) bool {
-	s := host.Slot
-	return host.Problem == nil && s.Owner == m.owner && s.Held() && s.FenceTimeout != 0 && s.Nonce == m.nonce
-}
-
-func displaced(host Host) error {
-	switch {
-	case host.Problem != nil:
-		return host.Problem
-	case !host.Slot.Held():
-		return fmt.Errorf("the slot of host %d was freed or formatted by someone else", host.ID)
-	}
-	return fmt.Errorf("the slot of host %d was overwritten by %q (generation %d)", host.ID, host.Slot.Name, host.Slot.Owner.Generation)
-}
-
-// nextTimestamp always differs from the last: a change is the only sign of life.
-func (m *Member) nextTimestamp() uint64 {
-	return max(env.Timestamp(m.space.env), m.record.Timestamp+1)
-}
-
-func (m *Member) write(timestamp uint64, timeout time.Duration) error {
-	s := m.space
-	m.record.Timestamp = timestamp
-	sector := s.geometry.NewSector()
-	m.slot().Encode(sector)
-	began := s.env.Now()
-	if timestamp != 0 {
-		m.calls.mark(sector, began)
-	}
-	m.mu.Lock()
-	m.writtenAt = math.MaxInt64
-	m.mu.Unlock()
-	if err := s.dev.Write(sector, s.offset(m.owner.Host), timeout); err != nil {
-		return err
-	}
-	s.wrote(m.owner.Host, sector)
-
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.writtenAt = s.env.Now()
-	if m.joined {
-		m.expire() // a renewal that ends after 8T is too late: peers may not have seen it
-	}
-	if m.ctx.Err() == nil {
-		m.renewed, m.acked = began, slotBytes(sector)
-	}
-	return nil
+// Renewals returns the latest tries, oldest first, and the number of all.
+func (t *Term) Renewals() ([]Renewal, uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clone(t.renewals), t.count
 }

@@ -1,18 +1,12 @@
-// Package delta keeps a host's claim on a host ID alive on shared storage, and
-// judges whether other hosts still keep theirs.
+// Package delta is the timing of delta leases, in any format: when this host must
+// renew and must stop, and when another host is dead. Every deadline comes from here.
 //
-// A host claims an ID by writing its slot, waiting out any rival's write, and
-// reading the slot back. It then renews by writing a new timestamp.
-//
-// Timestamps are compared only for change, never with the reader's clock. Hosts
-// need not agree on the time, but their clocks must run at nearly the same rate.
+// A host renews by writing its record anew. Records are compared only for change, never
+// with the reader's clock. Hosts need not agree on the time, but their clocks must run
+// at nearly the same rate.
 package delta
 
-import (
-	"time"
-
-	"github.com/leasefs/leasefs/lease/internal/ondisk"
-)
+import "time"
 
 // DefaultFence is sanlock's watchdog timeout, and the longest W of a leasefs host.
 const DefaultFence = 60 * time.Second
@@ -31,30 +25,19 @@ type Timeouts struct {
 func (t Timeouts) Renew() time.Duration { return 2 * t.IO }
 func (t Timeouts) Warn() time.Duration  { return 6 * t.IO }
 func (t Timeouts) Fail() time.Duration  { return 8 * t.IO }
-func (t Timeouts) Kill() time.Duration  { return t.Fail() + t.Fence/2 }
+func (t Timeouts) Kill() time.Duration  { return t.Fail() + t.Grace() }
 func (t Timeouts) Dead() time.Duration  { return t.Fail() + t.Fence }
 
-func (t Timeouts) atLeast(u Timeouts) Timeouts {
+// Grace is from the holders' SIGTERM to their SIGKILL.
+func (t Timeouts) Grace() time.Duration { return t.Fence / 2 }
+
+// AtLeast returns the longer of each.
+func (t Timeouts) AtLeast(u Timeouts) Timeouts {
 	return Timeouts{max(t.IO, u.IO), max(t.Fence, u.Fence)}
 }
 
-// cautious is what to allow a host whose own record is lost, t being the usual.
-func (t Timeouts) cautious() Timeouts { return t.atLeast(Timeouts{Fence: DefaultFence}) }
-
-// TimeoutsOf returns what a slot publishes, and the assumed values for the rest.
-func TimeoutsOf(slot ondisk.Slot, assumed Timeouts) Timeouts {
-	timeouts := assumed
-	if slot.IOTimeout != 0 {
-		timeouts.IO = time.Duration(slot.IOTimeout) * time.Second
-	}
-	if slot.FenceTimeout != 0 {
-		timeouts.Fence = time.Duration(slot.FenceTimeout) * time.Second
-	}
-	if slot.Garbled {
-		timeouts = timeouts.atLeast(assumed.cautious())
-	}
-	return timeouts
-}
+// Cautious is what to allow a host whose own record is lost, t being the usual.
+func (t Timeouts) Cautious() Timeouts { return t.AtLeast(Timeouts{Fence: DefaultFence}) }
 
 // Liveness is what one host can tell about another.
 type Liveness string

@@ -1,0 +1,86 @@
+package ondisk
+
+// Change is a kind of write to a sector that has no one owner.
+type Change uint8
+
+const (
+	NoChange   Change = iota
+	SetValue          // the value block, and perhaps a spare
+	FormatArea        // the area of an entry
+	AddEntry          // the sector of an entry
+	DropEntry         // the same, and the index's header
+	CloseIndex        // the header
+	OpenIndex         // the header
+	EditIndex         // any sector of the index, by a repair
+)
+
+// SpareValues is how many sectors after the value block can stand in for it.
+const SpareValues = 44
+
+// Journal is the last change that a host announced under a lease. It is in the
+// host's own sector, where no other host's late write can undo it.
+type Journal struct {
+	Change Change
+	Lver   uint64 // of the hold; the highest is the latest
+	// Writer is zero once the change's writes have returned.
+	Writer Owner
+
+	// For the index.
+	Entry   uint32
+	Name    string // that AddEntry adds
+	Deleted uint64 // the ledger's lver
+
+	// For the value. Place 0 is the value block, and place n the nth spare.
+	Home, Target uint8  // where the value is, and where it is being written
+	Sum, OldSum  uint32 // of what is written to the value block, and of what that had
+}
+
+// Unfinished reports whether a write of the change may not have returned.
+func (j Journal) Unfinished() bool { return j.Writer != Owner{} }
+
+// ValueSum is the checksum by which a Journal knows a value's sector.
+func ValueSum(sector []byte) uint32 { return checksum(sector) }
+
+func journalExtension() extension {
+	return extension{magic: 0x4a53464c, start: 144, end: 256, from: 144} // "LFSJ"
+}
+
+func (b *Block) decodeJournal(sector []byte) {
+	x := journalExtension()
+	if !x.present(sector) {
+		return
+	}
+	body := x.body(sector)
+	b.Evicted = le.Uint64(body[0:])
+	b.Journal = Journal{
+		Lver:    le.Uint64(body[8:]),
+		Writer:  Owner{Host: uint64(le.Uint16(body[44:])), Generation: le.Uint64(body[16:])},
+		Deleted: le.Uint64(body[24:]),
+		Entry:   le.Uint32(body[32:]),
+		Sum:     le.Uint32(body[36:]),
+		OldSum:  le.Uint32(body[40:]),
+		Change:  Change(body[46]),
+		Home:    min(body[47], SpareValues),
+		Target:  min(body[48], SpareValues),
+		Name:    getName(body[52:]),
+	}
+}
+
+func (b Block) encodeJournal(sector []byte) {
+	j, x := b.Journal, journalExtension()
+	if j == (Journal{}) && b.Evicted == 0 {
+		return
+	}
+	body := x.body(sector)
+	le.PutUint64(body[0:], b.Evicted)
+	le.PutUint64(body[8:], j.Lver)
+	le.PutUint64(body[16:], j.Writer.Generation)
+	le.PutUint64(body[24:], j.Deleted)
+	le.PutUint32(body[32:], j.Entry)
+	le.PutUint32(body[36:], j.Sum)
+	le.PutUint32(body[40:], j.OldSum)
+	le.PutUint16(body[44:], uint16(j.Writer.Host))
+	body[46], body[47], body[48] = byte(j.Change), j.Home, j.Target
+	putName(body[52:], j.Name)
+	x.seal(sector)
+}

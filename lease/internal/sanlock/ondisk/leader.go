@@ -1,0 +1,102 @@
+package ondisk
+
+import "github.com/leasefs/leasefs/lease/internal/delta"
+
+// Magic numbers.
+const (
+	DeltaMagic    = 0x12212010
+	ResourceMagic = 0x06152010
+	ClearedMagic  = 0x11282016
+	IndexMagic    = 0x01042018
+)
+
+const (
+	deltaVersion    = 0x00030004
+	resourceVersion = 0x00060004
+
+	// FlagShortHold marks an owner that only passes through, to become a sharer.
+	FlagShortHold = 0x1
+	alignFlags    = 0xF0
+
+	leaderSummed = 168
+)
+
+// Owner is one life of a host: a host ID and the generation in which it joined.
+type Owner = delta.Owner
+
+// Leader is the record at the head of a resource, and of each host's slot.
+type Leader struct {
+	Magic, Version, Flags, SectorSize uint32
+	NumHosts, MaxHosts                uint64
+	Owner                             Owner
+	Lver                              uint64
+	Lockspace                         string
+	Name                              string // of the resource; in a slot, of the host
+	Timestamp                         uint64 // 0 means free
+	Checksum                          uint32 // as read; Encode computes a new one
+	IOTimeout                         uint16
+	Writer                            Owner // in a slot, the event fields
+	WriteTimestamp                    uint64
+
+	unused1  uint64
+	unused2  uint16
+	computed uint32 // the checksum of the bytes that were read
+}
+
+// DecodeLeader decodes without judging; see CheckSlot and CheckResource.
+func DecodeLeader(b []byte) Leader {
+	return Leader{
+		Magic:          le.Uint32(b[0:]),
+		Version:        le.Uint32(b[4:]),
+		Flags:          le.Uint32(b[8:]),
+		SectorSize:     le.Uint32(b[12:]),
+		NumHosts:       le.Uint64(b[16:]),
+		MaxHosts:       le.Uint64(b[24:]),
+		Owner:          Owner{Host: le.Uint64(b[32:]), Generation: le.Uint64(b[40:])},
+		Lver:           le.Uint64(b[48:]),
+		Lockspace:      getName(b[56:104]),
+		Name:           getName(b[104:152]),
+		Timestamp:      le.Uint64(b[152:]),
+		unused1:        le.Uint64(b[160:]),
+		Checksum:       le.Uint32(b[168:]),
+		unused2:        le.Uint16(b[172:]),
+		IOTimeout:      le.Uint16(b[174:]),
+		Writer:         Owner{Host: le.Uint64(b[176:]), Generation: le.Uint64(b[184:])},
+		WriteTimestamp: le.Uint64(b[192:]),
+		computed:       checksum(b[:leaderSummed]),
+	}
+}
+
+// Encode writes the record with a fresh checksum.
+func (l Leader) Encode(b []byte) {
+	le.PutUint32(b[0:], l.Magic)
+	le.PutUint32(b[4:], l.Version)
+	le.PutUint32(b[8:], l.Flags)
+	le.PutUint32(b[12:], l.SectorSize)
+	le.PutUint64(b[16:], l.NumHosts)
+	le.PutUint64(b[24:], l.MaxHosts)
+	le.PutUint64(b[32:], l.Owner.Host)
+	le.PutUint64(b[40:], l.Owner.Generation)
+	le.PutUint64(b[48:], l.Lver)
+	putName(b[56:104], l.Lockspace)
+	putName(b[104:152], l.Name)
+	le.PutUint64(b[152:], l.Timestamp)
+	le.PutUint64(b[160:], l.unused1)
+	le.PutUint32(b[168:], checksum(b[:leaderSummed]))
+	le.PutUint16(b[172:], l.unused2)
+	le.PutUint16(b[174:], l.IOTimeout)
+	le.PutUint64(b[176:], l.Writer.Host)
+	le.PutUint64(b[184:], l.Writer.Generation)
+	le.PutUint64(b[192:], l.WriteTimestamp)
+}
+
+// Held reports whether the record names a present owner.
+func (l Leader) Held() bool { return l.Timestamp != 0 }
+
+// Geometry returns the shape that the record declares for its area.
+func (l Leader) Geometry() (Geometry, error) {
+	return storedGeometry(l.SectorSize, l.Flags&alignFlags>>4)
+}
+
+// Intact reports whether the decoded bytes matched their checksum.
+func (l Leader) Intact() bool { return l.Checksum == l.computed }

@@ -1,0 +1,165 @@
+package ondisk
+
+const (
+	dblockSummed = 48
+	flagReleased = 0x1
+	flagShared   = 0x1
+
+	// MaxNote is the longest note, in bytes.
+	MaxNote = 128
+	// MaxCommand is the longest command name, in bytes.
+	MaxCommand = 16
+	// LVBSector holds a resource's value block, if the area reaches that far.
+	LVBSector = 2002
+)
+
+// BlockSector is the sector of a resource that a host writes.
+func BlockSector(host uint64) int { return int(host) + 1 }
+
+// HeadSectors is how many sectors of a resource take part in a ballot.
+func HeadSectors(numHosts int) int { return numHosts + 2 }
+
+// NewResourceLeader returns the leader of a fresh resource. A numHosts of 0 or
+// above the geometry's limit becomes that limit.
+func NewResourceLeader(g Geometry, lockspace, name string, numHosts int) Leader {
+	if numHosts <= 0 || numHosts > g.MaxHosts() {
+		numHosts = g.MaxHosts()
+	}
+	return Leader{
+		Magic: ResourceMagic, Version: resourceVersion, Flags: g.leaderFlag(), SectorSize: uint32(g.SectorSize),
+		NumHosts: uint64(numHosts), MaxHosts: uint64(g.MaxHosts()), Lockspace: lockspace, Name: name,
+	}
+}
+
+// NewResource returns the first size bytes of a resource area: the leader, an
+// empty request and zeros.
+func NewResource(leader Leader, size int64) []byte {
+	area := make([]byte, size)
+	leader.Encode(area)
+	Request{}.Encode(area[leader.SectorSize:])
+	return area
+}
+
+// Value is what a ballot decides: the next owner, and when it asked.
+type Value struct {
+	Owner     Owner
+	Timestamp uint64
+}
+
+// Block is a host's sector of a resource: its dblock, its mode block and its tag.
+type Block struct {
+	Mbal     uint64 // the ballot that the host is running
+	Bal      uint64 // the ballot in which it accepted Value; 0 for none
+	Value    Value
+	Lver     uint64 // the leader version being decided
+	Checksum uint32 // as read; Encode computes a new one
+	Released bool   // the host makes no use of Lver, now or later
+
+	Shared           bool
+	SharedGeneration uint64
+
+	// Both are zero, and neither is written, unless Tag has a Generation.
+	Tag   Tag
+	Queue Queue
+
+	Journal Journal
+	// Evicted is the last lver at which the host passed a sharer that it took for gone.
+	Evicted uint64
+}
+
+// Tag describes one hold to other hosts. Exclusion never depends on it.
+type Tag struct {
+	Generation, Lver uint64 // of the host that wrote it, and of the hold that it describes
+	PID              uint32
+	Command          string
+	Note             string
+}
+
+// Queue is a host's part in the order of waiters. Exclusion never depends on it.
+type Queue struct {
+	Ticket     uint64 // lower ones go first; 0 if the host is not waiting
+	Passed     uint64 // tickets up to this one no longer count
+	PassedLver uint64 // nor do sanlock hosts' attempts up to this lver
+	Beat       uint64 // changes with each write, as a sign of life
+	Shared     bool   // the mode that the host wants
+	Contended  bool   // it has met other waiters
+}
+
+const (
+	queueShared    = 0x1
+	queueContended = 0x2
+)
+
+func tagExtension() extension { return extension{magic: 0x5453464c, start: 256, end: 512, from: 256} } // "LFST"
+
+// DecodeBlock decodes a host's sector, and reports whether its dblock is intact.
+func DecodeBlock(sector []byte) (Block, bool) {
+	b := Block{
+		Mbal:             le.Uint64(sector[0:]),
+		Bal:              le.Uint64(sector[8:]),
+		Value:            Value{Owner{Host: le.Uint64(sector[16:]), Generation: le.Uint64(sector[24:])}, le.Uint64(sector[32:])},
+		Lver:             le.Uint64(sector[40:]),
+		Checksum:         le.Uint32(sector[48:]),
+		Released:         le.Uint32(sector[52:])&flagReleased != 0,
+		Shared:           le.Uint32(sector[128:])&flagShared != 0,
+		SharedGeneration: le.Uint64(sector[136:]),
+	}
+	if x := tagExtension(); x.present(sector) && le.Uint64(x.body(sector)) != 0 {
+		body := x.body(sector)
+		b.Tag = Tag{
+			Generation: le.Uint64(body[0:]),
+			Lver:       le.Uint64(body[8:]),
+			PID:        le.Uint32(body[16:]),
+			Command:    getName(body[24:40]),
+			Note:       string(body[40:][:min(le.Uint32(body[20:]), MaxNote)]),
+		}
+		flags := le.Uint32(body[200:])
+		b.Queue = Queue{
+			Ticket: le.Uint64(body[168:]), Passed: le.Uint64(body[176:]), PassedLver: le.Uint64(body[184:]), Beat: le.Uint64(body[192:]),
+			Shared: flags&queueShared != 0, Contended: flags&queueContended != 0,
+		}
+	}
+	b.decodeJournal(sector)
+	neverWritten := b.Checksum == 0 && b.Mbal|b.Bal|b.Value.Owner.Host|b.Lver == 0
+	return b, neverWritten || b.Checksum == checksum(sector[:dblockSummed])
+}
+
+// Encode writes the block with a fresh checksum.
+func (b Block) Encode(sector []byte) {
+	le.PutUint64(sector[0:], b.Mbal)
+	le.PutUint64(sector[8:], b.Bal)
+	le.PutUint64(sector[16:], b.Value.Owner.Host)
+	le.PutUint64(sector[24:], b.Value.Owner.Generation)
+	le.PutUint64(sector[32:], b.Value.Timestamp)
+	le.PutUint64(sector[40:], b.Lver)
+	le.PutUint32(sector[48:], checksum(sector[:dblockSummed]))
+	if b.Released {
+		le.PutUint32(sector[52:], flagReleased)
+	}
+	if b.Shared {
+		le.PutUint32(sector[128:], flagShared)
+		le.PutUint64(sector[136:], b.SharedGeneration)
+	}
+	b.encodeJournal(sector)
+	if t := b.Tag; t.Generation != 0 {
+		x := tagExtension()
+		body := x.body(sector)
+		le.PutUint64(body[0:], t.Generation)
+		le.PutUint64(body[8:], t.Lver)
+		le.PutUint32(body[16:], t.PID)
+		le.PutUint32(body[20:], uint32(len(t.Note)))
+		putName(body[24:40], t.Command)
+		putName(body[40:40+MaxNote], t.Note)
+		le.PutUint64(body[168:], b.Queue.Ticket)
+		le.PutUint64(body[176:], b.Queue.Passed)
+		le.PutUint64(body[184:], b.Queue.PassedLver)
+		le.PutUint64(body[192:], b.Queue.Beat)
+		if b.Queue.Shared {
+			body[200] |= queueShared
+		}
+		if b.Queue.Contended {
+			body[200] |= queueContended
+		}
+		x.seal(sector)
+	}
+}

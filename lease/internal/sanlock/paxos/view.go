@@ -1,0 +1,114 @@
+package paxos
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+)
+
+// view is what one read showed. Its sectors were not read at one instant.
+type view struct {
+	leader    ondisk.Leader
+	unanimous bool        // every disk that was read has this leader
+	blocks    []hostBlock // those ever written, by host ID
+}
+
+type hostBlock struct {
+	host uint64
+	ondisk.Block
+}
+
+// owner is the life of the host that wrote the block; a sanlock host's generation is 0.
+func (b hostBlock) owner() ondisk.Owner {
+	return ondisk.Owner{Host: b.host, Generation: b.Tag.Generation}
+}
+
+func (v view) block(host uint64) ondisk.Block {
+	for _, b := range v.blocks {
+		if b.host == host {
+			return b.Block
+		}
+	}
+	return ondisk.Block{}
+}
+
+// highestLver is the latest instance that any host has begun.
+func (v view) highestLver() uint64 {
+	var lver uint64
+	for _, b := range v.blocks {
+		lver = max(lver, b.Lver)
+	}
+	return lver
+}
+
+// reached is the latest instance that any record shows.
+func (v view) reached() uint64 { return max(v.leader.Lver, v.highestLver()) }
+
+// nextMbal is the host's ballot number in the round after the highest seen.
+func (v view) nextMbal(host uint64) (uint64, error) {
+	var top uint64
+	for _, b := range v.blocks {
+		top = max(top, b.Mbal)
+	}
+	stride := v.leader.MaxHosts
+	switch {
+	case top == 0:
+		return host, nil
+	case top > math.MaxUint64-2*stride:
+		return 0, fmt.Errorf("%w: ballot number %d cannot be exceeded", errs.ErrDamaged, top)
+	}
+	return top - top%stride + stride + host, nil
+}
+
+// outranks reports whether some host has begun a later ballot than b's.
+func (v view) outranks(b ondisk.Block) bool {
+	return slices.ContainsFunc(v.blocks, func(o hostBlock) bool {
+		return o.Lver > b.Lver || o.Lver == b.Lver && o.Mbal > b.Mbal
+	})
+}
+
+// accepted returns the value of the highest ballot that any host has accepted
+// for lver, or the zero Value. A tie goes to the lowest host ID, as in sanlock.
+func (v view) accepted(lver uint64) (ondisk.Value, error) {
+	var best ondisk.Block
+	for _, b := range v.blocks {
+		if b.Lver != lver || b.Value.Owner.Host == 0 {
+			continue
+		}
+		if b.Value.Owner.Host > v.leader.NumHosts {
+			return ondisk.Value{}, fmt.Errorf("%w: the dblock of host %d proposes host %d; num_hosts is %d",
+				errs.ErrDamaged, b.host, b.Value.Owner.Host, v.leader.NumHosts)
+		}
+		if b.Bal > best.Bal {
+			best = b.Block
+		}
+	}
+	return best.Value, nil
+}
+
+// sharers lists the hosts whose mode block says SHARED, alive or not.
+func (v view) sharers() []ondisk.Owner {
+	var owners []ondisk.Owner
+	for _, b := range v.blocks {
+		if b.Shared && b.SharedGeneration != 0 {
+			owners = append(owners, ondisk.Owner{Host: b.host, Generation: b.SharedGeneration})
+		}
+	}
+	return owners
+}
+
+// holders is the sharers, and the owner of a leader that is held.
+func (v view) holders() []ondisk.Owner {
+	if v.leader.Held() {
+		return append(v.sharers(), v.leader.Owner)
+	}
+	return v.sharers()
+}
+
+// flagCounts reports whether the owner's RELEASED flag frees a leader that is
+// held. sanlock sets it before it frees a leader that it wrote itself, and going
+// ahead then would make that write a late one.
+func (v view) flagCounts() bool { return v.leader.Writer.Host != v.leader.Owner.Host || !v.unanimous }

@@ -1,0 +1,178 @@
+package repair
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+)
+
+// mendIndex mends those of the faults that are still there, now that the index stands still.
+func (s *space) mendIndex(due []*fault, w writer) error {
+	now, err := s.surveyIndex()
+	if err != nil {
+		return err
+	}
+	for _, f := range due {
+		if i := slices.IndexFunc(now, f.same); i < 0 {
+			f.Steps = string(errChanged)
+		} else if err := f.try(now[i], w); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// edit changes one sector of the index.
+func (c *catalog) edit(w writer, n int, change func(sector []byte) error) error {
+	at := c.index.plus(c.geometry.Sectors(n))
+	old, err := c.read(at, c.geometry.Sectors(1))
+	if err != nil {
+		return err
+	}
+	sector := slices.Clone(old)
+	if err := change(sector); err != nil || bytes.Equal(sector, old) {
+		return err
+	}
+	if w.announce != nil {
+		if err := w.announce(max(0, n-1) * len(sector) / ondisk.EntrySize); err != nil {
+			return err
+		}
+	}
+	return w.replace(at, old, sector)
+}
+
+// mendHeader sees to the ledger first: a sound header lets hosts create again,
+// and without a ledger they overlook what was deleted from areas now in use.
+func (c *catalog) mendHeader(w writer) (string, error) {
+	if _, found := ondisk.DecodeLedger(c.header); !found && ledgerLost(c.header) && !c.ledgerIsNewer() && (c.highest > 0 || c.unsure) {
+		if err := c.raiseLedger(w, c.deleted); err != nil {
+			return "", err
+		}
+	}
+	return "wrote it from the lockspace's settings", c.edit(w, 0, func(sector []byte) error {
+		clear(sector[:extensionAt])
+		ondisk.NewIndexHeader(c.geometry, c.name, c.index.offset).Encode(sector)
+		return nil
+	})
+}
+
+// ledgerLost reports whether a header's sector with no sound ledger may have had one.
+func ledgerLost(sector []byte) bool {
+	return ondisk.Blank(sector[:extensionAt]) || !ondisk.Blank(sector[extensionAt:ondisk.MinSector])
+}
+
+// setEntry gives an entry a name, or with none frees it.
+func (c *catalog) setEntry(w writer, i int, name string) error {
+	var e ondisk.Entry
+	if name != "" {
+		e = ondisk.Entry{Offset: uint64(c.AreaOf(i)), Name: name}
+	}
+	at, size := i*ondisk.EntrySize, c.geometry.SectorSize
+	err := c.edit(w, 1+at/size, func(sector []byte) error {
+		if ondisk.DecodeEntry(sector[at%size:]) != c.Entry(i) {
+			return errChanged
+		}
+		e.Encode(sector[at%size:])
+		return nil
+	})
+	if err == nil && name != "" && !slices.Contains(c.names[name], i) {
+		c.names[name] = append(c.names[name], i)
+	}
+	return err
+}
+
+// raiseLedger makes new resources start above lver. Without a sound ledger, the
+// areas bound what it had: each new resource starts above the last in its area.
+func (c *catalog) raiseLedger(w writer, lver uint64) error {
+	if c.ledgerIsNewer() {
+		return refusal("the ledger would have to be written, and its version is unknown")
+	}
+	return c.edit(w, 0, func(sector []byte) error {
+		ledger, found := ondisk.DecodeLedger(sector)
+		if !found {
+			ledger.Lver = c.highest
+		}
+		if !found && c.unsure && ledgerLost(sector) {
+			if c.HighestToken == nil {
+				return refusal("a damaged area may hide the last token of a deleted resource; mend that first, " +
+					"or repair with --highest-token N, where N is at least the highest token that any resource has had")
+			}
+			ledger.Lver = max(ledger.Lver, *c.HighestToken)
+		}
+		ledger.Lver, ledger.Used = max(ledger.Lver, lver), max(ledger.Used, uint32(c.used))
+		ledger.Encode(sector)
+		return nil
+	})
+}
+
+// reconcile settles an entry that disagrees with its area. No ballot can begin
+// there: one needs the entry and the leader to have the same name.
+func (c *catalog) reconcile(w writer, i int) (string, error) {
+	a, err := c.readArea(c.areaOf(i))
+	if err != nil {
+		return "", err
+	}
+	name, listed := a.leader.Name, c.Entry(i) != ondisk.Entry{}
+	if a.flaw == nil && a.leader.Lockspace != c.name {
+		return "", refusal("its holder and its tokens are no longer on record; unmount on every host, and free the entry with leasefs direct update -z 1")
+	}
+	for _, other := range c.unlisted {
+		if a.flaw == nil && !a.cleared() && other.Name == name && !c.indexCovers(other.place) {
+			return "", refusal(sameName(other.place) + "; " + stepsTwins)
+		}
+	}
+	// At or below the ledger, its name may have been deleted with higher tokens.
+	floor := max(c.ledger.Lver, c.deleted)
+	if a.flaw != nil || a.cleared() || name == "" || len(c.names[name]) > 0 || floor > 0 && a.lver() <= floor {
+		return c.remove(w, i, a)
+	}
+	if listed {
+		// The name that goes may be the one that it was granted under.
+		if err := c.retire(w, a); err != nil {
+			return "", err
+		}
+	}
+	return fmt.Sprintf("listed %q there", name), c.setEntry(w, i, name)
+}
+
+// retire sees to it that a name can be made again elsewhere: nobody holds the
+// area, and new tokens will be above its own.
+func (c *catalog) retire(w writer, a *area) error {
+	holders := a.holders()
+	for _, host := range a.bad {
+		slot, err := c.hosts.Host(host, readTimeout)
+		if err != nil {
+			return err
+		}
+		holders = append(holders, ondisk.Owner{Host: host, Generation: max(slot.Slot.Owner.Generation, c.generations[host])})
+	}
+	if err := c.awaitGone("may hold the lease in this entry's area", holders...); err != nil {
+		return err
+	}
+	lver := a.lver()
+	if slices.ContainsFunc(a.bad, func(h uint64) bool { return a.flaw != nil || maySetBack(a.leader, h) }) {
+		if c.HighestToken == nil {
+			return refusal("the last token of this entry's resource is lost; repair with --highest-token N, where N is at least the highest that it has had")
+		}
+		lver = max(lver, *c.HighestToken)
+	}
+	if lver == 0 {
+		return nil
+	}
+	return c.raiseLedger(w, lver)
+}
+
+// remove deletes as a host does: the ledger, the entry, and then the leader.
+func (c *catalog) remove(w writer, i int, a *area) (string, error) {
+	if err := c.retire(w, a); err != nil {
+		return "", err
+	}
+	if err := c.setEntry(w, i, ""); err != nil || a.flaw != nil || a.cleared() {
+		return "freed the entry", err
+	}
+	l := a.leader
+	l.Magic, l.Lver, l.Timestamp = ondisk.ClearedMagic, a.lver(), 0
+	return fmt.Sprintf("deleted this copy of %q; new resources start above its lver of %d", l.Name, l.Lver), w.writeLeader(a, l)
+}

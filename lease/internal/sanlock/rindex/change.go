@@ -1,0 +1,144 @@
+package rindex
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+)
+
+// LverMargin is how far past a resource's last grant a stalled host's write can
+// reach: one for a ballot under way, and one that newer sanlocks skip.
+const LverMargin = 2
+
+// New describes a resource to make.
+type New struct {
+	Name     string
+	NumHosts int
+	Creator  uint64 // the caller's host ID
+	// Reserved are offsets within resources that may have no entry. Their areas are not used.
+	Reserved []int64
+}
+
+// errChanged says that someone has changed the index without its lease, as
+// "sanlock direct update" does.
+var errChanged = errors.New("the index was changed without its lease; try again")
+
+// Create makes a resource under a name that the index does not have. prepare gets
+// it when it is formatted, but no other host can use it yet.
+func (e *Editor) Create(n New, prepare func(Resource) error) (Resource, error) {
+	u := e.usage()
+	for _, offset := range n.Reserved {
+		if e.Covers(offset) {
+			u.taken[e.entryOf(offset)] = true
+		}
+	}
+	ledger, err := u.ledger()
+	if err != nil {
+		return Resource{}, err
+	}
+	ledger.Lver = max(ledger.Lver, e.deleted)
+	entry, err := e.formatFreeArea(u.taken, ledger, n)
+	if err != nil {
+		return Resource{}, err
+	}
+	r := Resource{n.Name, e.areaOf(entry)}
+	if err := prepare(r); err != nil {
+		return Resource{}, err
+	}
+	return r, e.add(entry, n.Name)
+}
+
+func (e *Editor) add(entry int, name string) error {
+	if err := e.announce(ondisk.AddEntry, entry, name); err != nil {
+		return err
+	}
+	added := ondisk.Entry{Offset: uint64(e.areaOf(entry)), Name: name}
+	// A lost holder's write of the same entry may just have landed.
+	if done, err := e.set(entry, func(old ondisk.Entry) bool { return old == ondisk.Entry{} || old == added }, added); !done {
+		return cmp.Or(err, errChanged)
+	}
+	return nil
+}
+
+// CheckDelete returns why r's entry cannot be removed now.
+func (e *Editor) CheckDelete(r Resource) error {
+	return e.checkEntry(e.entryOf(r.Offset), ondisk.DropEntry)
+}
+
+// Delete removes the entry of r, which has passed CheckDelete and has a tombstone
+// at lver. That is recorded first, so that tokens go on rising if the name comes back.
+func (e *Editor) Delete(r Resource, lver uint64) (err error) {
+	u := e.usage()
+	// "direct update" raises the ledger without the index's lease, so the table may not show it.
+	if u.header, err = e.readSectors(e.offset, 1); err != nil {
+		return err
+	}
+	ledger, err := u.ledger()
+	if err != nil {
+		return err
+	}
+	entry := e.entryOf(r.Offset)
+	e.deleted = max(e.deleted, ledger.Lver, lver)
+	if err := e.announce(ondisk.DropEntry, entry, ""); err != nil {
+		return err
+	}
+	ledger.Lver, ledger.LastDeleted = e.deleted, uint32(entry)
+	ledger.Encode(u.header)
+	if err := e.writeHeader(u.header); err != nil {
+		return err
+	}
+	if done, err := e.set(entry, func(old ondisk.Entry) bool { return old.Name == r.Name }, ondisk.Entry{}); !done {
+		return cmp.Or(err, errs.ErrNotFound)
+	}
+	return nil
+}
+
+// ledger returns the ledger, brought up to date with the entries. If there is
+// none (nothing was deleted yet, or sanlock rebuilt the index) the areas of
+// free entries tell the same story. If it is damaged, all the areas do.
+func (u usage) ledger() (ondisk.Ledger, error) {
+	x := u.index
+	ledger, found := ondisk.DecodeLedger(u.header)
+	damaged, top := ledgerDamaged(u.header), x.entries
+	for top > 0 && !u.taken[top-1] {
+		top--
+	}
+	ledger.Used = max(ledger.Used, uint32(top))
+	for i := 0; !found && i < x.entries && i <= int(ledger.Used); i++ {
+		if u.taken[i] && !damaged {
+			continue
+		}
+		sector, err := x.readOrBlank(x.areaOf(i))
+		if err != nil {
+			return ledger, err
+		}
+		x.recall(&ledger, i, ondisk.DecodeLeader(sector), damaged)
+	}
+	return ledger, nil
+}
+
+func ledgerDamaged(header []byte) bool {
+	const at = 256
+	_, found := ondisk.DecodeLedger(header)
+	return !found && !ondisk.Blank(header[at:ondisk.MinSector])
+}
+
+// recall adds to a ledger what the leader in an entry's area remembers. One that
+// is in use began above the area's last, which counts if the ledger is damaged.
+func (s Storage) recall(ledger *ondisk.Ledger, entry int, l ondisk.Leader, damaged bool) {
+	if l.Intact() && l.Lockspace == s.Lockspace && (l.Magic == ondisk.ClearedMagic || damaged && l.Magic == ondisk.ResourceMagic) {
+		ledger.Lver, ledger.Used = max(ledger.Lver, l.Lver), max(ledger.Used, uint32(entry+1))
+	}
+}
+
+// readOrBlank reads one sector, which is blank if the storage ends before it.
+func (s Storage) readOrBlank(off int64) ([]byte, error) {
+	sector, err := s.readSectors(off, 1)
+	if errors.Is(err, blockio.ErrPastEnd) {
+		return s.Geometry.NewSector(), nil
+	}
+	return sector, err
+}

@@ -1,0 +1,120 @@
+package rindex
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+)
+
+// Offline is an index at any offset, read whole and changed in memory, for
+// tools that take no lease. Nothing is written before Save.
+type Offline struct {
+	Storage
+	Offset  int64
+	Entries int
+
+	stored, area []byte
+	ledger       ondisk.Ledger
+	hadLedger    bool
+	dropped      bool // the ledger has news
+}
+
+// LoadOffline reads the area of an index with that many entries. It does not
+// check the header. What lies past the end of the storage is blank.
+func LoadOffline(s Storage, offset int64, entries int) (*Offline, error) {
+	x := &Offline{Storage: s, Offset: offset, Entries: entries, stored: make([]byte, s.Geometry.Align)}
+	if err := s.Device.Read(x.stored, offset, s.Timeout); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+		return nil, err
+	}
+	x.area = slices.Clone(x.stored)
+	x.ledger, x.hadLedger = ondisk.DecodeLedger(x.stored)
+	return x, nil
+}
+
+// LeaseOffset is where the resource that guards changes is.
+func (x *Offline) LeaseOffset() int64 { return x.Offset + x.Geometry.Align }
+
+// AreaOf is where the resource of an entry is.
+func (x *Offline) AreaOf(entry int) int64 { return x.LeaseOffset() + int64(1+entry)*x.Geometry.Align }
+
+// EntryOf returns the entry whose resource is at that offset, if there is one.
+func (x *Offline) EntryOf(area int64) (int, bool) {
+	distance := area - x.AreaOf(0)
+	entry := distance / x.Geometry.Align
+	return int(entry), distance >= 0 && distance%x.Geometry.Align == 0 && entry < int64(x.Entries)
+}
+
+func (x *Offline) slot(entry int) []byte {
+	return x.area[x.Geometry.SectorSize+entry*ondisk.EntrySize:]
+}
+
+// Entry returns an entry, with the changes so far.
+func (x *Offline) Entry(i int) ondisk.Entry { return ondisk.DecodeEntry(x.slot(i)) }
+
+// Set changes an entry. If it had a name, call Drop first.
+func (x *Offline) Set(i int, e ondisk.Entry) { e.Encode(x.slot(i)) }
+
+// Reset empties the index, and gives it another header. Call Drop for each name first.
+func (x *Offline) Reset(h ondisk.IndexHeader) {
+	clear(x.area)
+	h.Encode(x.area)
+	x.Entries = int(h.MaxResources)
+}
+
+// Drop notes in the ledger that an entry's resource reached lver, and is no more.
+func (x *Offline) Drop(entry int, lver uint64) {
+	x.ledger.Lver, x.ledger.LastDeleted = max(x.ledger.Lver, lver), uint32(entry)
+	x.ledger.Used, x.dropped = max(x.ledger.Used, uint32(entry+1)), true
+}
+
+// Leaders shows visit the first record of each entry's area, up to the end of
+// the storage. On the way the ledger learns what the leaders remember.
+func (x *Offline) Leaders(visit func(entry int, l ondisk.Leader)) error {
+	for i := range x.Entries {
+		sector, err := x.readSectors(x.AreaOf(i), 1)
+		if errors.Is(err, blockio.ErrPastEnd) {
+			break
+		} else if err != nil {
+			return err
+		}
+		l := ondisk.DecodeLeader(sector)
+		x.recall(&x.ledger, i, l, ledgerDamaged(x.stored))
+		visit(i, l)
+	}
+	return nil
+}
+
+// Save writes the sectors that changed. The header's goes first, so that tokens
+// go on rising wherever a crash stops it. An index with nothing to remember
+// gets no ledger, and so has sanlock's bytes.
+func (x *Offline) Save() error {
+	if x.dropped && !x.hadLedger || ledgerDamaged(x.stored) && !ledgerDamaged(x.area) {
+		// A ledger is believed, so the first must have all that the areas say. So
+		// must one that replaces the only sign that there was one.
+		if err := x.Leaders(func(int, ondisk.Leader) {}); err != nil {
+			return err
+		}
+	}
+	if x.hadLedger || x.ledger.Lver > 0 {
+		x.ledger.Encode(x.area)
+	}
+	size := x.Geometry.SectorSize
+	changed := func(at int) bool { return at < len(x.area) && !bytes.Equal(x.area[at:at+size], x.stored[at:at+size]) }
+	for start := 0; start < len(x.area); start += size {
+		if !changed(start) {
+			continue
+		}
+		end := start + size
+		for start > 0 && changed(end) {
+			end += size
+		}
+		if err := x.write(x.area[start:end], x.Offset+int64(start)); err != nil {
+			return err
+		}
+		start = end - size
+	}
+	return nil
+}
