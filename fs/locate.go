@@ -34,7 +34,8 @@ func Holding(device uint64) (map[uint64][]Process, error) {
 	pids, err := proc.List()
 	holding, ours := map[uint64][]Process{}, proc.NewMounts(mounts.Type)
 	for _, pid := range pids {
-		for _, f := range ours.Files(pid) {
+		files, _ := ours.Files(pid, nil)
+		for _, f := range files {
 			known := holding[f.Inode]
 			if f.Device != device || !holders.Holding(f.Flags) || len(known) > 0 && known[len(known)-1].PID == pid {
 				continue
