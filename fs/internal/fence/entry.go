@@ -1,0 +1,86 @@
+package fence
+
+import (
+	"fmt"
+	"log/slog"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/leasefs/leasefs/fs/internal/caller"
+	"github.com/leasefs/leasefs/fs/internal/fence/guard"
+	"github.com/leasefs/leasefs/fs/internal/fence/holders"
+)
+
+// descriptorMemory is long enough for a ballot.
+const descriptorMemory = 10 * time.Millisecond
+
+// entry is the Entry of a supervisor.
+type entry struct {
+	table  *guard.Board
+	log    *slog.Logger
+	file   holders.File
+	number int
+	tag    holders.Tag
+	mark   func(holding bool) bool
+}
+
+func (s *supervisor) Prepare(t Taker) (func() (Entry, error), error) {
+	if err := holders.Stoppable(t.PID, t.TID); err != nil {
+		return nil, t.unstoppable(err)
+	}
+	e := &entry{table: s.table, log: s.lockspace.Log, file: holders.File{Device: s.machine.device, Inode: t.Inode}}
+	e.mark = e.marker(t, s.machine.spawn)
+	return func() (Entry, error) { return e, e.enter(t) }, nil
+}
+
+func (t Taker) unstoppable(why error) error {
+	return fmt.Errorf("process %d could not be stopped if the lease were lost: %v", t.PID, why)
+}
+
+// enter tags the taker and marks its descriptor, and then records both.
+func (e *entry) enter(t Taker) (err error) {
+	how := holders.Hold{File: e.file, Name: holders.NameOf(t.Name), Access: t.Flags & syscall.O_ACCMODE, UID: t.UID}
+	if err := e.table.Lineage().Grant(&how, t.Process.Process, t.TID, t.Opened); err != nil {
+		return t.unstoppable(err)
+	}
+	e.tag, how.Marked = how.Tag, e.mark(true)
+	if e.number, err = e.table.Post(how); err != nil {
+		e.mark(false)
+	}
+	return err
+}
+
+// marker returns a function that makes a descriptor's flags show whether it holds,
+// and reports whether they do. The search for the descriptor runs beside the ballot.
+func (e *entry) marker(t Taker, spawn func(func())) func(holding bool) bool {
+	if t.Opened == nil {
+		return func(holding bool) bool { return holders.Holding(t.Flags) == holding } // there is no descriptor yet
+	}
+	find := func() holders.Descriptor { return e.descriptor(t.Process) }
+	early, began := sync.OnceValue(find), time.Now()
+	spawn(func() { early() })
+	return func(holding bool) bool {
+		// The early search fails if the thread was slow to go to sleep, and after a
+		// wait its number may stand for another file.
+		return time.Since(began) < descriptorMemory && early().Mark(holding, t.UID == 0) || find().Mark(holding, t.UID == 0)
+	}
+}
+
+// descriptor looks for the file in the caller's flock call.
+func (e *entry) descriptor(c caller.Process) holders.Descriptor {
+	return holders.FindDescriptor(c.PID, c.TID, e.file.Device, e.file.Inode)
+}
+
+func (e *entry) Withdraw() {
+	e.table.Withdraw(e.number)
+	e.mark(false)
+}
+
+func (e *entry) Answered()                 { e.table.Answered(e.number) }
+func (e *entry) Covers(pid int) bool       { return e.table.Lineage().Leads(pid, e.tag) }
+func (e *entry) Blocked() bool             { return e.table.Blocked(e.file.Inode) }
+func (e *entry) Evict(forced func() bool)  { e.table.Evict(e.number, forced, e.log) }
+func (e *entry) Linger()                   { e.table.Linger(e.number) }
+func (e *entry) Remove()                   { e.table.Remove(e.number) }
+func (e *entry) Unlocked(c caller.Process) { e.descriptor(c).Mark(false, c.UID == 0) }

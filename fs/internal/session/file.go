@@ -1,0 +1,114 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/leasefs/leasefs/fs/internal/caller"
+	"github.com/leasefs/leasefs/fs/internal/fence"
+	"github.com/leasefs/leasefs/fs/internal/tree"
+	"github.com/leasefs/leasefs/lease"
+)
+
+// Description is an open file description of a resource, as the kernel gives it.
+type Description struct {
+	Name  string
+	Inode uint64
+	Flags int
+}
+
+// Writable reports whether it is open for writing.
+func (d Description) Writable() bool { return d.Flags&syscall.O_ACCMODE != syscall.O_RDONLY }
+
+// File is an open resource: the thing that holds a lease.
+type File struct {
+	Description
+	space    *Space
+	resource atomic.Pointer[lease.Resource] // what the name last stood for
+	opened   *fence.Opening                 // nil until the open has succeeded
+	command  atomic.Pointer[string]
+
+	holding atomic.Pointer[holding] // stays set once lost, so that it never holds again
+	turn    chan struct{}           // has a value while a call changes holding
+	waiting atomic.Bool             // that call is waiting for a holder
+	hint    atomic.Bool             // its open waited, and a try would come too late
+}
+
+// holding is a grant, and the session that made it.
+type holding struct {
+	*grant
+	session *session
+}
+
+// Receipt is nil unless a call was granted a lease. It must be run once the caller has its reply.
+type Receipt func()
+
+func (s *Space) newFile(d Description, r lease.Resource) *File {
+	f := &File{Description: d, space: s, turn: make(chan struct{}, 1)}
+	f.resource.Store(&r)
+	return f
+}
+
+// Open opens a resource. For writing, that takes its lease. The file is good only without an error.
+func (s *Space) Open(ctx context.Context, t caller.Thread, d Description, r lease.Resource) (f *File, receipt Receipt, err error) {
+	if f = s.newFile(d, r); d.Writable() {
+		receipt, err = f.take(ctx, t, Exclusive, d.Flags&syscall.O_NONBLOCK == 0)
+		f.hint.Store(f.waiting.Swap(false))
+	}
+	f.opened = fence.OpenedBy(t)
+	return f, receipt, err
+}
+
+// OpenNew is Open for a name that may have to be made first.
+func (s *Space) OpenNew(ctx context.Context, t caller.Thread, d Description, wait bool) (*File, Receipt, error) {
+	if d.Flags&syscall.O_EXCL != 0 && d.Writable() {
+		return s.createHeld(ctx, t, d)
+	}
+	r, made, err := s.Create(ctx, d.Name)
+	if err == nil && !made && d.Flags&syscall.O_EXCL != 0 {
+		err = ErrExists
+	}
+	f, receipt := s.newFile(d, r), Receipt(nil)
+	if err == nil && d.Writable() {
+		receipt, err = f.take(ctx, t, Exclusive, wait && d.Flags&syscall.O_NONBLOCK == 0)
+		f.waiting.Store(false)
+	}
+	f.opened = fence.OpenedBy(t)
+	return f, receipt, err
+}
+
+// createHeld holds it from the start, or another host could get in first and make us wait.
+func (s *Space) createHeld(ctx context.Context, t caller.Thread, d Description) (*File, Receipt, error) {
+	f := s.newFile(d, lease.Resource{})
+	receipt, err := f.takeWith(ctx, t, Exclusive, func(ctx context.Context, host *lease.Host, o lease.AcquireOptions) (*lease.Lease, error) {
+		l, err := host.CreateHeld(ctx, tree.DiskName(d.Name), o)
+		if errors.Is(err, os.ErrExist) {
+			return nil, ErrExists
+		} else if err == nil {
+			f.resource.Store(new(l.Resource()))
+			s.remember(d.Name, l.Resource())
+			s.touchDir()
+		}
+		return l, err
+	})
+	f.opened = fence.OpenedBy(t)
+	return f, receipt, err
+}
+
+// Resource returns what the name last stood for.
+func (f *File) Resource() lease.Resource { return *f.resource.Load() }
+
+// SetCommand names a later taker, in place of its process's own name.
+func (f *File) SetCommand(command string) { f.command.Store(&command) }
+
+// Close is the last close. It does not block, and later calls see that it has begun.
+// The caller must run its result, unless that is nil.
+func (f *File) Close() (giveUp func() error) {
+	if h := f.holding.Load(); h != nil {
+		return h.session.close(h.grant)
+	}
+	return nil
+}

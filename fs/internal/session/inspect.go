@@ -1,0 +1,62 @@
+package session
+
+import (
+	"time"
+
+	"github.com/leasefs/leasefs/fs/internal/proc"
+	"github.com/leasefs/leasefs/lease"
+)
+
+// Inspection is a resource as just read, with what only this mount knows of it.
+type Inspection struct {
+	lease.ResourceStatus
+	// Processes are the Holders, with this host once for each of its sharers. The disk has room for one.
+	Processes []lease.Holder
+	// Token is that of this mount's exclusive grant, or 0.
+	Token uint64
+	// Ages are how long each host has had it, by host ID, where that is known.
+	Ages map[int]time.Duration
+}
+
+// Inspect reads the file's resource.
+func (f *File) Inspect() (in Inspection, err error) {
+	s, r := f.space, f.Resource()
+	if err := s.known.hanging(); err != nil {
+		return in, err
+	}
+	s.releases.settle(f.Name)
+	_, ours := s.grantsOn(r)
+	if in.ResourceStatus, err = s.Lockspace.Inspect(r); err != nil {
+		return in, s.OrStale(err)
+	}
+	// A descriptor whose lease was lost must not pick up its successor's token.
+	if own := f.holding.Load(); len(ours) == 1 && (own == nil || own.grant == ours[0]) {
+		in.Token = ours[0].token()
+	}
+	in.Ages = map[int]time.Duration{}
+	if in.HeldFor > 0 {
+		in.Ages[in.Holders[0].HostID] = in.HeldFor
+	}
+	var us lease.HostHealth
+	if len(ours) > 0 {
+		if us = ours[0].host.Health(); us.Err == nil {
+			in.Ages[us.ID] = time.Since(ours[0].since)
+		}
+	}
+	for _, h := range in.Holders {
+		if len(ours) < 2 || h.HostID != us.ID || h.Generation != us.Generation {
+			in.Processes = append(in.Processes, h)
+			continue
+		}
+		for _, g := range ours {
+			g.noteMu.Lock()
+			h.PID, h.Command, h.Note = g.taker.PID, g.taker.Command, g.note
+			g.noteMu.Unlock()
+			in.Processes = append(in.Processes, h)
+		}
+	}
+	return in, nil
+}
+
+// Waiters returns the callers on this mount that wait for the file's resource.
+func (f *File) Waiters() []*proc.Process { return f.space.waiters.of(f.Name) }

@@ -1,0 +1,134 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/leasefs/leasefs/fs/internal/caller"
+	"github.com/leasefs/leasefs/lease"
+)
+
+// Lock is flock: it takes the lease, or changes its mode.
+func (f *File) Lock(ctx context.Context, t caller.Thread, m Mode, wait bool) (Receipt, error) {
+	if f.hint.Swap(false) && !wait {
+		f.space.Log.Warn(`"flock -n" came after an open for writing, which had already waited for the lease; `+
+			`write "9<FILE" or "flock -n FILE COMMAND"`, "name", f.Name)
+	}
+	if !wait && f.waiting.Load() && f.holding.Load() == nil {
+		return nil, ErrWouldWait
+	}
+	if err := f.beginTurn(ctx); err != nil {
+		return nil, err
+	}
+	defer f.endTurn()
+	h := f.holding.Load()
+	switch {
+	case h == nil:
+		return f.takeByName(ctx, t, m, wait)
+	case h.lost() != nil:
+		return nil, fmt.Errorf("this descriptor's lease was lost: %w", h.lost())
+	case h.mode == m:
+		return nil, nil
+	case m == Shared:
+		return nil, h.session.downgrade(h.grant)
+	}
+	return f.upgrade(ctx, t, h, wait)
+}
+
+// Unlock gives up the lease, if the file has it.
+func (f *File) Unlock(ctx context.Context, t caller.Thread) error {
+	if f.holding.Load() == nil {
+		f.space.releases.settle(f.Name) // another thread may be unlocking it
+		return nil
+	}
+	if err := f.beginTurn(ctx); err != nil {
+		return err
+	}
+	defer f.endTurn()
+	return f.letGo(t)
+}
+
+// beginTurn waits until no other call is locking or unlocking the file.
+func (f *File) beginTurn(ctx context.Context) error {
+	select {
+	case f.turn <- struct{}{}:
+		return nil // even if ctx has ended
+	default:
+	}
+	select {
+	case f.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (f *File) endTurn() {
+	f.waiting.Store(false)
+	<-f.turn
+}
+
+// takeByName locks whatever has the file's name now, and makes that anew if it
+// has been deleted. The caller cannot start over, as an open can.
+func (f *File) takeByName(ctx context.Context, t caller.Thread, m Mode, wait bool) (Receipt, error) {
+	for {
+		if receipt, err := f.take(ctx, t, m, wait); !errors.Is(err, lease.ErrNotFound) {
+			return receipt, err
+		}
+		r, err := f.space.Find(f.Name)
+		if errors.Is(err, lease.ErrNotFound) {
+			r, _, err = f.space.Create(ctx, f.Name)
+		}
+		if errors.Is(err, lease.ErrNoIndex) {
+			return nil, ErrStale
+		} else if err != nil {
+			return nil, err
+		}
+		f.resource.Store(&r)
+	}
+}
+
+// upgrade needs the file's turn.
+func (f *File) upgrade(ctx context.Context, t caller.Thread, h *holding, wait bool) (Receipt, error) {
+	if _, err := f.identify(t); err != nil {
+		return nil, err
+	}
+	f.space.releases.settle(f.Name)
+	began := time.Now()
+	err := f.space.withSession(ctx, func(ctx context.Context, s *session) error {
+		if s != h.session {
+			return lease.ErrNotJoined
+		}
+		return s.upgrade(ctx, h.grant)
+	})
+	if wait && IsHeld(err) {
+		// Two sharers that kept their leases while waiting would wait for each other.
+		if err := f.letGo(t); err != nil {
+			return nil, err
+		}
+		return f.takeByName(ctx, t, Exclusive, true)
+	}
+	if f.space.count(Exclusive, began, false, err); err != nil {
+		return nil, err
+	}
+	return func() {}, nil // the guard knows of this holder already
+}
+
+// letGo needs the file's turn.
+func (f *File) letGo(t caller.Thread) error {
+	h := f.holding.Load()
+	if h == nil {
+		return nil
+	}
+	giveUp, err := h.session.unlock(h.grant)
+	if err != nil {
+		return err
+	}
+	f.holding.Store(nil)
+	if c, err := t.Identify(); err == nil {
+		h.entry.Unlocked(c)
+	}
+	return giveUp()
+}

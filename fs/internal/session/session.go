@@ -1,0 +1,150 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/leasefs/leasefs/fs/internal/fence"
+	"github.com/leasefs/leasefs/lease"
+)
+
+// watchTick is how often the guard is told of renewals.
+const watchTick = 100 * time.Millisecond
+
+// session is one generation of membership, and the grants made under it.
+type session struct {
+	host     *lease.Host
+	guard    fence.Guard
+	conn     Connection
+	releases *releaseTable
+	log      *slog.Logger
+
+	// ctx ends when the session grants no more. calls counts what still uses its host,
+	// and evictions the holders that are being stopped on request.
+	ctx       context.Context
+	end       context.CancelCauseFunc
+	calls     sync.WaitGroup
+	evictions sync.WaitGroup
+
+	mu     sync.Mutex                  // also guards the states of its grants
+	grants map[lease.Resource][]*grant // until their leases are given up
+}
+
+func newSession(ctx context.Context, host *lease.Host, guard fence.Guard, conn Connection, releases *releaseTable, log *slog.Logger) *session {
+	s := &session{host: host, guard: guard, conn: conn, releases: releases, log: log, grants: map[lease.Resource][]*grant{}}
+	s.ctx, s.end = context.WithCancelCause(ctx)
+	guard.Watch(host.Health)
+	return s
+}
+
+// watch keeps the guard informed, until there is a reason to stop.
+func (s *session) watch() error {
+	tick := time.NewTicker(watchTick)
+	defer tick.Stop()
+	for failing := false; ; {
+		health := s.guard.Update()
+		switch {
+		case health.Err != nil:
+			return health.Err
+		case s.guard.Stopping():
+			return errGuardActed
+		case health.Failing && !failing:
+			s.log.Warn("cannot renew; holders will be stopped unless the storage comes back",
+				"within", health.FailsIn.Round(time.Second), "error", health.Trouble)
+		case failing && !health.Failing:
+			s.log.Info("renewing again")
+		}
+		failing = health.Failing
+		select {
+		case <-tick.C:
+		case <-s.host.Context().Done():
+		case <-s.ctx.Done():
+			return context.Cause(s.ctx)
+		}
+	}
+}
+
+// stop ends granting and releasing. Because of the lock, no call or eviction begins after it.
+func (s *session) stop(reason error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.end(reason)
+}
+
+// enter counts a call, unless the session has stopped.
+func (s *session) enter() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err := context.Cause(s.ctx)
+	if err == nil {
+		s.calls.Add(1)
+	}
+	return err
+}
+
+// stopped returns, under mu, why no lease may be granted or released now.
+func (s *session) stopped() error {
+	if err := context.Cause(s.ctx); err != nil {
+		return err
+	}
+	if s.guard.Stopping() {
+		return errGuardActed
+	}
+	return s.host.Health().Err
+}
+
+// mayGrant returns, under mu, why a holder could not be protected now.
+func (s *session) mayGrant() error { return cmp.Or(s.stopped(), s.guard.Ready()) }
+
+// admit makes a pending grant held. After an error its lease has no holder, and is
+// the caller's to release.
+func (s *session) admit(g *grant, l *lease.Lease, enter func() (fence.Entry, error)) error {
+	// The entry comes first: either whoever stops the holders sees it, or we see them.
+	entry, err := enter()
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	if err = s.mayGrant(); err == nil {
+		g.hold(l, entry)
+		s.grants[l.Resource()] = append(s.grants[l.Resource()], g)
+		s.heed(g)
+	}
+	s.mu.Unlock()
+	if err != nil {
+		entry.Withdraw()
+	}
+	return err
+}
+
+// answered notes that the taker has its reply.
+func (s *session) answered(g *grant) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if g.inTable() {
+		g.entry.Answered()
+	}
+}
+
+// allGrants needs mu.
+func (s *session) allGrants() []*grant {
+	return slices.Concat(slices.Collect(maps.Values(s.grants))...)
+}
+
+// is asks a question about a grant's state.
+func (s *session) is(g *grant, question func(*grant) bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return question(g)
+}
+
+func (s *session) count(which func(*grant) bool) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(slices.DeleteFunc(s.allGrants(), func(g *grant) bool { return !which(g) }))
+}
