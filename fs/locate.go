@@ -47,11 +47,3 @@ func Holding(device uint64) (map[uint64][]Process, error) {
 	}
 	return holding, err
 }
-
-// CheckMountpoint returns the error that Mount would give for the mountpoint.
-// Like Mount, it first takes away a leasefs mount whose daemon has died.
-func CheckMountpoint(mountpoint string) error {
-	_, release, err := mounts.Claim(mountpoint)
-	release()
-	return err
-}

@@ -112,9 +112,6 @@ func (c *Conn) Serve(fs fuse.RawFileSystem, logger *log.Logger) {
 	c.watchUnmount()
 }
 
-// Done is closed when the connection has ended.
-func (c *Conn) Done() <-chan struct{} { return c.ctx.Done() }
-
 // Context ends with ErrClosed when the connection does.
 func (c *Conn) Context() context.Context { return c.ctx }
 

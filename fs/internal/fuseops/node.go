@@ -1,12 +1,13 @@
-package fs
+package fuseops
 
 import (
 	"math/rand/v2"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/session"
+	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -17,52 +18,35 @@ const (
 	// fileSize is every file's. With 0, tools that use sendfile read nothing;
 	// with the true one, a cached size cuts a longer text short.
 	fileSize = 4096
-
-	hostsName  = ".hosts"
-	statusName = ".status"
-	valuesName = ".lvb"
 )
 
-type kind int
-
-const (
-	rootDir kind = iota
-	spaceDir
-	hostsDir
-	statusFile
-	hostFile
-	resourceFile
-	valuesDir
-	valueFile
-)
-
-func (k kind) mode() uint32 {
-	switch k {
-	case rootDir, spaceDir:
-		return syscall.S_IFDIR | 0o755
-	case hostsDir, valuesDir:
-		return syscall.S_IFDIR | 0o555
-	case resourceFile, valueFile:
-		return syscall.S_IFREG | 0o644
-	}
-	return syscall.S_IFREG | 0o444
-}
-
-// place is where something is in the tree.
+// place is where something is in the tree. The root's is the zero value.
 type place struct {
-	kind  kind
-	space *space
-	name  string
+	tree.Entry
+	space *session.Space
 }
 
-// node is a place that the kernel knows. A resource's node stands for its name,
-// through deletion and re-creation.
+func at(s *session.Space, kind tree.Kind, name string) place {
+	return place{tree.Entry{Kind: kind, Name: name}, s}
+}
+
+func dirOf(s *session.Space) place { return at(s, tree.SpaceDir, s.Name) }
+
+// touch is for a change after which the kernel asks for the times again.
+func (p place) touch() { p.space.Times.Touch(p.Entry) }
+
+// node is a place that the kernel knows. It stands for a name, through
+// deletion and re-creation.
 type node struct {
 	place
 	id       uint64 // also its inode number
 	lookups  uint64
 	resource lease.Resource // what the name last stood for; zero if it is yet to be made
 	fleeting bool           // its name may go without the kernel being told
+}
+
+func (n node) describe(flags uint32) session.Description {
+	return session.Description{Name: n.Name, Inode: n.id, Flags: int(flags)}
 }
 
 type nodeTable struct {
@@ -132,14 +116,14 @@ func (t *nodeTable) forget(id, count uint64) {
 	}
 }
 
-func (f *fileSystem) Forget(id, count uint64) { f.nodes.forget(id, count) }
+func (f *FS) Forget(id, count uint64) { f.nodes.forget(id, count) }
 
 // enter gives the kernel a reference to a place.
-func (f *fileSystem) enter(p place, r lease.Resource, out *fuse.EntryOut) node {
+func (f *FS) enter(p place, r lease.Resource, out *fuse.EntryOut) node {
 	n := f.nodes.add(p, r)
 	out.NodeId, out.Attr = n.id, f.attr(n)
 	out.SetAttrTimeout(cacheTime)
-	if p.kind != resourceFile || r != (lease.Resource{}) && !n.fleeting {
+	if p.Kind != tree.Resource || r != (lease.Resource{}) && !n.fleeting {
 		out.SetEntryTimeout(cacheTime)
 	}
 	return n

@@ -1,4 +1,4 @@
-package fs
+package fuseops
 
 import (
 	"maps"
@@ -25,7 +25,7 @@ type retryKey struct {
 }
 
 // keyOf goes by names, since the lockspace may be another one when the kernel comes back.
-func keyOf(tid uint32, p place) retryKey { return retryKey{tid, p.space.name, p.name} }
+func keyOf(tid uint32, p place) retryKey { return retryKey{tid, p.space.Name, p.Name} }
 
 type retry struct {
 	state retryState

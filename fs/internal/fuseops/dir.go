@@ -1,0 +1,118 @@
+package fuseops
+
+import (
+	"cmp"
+	"errors"
+	"strconv"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/session"
+	"github.com/leasefs/leasefs/fs/internal/tree"
+	"github.com/leasefs/leasefs/lease"
+)
+
+// child is one entry of a directory.
+type child struct {
+	place
+	resource lease.Resource
+}
+
+var errDirLock = errors.New("a lock on a directory would exclude no other host; lock a file in it")
+
+// list begins with "." and "..", which have no places.
+func (f *FS) list(dir node) ([]child, error) {
+	children := []child{{place: at(nil, tree.RootDir, ".")}, {place: at(nil, tree.RootDir, "..")}}
+	if dir.Kind == tree.RootDir {
+		f.spaces.Rescan()
+		for _, s := range f.spaces.List() {
+			children = append(children, child{place: dirOf(s)})
+		}
+		return children, nil
+	}
+	err := f.spaces.OrSuccessor(dir.space, func(s *session.Space) error {
+		more, err := listSpace(s, dir.Kind)
+		if err == nil {
+			children = append(children, more...)
+		}
+		return err
+	})
+	return children, err
+}
+
+func listSpace(s *session.Space, dir tree.Kind) (children []child, err error) {
+	if dir == tree.HostsDir {
+		hosts, err := s.Lockspace.Hosts()
+		for _, h := range hosts {
+			children = append(children, child{place: at(s, tree.Host, strconv.Itoa(h.ID))})
+		}
+		return children, err
+	}
+	if dir == tree.SpaceDir {
+		for _, e := range tree.Fixed {
+			children = append(children, child{place: place{e, s}})
+		}
+	}
+	resources, err := s.Resources()
+	for _, r := range resources {
+		children = append(children, child{place{dir.Child(tree.FileName(r.Name())), s}, r})
+	}
+	return children, err
+}
+
+func (f *FS) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	dir := f.nodes.get(in.NodeId)
+	if threadOf(&in.InHeader).OpensToLock(in.Flags) {
+		return status(f.log, errDirLock, syscall.ENOLCK, "lock", cmp.Or(dir.Name, "/"))
+	}
+	out.Fh = f.handles.add(&handle{node: dir})
+	return fuse.OK
+}
+
+func (f *FS) ReleaseDir(in *fuse.ReleaseIn) { f.handles.remove(in.Fh) }
+
+// ReadDirPlus is the only kind of listing that the kernel asks of us.
+func (f *FS) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	h := f.handles.get(in.Fh)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if in.Offset == 0 || h.children == nil {
+		children, err := f.list(h.node)
+		if err != nil {
+			return status(h.space.Log, err, syscall.EIO, "list", h.Name)
+		}
+		h.children = children
+	}
+	for _, c := range h.children[min(in.Offset, uint64(len(h.children))):] {
+		// The node comes first, since the entry carries its number.
+		var entry fuse.EntryOut
+		if c.Kind != tree.RootDir {
+			f.enter(c.place, c.resource, &entry)
+		}
+		room := out.AddDirLookupEntry(fuse.DirEntry{Name: c.Name, Mode: c.Kind.Mode(), Ino: entry.NodeId})
+		if room == nil {
+			f.nodes.forget(entry.NodeId, 1)
+			break
+		}
+		*room = entry
+	}
+	return fuse.OK
+}
+
+// The tree's shape comes from the storage, so these are never allowed.
+
+func (f *FS) Mknod(<-chan struct{}, *fuse.MknodIn, string, *fuse.EntryOut) fuse.Status {
+	return fuse.EPERM
+}
+
+func (f *FS) Rename(<-chan struct{}, *fuse.RenameIn, string, string) fuse.Status {
+	return fuse.EPERM
+}
+
+func (f *FS) Link(<-chan struct{}, *fuse.LinkIn, string, *fuse.EntryOut) fuse.Status {
+	return fuse.EPERM
+}
+
+func (f *FS) Symlink(<-chan struct{}, *fuse.InHeader, string, string, *fuse.EntryOut) fuse.Status {
+	return fuse.EPERM
+}

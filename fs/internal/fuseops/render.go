@@ -1,0 +1,121 @@
+package fuseops
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/leasefs/leasefs/fs/internal/control"
+	"github.com/leasefs/leasefs/fs/internal/tree"
+	"github.com/leasefs/leasefs/lease"
+)
+
+// page is a file's text: "label value" lines.
+type page []byte
+
+func (p *page) add(label, value string) {
+	*p = fmt.Appendf(*p, "%s %s\n", label, lease.Printable(value))
+}
+
+func (p *page) addFields(fields []lease.Field) {
+	for _, f := range fields {
+		p.add(f.Label, f.Value)
+	}
+}
+
+func (p *page) addProblem(err error) {
+	if err != nil {
+		p.add("problem", err.Error())
+	}
+}
+
+func (p *page) addHost(label string, id int, generation uint64, liveness lease.Liveness, name string) {
+	p.add(label, fmt.Sprintf("%d %d %s %s", id, generation, liveness, name))
+}
+
+func (h *handle) render() ([]byte, error) {
+	switch h.Kind {
+	case tree.Status:
+		return h.renderStatus(), nil
+	case tree.Host:
+		return h.renderHost()
+	case tree.Value:
+		return h.value.Read()
+	}
+	return h.renderResource()
+}
+
+func (h *handle) renderResource() (page, error) {
+	r, err := h.file.Inspect()
+	if err != nil {
+		return nil, err
+	}
+	var p page
+	p.addFields(r.Leader)
+	p.add("state", string(r.State))
+	for _, holder := range r.Holders {
+		p.addHost("holder", holder.HostID, holder.Generation, holder.Liveness, holder.HostName)
+	}
+	for _, process := range r.Processes {
+		if process.PID != 0 {
+			p.add("process", fmt.Sprintf("%d %d %s", process.HostID, process.PID, process.Command))
+		}
+		if process.Note != "" {
+			p.add("note", strings.TrimSuffix(process.Note, "\n"))
+		}
+	}
+	for _, waiter := range r.Waiters {
+		p.addHost("waiter", waiter.HostID, waiter.Generation, waiter.Liveness, waiter.HostName)
+	}
+	if r.Token != 0 {
+		p.add("token", fmt.Sprint(r.Token))
+	}
+	h.details.Store(&control.Details{Held: r.Ages})
+	p.addProblem(r.Problem)
+	return p, nil
+}
+
+func (h *handle) renderHost() (page, error) {
+	host, err := h.host()
+	var p page
+	p.addFields(host.Slot)
+	p.add("state", string(host.Liveness))
+	p.add("fence_timeout", fmt.Sprint(host.FenceTimeout.Seconds()))
+	h.details.Store(&control.Details{Silent: host.Silent, Expiry: host.Expiry})
+	p.addProblem(host.Problem)
+	return p, err
+}
+
+// renderStatus does no I/O, so it answers whatever the storage does.
+func (h *handle) renderStatus() page {
+	now, info := h.space.Standing(), h.space.Lockspace.Info()
+	health := now.Health
+	var p page
+	p.add("state", string(now.State))
+	p.add("uuid", info.UUID)
+	p.add("host_id", fmt.Sprint(health.ID))
+	p.add("generation", fmt.Sprint(health.Generation))
+	p.add("host_name", now.HostName)
+	p.add("storage", h.space.Where())
+	p.add("io_timeout", fmt.Sprint(info.IOTimeout.Seconds()))
+	p.add("fence_timeout", fmt.Sprint(health.FenceTimeout.Seconds()))
+	p.add("protection", now.Protection)
+	p.add("last_renewal_seconds", fmt.Sprint(int(health.SinceRenewal.Seconds())))
+	p.add("offset", fmt.Sprint(info.Offset))
+	var left time.Duration
+	if now.Renewing() {
+		left = health.FailsIn
+		p.add("fencing_in_seconds", fmt.Sprint(int(left.Seconds())))
+	}
+	h.details.Store(&control.Details{FencingIn: left})
+	for _, r := range now.Renewals {
+		outcome := "ok"
+		if r.Failed {
+			outcome = "failed"
+		}
+		p.add("renewal", fmt.Sprintf("%.6f %s", r.Took.Seconds(), outcome))
+	}
+	p.addProblem(cmp.Or(now.Problem, info.Problem))
+	return p
+}
