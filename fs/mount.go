@@ -125,9 +125,9 @@ func (s *Server) Wait() error {
 // Metrics returns the mount's metrics in Prometheus's text format. It does no
 // I/O, so it answers whatever the storage does.
 func (s *Server) Metrics() []byte {
-	var p metrics.Page
+	var lockspaces []metrics.Snapshot
 	for _, space := range s.spaces.List() {
-		p.Add(space.Snapshot())
+		lockspaces = append(lockspaces, space.Snapshot())
 	}
-	return p.Bytes()
+	return metrics.Text(lockspaces)
 }

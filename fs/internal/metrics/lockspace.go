@@ -67,40 +67,51 @@ type Snapshot struct {
 	*Tally
 }
 
-// Add adds the samples of a lockspace.
-func (p *Page) Add(s Snapshot) {
-	labels := Labels("").With("lockspace", labelValue(s.Name))
+// Text returns the page for some lockspaces.
+func Text(lockspaces []Snapshot) (text []byte) {
+	p := page{families: map[string][]byte{}}
+	for _, s := range lockspaces {
+		p.addLockspace(s)
+	}
+	for _, name := range p.order {
+		text = append(text, p.families[name]...)
+	}
+	return text
+}
+
+func (p *page) addLockspace(s Snapshot) {
+	labels := labelList("").with("lockspace", labelValue(s.Name))
 	for _, state := range []string{"joining", "joined", "failing", "failed", "browsing"} {
 		value := 0.0
 		if state == s.State {
 			value = 1
 		}
-		p.Gauge("leasefs_lockspace_state", "1 for the state that this mount is in.", labels.With("state", state), value)
+		p.gauge("leasefs_lockspace_state", "1 for the state that this mount is in.", labels.with("state", state), value)
 	}
-	p.Gauge("leasefs_io_timeout_seconds", "This host's T.", labels, s.IOTimeout.Seconds())
+	p.gauge("leasefs_io_timeout_seconds", "This host's T.", labels, s.IOTimeout.Seconds())
 	if s.HasJoined {
-		p.Gauge("leasefs_fencing_in_seconds", "Time until holders are stopped, unless a renewal succeeds.", labels, s.FencingIn.Seconds())
+		p.gauge("leasefs_fencing_in_seconds", "Time until holders are stopped, unless a renewal succeeds.", labels, s.FencingIn.Seconds())
 	}
-	p.Gauge("leasefs_holds", "Holds on this mount.", labels, float64(s.Grants))
-	p.Gauge("leasefs_waiters", "Calls on this mount that wait for a holder.", labels, float64(s.Waiters))
+	p.gauge("leasefs_holds", "Holds on this mount.", labels, float64(s.Grants))
+	p.gauge("leasefs_waiters", "Calls on this mount that wait for a holder.", labels, float64(s.Waiters))
 	hosts := map[lease.Liveness]int{}
 	for _, h := range s.Hosts {
 		hosts[h.Liveness]++
 	}
 	for _, state := range []lease.Liveness{lease.HostLive, lease.HostUnknown, lease.HostFailing, lease.HostDead, lease.HostFree} {
-		p.Gauge("leasefs_hosts", "Host IDs that were ever used, as this mount sees them.", labels.With("state", string(state)), float64(hosts[state]))
+		p.gauge("leasefs_hosts", "Host IDs that were ever used, as this mount sees them.", labels.with("state", string(state)), float64(hosts[state]))
 	}
 	const grants = "Leases granted on this mount."
-	p.Counter("leasefs_grants_total", grants, labels.With("mode", "exclusive"), s.exclusive.Load())
-	p.Counter("leasefs_grants_total", grants, labels.With("mode", "shared"), s.shared.Load())
+	p.counter("leasefs_grants_total", grants, labels.with("mode", "exclusive"), s.exclusive.Load())
+	p.counter("leasefs_grants_total", grants, labels.with("mode", "shared"), s.shared.Load())
 	for i, cause := range failureNames {
-		p.Counter("leasefs_acquire_failures_total", "Calls that got no lease.", labels.With("cause", cause), s.Failures[i].Load())
+		p.counter("leasefs_acquire_failures_total", "Calls that got no lease.", labels.with("cause", cause), s.Failures[i].Load())
 	}
-	p.Counter("leasefs_renewal_failures_total", "Tries at renewing that failed.", labels, s.FailedRenewals.Load())
-	p.Counter("leasefs_lockspace_failures_total", "Times that this mount lost its place and its leases.", labels, s.Losses.Load())
-	p.Histogram("leasefs_acquire_seconds", "Time to a grant that waited for no holder.", labels, &s.acquire)
-	p.Histogram("leasefs_wait_seconds", "Time to a grant that waited for a holder.", labels, &s.wait)
-	p.Histogram("leasefs_renewal_seconds", "Time of each try at renewing.", labels, &s.Renewal)
+	p.counter("leasefs_renewal_failures_total", "Tries at renewing that failed.", labels, s.FailedRenewals.Load())
+	p.counter("leasefs_lockspace_failures_total", "Times that this mount lost its place and its leases.", labels, s.Losses.Load())
+	p.histogram("leasefs_acquire_seconds", "Time to a grant that waited for no holder.", labels, &s.acquire)
+	p.histogram("leasefs_wait_seconds", "Time to a grant that waited for a holder.", labels, &s.wait)
+	p.histogram("leasefs_renewal_seconds", "Time of each try at renewing.", labels, &s.Renewal)
 }
 
 // labelValue also spells out bytes that are not UTF-8, and keeps names distinct.

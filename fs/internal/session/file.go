@@ -52,7 +52,8 @@ func (s *Space) newFile(d Description, r lease.Resource) *File {
 	return f
 }
 
-// Open opens a resource. For writing, that takes its lease. The file is good only without an error.
+// Open opens a resource. For writing, that takes its lease, and waits for it unless the
+// flags have O_NONBLOCK. The file is good only without an error.
 func (s *Space) Open(ctx context.Context, t caller.Thread, d Description, r lease.Resource) (f *File, receipt Receipt, err error) {
 	if f = s.newFile(d, r); d.Writable() {
 		receipt, err = f.take(ctx, t, Exclusive, d.Flags&syscall.O_NONBLOCK == 0)
@@ -64,19 +65,21 @@ func (s *Space) Open(ctx context.Context, t caller.Thread, d Description, r leas
 
 // OpenNew is Open for a name that may have to be made first.
 func (s *Space) OpenNew(ctx context.Context, t caller.Thread, d Description, wait bool) (*File, Receipt, error) {
-	if d.Flags&syscall.O_EXCL != 0 && d.Writable() {
+	exclusive := d.Flags&syscall.O_EXCL != 0
+	if exclusive && d.Writable() {
 		return s.createHeld(ctx, t, d)
 	}
 	r, made, err := s.Create(ctx, d.Name)
-	if err == nil && !made && d.Flags&syscall.O_EXCL != 0 {
-		err = ErrExists
+	switch {
+	case err != nil:
+		return nil, nil, err
+	case exclusive && !made:
+		return nil, nil, ErrExists
+	case !wait:
+		d.Flags |= syscall.O_NONBLOCK
 	}
-	f, receipt := s.newFile(d, r), Receipt(nil)
-	if err == nil && d.Writable() {
-		receipt, err = f.take(ctx, t, Exclusive, wait && d.Flags&syscall.O_NONBLOCK == 0)
-		f.waiting.Store(false)
-	}
-	f.opened = fence.OpenedBy(t)
+	f, receipt, err := s.Open(ctx, t, d, r)
+	f.hint.Store(false)
 	return f, receipt, err
 }
 

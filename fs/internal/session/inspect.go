@@ -3,7 +3,6 @@ package session
 import (
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/proc"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -57,6 +56,3 @@ func (f *File) Inspect() (in Inspection, err error) {
 	}
 	return in, nil
 }
-
-// Waiters returns the callers on this mount that wait for the file's resource.
-func (f *File) Waiters() []*proc.Process { return f.space.waiters.of(f.Name) }

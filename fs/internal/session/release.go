@@ -55,11 +55,11 @@ func (s *session) unlock(g *grant) (giveUp func() error, err error) {
 func (s *session) release(g *grant) (giveUp func() error) {
 	g.release()
 	unlist(s.grants, g.lease.Resource(), g)
-	keys := []string{g.name()}
+	names := []string{g.name()}
 	if g.onDeleted != nil {
-		keys = append(keys, removals, removals+g.name())
+		names = append(names, removals, removals+g.name())
 	}
-	settled, onDeleted := s.releases.begin(keys...), g.onDeleted
+	settled, onDeleted := s.releases.begin(names...), g.onDeleted
 	s.calls.Add(1)
 	return func() error {
 		defer s.calls.Done()
