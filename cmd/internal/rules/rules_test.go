@@ -59,8 +59,14 @@ func forbidden(pkg, imported string) string {
 		return "that is for tests"
 	case isOwn && layer(own) > layer(pkg):
 		return "imports only go down"
-	case under(imported, "github.com/hanwen/go-fuse") && !under(pkg, "fs"):
-		return "only fs knows FUSE"
+	case under(imported, "github.com/hanwen/go-fuse") && !under(pkg, "fs/internal/fuseops", "fs/internal/fuseconn"):
+		return "only fuseops and fuseconn know FUSE"
+	case under(own, "fs/internal/fuseops", "fs/internal/fuseconn") && pkg != "fs" && pkg != "fs/internal/fuseops":
+		return "nothing below fuseops knows FUSE"
+	case own == "fs/internal/session" && pkg != "fs" && pkg != "fs/internal/fuseops":
+		return "nothing below session knows it"
+	case strings.HasPrefix(own, "fs/internal/fence/") && under(pkg, "fs/internal/session", "fs/internal/fuseops"):
+		return "holders are stopped only through package fence"
 	case under(imported, "github.com/urfave/cli") && !under(pkg, "cmd"):
 		return "only cmd knows flags"
 	case pkg == "lease/internal/sanlock/ondisk" && (imported == "os" || imported == "time" || own == "blockio"):
