@@ -175,7 +175,7 @@ func TestDeadHoldersLeaseIsTakenOnlyAfterItsOwnTimeouts(t *testing.T) {
 		r := slow.create("r")
 		slow.take(r)
 		slow.machine.Crash()
-		renewed := c.world.Now() - slow.member.Health().Age
+		renewed := c.world.Now() - slow.member().Health().Age
 		const dead = 44 * time.Second
 		c.Sleep(renewed + dead - c.world.Now() - time.Millisecond)
 		c.wantHeldBy(quick.tryErr(r), 1)
@@ -289,7 +289,7 @@ func TestNoteAndProcessBelongToOneHold(t *testing.T) {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 		c.must(l.Release())
-		c.wantErr(l.SetNote("late"), errReleased)
+		c.wantWords(l.SetNote("late"), "the lease was released")
 		nodes[0].take(r)
 		if got := nodes[1].wantState(r, Exclusive).Holders[0]; got.Note != "" || got.PID != 0 {
 			t.Errorf("the next hold inherited %+v", got)

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
@@ -65,7 +66,7 @@ func simulate(t *testing.T, seed uint64, l layout, story func(*cluster)) {
 
 func (c *cluster) format(o FormatOptions) error {
 	o.Align = align
-	return format(background, c.Host, c.disk.Attach(c.Host), func(_, _ int64) error { return nil }, "jobs", o)
+	return formatDevice(c.Host, c.disk.Attach(c.Host), o)
 }
 
 func (c *cluster) must(err error) {
@@ -144,8 +145,8 @@ func (n *node) create(name string) Resource {
 
 // own returns another node's resource as this one would have found it, and seen it to be whole.
 func (n *node) own(r Resource) Resource {
-	r = n.ls.resourceOf(r.entry())
-	n.ls.sets.note(r, 0, true)
+	r = newResource(r.Name(), quorum.Disk{Device: n.device, Offset: r.place().Offset})
+	n.ls.sanlock().AssumeWhole(r.r)
 	return r
 }
 

@@ -16,13 +16,13 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
-func realHost(t *testing.T) *Host {
+func realHost(t *testing.T) onFiles {
 	ls, h, err := Create(background, filepath.Join(t.TempDir(), "l.img"), "jobs", FormatOptions{Hosts: 4}, Options{}, JoinOptions{HostID: 1, HostName: "h"})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { ls.Close() })
-	return h
+	return onFiles{Host: h, ls: ls}
 }
 
 // Real goroutines, for the race detector. Any of the calls may fail.
@@ -105,7 +105,7 @@ func TestReleaseDuringUpgradeLeavesTheOtherSharerAlone(t *testing.T) {
 }
 
 // realPair returns two hosts on one file.
-func realPair(t *testing.T) [2]*Host {
+func realPair(t *testing.T) [2]onFiles {
 	path := filepath.Join(t.TempDir(), "l.img")
 	patient := Options{IOTimeout: time.Minute} // the stored T only sets the join delay
 	ls, first, err := Create(background, path, "jobs", FormatOptions{Hosts: 4, IOTimeout: time.Second}, patient, JoinOptions{HostID: 1, HostName: "h"})
@@ -116,7 +116,7 @@ func realPair(t *testing.T) [2]*Host {
 	t.Cleanup(func() { other.Close() })
 	second, err := other.Join(background, JoinOptions{HostID: 2, HostName: "h"})
 	must(t, err)
-	return [2]*Host{first, second}
+	return [2]onFiles{{Host: first, ls: ls}, {Host: second, ls: other}}
 }
 
 // grantWatch sees every exclusive grant of one name.
@@ -146,7 +146,7 @@ func (f *grantWatch) holdAndClose(l *Lease) {
 	rival.Wait()
 }
 
-func (f *grantWatch) cycle(h *Host) {
+func (f *grantWatch) cycle(h onFiles) {
 	ctx, cancel := context.WithTimeout(background, rand.N(time.Millisecond<<rand.N(8)))
 	defer cancel()
 	if rand.N(4) == 0 {

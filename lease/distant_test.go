@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
@@ -18,7 +19,7 @@ func TestNoCreationInAnIndexWhoseFileHasGone(t *testing.T) {
 	must(t, os.WriteFile(dir+"/index", nil, 0o600))
 	file, err := blockio.Open(dir+"/index", blockio.ReadWrite)
 	must(t, err)
-	must(t, errors.Join(rindex.Format(rindex.Storage{Device: file, Geometry: g, Lockspace: "theirs", Timeout: formatTimeout}, 8), file.Close()))
+	must(t, errors.Join(rindex.Format(rindex.Storage{Device: file, Geometry: g, Lockspace: "theirs", Timeout: time.Minute}, 8), file.Close()))
 	s, err := Discover(background, Sources{Paths: []string{dir}}, Options{})
 	must(t, err)
 	defer s.Close()

@@ -1,9 +1,6 @@
 package lease
 
 import (
-	"errors"
-	"fmt"
-
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
 )
@@ -31,7 +28,7 @@ var (
 	// ErrRemoved is returned by a Lockspace whose file has been removed or replaced.
 	ErrRemoved = files.ErrRemoved
 	// ErrNotEmpty is returned by Host.RemoveLockspace while there are resources.
-	ErrNotEmpty = errors.New("the lockspace has resources")
+	ErrNotEmpty = errs.ErrNotEmpty
 	// ErrNoIndex is returned by Create on storage without a resource index, and by
 	// Delete for a resource that is in none.
 	ErrNoIndex = errs.ErrNoIndex
@@ -46,12 +43,5 @@ var (
 
 // HeldError reports that a host which may be alive holds the resource, or that
 // a caller on this host is ahead in the queue for it. Trying later may succeed.
-type HeldError struct {
-	Resource   string
-	HostID     int
-	Generation uint64
-}
-
-func (e *HeldError) Error() string {
-	return fmt.Sprintf("%q is held by host %d (generation %d)", e.Resource, e.HostID, e.Generation)
-}
+// Its fields are Resource, HostID and Generation.
+type HeldError = errs.HeldError

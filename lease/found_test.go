@@ -59,8 +59,8 @@ func TestLateClaimDoesNotShortenTheWinnersTimeouts(t *testing.T) {
 
 		judge := c.boot(Options{})
 		c.must(judge.join(2))
-		if judge.take(r); winner.member.Health().Age <= 38*time.Second {
-			t.Errorf("taken %v after the last renewal", winner.member.Health().Age)
+		if judge.take(r); winner.member().Health().Age <= 38*time.Second {
+			t.Errorf("taken %v after the last renewal", winner.member().Health().Age)
 		}
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
@@ -14,8 +15,8 @@ import (
 func TestCreateLeavesGivenResourcesAlone(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	disk := joinDirectory(t, dir, 1).ls.storage
-	g := disk.Geometry
+	ls := joinDirectory(t, dir, 1).ls
+	disk, g := rindex.Scanner{Device: ls.sanlock().File, Timeout: time.Minute}, ondisk.Geometry{SectorSize: ls.Info().SectorSize, Align: ls.Info().Align}
 	var given []ResourceAt
 	for i, name := range []string{"first", "second"} {
 		at := Place{dir + "/jobs.leases", int64(rindex.FirstArea+i) * g.Align}
@@ -37,7 +38,7 @@ func TestCreateLeavesGivenResourcesAlone(t *testing.T) {
 	_, _, err = h.Create(background, "other")
 	must(t, err)
 	for _, r := range given {
-		if a, err := h.ls.scanner(disk.Device).Probe(r.Disks[0].Offset); err != nil || a.Name != r.Name {
+		if a, err := disk.Probe(r.Disks[0].Offset); err != nil || a.Name != r.Name {
 			t.Errorf("the area of %q now holds %q: %v", r.Name, a.Name, err)
 		}
 	}
@@ -48,7 +49,7 @@ func TestCreateLeavesBothAreasOfAnUnalignedDiskAlone(t *testing.T) {
 	simulate(t, 1, layout{}, func(c *cluster) {
 		a := c.join(1)[0]
 		first := quorum.Disk{Device: a.device, Offset: (rindex.FirstArea+1)*align - sector}
-		a.ls.names.given = map[string]Resource{"db": newResource("db", first, quorum.Disk{Device: c.world.NewDisk(sector, align, nil).Attach(a.machine)})}
+		a.ls.give(newResource("db", first, quorum.Disk{Device: c.world.NewDisk(sector, align, nil).Attach(a.machine)}))
 		if at := a.create("other").place().Offset; at < first.Offset+align {
 			c.Errorf("made a resource at %d, over the disk at %d", at, first.Offset)
 		}

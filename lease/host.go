@@ -2,42 +2,27 @@ package lease
 
 import (
 	"context"
-	"fmt"
-	"sync"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/delta"
-	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
+	"github.com/leasefs/leasefs/lease/internal/format"
+	"github.com/leasefs/leasefs/lease/internal/grant"
 )
 
 // Host is one generation of membership in a lockspace.
 type Host struct {
-	ls       *Lockspace
-	member   *slots.Member
-	options  JoinOptions
-	timeouts delta.Timeouts
-	queues   *queues
-	tasks    []<-chan struct{} // each is closed when it has returned
-	readyAt  time.Duration     // no lease is granted before
-
-	mu       sync.Mutex
-	warnings []error
-
-	ctx  context.Context
-	stop context.CancelCauseFunc
+	format format.Host
+	grants *grant.Host
 }
 
-func newHost(ls *Lockspace, m *slots.Member, o JoinOptions, t delta.Timeouts) *Host {
-	h := &Host{ls: ls, member: m, options: o, timeouts: t}
-	h.ctx, h.stop = context.WithCancelCause(m.Context())
-	h.queues = newQueues(ls.env, h.ctx, m.Owner())
-	h.tasks = []<-chan struct{}{ls.env.Go(h.answerCalls), ls.env.Go(h.keepVerifying), ls.env.Go(h.keepTidying)}
-	return h
+func newHost(h format.Host, err error) (*Host, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &Host{h, h.Grants()}, nil
 }
 
 // Context ends when the host fails or leaves. Its cause is an [ErrNotJoined].
-func (h *Host) Context() context.Context { return h.ctx }
+func (h *Host) Context() context.Context { return h.grants.Context() }
 
 // HostHealth is a host's own view of its membership.
 type HostHealth struct {
@@ -62,13 +47,12 @@ type HostHealth struct {
 // Health reports without I/O. It reads the clock, so unlike the context it is
 // up to date right after the process has been frozen.
 func (h *Host) Health() HostHealth {
-	err := h.check()
-	health, owner := h.member.Health(), h.member.Owner()
-	_, recovering := h.ls.space.Floor()
+	err := h.grants.Check()
+	health, owner, timeouts := h.grants.Term.Health(), h.grants.Owner(), h.grants.Term.Timeouts
 	return HostHealth{
-		ID: int(owner.Host), Generation: owner.Generation, FenceTimeout: h.timeouts.Fence,
-		SinceRenewal: health.Age, FailsIn: h.timeouts.Fail() - health.Age, Failing: health.Age >= h.timeouts.Warn(), Trouble: health.Trouble,
-		Recovering: recovering, Err: err, Grace: health.Grace,
+		ID: int(owner.Host), Generation: owner.Generation, FenceTimeout: timeouts.Fence,
+		SinceRenewal: health.Age, FailsIn: timeouts.Fail() - health.Age, Failing: health.Age >= timeouts.Warn(), Trouble: health.Trouble,
+		Recovering: h.format.Recovering(), Err: err, Grace: health.Grace,
 	}
 }
 
@@ -80,60 +64,35 @@ type Renewal struct {
 
 // Renewals returns the latest tries, oldest first, and how many there have been in all.
 func (h *Host) Renewals() (recent []Renewal, count uint64) {
-	tries, count := h.member.Renewals()
+	tries, count := h.grants.Term.Renewals()
 	for _, r := range tries {
 		recent = append(recent, Renewal(r))
 	}
 	return recent, count
 }
 
-// maxWarnings bounds those that nobody takes.
-const maxWarnings = 100
-
 // TakeWarnings returns, once each, the faults of the storage that the host has
 // made up for without failing a call.
-func (h *Host) TakeWarnings() (warnings []error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	warnings, h.warnings = h.warnings, nil
-	return warnings
-}
-
-func (h *Host) warn(err error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if len(h.warnings) < maxWarnings {
-		h.warnings = append(h.warnings, err)
-	}
-}
-
-func (h *Host) check() error {
-	if err := h.member.Check(); err != nil {
-		return err
-	}
-	return context.Cause(h.ctx)
-}
+func (h *Host) TakeWarnings() (warnings []error) { return h.format.TakeWarnings() }
 
 // Leave ends every wait and frees the host ID. While a lease is held it does
 // nothing, and returns a [*HeldError]. After any other error the host is out
 // all the same, and its leases are free once 8T + W have passed.
 func (h *Host) Leave() error {
-	if err := h.queues.unlessHeld(func() { h.stop(fmt.Errorf("%w: it has left", ErrNotJoined)) }); err != nil {
+	if err := h.grants.Stop(); err != nil {
 		return err
 	}
-	if err := h.queues.awaitEmpty(context.Background()); err != nil {
-		return err
-	}
-	for _, done := range h.tasks {
-		h.ls.env.Wait(env.Forever, done)
-	}
-	return h.member.Leave()
+	return h.format.Leave()
 }
 
 // Abandon makes the host fail: it stops renewing and writes nothing more, so
 // that its leases expire. Use it when work under a lease may not have stopped.
-func (h *Host) Abandon(reason error) { h.member.Abandon(reason) }
+func (h *Host) Abandon(reason error) { h.grants.Term.Abandon(reason) }
 
 // Fail is Abandon for leases that others may have already: [HostHealth.Grace] is
 // 0 from now on. It returns at once.
-func (h *Host) Fail(reason error) { h.member.Lose(reason) }
+func (h *Host) Fail(reason error) { h.grants.Term.Lose(reason) }
+
+// Ready waits until leases can be taken. That takes up to two seconds in a
+// lockspace that this host has just made, and Acquire waits for it too.
+func (h *Host) Ready(ctx context.Context) error { return h.format.Ready(ctx) }

@@ -4,10 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/leasefs/leasefs/blockio"
-	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/sanlock/paxos"
-	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
+	"github.com/leasefs/leasefs/lease/internal/format"
 )
 
 // State sums up a resource.
@@ -63,69 +60,24 @@ type Waiter struct {
 
 // Inspect reads a resource. Bad records give a State, not an error.
 func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
-	unusable := ls.usable(r)
-	if errors.Is(unusable, ErrInvalid) || errors.Is(unusable, blockio.ErrTimeout) {
-		return ResourceStatus{}, unusable
-	}
-	var found paxos.Status
-	err := ls.onArea(r, func() (err error) {
-		area := ls.area(r)
-		area.Observe = ls.observer(r.name)
-		found, err = area.Inspect()
-		return err
-	})
-	if unusable != nil {
-		found.Holds, found.Waiters, err = nil, nil, unusable
-	}
-	s := ResourceStatus{Leader: fields(found.Leader.ResourceFields()), State: Free, Problem: err}
-	switch {
-	case errors.Is(err, ErrUnsupported):
-		s.State = Unsupported
-	case errors.Is(err, ErrDamaged):
-		s.State = Damaged
-	case err != nil:
+	found, err := ls.format.Inspect(r.r)
+	if err != nil {
 		return ResourceStatus{}, err
 	}
-	for _, hold := range found.Holds {
-		liveness, host, err := ls.space.Judge(hold.Owner, ls.info.IOTimeout)
-		if errors.Is(err, ErrDamaged) {
-			s.State, s.Problem = Damaged, err
-			break
-		} else if err != nil {
-			return ResourceStatus{}, err
-		}
-		s.Holders = append(s.Holders, Holder{
-			HostID: int(hold.Owner.Host), Generation: hold.Owner.Generation, Liveness: Liveness(liveness), HostName: nameOf(hold.Owner, host),
-			PID: int(hold.Tag.PID), Command: hold.Tag.Command, Note: hold.Tag.Note,
-		})
-		s.HeldFor = max(s.HeldFor, heldFor(found.Leader, hold, host))
-		s.State = s.State.with(hold.Shared, liveness.Gone())
+	s := ResourceStatus{Leader: fields(found.Leader), State: Free, Problem: found.Problem}
+	for _, h := range found.Holds {
+		s.Holders = append(s.Holders, Holder{int(h.Host), h.Generation, Liveness(h.Liveness), h.HostName, h.PID, h.Command, h.Note})
+		s.HeldFor, s.State = max(s.HeldFor, h.HeldFor), s.State.with(h.Shared, h.Liveness.Gone())
 	}
-	for _, owner := range found.Waiters {
-		// The queue is a hint, so a waiter that cannot be judged is left out.
-		if liveness, host, err := ls.space.Judge(owner, ls.info.IOTimeout); err == nil && !liveness.Gone() {
-			s.Waiters = append(s.Waiters, Waiter{int(owner.Host), owner.Generation, Liveness(liveness), nameOf(owner, host)})
-		}
+	for _, w := range found.Waiters {
+		s.Waiters = append(s.Waiters, Waiter{int(w.Host), w.Generation, Liveness(w.Liveness), w.HostName})
+	}
+	if errors.Is(s.Problem, ErrUnsupported) {
+		s.State = Unsupported
+	} else if s.Problem != nil {
+		s.State = Damaged
 	}
 	return s, nil
-}
-
-// nameOf returns the name in a slot only if that is the owner's own record.
-func nameOf(owner ondisk.Owner, host slots.Host) string {
-	if host.Slot.Owner != owner {
-		return ""
-	}
-	return host.Slot.Name
-}
-
-// heldFor compares two timestamps from one life of one host, so from one clock.
-func heldFor(l ondisk.Leader, hold paxos.Hold, host slots.Host) time.Duration {
-	const century = 100 * 365 * 24 * 3600
-	renewed := host.Slot.Timestamp
-	if hold.Shared || host.Problem != nil || host.Slot.Owner != hold.Owner || renewed <= l.Timestamp || renewed-l.Timestamp > century {
-		return 0
-	}
-	return time.Duration(renewed-l.Timestamp) * time.Second
 }
 
 // with returns the state after one more hold. An exclusive hold comes first.
@@ -141,10 +93,9 @@ func (s State) with(shared, gone bool) State {
 	return Exclusive
 }
 
-func fields(from []ondisk.Field) []Field {
-	to := make([]Field, len(from))
-	for i, f := range from {
-		to[i] = Field(f)
+func fields(from []format.Field) (to []Field) {
+	for _, f := range from {
+		to = append(to, Field(f))
 	}
 	return to
 }

@@ -58,7 +58,7 @@ func TestHostsThatStartTogetherFillTheLockspace(t *testing.T) {
 			c.wantErr(late.join(0), ErrNoHostID)
 
 			nodes[2].machine.Crash()
-			began := c.world.Now() - nodes[2].member.Health().Age
+			began := c.world.Now() - nodes[2].member().Health().Age
 			c.wantErr(late.join(0), ErrNoHostID)
 			late = nodes[2].restart()
 			c.must(late.join(0))
@@ -150,7 +150,7 @@ func TestRejoinWaitsForItsLastRenewal(t *testing.T) {
 			switch {
 			case !io.Write || ondisk.DecodeLeader(io.Bytes).Owner.Generation != 1:
 				return sim.Fate{}
-			case n.member.Health().Age < 7500*time.Millisecond:
+			case n.member().Health().Age < 7500*time.Millisecond:
 				return sim.Fate{Err: syscall.EIO}
 			}
 			return sim.Fate{Delay: 900 * time.Millisecond}
@@ -199,7 +199,7 @@ func TestLossFollowsTheTimetable(t *testing.T) {
 			age             time.Duration
 			failing, failed bool
 		}{{5999, false, false}, {6000, true, false}, {7999, true, false}, {8001, true, true}} {
-			c.Sleep(tc.age*time.Millisecond - n.member.Health().Age)
+			c.Sleep(tc.age*time.Millisecond - n.member().Health().Age)
 			if lost, h := l.Context().Err() != nil, n.Health(); h.Failing != tc.failing || lost != tc.failed {
 				t.Errorf("at %d ms: lost %v, %+v", tc.age, lost, h)
 			}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
@@ -289,7 +290,7 @@ func TestHolderOfAnAreaThatHasLostItsNameIsKilledOnceAnotherHasIt(t *testing.T) 
 		c.Sleep(deadTime)
 		c.must(nodes[0].Health().Err)
 		nodes[1].create("r")
-		nodes[0].wantKilledWithin(verifyPeriod+10*time.Millisecond, "another resource has its name")
+		nodes[0].wantKilledWithin(grant.VerifyPeriod+10*time.Millisecond, "another resource has its name")
 	})
 }
 

@@ -1,72 +1,20 @@
 package lease
 
 import (
-	"fmt"
-	"strings"
-	"time"
-	"unicode"
-
-	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/sanlock"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 // Limits, in bytes.
 const (
-	MaxLockspaceName = ondisk.MaxShortName
-	MaxHostName      = ondisk.MaxShortName
-	MaxResourceName  = ondisk.NameSize
-	MaxNote          = ondisk.MaxNote
+	MaxLockspaceName = sanlock.MaxShortName
+	MaxHostName      = sanlock.MaxShortName
+	MaxResourceName  = sanlock.MaxResourceName
+	MaxNote          = sanlock.MaxNote
 )
 
 // DefaultHosts is the default of [FormatOptions].Hosts.
-const DefaultHosts = 64
-
-const (
-	defaultIOTimeout = 10 * time.Second
-	maxIOTimeout     = 255 * time.Second
-	minFenceTimeout  = 2 * time.Second
-	maxFenceTimeout  = delta.DefaultFence
-	maxSanlockFence  = time.Hour
-)
-
-func checkLength(what, s string, limit int) error {
-	if len(s) > limit {
-		return fmt.Errorf("%w: %s %q is %d bytes; the limit is %d", ErrTooLong, what, s, len(s), limit)
-	}
-	return nil
-}
-
-// checkResourceName admits what a record can store.
-func checkResourceName(name string) error {
-	if name == "" || strings.Contains(name, "\x00") {
-		return fmt.Errorf("%w: resource name %q is empty or has a NUL", ErrInvalid, name)
-	}
-	return checkLength("resource name", name, MaxResourceName)
-}
-
-// checkName admits names that can be part of a file's.
-func checkName(what, name string, limit int) error {
-	reason := ""
-	switch {
-	case name == "":
-		reason = "is empty"
-	case name[0] == '.':
-		reason = "begins with a dot, which is reserved"
-	case strings.ContainsFunc(name, func(r rune) bool { return r == '/' || unicode.IsControl(r) }):
-		reason = "has a slash or a control character"
-	default:
-		return checkLength(what, name, limit)
-	}
-	return fmt.Errorf("%w: %s %q %s", ErrInvalid, what, name, reason)
-}
-
-// checkSeconds passes 0, which means the default.
-func checkSeconds(what string, d, least, most time.Duration) error {
-	if d != 0 && (d < least || d > most || d%time.Second != 0) {
-		return fmt.Errorf("%w: %s is %gs; use whole seconds from %g to %g", ErrInvalid, what, d.Seconds(), least.Seconds(), most.Seconds())
-	}
-	return nil
-}
+const DefaultHosts = sanlock.DefaultHosts
 
 // Printable spells control characters and backslashes as \xNN. Names and notes
 // come from other hosts, so pass them through it before showing them.

@@ -34,7 +34,7 @@ func (c *cluster) given(disks ...*sim.Disk) mirrorUser {
 		u.paths, copies = append(u.paths, dev), append(copies, quorum.Disk{Device: dev})
 	}
 	u.resource = newResource(mirrored, copies...)
-	u.ls.names.given = map[string]Resource{mirrored: u.resource}
+	u.ls.give(u.resource)
 	return u
 }
 
@@ -48,7 +48,8 @@ func withMirrors(t *testing.T, story func(c *cluster, disks []*sim.Disk, a, b mi
 }
 
 func (u mirrorUser) try(o AcquireOptions) (*Lease, error) {
-	return u.acquire(background, &turn{resource: u.resource}, o)
+	o.NoWait = true
+	return u.Host.Acquire(background, u.resource, o)
 }
 
 func (u mirrorUser) take() *Lease {
@@ -164,7 +165,7 @@ func TestDeadWaiterIsPassedAlthoughItsCopiesDiffer(t *testing.T) {
 		}
 		ctx, cancel := context.WithCancel(background)
 		c.world.After(2*time.Second, cancel)
-		_, err := a.acquire(ctx, &turn{resource: a.resource, patient: true}, AcquireOptions{})
+		_, err := a.Host.Acquire(ctx, a.resource, AcquireOptions{})
 		c.must(err)
 	})
 }

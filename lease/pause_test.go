@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
@@ -32,7 +33,7 @@ func TestPausedHostFindsThatItWasOvertaken(t *testing.T) {
 	for _, tc := range []struct {
 		shared, released bool
 		holds            int
-	}{{holds: 1}, {holds: 1, released: true}, {holds: 1, shared: true}, {holds: 1, shared: true, released: true}, {holds: 10 * verifyBatch, released: true}} {
+	}{{holds: 1}, {holds: 1, released: true}, {holds: 1, shared: true}, {holds: 1, shared: true, released: true}, {holds: 10 * grant.VerifyBatch, released: true}} {
 		simulate(t, 1, layout{areas: tc.holds}, func(c *cluster) {
 			a := c.join(1)[0]
 			var r Resource
@@ -50,7 +51,7 @@ func TestPausedHostFindsThatItWasOvertaken(t *testing.T) {
 				c.must(b.Leave())
 			}
 			resumes()
-			a.wantKilledWithin(verifyPeriod+100*time.Millisecond, "taken the lease over")
+			a.wantKilledWithin(grant.VerifyPeriod+100*time.Millisecond, "taken the lease over")
 		})
 	}
 }
@@ -159,7 +160,7 @@ func TestLeaderThatLandsTwiceHidesNoTakeover(t *testing.T) {
 }
 
 func TestSlowTakeoverIsFoundAmongManyHolds(t *testing.T) {
-	const holds = 20 * verifyBatch
+	const holds = 20 * grant.VerifyBatch
 	simulate(t, 1, layout{areas: holds, ioTimeout: 4 * time.Second}, func(c *cluster) {
 		nodes := c.join(2)
 		a, b := nodes[0], nodes[1]
@@ -189,6 +190,6 @@ func TestPauseUsesUpTheGraceOfAHostThatHasFailed(t *testing.T) {
 		resumes := a.pause()
 		b.take(r)
 		resumes()
-		a.wantKilledWithin(2*verifyPeriod, "it was told to")
+		a.wantKilledWithin(2*grant.VerifyPeriod, "it was told to")
 	})
 }

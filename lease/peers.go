@@ -1,13 +1,10 @@
 package lease
 
 import (
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
-	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
+	"github.com/leasefs/leasefs/lease/internal/format"
 )
 
 // Liveness is what this host can tell about another, from the reads it has made.
@@ -39,50 +36,30 @@ type HostStatus struct {
 // Hosts reads the slot of every host ID that was ever used, or is unusable.
 // Liveness shows over time, so without a Host call it at least every 8T.
 func (ls *Lockspace) Hosts() ([]HostStatus, error) {
-	hosts, err := ls.space.Hosts(ls.storage.Geometry.MaxHosts(), ls.info.IOTimeout)
-	var used []HostStatus
-	for _, h := range hosts {
-		if everUsed(h) {
-			used = append(used, hostStatus(h))
-		}
-	}
-	return used, err
+	peers, err := ls.format.Peers()
+	return hostStatuses(peers), err
 }
 
 // Host reads one of the slots that Hosts lists. For any other the error is ErrNotFound.
 func (ls *Lockspace) Host(id int) (HostStatus, error) {
-	if id >= 1 && id <= ls.storage.Geometry.MaxHosts() {
-		if h, err := ls.space.Host(uint64(id), ls.info.IOTimeout); err != nil || everUsed(h) {
-			return hostStatus(h), err
-		}
-	}
-	return HostStatus{}, fmt.Errorf("%w: host ID %d was never used", ErrNotFound, id)
-}
-
-func everUsed(h slots.Host) bool {
-	return h.Slot.Owner != ondisk.Owner{} || errors.Is(h.Problem, ErrDamaged)
-}
-
-func hostStatus(h slots.Host) HostStatus {
-	s := hostSummary(h)
-	s.Slot = fields(h.Slot.SlotFields())
-	return s
-}
-
-func hostSummary(h slots.Host) HostStatus {
-	return HostStatus{
-		ID: int(h.ID), Liveness: Liveness(h.Liveness), FenceTimeout: h.Timeouts.Fence, Name: h.Slot.Name, Generation: h.Slot.Owner.Generation,
-		Silent: h.Silent, Expiry: h.Timeouts.Dead(), Problem: h.Problem,
-	}
+	peer, err := ls.format.Peer(id)
+	return hostStatus(peer), err
 }
 
 // KnownHosts is Hosts as last read, without I/O and without their Slot. One that
 // has not been read for 8T is unknown.
-func (ls *Lockspace) KnownHosts() (known []HostStatus) {
-	for _, h := range ls.space.Known(delta.Timeouts{IO: ls.info.IOTimeout}.Fail()) {
-		if everUsed(h) {
-			known = append(known, hostSummary(h))
-		}
+func (ls *Lockspace) KnownHosts() (known []HostStatus) { return hostStatuses(ls.format.KnownPeers()) }
+
+func hostStatuses(peers []format.Peer) (hosts []HostStatus) {
+	for _, p := range peers {
+		hosts = append(hosts, hostStatus(p))
 	}
-	return known
+	return hosts
+}
+
+func hostStatus(p format.Peer) HostStatus {
+	return HostStatus{
+		ID: int(p.Host), Slot: fields(p.Record), Liveness: Liveness(p.Liveness), FenceTimeout: p.Timeouts.Fence, Name: p.Name, Generation: p.Generation,
+		Silent: p.Silent, Expiry: p.Timeouts.Dead(), Problem: p.Problem,
+	}
 }

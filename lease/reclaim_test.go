@@ -79,8 +79,8 @@ func TestLateClaimTakesNeitherTheWinnersTimeNorItsID(t *testing.T) {
 		judge := c.boot(Options{})
 		c.must(judge.join(2))
 		retried := loser.machine.Go(func() { c.wantWords(loser.join(1), "leasefs forget") })
-		if judge.take(r); winner.member.Health().Age <= 8*long+fence {
-			t.Errorf("taken %v after the last renewal", winner.member.Health().Age)
+		if judge.take(r); winner.member().Health().Age <= 8*long+fence {
+			t.Errorf("taken %v after the last renewal", winner.member().Health().Age)
 		}
 		c.Await(retried)
 	})
@@ -150,6 +150,6 @@ func TestFormattingWaitsForNoWriteThatItCannotSee(t *testing.T) {
 		n.machine.Crash()
 		c.wantWords(c.format(FormatOptions{Force: true}), "add --forget")
 		again := n.machine.Restart()
-		c.must(format(background, again, c.disk.Attach(again), func(_, _ int64) error { return nil }, "jobs", FormatOptions{Force: true, Align: align}))
+		c.must(formatDevice(again, c.disk.Attach(again), FormatOptions{Force: true, Align: align}))
 	})
 }

@@ -129,7 +129,7 @@ func (s threeDisks) boot(cutOff int) *node {
 	n := s.c.boot(Options{})
 	disks := s.attach(n.machine, cutOff)
 	disks[0].Device = n.device
-	n.ls.names.given = map[string]Resource{"db": newResource("db", disks...)}
+	n.ls.give(newResource("db", disks...))
 	return n
 }
 

@@ -1,82 +1,81 @@
 package lease
 
 import (
+	"cmp"
+	"context"
 	"errors"
-	"slices"
+	"fmt"
 
-	"github.com/leasefs/leasefs/lease/internal/quorum"
-	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/sanlock/paxos"
+	"github.com/leasefs/leasefs/lease/internal/grant"
 )
 
 // MaxDisks is the most disks that one resource can be on.
-const MaxDisks = 4
+const MaxDisks = grant.MaxDisks
 
 // Resource is something to take a lease on. It stands for one place on the
 // storage, so it does not follow its name through deletion and re-creation.
 // Resources are comparable.
-type Resource struct {
-	name  string
-	disks [MaxDisks]quorum.Disk // the unused ones are zero
-}
-
-func newResource(name string, disks ...quorum.Disk) Resource {
-	r := Resource{name: name}
-	copy(r.disks[:], disks)
-	return r
-}
+type Resource struct{ r grant.Resource }
 
 // Name returns the resource's name.
-func (r Resource) Name() string { return r.name }
+func (r Resource) Name() string { return r.r.Name }
 
-// place is the area of the first copy, which stands for them all.
-func (r Resource) place() quorum.Disk { return r.disks[0] }
-
-func (r Resource) copies() []quorum.Disk {
-	return slices.DeleteFunc(r.disks[:], func(d quorum.Disk) bool { return d.Device == nil })
-}
-
-// area returns the resource as ballots see it.
-func (ls *Lockspace) area(r Resource) *paxos.Area {
-	return &paxos.Area{
-		Disks:     ls.ballotDisks(r),
-		Lockspace: ls.info.Name,
-		Name:      r.name,
-		Timeout:   ls.info.IOTimeout,
-		Geometry:  ls.storage.Geometry,
-		Lanes:     &ls.lanes,
-		Scratch:   &ls.scratch,
-		NumHosts:  int(ls.numHosts.Load()),
+// Resources lists the resources as they are now, each name once. For a part of
+// the storage that cannot be read, it has those last seen there.
+func (ls *Lockspace) Resources() ([]Resource, error) {
+	list, err := ls.format.Resources()
+	if err != nil {
+		return nil, err
 	}
+	resources := make([]Resource, len(list))
+	for i := range list {
+		resources[i].r = list[i]
+	}
+	return resources, nil
 }
 
-// area refuses writes once the membership has ended.
-func (h *Host) area(r Resource) *paxos.Area {
-	a := h.ls.area(r)
-	a.Gate = h.member.Gate
-	return a
+// Lookup returns the resource that has the name now, whichever host made it. If
+// several areas claim the name, the result can be inspected but not acquired.
+func (ls *Lockspace) Lookup(name string) (Resource, error) {
+	r, err := ls.format.Lookup(name)
+	return Resource{r}, err
 }
 
-// onArea runs an operation on r's area, and looks r up if the area is not r's:
-// what is left of a deleted resource looks like damage.
-func onArea(exists func() error, op func() error) error {
-	// The name can be made again in the same area, between the two.
-	const tries = 3
-	for try := 1; ; try++ {
-		err := op()
-		if !errors.Is(err, ErrDamaged) {
-			return err
-		}
-		if gone := exists(); errors.Is(gone, ErrNotFound) {
-			return gone
-		}
-		if flaw, ok := errors.AsType[*ondisk.Flaw](err); !ok || !flaw.Replaced || try == tries {
-			return err
+// Create returns the resource with that name, making it for all hosts if there
+// is none. Of callers that race, exactly one is told that it was made. It waits
+// for the index, which takes 8T + W if a host has died while changing it.
+func (h *Host) Create(ctx context.Context, name string) (r Resource, made bool, err error) {
+	r.r, made, err = h.format.Create(ctx, name)
+	return r, made, err
+}
+
+// CreateHeld makes a resource whose first holder is the caller. If the name is
+// taken the error is os.ErrExist.
+func (h *Host) CreateHeld(ctx context.Context, name string, o AcquireOptions) (l *Lease, err error) {
+	return h.lease(h.format.CreateHeld(ctx, name, o.internal()))
+}
+
+// Delete removes the resource with that name, or returns a [*HeldError]. It
+// waits for the index as Create does. After another error it may yet take effect.
+func (h *Host) Delete(ctx context.Context, name string) error { return h.format.Delete(ctx, name) }
+
+// Delete releases the lease, whatever else happens, and deletes its resource. A
+// caller that waits for it or gets in first keeps the resource, as if it had made
+// it anew: the value block is empty. Other sharers keep it as it is. Neither is an
+// error. It waits for the index as [Host.Delete] does.
+func (l *Lease) Delete(ctx context.Context) error {
+	err := l.Upgrade(ctx)
+	if err == nil {
+		if err = l.SetValue(nil); errors.Is(err, ErrNoValue) {
+			err = nil
 		}
 	}
-}
-
-// onArea is the same for a resource that the catalog lists.
-func (ls *Lockspace) onArea(r Resource, op func() error) error {
-	return onArea(func() error { return ls.checkExists(r) }, op)
+	token := l.Token()
+	if err = cmp.Or(l.Release(), err); err == nil {
+		err = l.host.format.DeleteAfter(ctx, l.grant.Resource(), token)
+	}
+	if _, held := errors.AsType[*HeldError](err); err == nil || held || errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return fmt.Errorf("deleting %q: %w", l.Resource().Name(), err)
 }

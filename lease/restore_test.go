@@ -7,6 +7,7 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
@@ -40,8 +41,8 @@ func TestRestoreStopsGrantsUntilOldHoldersAreGone(t *testing.T) {
 			c.must(newcomer.join(3))
 			c.wantErr(newcomer.tryErr(r), ErrWentBack)
 
-			if l := newcomer.take(r); l.Token() <= held.Token() || cutOff && a.member.Health().Age <= deadTime {
-				t.Errorf("token %d follows %d, whose host renewed %v ago", l.Token(), held.Token(), a.member.Health().Age)
+			if l := newcomer.take(r); l.Token() <= held.Token() || cutOff && a.member().Health().Age <= deadTime {
+				t.Errorf("token %d follows %d, whose host renewed %v ago", l.Token(), held.Token(), a.member().Health().Age)
 			}
 			b.wantTokenAbove("made later", held.Token())
 		})
@@ -61,7 +62,7 @@ func TestRestoreOfOneAreaIsNoticedByItsHolderAndByThoseWhoSawTheHold(t *testing.
 
 		c.wantErr(b.tryErr(r), ErrWentBack)
 		c.must(b.tryErr(other))
-		a.wantKilledWithin(verifyPeriod+10*time.Millisecond, "no record of our hold")
+		a.wantKilledWithin(grant.VerifyPeriod+10*time.Millisecond, "no record of our hold")
 		if l := b.take(r); l.Token() <= held.Token() || len(b.TakeWarnings()) != 1 {
 			t.Errorf("token %d follows %d, or there was not one warning", l.Token(), held.Token())
 		}
@@ -165,8 +166,7 @@ func TestLateClaimIsNotTakenForARestore(t *testing.T) {
 		c.wantErr(loser.join(1), blockio.ErrTimeout)
 		c.must(a.join(1))
 		c.must(a.Leave())
-		c.must(a.join(1))
-		a.options.HostID = 0 // as if it had been chosen
+		c.must(a.join(0)) // it chooses the ID that it had
 		a.keepsRejoining(0)
 		c.Sleep(35 * time.Second)
 		c.must(other.tryErr(r))
@@ -241,7 +241,7 @@ func TestRestoreUnderARenewalShowsInAnotherHostsSlot(t *testing.T) {
 		}
 		c.Await(restored.C())
 		c.Sleep(10 * time.Millisecond)
-		c.must(b.member.CheckSlot())
+		c.must(b.member().CheckSlot())
 		c.wantErr(b.tryErr(r), ErrWentBack)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/sanlock"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
@@ -75,11 +76,11 @@ func TestCreateSeesChangesSinceItsLookUp(t *testing.T) {
 		c.wantErr(err, ErrNotFound)
 		began := c.world.Now()
 		theirs := nodes[1].create("r")
-		if c.world.Now()-began >= lookupMemory {
+		if c.world.Now()-began >= sanlock.LookupMemory {
 			t.Fatal("the look-up is too old to be used")
 		}
-		if r, made, err := nodes[0].Create(background, "r"); made || err != nil || r.entry() != theirs.entry() {
-			t.Errorf("got %v, made %v, %v", r.entry(), made, err)
+		if r, made, err := nodes[0].Create(background, "r"); made || err != nil || r.place().Offset != theirs.place().Offset {
+			t.Errorf("got %v, made %v, %v", r.place().Offset, made, err)
 		}
 
 		// No lease tells of this change, so only the look-up's age does.

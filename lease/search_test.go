@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
-	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
@@ -55,7 +55,7 @@ func TestEverySchedule(t *testing.T) {
 func (r race) search(descending bool) *sim.Search {
 	const area = rindex.FirstArea * align
 	hosts := strings.Fields(r.rounds)
-	s := shape{sectorSize: 512, hostIDs: len(hosts), areas: 1, ioTimeout: maxIOTimeout}
+	s := shape{sectorSize: 512, hostIDs: len(hosts), areas: 1, ioTimeout: 255 * time.Second}
 	image := sim.Image{}
 	for off, sector := range s.image() {
 		image[off] = sector
@@ -98,7 +98,7 @@ func (j *raceJudge) join(id, sleeps int) *racer {
 	r := &racer{raceJudge: j, actor: j.schedule.NewActor(), sleeps: sleeps}
 	ls, err := open(r.actor, r.actor, Options{})
 	if err == nil {
-		r.host, err = ls.join(background, JoinOptions{HostID: id, HostName: "h"}, slots.Config{Private: true})
+		r.host, err = newHost(ls.sanlock().JoinAlone(background, format.JoinOptions{HostID: id, HostName: "h"}))
 	}
 	if err == nil {
 		r.resource, err = ls.Lookup("r")
@@ -131,7 +131,7 @@ func (r *racer) succeeded(err error) bool {
 func (r *racer) run(rounds string) {
 	defer r.actor.Restart(len(rounds))
 	for stage, round := range rounds {
-		if len(r.host.queues.lines)+len(r.host.queues.lookouts) > 0 {
+		if !r.host.grants.Idle() {
 			r.schedule.Fail(errors.New("the host remembers something of its last try"))
 		}
 		r.actor.Restart(stage)

@@ -9,6 +9,7 @@ import (
 	"weak"
 
 	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
@@ -33,7 +34,7 @@ func TestFileThatWasReplacedIsNoDiskOfItsSet(t *testing.T) {
 	h, err := s.Lockspaces()[0].Join(background, JoinOptions{HostID: 1, HostName: "host1"})
 	must(t, err)
 	defer h.Abandon(ErrNotJoined)
-	r, err := h.ls.Lookup("db")
+	r, err := s.Lockspaces()[0].Lookup("db")
 	must(t, err)
 
 	// Nobody can come upon another disk in the place of one that is only gone.
@@ -41,7 +42,7 @@ func TestFileThatWasReplacedIsNoDiskOfItsSet(t *testing.T) {
 	must(t, errors.Join(os.Remove(dir+"/b"), os.Rename(dir+"/c", dir+"/d")))
 	l, err := h.Acquire(background, r, AcquireOptions{})
 	must(t, err)
-	if time.Sleep(2 * verifyPeriod); l.Context().Err() != nil {
+	if time.Sleep(2 * grant.VerifyPeriod); l.Context().Err() != nil {
 		t.Fatal("the lease ended with one disk replaced")
 	}
 
@@ -56,15 +57,16 @@ func TestFileThatWasReplacedIsNoDiskOfItsSet(t *testing.T) {
 func TestFileThatWasSeenToBeWholeIsLetGoOnceRemoved(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	ls := joinDirectory(t, dir, 1).ls
+	h := joinDirectory(t, dir, 1)
+	ls := h.ls
 	putResource(t, dir+"/db")
-	must(t, ls.owner.Rescan())
+	must(t, h.storage.Rescan())
 	r, err := ls.Lookup("db")
 	must(t, err)
 	_, err = ls.Inspect(r)
 	must(t, err)
 	file := weak.Make(r.place().Device.(*files.File))
-	must(t, errors.Join(os.Remove(dir+"/db"), ls.owner.Rescan(), ls.owner.Rescan()))
+	must(t, errors.Join(os.Remove(dir+"/db"), h.storage.Rescan(), h.storage.Rescan()))
 	if runtime.GC(); file.Value() != nil {
 		t.Error("the file is still open")
 	}

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/grant"
+	"github.com/leasefs/leasefs/lease/internal/sanlock"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
@@ -160,11 +162,11 @@ func TestMemberByItselfGivesNoLease(t *testing.T) {
 				c.disk.Sector(s.first + markOffset)[300] ^= damage
 				n := c.boot(Options{})
 				c.must(n.join(2))
-				r, err := n.ls.Lookup(r.name)
+				r, err := n.ls.Lookup(r.Name())
 				c.must(err)
 				_, err = n.Host.Acquire(background, r, AcquireOptions{})
 				c.wantRefusal(err, "with -r")
-				c.wantRefusal(n.Delete(background, r.name), "with -r")
+				c.wantRefusal(n.Delete(background, r.Name()), "with -r")
 				status, err := n.ls.Inspect(r)
 				c.must(err)
 				c.wantRefusal(status.Problem, "with -r")
@@ -178,7 +180,7 @@ func TestDiskThatIsMarkedMeanwhileGivesNoMoreLeases(t *testing.T) {
 	simulate(t, 1, layout{}, func(c *cluster) {
 		d := c.newMirrors()
 		alone := c.joined(1, d[0])
-		c.must(alone.ls.checkExists(alone.resource))
+		alone.ls.sanlock().AssumeWhole(alone.resource.r)
 		c.joined(2, d...)
 		_, err := alone.try(AcquireOptions{})
 		c.wantRefusal(err, "one of the resource's 3 disks")
@@ -287,11 +289,11 @@ func TestHostsThatRaceToMarkASetInUseAllJoin(t *testing.T) {
 			d := c.newMirrors()
 			// This one marks nothing, like a host of an earlier release.
 			old := c.given(d...)
-			old.ls.names.given = nil
+			old.ls.sanlock().Give(nil)
 			c.must(old.join(4))
 			work := old.machine.Go(func() {
 				for range 50 {
-					c.must(old.take().Release())
+					c.must(old.takeUnlisted().Release())
 				}
 			})
 			users := []mirrorUser{c.given(d...), c.given(d[2], d[0], d[1]), c.given(d[1], d[0], d[2])}
@@ -364,4 +366,11 @@ func TestHolderIsKilledOnceMostOfItsDisksAreAnotherSets(t *testing.T) {
 			})
 		})
 	}
+}
+
+// takeUnlisted takes a resource that the host was not given, and so has not marked.
+func (u mirrorUser) takeUnlisted() *Lease {
+	l, err := u.lease(u.format.(*sanlock.Host).TakeUnlisted(background, u.resource.r, grant.Options{NoWait: true}))
+	u.c.must(err)
+	return l
 }

@@ -1,16 +1,12 @@
 package lease
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"slices"
-	"strings"
 	"sync"
-	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/discover"
+	"github.com/leasefs/leasefs/lease/internal/format"
+	"github.com/leasefs/leasefs/lease/internal/sanlock"
 )
 
 // Sources say where to look for lockspaces and resources.
@@ -27,29 +23,34 @@ type Sources struct {
 	Report func(message string)
 }
 
+// Place is where an area begins.
+type Place struct {
+	Path   string
+	Offset int64
+}
+
+// LockspaceAt says where a lockspace is.
+type LockspaceAt struct {
+	Name  string
+	Place Place
+}
+
+// ResourceAt says where a resource is: on one to [MaxDisks] disks, no two of them
+// one file. They must be all its disks: a part, or a mixture with others, gives
+// [ErrDamaged]. A minority of them may be unavailable at first, and are opened once
+// they can be. Joining marks several disks as a set, if formatting did not.
+type ResourceAt struct {
+	Lockspace, Name string
+	Disks           []Place
+}
+
 // Storage is the lockspaces that some sources hold, grouped by the names on disk.
 // It follows them as they come and go. By itself it only reads.
 type Storage struct {
-	options Options
-	sources Sources
-	files   *files.Set
-	given   givenAreas
+	found *discover.Storage
 
-	// ctx ends scans when the storage is closed.
-	ctx  context.Context
-	stop context.CancelFunc
-	// Looking for new files does not wait for a scan of the old ones.
-	glance, survey files.Repeater
-	scanSlots      chan struct{}
-
-	merging sync.Mutex // held while spaces is made anew, which can take I/O
-	mu      sync.Mutex
-	volumes []*volume
-	changed bool // volumes has, since spaces was made
-	spaces  []*Lockspace
-	made    map[*files.File]*Lockspace // by Create, and not yet in spaces
-	trouble error                      // with listing the paths
-	told    map[string]bool            // the troubles last reported
+	mu     sync.Mutex
+	spaces map[*sanlock.Lockspace]*Lockspace // so that each stays the same value
 }
 
 // Discover opens and scans the sources, and writes nothing. Bad areas are not an
@@ -57,51 +58,28 @@ type Storage struct {
 // written, or is unsafe for leases, is opened for reading, and joining it fails
 // with the cause. The context limits only the first scan.
 func Discover(ctx context.Context, sources Sources, o Options) (_ *Storage, err error) {
-	if err := o.check(); err != nil {
-		return nil, err
+	given := discover.Sources{Paths: sources.Paths, Report: sources.Report}
+	for _, l := range sources.Lockspaces {
+		given.Lockspaces = append(given.Lockspaces, discover.Given{Lockspace: l.Name, Disks: []discover.Place{discover.Place(l.Place)}})
 	}
-	s := &Storage{options: o, sources: sources, scanSlots: make(chan struct{}, parallelScans), made: map[*files.File]*Lockspace{}}
-	s.files = files.NewSet(o.ReadOnly, s.timeout())
-	s.ctx, s.stop = context.WithCancel(context.Background())
-	defer func() {
-		if err != nil {
-			s.Close()
-		}
-	}()
-	for _, path := range sources.Paths {
-		if err := s.files.Add(path); err != nil {
-			return nil, err
+	for i, r := range sources.Resources {
+		given.Resources = append(given.Resources, discover.Given{Lockspace: r.Lockspace, Name: r.Name})
+		for _, disk := range r.Disks {
+			given.Resources[i].Disks = append(given.Resources[i].Disks, discover.Place(disk))
 		}
 	}
-	if err := s.openGiven(); err != nil {
+	found, err := discover.Discover(ctx, given, format.Options(o))
+	if err != nil {
 		return nil, err
 	}
-	defer context.AfterFunc(ctx, s.stop)()
-	if trouble := s.Rescan(); ctx.Err() != nil || trouble != nil && len(s.Lockspaces()) == 0 {
-		return nil, cmp.Or(context.Cause(ctx), trouble)
-	}
-	return s, nil
+	return &Storage{found: found, spaces: map[*sanlock.Lockspace]*Lockspace{}}, nil
 }
-
-func (s *Storage) timeout() time.Duration { return cmp.Or(s.options.IOTimeout, defaultIOTimeout) }
 
 // Close closes the storage and its lockspaces. Their hosts should have left.
-func (s *Storage) Close() error {
-	s.stop()
-	return s.files.Close()
-}
+func (s *Storage) Close() error { return s.found.Close() }
 
 // String lists the paths of the sources, for people to read.
-func (s *Storage) String() string {
-	paths := slices.Clone(s.sources.Paths)
-	for _, l := range s.sources.Lockspaces {
-		paths = append(paths, l.Place.Path)
-	}
-	for i := range paths {
-		paths[i] = files.Absolute(paths[i])
-	}
-	return strings.Join(slices.Compact(paths), ",")
-}
+func (s *Storage) String() string { return s.found.String() }
 
 // Lockspaces returns the lockspaces as last seen, in order of name, without I/O.
 // Each stays the same value for as long as it is the same area; a name that is
@@ -110,130 +88,32 @@ func (s *Storage) String() string {
 func (s *Storage) Lockspaces() []*Lockspace {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Clone(s.spaces)
+	found := s.found.Lockspaces()
+	list, present := make([]*Lockspace, len(found)), make(map[*sanlock.Lockspace]*Lockspace, len(found))
+	for i, ls := range found {
+		list[i] = s.lockspace(ls)
+		present[ls] = list[i]
+	}
+	s.spaces = present
+	return list
+}
+
+// lockspace runs under s.mu.
+func (s *Storage) lockspace(ls *sanlock.Lockspace) *Lockspace {
+	if s.spaces[ls] == nil {
+		s.spaces[ls] = &Lockspace{ls, func() error { return s.found.CloseIfGone(ls) }}
+	}
+	return s.spaces[ls]
 }
 
 // Rescan looks at the sources again. It does not wait long for storage that hangs
 // or is large. The error is about a part that stays as it was last seen.
-func (s *Storage) Rescan() error {
-	<-s.survey.Start(func() { s.refresh(true) })
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	err := s.trouble
-	for _, v := range s.volumes {
-		if err = cmp.Or(err, v.trouble); !v.scanned && v.slow {
-			err = cmp.Or(err, fmt.Errorf("%s is still being scanned", v.file.Path()))
-		}
-	}
-	return err
-}
+func (s *Storage) Rescan() error { return s.found.Rescan() }
 
 // Relist is Rescan for the files that have come or gone. It reads no others.
-func (s *Storage) Relist() { <-s.glance.Start(func() { s.refresh(false) }) }
-
-const (
-	watchInterval = time.Second
-	// watchRest is how many times as long as a look took to wait before the next.
-	watchRest = 100
-)
+func (s *Storage) Relist() { s.found.Relist() }
 
 // Watch keeps looking at the sources until the context ends, and calls looked
 // after each look. It notices files that come and go within about a second, and
 // rescans the rest after a hundred times as long as that takes, or a minute.
-func (s *Storage) Watch(ctx context.Context, looked func()) {
-	repeat := func(r *files.Repeater, all bool, longest time.Duration) {
-		for rest := watchInterval; ; {
-			select {
-			case <-time.After(rest):
-			case <-ctx.Done():
-				return
-			}
-			began := time.Now()
-			select {
-			case <-r.Start(func() { s.refresh(all) }):
-			case <-ctx.Done():
-				return
-			}
-			rest = min(max(watchInterval, watchRest*time.Since(began)), longest)
-			looked()
-		}
-	}
-	var loops sync.WaitGroup
-	loops.Go(func() { repeat(&s.glance, false, 5*time.Second) })
-	repeat(&s.survey, true, time.Minute)
-	loops.Wait()
-}
-
-// refresh lists the paths, scans the new files or all, and groups what they hold.
-func (s *Storage) refresh(all bool) {
-	listing := s.list()
-	s.scanDue(all)
-	s.merge(all)
-	s.tellTroubles(listing)
-}
-
-// list makes volumes follow the files.
-func (s *Storage) list() files.Listing {
-	s.files.List()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	listing := s.files.Last() // not older than what a concurrent call has applied
-	old := make(map[*files.File]*volume, len(s.volumes))
-	for _, v := range s.volumes {
-		old[v.file] = v
-	}
-	var volumes []*volume
-	add := func(f *files.File, whole bool) {
-		v := cmp.Or(old[f], &volume{file: f})
-		s.changed = s.changed || v.whole != whole
-		v.whole, volumes = whole, append(volumes, v)
-	}
-	for _, f := range listing.Files {
-		add(f, true)
-	}
-	for _, f := range s.given.files {
-		if !slices.Contains(listing.Files, f) {
-			add(f, false)
-		}
-	}
-	s.changed = s.changed || !slices.Equal(volumes, s.volumes)
-	s.volumes, s.trouble = volumes, listing.Trouble
-	return listing
-}
-
-// tellTroubles reports each trouble once, for as long as it lasts.
-func (s *Storage) tellTroubles(listing files.Listing) {
-	troubles := map[string]bool{}
-	var news []string
-	s.mu.Lock()
-	note := func(key, format string, err error) {
-		if err == nil || errors.Is(err, context.Canceled) {
-			return
-		}
-		if !s.told[key] && !troubles[key] {
-			news = append(news, fmt.Sprintf(format, err))
-		}
-		troubles[key] = true
-	}
-	note("", "cannot list the storage; going by what was last seen: %v", listing.Trouble)
-	for _, err := range listing.Skipped {
-		note(err.Error(), "passing over a file: %v", err)
-	}
-	for _, v := range s.volumes {
-		note(v.file.Path(), "cannot scan all of the storage; going by what was last seen: %v", v.trouble)
-		if err := v.file.Unsafe(); err != nil {
-			note(err.Error(), "only reading a file: %v", err)
-		}
-	}
-	s.told = troubles
-	s.mu.Unlock()
-	for _, message := range news {
-		s.report(message)
-	}
-}
-
-func (s *Storage) report(message string) {
-	if s.sources.Report != nil && s.ctx.Err() == nil {
-		s.sources.Report(Printable(message))
-	}
-}
+func (s *Storage) Watch(ctx context.Context, looked func()) { s.found.Watch(ctx, looked) }

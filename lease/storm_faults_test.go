@@ -225,7 +225,7 @@ func (s *storm) blindDisplaced(old, sector []byte) {
 		return
 	}
 	for _, p := range s.processes {
-		if p.life != nil && p.life.member.Owner() == was.Owner && p.life.Context().Err() == nil && s.world.Rand.IntN(2) == 0 {
+		if p.life != nil && p.life.member().Owner() == was.Owner && p.life.Context().Err() == nil && s.world.Rand.IntN(2) == 0 {
 			s.faults++
 			s.log(p.label, "fault: freeze, as its slot is overwritten")
 			p.host.Freeze(s.lasts(2 * p.timeouts.Dead()))

@@ -20,6 +20,7 @@ type process struct {
 	label  string
 	host   *sim.Host
 	paths  []*path
+	device *sim.Device // of the lockspace
 	ls     *Lockspace
 	mirror Resource
 	life   *life // nil while it joins
@@ -46,7 +47,7 @@ func (s *storm) boot(m *machine, again bool) {
 			mirrors = append(mirrors, quorum.Disk{Device: dev})
 		}
 	}
-	p.mirror = newResource(mirrored, mirrors...)
+	p.device, p.mirror = devices[0], newResource(mirrored, mirrors...)
 	s.processes = append(s.processes, p)
 	p.host.Go(func() {
 		if again {
@@ -55,7 +56,7 @@ func (s *storm) boot(m *machine, again bool) {
 		for p.ls == nil {
 			if ls, err := open(p.host, devices[0], Options{IOTimeout: m.timeouts.IO}); p.expected("open", err) {
 				if p.ls = ls; p.mirrors > 0 {
-					ls.names.given = map[string]Resource{mirrored: p.mirror}
+					ls.give(p.mirror)
 				}
 			} else {
 				p.host.Sleep(m.timeouts.IO / 2)
@@ -109,7 +110,7 @@ func (p *process) serve() {
 func (p *process) join(previous *life) *life {
 	if previous != nil {
 		previous.Abandon(ErrNotJoined) // its last renewal is not the next join's write
-		previous.member.Settled()
+		previous.member().Settled()
 	}
 	for p.life = nil; ; p.host.Sleep(p.timeouts.IO) {
 		ctx, cancel := context.WithCancel(background)
@@ -182,7 +183,7 @@ func (s *storm) startAdmin() {
 	h.Go(func() {
 		ls, err := open(h, dev, Options{})
 		for ; err == nil; h.Sleep(4 * s.ioTimeout) {
-			hosts, _ := ls.space.Hosts(s.hostIDs, s.ioTimeout)
+			hosts, _ := ls.sanlock().Slots().Hosts(s.hostIDs, s.ioTimeout)
 			for _, host := range hosts {
 				// A leaving that has landed twice shows free, and the refused hosts' errors name the ID.
 				if host.Liveness == delta.Dead || host.Liveness == delta.Free && s.witness(host.ID).Generation > host.Slot.Owner.Generation {

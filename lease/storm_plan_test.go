@@ -178,7 +178,7 @@ func (s shape) image() sim.Image {
 	disk := w.NewDisk(s.sectorSize, s.capacity(), nil)
 	if err := w.Run(time.Hour, func(h *sim.Host) {
 		o := FormatOptions{Hosts: s.hostIDs, IOTimeout: s.ioTimeout, Align: align}
-		w.Fail(format(background, h, disk.Attach(h), func(_, _ int64) error { return nil }, "jobs", o))
+		w.Fail(formatDevice(h, disk.Attach(h), o))
 	}); err != nil {
 		panic(err)
 	}

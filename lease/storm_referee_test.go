@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 	"github.com/leasefs/leasefs/lease/internal/sim"
@@ -58,14 +59,14 @@ func (s *storm) violate(rule, what string) {
 // its last renewal, on the fastest clock that there can be.
 func (l *life) deadline() time.Duration {
 	p := l.process
-	renewed := p.world.Now() - p.host.TrueTime(l.member.Health().Age)
+	renewed := p.world.Now() - p.host.TrueTime(l.member().Health().Age)
 	return renewed + (&sim.Host{Drift: maxDrift}).TrueTime(p.timeouts.Dead()) - time.Microsecond
 }
 
 func (l *life) inTime() bool { return l.process.world.Now() < l.deadline() }
 
 func (l *life) String() string {
-	return fmt.Sprintf("%s (host %d, generation %d)", l.process.label, l.member.Owner().Host, l.member.Owner().Generation)
+	return fmt.Sprintf("%s (host %d, generation %d)", l.process.label, l.member().Owner().Host, l.member().Owner().Generation)
 }
 
 // active reports whether the job may be running. One on a crashed or frozen
@@ -76,11 +77,11 @@ func (s *storm) joined(l *life) {
 	s.log(l.process.label, fmt.Sprintf("has joined: %v", l))
 	for _, other := range s.lives {
 		busy := other.Context().Err() == nil || slices.ContainsFunc(s.uses, func(u *use) bool { return u.life == other && u.holding })
-		if other.member.Owner().Host == l.member.Owner().Host && busy && other.inTime() {
+		if other.member().Owner().Host == l.member().Owner().Host && busy && other.inTime() {
 			s.violate("one host per host ID", fmt.Sprintf("%v has joined while %v may run", l, other))
 		}
 	}
-	if slices.ContainsFunc(s.lives, func(other *life) bool { return other.member.Owner() == l.member.Owner() }) {
+	if slices.ContainsFunc(s.lives, func(other *life) bool { return other.member().Owner() == l.member().Owner() }) {
 		if s.twins = true; !s.overdue && !s.restored {
 			s.violate("one host per host ID", fmt.Sprintf("%v has a generation that was used before", l))
 		}
@@ -135,10 +136,10 @@ func (s *storm) granted(u *use, l *Lease) {
 	s.grants++
 	s.log(u.life.process.label, fmt.Sprintf("HOLDS %s, token %d", u.name, token))
 	s.checkPrompt(u)
-	if u.granted, u.holding = true, true; u.life.member.Health().Age >= u.life.timeouts.Fail() {
+	if u.granted, u.holding = true, true; u.life.member().Health().Age >= u.life.member().Timeouts.Fail() {
 		s.violate("grants", fmt.Sprintf("%v got %s with no renewal for 8T", u.life, u.name))
 	}
-	listed := u.name == mirrored || s.listed(l.resource.place().Offset/align) == u.name
+	listed := u.name == mirrored || s.listed(l.Resource().place().Offset/align) == u.name
 	if s.excuseOverlaps(u, token, listed); u.overtaken {
 		return
 	}
@@ -158,7 +159,7 @@ func (s *storm) granted(u *use, l *Lease) {
 		s.violate("tokens", fmt.Sprintf("%v got token %d for %s, after %d", u.life, token, u.name, s.tokens[u.name]))
 	default:
 		s.tokens[u.name] = token
-		s.decided(instance{u.name, l.resource.place().Offset, token}, u.life.member.Owner())
+		s.decided(instance{u.name, l.Resource().place().Offset, token}, u.life.member().Owner())
 	}
 }
 
@@ -247,8 +248,7 @@ func (s *storm) checkEntries(from *sim.Device, old, sector []byte) {
 
 // holdsArea reports whether the engine has an area of the lockspace's disk exclusively.
 func (l *life) holdsArea(area int64) bool {
-	line := l.queues.lines[l.ls.resourceOf(rindex.Resource{Offset: area * align}).place()]
-	return line != nil && line.hold != nil && line.hold.stage == exclusive
+	return l.grants.HoldsExclusively(quorum.Disk{Device: l.process.device, Offset: area * align})
 }
 
 // checkWrite sees that a host writes only what is its own to write, and in time.
@@ -260,24 +260,24 @@ func (s *storm) checkWrite(p *path, io sim.IO) {
 	case p.disk == 0 && area == 0:
 		id := ondisk.DecodeLeader(io.Bytes).Owner.Host
 		tidies := !s.faultless()
-		allowed = single && id == uint64(sector+1) && (l == nil || id == l.member.Owner().Host || tidies) && (p.id == 0 || id == uint64(p.id))
+		allowed = single && id == uint64(sector+1) && (l == nil || id == l.member().Owner().Host || tidies) && (p.id == 0 || id == uint64(p.id))
 	case p.disk > 0 && io.Offset == align-int64(s.sectorSize):
 		allowed = single // a member mark needs no lease
 	case p.disk == 0 && area == indexLease && sector >= ondisk.HeadSectors(s.hostIDs):
 		allowed = single && ondisk.DecodeWitness(io.Bytes).Machine == p.host.Machine()
-	case l == nil || l.member.Health().Age >= p.timeouts.Fail():
+	case l == nil || l.member().Health().Age >= p.timeouts.Fail():
 	case p.disk == 0 && area == indexArea:
 		allowed = l.holdsArea(indexLease)
 	case p.disk == 0 && area >= rindex.FirstArea && l.holdsArea(indexLease) && (s.listed(area) == "" || p.pausedUntil > 0 && single):
 		allowed = true // it is making or clearing a resource
 	case sector == 0:
-		allowed = single && ondisk.DecodeLeader(io.Bytes).Writer == l.member.Owner()
+		allowed = single && ondisk.DecodeLeader(io.Bytes).Writer == l.member().Owner()
 	case sector >= ondisk.LVBSector:
 		// A winner that settles the value has not been granted the lease yet.
-		b, _ := ondisk.DecodeBlock(p.disks[0].Sector(area*align + int64(ondisk.BlockSector(l.member.Owner().Host)*s.sectorSize)))
-		allowed = single && (b.Journal.Writer == l.member.Owner() && b.Value.Owner == l.member.Owner() || s.restored)
+		b, _ := ondisk.DecodeBlock(p.disks[0].Sector(area*align + int64(ondisk.BlockSector(l.member().Owner().Host)*s.sectorSize)))
+		allowed = single && (b.Journal.Writer == l.member().Owner() && b.Value.Owner == l.member().Owner() || s.restored)
 	default:
-		allowed = single && (sector == ondisk.RequestSector || sector == ondisk.BlockSector(l.member.Owner().Host))
+		allowed = single && (sector == ondisk.RequestSector || sector == ondisk.BlockSector(l.member().Owner().Host))
 	}
 	if !allowed {
 		s.violate("own sectors only", fmt.Sprintf("%s begins a %s", p.label, s.describe(p.disk, io)))

@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/sanlock"
 )
 
 type work int
@@ -106,16 +108,16 @@ func (l *life) actOn(ctx context.Context, kind work, r Resource) {
 	p := l.process
 	switch {
 	case kind == inspect && r != p.mirror:
-		_, err := l.ls.Inspect(r)
-		p.expected("inspect "+r.name, err, ErrNotFound)
+		_, err := l.process.ls.Inspect(r)
+		p.expected("inspect "+r.Name(), err, ErrNotFound)
 		if p.world.Rand.IntN(100) == 0 { // it reads a whole area
-			_, err = l.ls.Hosts()
+			_, err = l.process.ls.Hosts()
 			p.expected("list the hosts", err)
 		}
 	case kind == request && r != p.mirror:
-		u := p.beginRequest(r.name)
+		u := p.beginRequest(r.Name())
 		_, err := l.Request(r, p.world.Rand.IntN(2) == 0)
-		p.expected("request "+r.name, err, ErrNotFound)
+		p.expected("request "+r.Name(), err, ErrNotFound)
 		p.endUse(u, nil)
 	default:
 		l.use(ctx, r, AcquireOptions{NoWait: kind != waitExclusive && kind != waitShared, Shared: (kind == waitShared || kind == tryShared) && r != p.mirror})
@@ -150,21 +152,21 @@ func (l *life) find(ctx context.Context, name string) (Resource, error) {
 // use takes a lease, works under it and releases it, and reports whether it got it.
 func (l *life) use(ctx context.Context, r Resource, o AcquireOptions) bool {
 	p := l.process
-	u := p.beginUse(l, r.name, o)
+	u := p.beginUse(l, r.Name(), o)
 	if p.trace != nil {
-		p.log(p.label, fmt.Sprintf("asks for %s (shared %v, try %v)", r.name, o.Shared, o.NoWait))
+		p.log(p.label, fmt.Sprintf("asks for %s (shared %v, try %v)", r.Name(), o.Shared, o.NoWait))
 	}
 	var lease *Lease
 	var err error
 	if r == p.mirror {
-		lease, err = l.acquire(ctx, &turn{resource: r, patient: !o.NoWait, unlisted: true}, u.options)
+		lease, err = l.lease(l.format.(*sanlock.Host).TakeUnlisted(ctx, r.r, u.options.internal()))
 	} else {
 		lease, err = l.Acquire(ctx, r, u.options)
 	}
-	if p.expected("acquire "+r.name, err, ErrNotFound) {
+	if p.expected("acquire "+r.Name(), err, ErrNotFound) {
 		l.keep(ctx, u, lease)
 	} else if errors.Is(err, ErrNotFound) {
-		delete(l.known, r.name)
+		delete(l.known, r.Name())
 	}
 	p.endUse(u, err)
 	return err == nil
@@ -206,7 +208,7 @@ func (l *life) workUnder(ctx context.Context, u *use, lease *Lease) {
 			p.values[u.name] = []string{value}
 		}
 	case roll <= 4 && hasValue:
-		if value, err := l.ls.Value(lease.Resource()); p.expected("read the value", err) {
+		if value, err := l.process.ls.Value(lease.Resource()); p.expected("read the value", err) {
 			p.checkValue(u, string(value))
 		}
 	case roll <= 7 && converts && u.shared:

@@ -91,11 +91,9 @@ func TestImports(t *testing.T) {
 
 func TestEngineTakesTimeAndTasksOnlyFromEnv(t *testing.T) {
 	real := []string{"time.Now", "time.Since", "time.Sleep", "time.After", "time.NewTimer", "time.AfterFunc", "context.WithTimeout", "context.AfterFunc"}
-	// The rest of package lease deals with real files, which are not simulated.
-	core := []string{"acquire.go", "change.go", "hold.go", "host.go", "join.go", "lease.go", "memory.go", "names.go", "queue.go", "replaced.go", "request.go", "sets.go", "verify.go", "wait.go"}
 	checked := 0
 	eachFile(t, func(pkg, name string, file *ast.File) {
-		if !under(pkg, formatFree...) && !under(pkg, "lease/internal/sanlock/slots", "lease/internal/sanlock/paxos", "lease/internal/sanlock/rindex", "lease/internal/sanlock/repair", "lease/internal/sanlock/diskset") && (pkg != "lease" || !slices.Contains(core, path.Base(name))) {
+		if !under(pkg, formatFree...) && !under(pkg, "lease/internal/sanlock") {
 			return
 		}
 		checked++
@@ -110,7 +108,7 @@ func TestEngineTakesTimeAndTasksOnlyFromEnv(t *testing.T) {
 			}
 		}
 	})
-	if checked < 2*len(core) {
+	if checked < 50 {
 		t.Errorf("only %d files were checked", checked)
 	}
 }

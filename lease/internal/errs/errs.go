@@ -2,7 +2,10 @@
 // Package lease exports and documents them.
 package errs
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 var (
 	ErrInvalid      = errors.New("invalid value")
@@ -13,9 +16,22 @@ var (
 	ErrRefused      = errors.New("refusing to overwrite")
 	ErrNoHostID     = errors.New("cannot join")
 	ErrNotFound     = errors.New("no such resource")
+	ErrNotEmpty     = errors.New("the lockspace has resources")
+	ErrShared       = errors.New("the lease is shared, not exclusive")
 	ErrNoIndex      = errors.New("the lockspace has no resource index")
 	ErrFull         = errors.New("no room for another resource")
 	ErrNoValue      = errors.New("the resource has no value block")
 	ErrWentBack     = errors.New("the storage has gone back in time, as after a restore")
 	ErrNotJoined    = errors.New("this host is out of the lockspace")
 )
+
+// HeldError reports that a live host has the resource, or is ahead in its queue.
+type HeldError struct {
+	Resource   string
+	HostID     int
+	Generation uint64
+}
+
+func (e *HeldError) Error() string {
+	return fmt.Sprintf("%q is held by host %d (generation %d)", e.Resource, e.HostID, e.Generation)
+}

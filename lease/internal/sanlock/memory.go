@@ -1,4 +1,4 @@
-package lease
+package sanlock
 
 import (
 	"fmt"
@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
@@ -68,12 +69,12 @@ func (h *Host) checkProgress(name string, reached uint64, before sighting) error
 			}
 			if s.reported < before.lver {
 				s.reported = before.lver
-				h.warn(fmt.Errorf("%w, or resource %q was formatted: its lver is %d, and was %d", ErrWentBack, name, reached, before.lver))
+				h.warn(fmt.Errorf("%w, or resource %q was formatted: its lver is %d, and was %d", errs.ErrWentBack, name, reached, before.lver))
 			}
 		})
 	}
 	if now < ls.memory.recall(name).barredTill {
-		return fmt.Errorf("%w; the resource is not granted until its last holder must have stopped", ErrWentBack)
+		return fmt.Errorf("%w; the resource is not granted until its last holder must have stopped", errs.ErrWentBack)
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-package lease
+package sanlock
 
 import (
 	"cmp"
@@ -9,63 +9,34 @@ import (
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
-// Open opens the lockspace at the start of a file or block device, with the
-// resources there, and writes nothing. [Discover] finds any others.
-func Open(path string, o Options) (*Lockspace, error) {
-	if err := o.check(); err != nil {
-		return nil, err
-	}
-	mode := blockio.ReadWrite
-	if o.ReadOnly {
-		mode = blockio.ReadOnly
-	}
-	file, err := blockio.Open(path, mode)
-	if err != nil {
-		return nil, err
-	}
-	ls, err := open(env.Real{}, file, o)
-	if err == nil {
-		err = ls.adopt(file, path)
-	}
-	if err != nil {
-		file.Close()
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return ls, nil
-}
-
-// adopt makes the file the lockspace's, to watch and to close.
-func (ls *Lockspace) adopt(file *blockio.File, path string) (err error) {
-	ls.close = file.Close
-	ls.file, err = files.Adopt(file, path)
-	return err
-}
-
-func open(e env.Env, dev blockio.Device, o Options) (*Lockspace, error) {
-	ls, err := openAt(e, quorum.Disk{Device: dev}, o)
+// Open opens the lockspace at the start of a device, with the resources there.
+func Open(e env.Env, dev blockio.Device, o format.Options) (*Lockspace, error) {
+	ls, err := OpenAt(e, quorum.Disk{Device: dev}, o)
 	if err == nil && !ls.ours() {
 		ls.names.rescan = ls.scanOwnDevice
 	}
 	return ls, err
 }
 
-func openAt(e env.Env, at quorum.Disk, o Options) (*Lockspace, error) {
+// OpenAt leaves it to the caller to find the resources that no index lists.
+func OpenAt(e env.Env, at quorum.Disk, o format.Options) (*Lockspace, error) {
 	dev := at.Device
 	o.SanlockWatchdogTimeout = cmp.Or(o.SanlockWatchdogTimeout, delta.DefaultFence)
-	slot, g, err := readFirstSlot(at, cmp.Or(o.IOTimeout, defaultIOTimeout))
+	slot, g, err := readFirstSlot(at, cmp.Or(o.IOTimeout, DefaultIOTimeout))
 	if err != nil {
 		return nil, err
 	}
 	ls := &Lockspace{env: e, lanes: quorum.Lanes{Env: e}, options: o}
-	ls.storage = rindex.Storage{Device: dev, Geometry: g, Lockspace: slot.Lockspace, Timeout: cmp.Or(o.IOTimeout, defaultIOTimeout)}
-	ls.info = Info{Name: slot.Lockspace, Hosts: g.MaxHosts(), SectorSize: g.SectorSize, Align: g.Align, Offset: at.Offset}
+	ls.storage = rindex.Storage{Device: dev, Geometry: g, Lockspace: slot.Lockspace, Timeout: cmp.Or(o.IOTimeout, DefaultIOTimeout)}
+	ls.info = format.Info{Name: slot.Lockspace, Hosts: g.MaxHosts(), SectorSize: g.SectorSize, Align: g.Align, Offset: at.Offset}
 	if err := slot.CheckSlot(slot.Lockspace); err != nil {
 		ls.info.Problem = fmt.Errorf("lockspace %q is %w", slot.Lockspace, err)
 	}
@@ -75,10 +46,10 @@ func openAt(e env.Env, at quorum.Disk, o Options) (*Lockspace, error) {
 	stored := slot.IOTimeout
 	if ls.ours() {
 		stored = ls.settings.IOTimeout
-		ls.info.UUID, ls.info.Hosts = formatUUID(ls.settings.UUID), int(ls.settings.Hosts)
+		ls.info.UUID, ls.info.Hosts = FormatUUID(ls.settings.UUID), int(ls.settings.Hosts)
 		ls.numHosts.Store(int64(ls.info.Hosts))
 	}
-	usual := min(cmp.Or(time.Duration(stored)*time.Second, defaultIOTimeout), maxIOTimeout)
+	usual := min(cmp.Or(time.Duration(stored)*time.Second, DefaultIOTimeout), maxIOTimeout)
 	ls.info.IOTimeout = cmp.Or(o.IOTimeout, usual)
 	ls.storage.Timeout = ls.info.IOTimeout
 	ls.space = slots.NewSpace(e, dev, g, slot.Lockspace, delta.Timeouts{IO: usual, Fence: o.SanlockWatchdogTimeout}).At(at.Offset)
@@ -95,11 +66,11 @@ func readFirstSlot(at quorum.Disk, timeout time.Duration) (ondisk.Leader, ondisk
 	case err != nil, g.SectorSize >= at.Device.SectorSize():
 	case g.SectorSize != 0:
 		err = fmt.Errorf("%w: the lockspace has %d-byte sectors, and the storage has %d; attach it with %[2]d-byte sectors, or format it again with --sector-size %[3]d",
-			ErrUnsupported, g.SectorSize, at.Device.SectorSize())
+			errs.ErrUnsupported, g.SectorSize, at.Device.SectorSize())
 	case slot.Magic == 0:
-		err = fmt.Errorf("%w: it is blank, or its formatting was cut short", ErrNotLockspace)
+		err = fmt.Errorf("%w: it is blank, or its formatting was cut short", errs.ErrNotLockspace)
 	case slot.Magic != ondisk.DeltaMagic:
-		err = fmt.Errorf("%w: it begins with %#08x, not %#x", ErrNotLockspace, slot.Magic, ondisk.DeltaMagic)
+		err = fmt.Errorf("%w: it begins with %#08x, not %#x", errs.ErrNotLockspace, slot.Magic, ondisk.DeltaMagic)
 	default:
 		err = fmt.Errorf("the lockspace is %w", slot.CheckSlot(slot.Lockspace))
 	}
@@ -120,7 +91,7 @@ func (ls *Lockspace) readLastSector(areas int64) ([]byte, error) {
 	sector, size := s.Geometry.NewSector(), ls.info.Offset+areas*s.Geometry.Align
 	err := s.Device.Read(sector, size-s.Geometry.Sectors(1), s.Timeout)
 	if errors.Is(err, blockio.ErrPastEnd) {
-		err = fmt.Errorf("%w: the storage is shorter than the %d bytes that its lockspace needs", ErrDamaged, size)
+		err = fmt.Errorf("%w: the storage is shorter than the %d bytes that its lockspace needs", errs.ErrDamaged, size)
 	}
 	return sector, err
 }
@@ -129,8 +100,8 @@ func (ls *Lockspace) readLastSector(areas int64) ([]byte, error) {
 func (ls *Lockspace) openIndex() (err error) {
 	at := ls.info.Offset + ls.info.Align
 	if ls.index, err = rindex.Open(ls.storage, at); !ls.ours() {
-		if errors.Is(err, ErrDamaged) || errors.Is(err, ErrUnsupported) {
-			ls.badIndex = err // the leaders still tell what resources there are
+		if errors.Is(err, errs.ErrDamaged) || errors.Is(err, errs.ErrUnsupported) {
+			ls.BadIndex = err // the leaders still tell what resources there are
 			return nil
 		}
 		if ls.index == nil {
@@ -145,7 +116,7 @@ func (ls *Lockspace) openIndex() (err error) {
 		return err
 	}
 	if ls.index == nil {
-		return fmt.Errorf("%w: there is no resource index at offset %d", ErrDamaged, at)
+		return fmt.Errorf("%w: there is no resource index at offset %d", errs.ErrDamaged, at)
 	}
 	return nil
 }

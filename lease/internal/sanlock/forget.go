@@ -1,4 +1,4 @@
-package lease
+package sanlock
 
 import (
 	"context"
@@ -6,30 +6,26 @@ import (
 	"slices"
 
 	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // forgetterName is what a slot shows of Forget.
 const forgetterName = "leasefs-forget"
 
-// Forget frees the ID of a host that went silent without leaving. Until then only
-// its own machine can have that ID, and sectors that it was writing stay as they are.
-//
-// It is the caller's word that the machine has been switched off or restarted since,
-// so that no write of that host can land any more. It watches the host for 8T + W,
-// and returns ErrNoHostID at a sign of life. progress may be nil.
 func (ls *Lockspace) Forget(ctx context.Context, hostID int, progress func(message string)) error {
-	host, err := ls.Host(hostID)
-	if err != nil || host.Liveness == HostFree {
+	host, err := ls.Peer(hostID)
+	if err != nil || host.Liveness == delta.Free {
 		return err
 	}
-	return ls.free(ctx, JoinOptions{HostID: hostID, HostName: forgetterName, Progress: progress}, true)
+	return ls.free(ctx, format.JoinOptions{HostID: hostID, HostName: forgetterName, Progress: progress}, true)
 }
 
 // free joins and leaves, since a plain write of the slot could land on its next user.
-func (ls *Lockspace) free(ctx context.Context, o JoinOptions, forget bool) error {
+func (ls *Lockspace) free(ctx context.Context, o format.JoinOptions, forget bool) error {
 	c := slots.Config{Forget: forget}
 	if err := ls.configure(&o, &c); err != nil {
 		return err
@@ -44,11 +40,11 @@ func (ls *Lockspace) free(ctx context.Context, o JoinOptions, forget bool) error
 
 // keepTidying frees the IDs that this host has left behind in crashes. Nobody else may.
 func (h *Host) keepTidying() {
-	for env.Sleep(h.ctx, h.ls.env, h.timeouts.Renew()) == nil {
-		if id, ok := h.member.LeftBehind(); ok {
+	for env.Sleep(h.grants.Context(), h.ls.env, h.Timeouts.Renew()) == nil {
+		if id, ok := h.LeftBehind(); ok {
 			o := h.options
 			o.HostID, o.Progress = int(id), nil
-			_ = h.ls.free(h.ctx, o, false) // a failure leaves the ID with this machine
+			_ = h.ls.free(h.grants.Context(), o, false) // a failure leaves the ID with this machine
 		}
 	}
 }
@@ -63,7 +59,7 @@ func (ls *Lockspace) devices() []blockio.Device {
 		devices[ls.index.Device] = true
 	}
 	for _, r := range slices.AppendSeq(resources, maps.Values(ls.names.given)) {
-		for _, d := range r.copies() {
+		for _, d := range r.Copies() {
 			devices[d.Device] = true
 		}
 	}

@@ -1,4 +1,4 @@
-package lease
+package sanlock
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
@@ -33,11 +34,11 @@ func checkBlank(dev blockio.Device, g ondisk.Geometry) error {
 		return err
 	}
 	if l := ondisk.DecodeLeader(buf); l.Magic == ondisk.DeltaMagic {
-		return fmt.Errorf("%w: it holds lockspace %q", ErrRefused, l.Lockspace)
+		return fmt.Errorf("%w: it holds lockspace %q", errs.ErrRefused, l.Lockspace)
 	}
 	for at, next := int64(0), int64(len(buf)); ; at, next = next, next+g.Align {
 		if i := slices.IndexFunc(buf, func(b byte) bool { return b != 0 }); i >= 0 {
-			return fmt.Errorf("%w: it has data at byte %d, and must be all zeros", ErrRefused, at+int64(i))
+			return fmt.Errorf("%w: it has data at byte %d, and must be all zeros", errs.ErrRefused, at+int64(i))
 		}
 		if err != nil || next >= int64(rindex.FirstArea+g.MaxResources())*g.Align {
 			return nil
@@ -58,10 +59,10 @@ func awaitSilence(ctx context.Context, e env.Env, dev blockio.Device, o FormatOp
 	}
 	since, wait := e.Now(), time.Duration(0)
 	for _, slot := range first {
-		if err := slot.CheckSlot(slot.Lockspace); errors.Is(err, ErrUnsupported) {
-			return fmt.Errorf("%w: host %q has not left, and its silence proves nothing: its slot is %v", ErrRefused, slot.Name, err)
+		if err := slot.CheckSlot(slot.Lockspace); errors.Is(err, errs.ErrUnsupported) {
+			return fmt.Errorf("%w: host %q has not left, and its silence proves nothing: its slot is %v", errs.ErrRefused, slot.Name, err)
 		}
-		wait = max(wait, slots.TimeoutsOf(slot, delta.Timeouts{IO: defaultIOTimeout, Fence: delta.DefaultFence}).Dead())
+		wait = max(wait, slots.TimeoutsOf(slot, delta.Timeouts{IO: DefaultIOTimeout, Fence: delta.DefaultFence}).Dead())
 	}
 	if o.Progress != nil {
 		o.Progress(fmt.Sprintf("host %q has not left; watching for a sign of life for %v", first[0].Name, wait))
@@ -77,7 +78,7 @@ func awaitSilence(ctx context.Context, e env.Env, dev blockio.Device, o FormatOp
 		}
 		for _, slot := range now {
 			if !slices.Contains(first, slot) {
-				return fmt.Errorf("%w: host %d (%q) is using lockspace %q", ErrRefused, slot.Owner.Host, slot.Name, slot.Lockspace)
+				return fmt.Errorf("%w: host %d (%q) is using lockspace %q", errs.ErrRefused, slot.Owner.Host, slot.Name, slot.Lockspace)
 			}
 		}
 	}
@@ -93,7 +94,7 @@ func checkEnded(e env.Env, dev blockio.Device, dead []ondisk.Slot) error {
 	for _, slot := range dead {
 		if (slots.Host{Slot: slot}).CheckEnded(e, here) != nil {
 			return fmt.Errorf("%w: host %d (%q) is silent but may still deliver a write; if its machine has been switched off or restarted, add --forget",
-				ErrRefused, slot.Owner.Host, slot.Name)
+				errs.ErrRefused, slot.Owner.Host, slot.Name)
 		}
 	}
 	return files.Drain(formatTimeout, dev)

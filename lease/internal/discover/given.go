@@ -1,14 +1,16 @@
-package lease
+package discover
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
@@ -19,17 +21,8 @@ type Place struct {
 	Offset int64
 }
 
-// LockspaceAt says where a lockspace is.
-type LockspaceAt struct {
-	Name  string
-	Place Place
-}
-
-// ResourceAt says where a resource is: on one to [MaxDisks] disks, no two of them
-// one file. They must be all its disks: a part, or a mixture with others, gives
-// [ErrDamaged]. A minority of them may be unavailable at first, and are opened once
-// they can be. Joining marks several disks as a set, if formatting did not.
-type ResourceAt struct {
+// Given is a lockspace, or with a Name a resource, that the caller has placed.
+type Given struct {
 	Lockspace, Name string
 	Disks           []Place
 }
@@ -37,8 +30,8 @@ type ResourceAt struct {
 // givenAreas are those that the sources place. They never change.
 type givenAreas struct {
 	lockspaces []site
-	files      []*files.File                  // of the lockspaces
-	resources  map[string]map[string]Resource // by lockspace and name
+	files      []*files.File                        // of the lockspaces
+	resources  map[string]map[string]grant.Resource // by lockspace and name
 	taken      []takenArea
 }
 
@@ -54,40 +47,19 @@ func (g *givenAreas) places(lockspace string) bool {
 // take refuses an area that cannot be one, or overlaps another.
 func (g *givenAreas) take(d quorum.Disk, by string) error {
 	if sector := int64(d.Device.SectorSize()); d.Offset < 0 || d.Offset%sector != 0 {
-		return fmt.Errorf("%w: %s is in %s, which is not a multiple of the %d-byte sector", ErrInvalid, by, describe(d), sector)
+		return fmt.Errorf("%w: %s is in %s, which is not a multiple of the %d-byte sector", errs.ErrInvalid, by, d.String(), sector)
 	}
 	for _, other := range g.taken {
 		if other.Device == d.Device && max(other.Offset-d.Offset, d.Offset-other.Offset) < ondisk.MiB {
-			return fmt.Errorf("%w: %s and %s are given the same area: %s", ErrInvalid, other.by, by, describe(d))
+			return fmt.Errorf("%w: %s and %s are given the same area: %s", errs.ErrInvalid, other.by, by, d.String())
 		}
 	}
 	g.taken = append(g.taken, takenArea{d, by})
 	return nil
 }
 
-// offsetsOn returns where r's copies on one device begin.
-func (r Resource) offsetsOn(dev blockio.Device) (offsets []int64) {
-	for _, d := range r.copies() {
-		if r.includes(newResource(r.name, quorum.Disk{Device: dev, Offset: d.Offset})) {
-			offsets = append(offsets, d.Offset)
-		}
-	}
-	return offsets
-}
-
-// givenOffsets returns where given resources begin and end on the index's device.
-// One that is not aligned lies in two areas.
-func (ls *Lockspace) givenOffsets() (offsets []int64) {
-	for _, r := range ls.names.given {
-		for _, start := range r.offsetsOn(ls.index.Device) {
-			offsets = append(offsets, start, start+ls.info.Align-1)
-		}
-	}
-	return offsets
-}
-
 func (s *Storage) openGiven() error {
-	s.given.resources = map[string]map[string]Resource{}
+	s.given.resources = map[string]map[string]grant.Resource{}
 	for _, l := range s.sources.Lockspaces {
 		if err := s.openGivenLockspace(l); err != nil {
 			return err
@@ -101,24 +73,24 @@ func (s *Storage) openGiven() error {
 	return nil
 }
 
-func (s *Storage) openGivenLockspace(l LockspaceAt) error {
-	if s.given.places(l.Name) {
-		return fmt.Errorf("%w: lockspace %q is given twice", ErrInvalid, l.Name)
+func (s *Storage) openGivenLockspace(l Given) error {
+	if s.given.places(l.Lockspace) {
+		return fmt.Errorf("%w: lockspace %q is given twice", errs.ErrInvalid, l.Lockspace)
 	}
-	file, err := s.files.Open(l.Place.Path)
+	file, err := s.files.Open(l.Disks[0].Path)
 	if err != nil {
 		return err
 	}
-	at := site{file, rindex.Area{Kind: rindex.LockspaceArea, Offset: l.Place.Offset, Lockspace: l.Name}}
-	if err := s.given.take(at.disk(), fmt.Sprintf("lockspace %q", l.Name)); err != nil {
+	at := site{file, rindex.Area{Kind: rindex.LockspaceArea, Offset: l.Disks[0].Offset, Lockspace: l.Lockspace}}
+	if err := s.given.take(at.disk(), fmt.Sprintf("lockspace %q", l.Lockspace)); err != nil {
 		return err
 	}
 	// Damage is the lockspace's problem, but a wrong name or offset is the caller's.
-	if _, err := s.openSite(at); errors.Is(err, ErrNotLockspace) {
+	if _, err := s.openSite(at); errors.Is(err, errs.ErrNotLockspace) {
 		return err
 	}
 	if found, err := (rindex.Scanner{Device: file, Timeout: s.timeout()}).Probe(at.Offset); err == nil && found.Kind != rindex.LockspaceArea {
-		return fmt.Errorf("%s: %w: that is in the middle of lockspace %q", describe(at.disk()), ErrNotLockspace, l.Name)
+		return fmt.Errorf("%s: %w: that is in the middle of lockspace %q", at.disk().String(), errs.ErrNotLockspace, l.Lockspace)
 	}
 	if s.given.lockspaces = append(s.given.lockspaces, at); !slices.Contains(s.given.files, file) {
 		s.given.files = append(s.given.files, file)
@@ -126,27 +98,27 @@ func (s *Storage) openGivenLockspace(l LockspaceAt) error {
 	return nil
 }
 
-func (s *Storage) openGivenResource(r ResourceAt) error {
-	if err := cmp.Or(checkResourceName(r.Name), checkLength("lockspace name", r.Lockspace, ondisk.NameSize)); err != nil {
+func (s *Storage) openGivenResource(r Given) error {
+	if err := sanlock.CheckNames(r.Lockspace, r.Name); err != nil {
 		return err
 	}
 	what := fmt.Sprintf("resource %q", r.Name)
 	switch _, twice := s.given.resources[r.Lockspace][r.Name]; {
 	case r.Lockspace == "":
-		return fmt.Errorf("%w: %s is given no lockspace", ErrInvalid, what)
+		return fmt.Errorf("%w: %s is given no lockspace", errs.ErrInvalid, what)
 	case twice:
-		return fmt.Errorf("%w: %s of lockspace %q is given twice", ErrInvalid, what, r.Lockspace)
-	case len(r.Disks) < 1 || len(r.Disks) > MaxDisks:
-		return fmt.Errorf("%w: %s is given %d disks; use 1 to %d", ErrInvalid, what, len(r.Disks), MaxDisks)
+		return fmt.Errorf("%w: %s of lockspace %q is given twice", errs.ErrInvalid, what, r.Lockspace)
+	case len(r.Disks) < 1 || len(r.Disks) > grant.MaxDisks:
+		return fmt.Errorf("%w: %s is given %d disks; use 1 to %d", errs.ErrInvalid, what, len(r.Disks), grant.MaxDisks)
 	}
 	disks, err := s.openDisks(what, r.Disks)
 	if err != nil {
 		return err
 	}
 	if s.given.resources[r.Lockspace] == nil {
-		s.given.resources[r.Lockspace] = map[string]Resource{}
+		s.given.resources[r.Lockspace] = map[string]grant.Resource{}
 	}
-	s.given.resources[r.Lockspace][r.Name] = newResource(r.Name, disks...)
+	s.given.resources[r.Lockspace][r.Name] = grant.NewResource(r.Name, disks...)
 	return nil
 }
 
@@ -157,7 +129,7 @@ func (s *Storage) openDisks(what string, places []Place) (disks []quorum.Disk, e
 		disk := quorum.Disk{Device: file, Offset: p.Offset}
 		switch twice := slices.ContainsFunc(places[:i], func(o Place) bool { return o.Path == p.Path }); {
 		case twice || err == nil && !group.Add(file):
-			return nil, fmt.Errorf("%w: %s is given the same file twice, as %s; a majority of its disks must be one of different files", ErrInvalid, what, p.Path)
+			return nil, fmt.Errorf("%w: %s is given the same file twice, as %s; a majority of its disks must be one of different files", errs.ErrInvalid, what, p.Path)
 		case errors.Is(err, blockio.ErrNotStorage):
 			return nil, err
 		case err != nil:
@@ -172,7 +144,7 @@ func (s *Storage) openDisks(what string, places []Place) (disks []quorum.Disk, e
 		return nil, fmt.Errorf("%s: %w", what, errors.Join(failures...))
 	}
 	for _, err := range failures {
-		s.report(fmt.Sprintf("%s goes without one of its %d disks until that can be opened: %v", what, len(places), err))
+		s.Report(fmt.Sprintf("%s goes without one of its %d disks until that can be opened: %v", what, len(places), err))
 	}
 	return disks, nil
 }

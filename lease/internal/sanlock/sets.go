@@ -1,4 +1,4 @@
-package lease
+package sanlock
 
 import (
 	"fmt"
@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
 )
@@ -19,7 +20,7 @@ const wholeMemory = time.Second
 // sets remembers which areas are one of several disks, and which are not.
 type sets struct {
 	mu      sync.Mutex
-	several map[Resource]*diskset.Set
+	several map[grant.Resource]*diskset.Set
 	// whole is by the areas' descriptions: a device would keep a removed file open.
 	whole map[string]seenWhole
 }
@@ -30,54 +31,56 @@ type seenWhole struct {
 }
 
 // recall returns when r was last seen to be whole.
-func (s *sets) recall(r Resource) (at time.Duration, ok bool) {
+func (s *sets) recall(r grant.Resource) (at time.Duration, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	seen, ok := s.whole[describe(r.place())]
-	return seen.at, ok && seen.name == r.name
+	seen, ok := s.whole[r.Place().String()]
+	return seen.at, ok && seen.name == r.Name
 }
 
-func (s *sets) note(r Resource, at time.Duration, whole bool) {
+func (s *sets) note(r grant.Resource, at time.Duration, whole bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.whole == nil {
 		s.whole = map[string]seenWhole{}
 	}
-	area := describe(r.place())
+	area := r.Place().String()
 	if delete(s.whole, area); whole {
-		s.whole[area] = seenWhole{r.name, at}
+		s.whole[area] = seenWhole{r.Name, at}
 	}
 }
 
 func labelled(d quorum.Disk) diskset.Disk {
-	return diskset.Disk{Device: d.Device, Offset: d.Offset, Label: describe(d)}
+	return diskset.Disk{Device: d.Device, Offset: d.Offset, Label: d.String()}
 }
 
 // setOf is for a resource on several disks.
-func (ls *Lockspace) setOf(r Resource) *diskset.Set {
+func (ls *Lockspace) setOf(r grant.Resource) *diskset.Set {
 	s := &ls.sets
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.several == nil {
-		s.several = map[Resource]*diskset.Set{}
+		s.several = map[grant.Resource]*diskset.Set{}
 	}
 	if s.several[r] == nil {
 		var disks []diskset.Disk
-		for _, d := range r.copies() {
+		for _, d := range r.Copies() {
 			disks = append(disks, labelled(d))
 		}
-		s.several[r] = diskset.New(ls.env, ls.info.Name, r.name, disks, ls.info.IOTimeout)
-		if ls.owner != nil {
-			s.several[r].Report = func(err error) { ls.owner.report(fmt.Sprintf("a disk of resource %q does not count: %v", r.name, err)) }
+		s.several[r] = diskset.New(ls.env, ls.info.Name, r.Name, disks, ls.info.IOTimeout)
+		if ls.around != nil {
+			s.several[r].Report = func(err error) {
+				ls.around.Report(fmt.Sprintf("a disk of resource %q does not count: %v", r.Name, err))
+			}
 		}
 	}
 	return s.several[r]
 }
 
 // ballotDisks returns r's disks such that only the members of its set work.
-func (ls *Lockspace) ballotDisks(r Resource) []quorum.Disk {
-	disks := r.copies()
-	if r.replicated() {
+func (ls *Lockspace) ballotDisks(r grant.Resource) []quorum.Disk {
+	disks := r.Copies()
+	if r.Replicated() {
 		set := ls.setOf(r)
 		for i := range disks {
 			disks[i].Device = set.Device(i)
@@ -89,15 +92,15 @@ func (ls *Lockspace) ballotDisks(r Resource) []quorum.Disk {
 // checkWhole fails if r is a single area that is, or may be, one of several disks.
 // It believes an answer that is younger than memory; in the index, one of any age,
 // so that grants there cost no more.
-func (ls *Lockspace) checkWhole(r Resource, memory time.Duration) error {
-	if r.replicated() {
+func (ls *Lockspace) checkWhole(r grant.Resource, memory time.Duration) error {
+	if r.Replicated() {
 		return nil
 	}
 	now := ls.env.Now()
 	if at, ok := ls.sets.recall(r); ok && (now-at < memory || ls.indexed(r)) {
 		return nil
 	}
-	err := labelled(r.place()).CheckWhole(ls.info.IOTimeout)
+	err := labelled(r.Place()).CheckWhole(ls.info.IOTimeout)
 	ls.sets.note(r, now, err == nil)
 	return err
 }
@@ -114,7 +117,7 @@ func (ls *Lockspace) checkCopies() error {
 	for i, name := range names {
 		r := ls.names.given[name]
 		check := func() error { return ls.checkWhole(r, 0) }
-		if r.replicated() {
+		if r.Replicated() {
 			check = ls.setOf(r).Adopt
 		}
 		tasks[i] = ls.env.Go(func() { outcomes[i] = check() })

@@ -1,8 +1,7 @@
-package lease
+package discover
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
@@ -112,17 +110,8 @@ func (s *Storage) scan(v *volume) {
 	v.settled = !s.options.ReadOnly && len(areas) > 0 && areas[len(areas)-1].Whole
 }
 
-// checkNothingUnread refuses a creation while the name may belong to a resource
-// in storage that has never been read. A lockspace that leasefs made is taken to
-// have none outside its index, so that one bad file does not stop all the others.
-func (ls *Lockspace) checkNothingUnread() error {
-	ls.names.mu.Lock()
-	scattered := len(ls.names.found) > 0
-	ls.names.mu.Unlock()
-	s := ls.owner
-	if s == nil || ls.ours() && !scattered {
-		return nil
-	}
+// Unread returns why some of the storage has never been read.
+func (s *Storage) Unread() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	err := s.trouble
@@ -131,10 +120,7 @@ func (ls *Lockspace) checkNothingUnread() error {
 			err = cmp.Or(err, v.trouble, fmt.Errorf("%s is still being scanned", v.file.Path()))
 		}
 	}
-	if err != nil {
-		return fmt.Errorf("it may exist in storage that has not been read: %v", err)
-	}
-	return nil
+	return err
 }
 
 func (s *Storage) progress(f *files.File) func(offset int64) {
@@ -151,26 +137,6 @@ func (s *Storage) progress(f *files.File) func(offset int64) {
 				size = info.Size()
 			}
 		}
-		s.report(fmt.Sprintf("scanning %s: %d of %d MiB", f.Path(), offset>>20, max(size, offset)>>20))
+		s.Report(fmt.Sprintf("scanning %s: %d of %d MiB", f.Path(), offset>>20, max(size, offset)>>20))
 	}
-}
-
-func (ls *Lockspace) scanner(dev blockio.Device) rindex.Scanner {
-	return rindex.Scanner{Device: dev, Timeout: ls.info.IOTimeout}
-}
-
-// scanOwnDevice is the rescan of a lockspace that was opened by itself.
-func (ls *Lockspace) scanOwnDevice() error {
-	areas, err := ls.scanner(ls.storage.Device).Scan(context.Background(), nil)
-	if err != nil {
-		return err
-	}
-	var found []Resource
-	for _, a := range rindex.Shown(areas) {
-		if a.Kind == rindex.ResourceArea && a.Lockspace == ls.info.Name {
-			found = append(found, newResource(a.Name, quorum.Disk{Device: ls.storage.Device, Offset: a.Offset}))
-		}
-	}
-	ls.setFound(found, nil)
-	return nil
 }

@@ -1,4 +1,4 @@
-package lease
+package grant
 
 import (
 	"cmp"
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/queue"
 )
 
@@ -14,27 +15,27 @@ import (
 // host survives should not end a wait that was going well.
 func (a *attempt) ridesOut(ctx context.Context, err error) bool {
 	_, isFinal := err.(final)
-	return a.pace.Met && !isFinal && transient(err) && ctx.Err() == nil && a.host.ls.env.Now()-a.triedAt < a.host.timeouts.Fail()
+	return a.pace.Met && !isFinal && transient(err) && ctx.Err() == nil && a.host.env.Now()-a.triedAt < a.host.Term.Timeouts.Fail()
 }
 
 func transient(err error) bool {
-	return !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrUnsupported) && !errors.Is(err, ErrNotJoined) && !errors.Is(err, ErrNotFound)
+	return !errors.Is(err, errs.ErrDamaged) && !errors.Is(err, errs.ErrUnsupported) && !errors.Is(err, errs.ErrNotJoined) && !errors.Is(err, errs.ErrNotFound)
 }
 
 // lookPeriod is how often a waiter sees whether the holder lives, and the resource exists.
-func (h *Host) lookPeriod() time.Duration { return min(h.timeouts.IO/2, time.Second) }
+func (h *Host) lookPeriod() time.Duration { return min(h.Term.Timeouts.IO/2, time.Second) }
 
 // pause returns when another attempt is worthwhile: our turn may have come, or it
 // is time to see whether those ahead live. conflict is nil after an error.
 func (a *attempt) pause(ctx context.Context, conflict *queue.Conflict) error {
-	h, e, p := a.host, a.host.ls.env, &a.pace
+	h, e, p := a.host, a.host.env, &a.pace
 	if conflict != nil {
 		a.triedAt = e.Now()
 		p.See(conflict, a.triedAt)
 	}
 	for until := e.Now() + h.lookPeriod(); ; {
 		e.Wait(env.Jitter(e, p.Poll(e.Now())), ctx.Done(), h.ctx.Done())
-		if err := cmp.Or(context.Cause(ctx), h.check()); err != nil || conflict == nil || e.Now() >= until {
+		if err := cmp.Or(context.Cause(ctx), h.Check()); err != nil || conflict == nil || e.Now() >= until {
 			return err
 		}
 		if p.Stalled() || !a.claim.Stands(conflict) {

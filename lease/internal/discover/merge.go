@@ -1,0 +1,210 @@
+package discover
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/format"
+	"github.com/leasefs/leasefs/lease/internal/grant"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
+)
+
+// site is an area of a file.
+type site struct {
+	file *files.File
+	rindex.Area
+}
+
+func (s site) disk() quorum.Disk { return quorum.Disk{Device: s.file, Offset: s.Offset} }
+
+// group is all that bears one lockspace's name.
+type group struct {
+	kept      *sanlock.Lockspace // that had the name, if it still does
+	areas     []site
+	indexes   []site
+	resources []grant.Resource
+	geometry  ondisk.Geometry // of any of its resources
+	slow      bool            // one of its areas is on storage that hangs
+}
+
+type groups map[string]*group
+
+func (gs groups) of(name string) *group {
+	if gs[name] == nil {
+		gs[name] = &group{}
+	}
+	return gs[name]
+}
+
+func (g *group) addArea(s site) {
+	if !slices.ContainsFunc(g.areas, func(o site) bool { return o.disk() == s.disk() }) {
+		g.areas = append(g.areas, s)
+	}
+}
+
+// merge makes the lockspaces follow the volumes. With retry it also tries again
+// to open those that could not be.
+func (s *Storage) merge(retry bool) {
+	s.merging.Lock()
+	defer s.merging.Unlock()
+	s.mu.Lock()
+	old := s.spaces
+	if !s.changed && old != nil && !(retry && slices.ContainsFunc(old, isStandIn)) {
+		s.mu.Unlock()
+		return
+	}
+	s.changed = false
+	gs := s.groups()
+	s.mu.Unlock()
+
+	spaces := []*sanlock.Lockspace{}
+	for _, name := range slices.Sorted(maps.Keys(gs)) {
+		g, last := gs[name], (*sanlock.Lockspace)(nil)
+		if i := slices.IndexFunc(old, func(ls *sanlock.Lockspace) bool { return ls.Info().Name == name }); i >= 0 {
+			last = old[i]
+		}
+		ls := s.lockspaceOf(name, g, last)
+		ls.SetFound(g.resources, g.rivalry(name))
+		spaces = append(spaces, ls)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.spaces = spaces
+}
+
+// groups sorts the areas by lockspace, under s.mu.
+func (s *Storage) groups() groups {
+	gs := groups{}
+	for _, ls := range s.spaces {
+		if !isStandIn(ls) && s.keeps(ls) {
+			g := gs.of(ls.Info().Name)
+			g.kept = ls
+			g.addArea(site{ls.File, rindex.Area{Offset: ls.Info().Offset}})
+		}
+	}
+	for _, given := range s.given.lockspaces {
+		gs.of(given.Lockspace).addArea(given)
+	}
+	for name := range s.given.resources {
+		gs.of(name)
+	}
+	for _, v := range s.volumes {
+		for _, a := range rindex.Shown(v.areas) {
+			if !v.whole && (a.Kind == rindex.LockspaceArea || !s.given.places(a.Lockspace)) {
+				continue
+			}
+			switch g, at := gs.of(a.Lockspace), (site{v.file, a}); a.Kind {
+			case rindex.LockspaceArea:
+				g.addArea(at)
+				g.slow = g.slow || v.slow && v.trouble != nil
+			case rindex.IndexArea:
+				g.indexes = append(g.indexes, at)
+			case rindex.ResourceArea:
+				g.resources, g.geometry = append(g.resources, grant.NewResource(a.Name, at.disk())), cmp.Or(g.geometry, a.Geometry)
+			}
+		}
+	}
+	return gs
+}
+
+// keeps reports whether an open lockspace is still what it was. Damage does not
+// end one: its hosts may be at work in the other slots.
+func (s *Storage) keeps(ls *sanlock.Lockspace) bool {
+	i := slices.IndexFunc(s.volumes, func(v *volume) bool { return v.file == ls.File })
+	if i < 0 {
+		return !s.options.ReadOnly && !ls.File.Listed()
+	}
+	for _, a := range s.volumes[i].areas {
+		if a.Offset == ls.Info().Offset && a.Geometry != (ondisk.Geometry{}) {
+			return ls.Is(a)
+		}
+	}
+	return true
+}
+
+func (g *group) rivalry(name string) error {
+	if len(g.areas) < 2 {
+		return nil
+	}
+	var places []quorum.Disk
+	for _, a := range g.areas {
+		places = append(places, a.disk())
+	}
+	return sanlock.Ambiguity("lockspace", name, places)
+}
+
+// lockspaceOf returns the group's lockspace. last had the name before, or is nil.
+func (s *Storage) lockspaceOf(name string, g *group, last *sanlock.Lockspace) *sanlock.Lockspace {
+	if g.kept != nil {
+		return g.kept
+	}
+	if last != nil && isStandIn(last) && g.slow {
+		return last
+	}
+	ls, err := s.openGroup(name, g)
+	if err != nil {
+		if last != nil && isStandIn(last) && last.StandInFor().Error() == err.Error() {
+			return last
+		}
+		ls = s.standIn(name, g, err)
+	}
+	s.own(ls)
+	return ls
+}
+
+func (s *Storage) own(ls *sanlock.Lockspace) { ls.Surround(s, s.given.resources[ls.Info().Name]) }
+
+func (s *Storage) openGroup(name string, g *group) (*sanlock.Lockspace, error) {
+	if len(g.areas) == 0 {
+		return nil, fmt.Errorf("%w: the storage has resources of lockspace %q, but not the lockspace itself; name its storage too", errs.ErrNotLockspace, name)
+	}
+	at := g.areas[0]
+	s.mu.Lock()
+	made := s.made[at.file]
+	s.mu.Unlock()
+	if made != nil {
+		return made, nil
+	}
+	ls, err := s.openSite(at)
+	if err == nil && len(g.indexes) == 1 {
+		err = ls.OpenDistantIndex(g.indexes[0].disk())
+	}
+	if err == nil && ls.BadIndex != nil {
+		s.Report(fmt.Sprintf("lockspace %q goes by the leaders of its resources, since its index is %v", name, ls.BadIndex))
+	}
+	return ls, err
+}
+
+func (s *Storage) openSite(at site) (*sanlock.Lockspace, error) {
+	ls, err := sanlock.OpenAt(env.Real{}, at.disk(), s.options)
+	if err == nil && ls.Info().Name != at.Lockspace {
+		err = fmt.Errorf("%w: it holds lockspace %q, not %q", errs.ErrNotLockspace, ls.Info().Name, at.Lockspace)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", at.disk().String(), err)
+	}
+	ls.File = at.file
+	return ls, nil
+}
+
+// standIn returns a lockspace with no area, which shows the group's resources.
+func (s *Storage) standIn(name string, g *group, problem error) *sanlock.Lockspace {
+	info := format.Info{Name: name, IOTimeout: s.timeout(), Problem: problem}
+	if len(g.areas) > 0 {
+		at := g.areas[0]
+		if info.Path, info.Offset = at.file.Path(), at.Offset; at.UUID != [16]byte{} {
+			info.UUID = sanlock.FormatUUID(at.UUID)
+		}
+	}
+	return sanlock.StandIn(info, g.geometry, s.options)
+}
+
+func isStandIn(ls *sanlock.Lockspace) bool { return ls.StandInFor() != nil }

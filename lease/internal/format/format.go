@@ -1,0 +1,113 @@
+// Package format is the seam between the API and a way of storing leases. A format
+// supplies three things: a way to join and renew, a catalogue of names, and a
+// [grant.Claim] for each try at a resource. Timing, judging hosts, the quorum, the
+// queue and granting are written once, beside this package.
+//
+// Package lease documents what the calls and options mean.
+package format
+
+import (
+	"context"
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/grant"
+)
+
+// Lockspace is formatted storage. By itself it only reads.
+type Lockspace interface {
+	Info() Info
+	Check() error
+
+	CheckJoin(JoinOptions) error
+	Join(context.Context, JoinOptions) (Host, error)
+	Forget(ctx context.Context, hostID int, progress func(string)) error
+	Peers() ([]Peer, error)
+	Peer(id int) (Peer, error)
+	KnownPeers() []Peer
+
+	Resources() ([]grant.Resource, error)
+	Lookup(name string) (grant.Resource, error)
+	CheckRemove() error
+
+	Inspect(grant.Resource) (Status, error)
+	Value(grant.Resource) ([]byte, error)
+}
+
+// Host is one membership of a Lockspace.
+type Host interface {
+	Grants() *grant.Host
+	Ready(context.Context) error
+	// Recovering is an errs.ErrWentBack while no lease is granted after a restore.
+	Recovering() error
+	TakeWarnings() []error
+	// Leave follows the Stop of its grants, and Rejoin their end after a failure.
+	Leave() error
+	Rejoin(ctx context.Context, progress func(string)) (Host, error)
+
+	Create(ctx context.Context, name string) (r grant.Resource, made bool, err error)
+	CreateHeld(ctx context.Context, name string, o grant.Options) (*grant.Lease, error)
+	Delete(ctx context.Context, name string) error
+	// DeleteAfter deletes a resource unless someone has asked for it since that token.
+	DeleteAfter(ctx context.Context, r grant.Resource, token uint64) error
+	RemoveLockspace(context.Context) error
+
+	Acquire(context.Context, grant.Resource, grant.Options) (*grant.Lease, error)
+	Request(r grant.Resource, force bool) (hostID int, err error)
+}
+
+type Options struct {
+	ReadOnly               bool
+	IOTimeout              time.Duration
+	SanlockWatchdogTimeout time.Duration
+}
+
+type JoinOptions struct {
+	HostID       int
+	HostName     string
+	FenceTimeout time.Duration
+	Progress     func(message string)
+}
+
+type Info struct {
+	Name       string
+	UUID       string
+	Hosts      int
+	IOTimeout  time.Duration
+	SectorSize int
+	Align      int64
+	Path       string
+	Offset     int64
+	Problem    error
+}
+
+// Field is one line of a record, for people to read.
+type Field struct {
+	Label, Value string
+}
+
+// Peer is a host's record, and the verdict on it.
+type Peer struct {
+	delta.Owner
+	delta.Verdict
+	Name    string
+	Record  []Field
+	Problem error
+}
+
+// Status is a resource as just read.
+type Status struct {
+	Leader         []Field
+	Holds, Waiters []Hold
+	Problem        error // an errs.ErrDamaged or errs.ErrUnsupported
+}
+
+// Hold is a host's hold on a resource, or its wish for one.
+type Hold struct {
+	delta.Owner
+	grant.Process
+	Shared   bool
+	Liveness delta.Liveness
+	HostName string
+	HeldFor  time.Duration
+}

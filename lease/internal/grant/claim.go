@@ -1,0 +1,91 @@
+package grant
+
+import (
+	"context"
+	"slices"
+
+	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/queue"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+)
+
+// MaxDisks is the most disks that one resource can be on.
+const MaxDisks = 4
+
+// Resource is a name at one place on the storage. Resources are comparable.
+type Resource struct {
+	Name  string
+	Disks [MaxDisks]quorum.Disk // the unused ones are zero
+}
+
+// NewResource returns the resource that has a copy on each of the disks.
+func NewResource(name string, disks ...quorum.Disk) Resource {
+	r := Resource{Name: name}
+	copy(r.Disks[:], disks)
+	return r
+}
+
+// Place is where the first copy is, which stands for them all.
+func (r Resource) Place() quorum.Disk { return r.Disks[0] }
+
+// Replicated reports whether it has more than one copy.
+func (r Resource) Replicated() bool { return r.Disks[1].Device != nil }
+
+// Copies returns the disks that are used.
+func (r Resource) Copies() []quorum.Disk {
+	return slices.DeleteFunc(r.Disks[:], func(d quorum.Disk) bool { return d.Device == nil })
+}
+
+// Claim is what a format supplies for one caller's tries at one resource, and then
+// for its hold. Win or lose, it is released. One call runs at a time on a resource.
+type Claim interface {
+	// Exists returns errs.ErrNotFound once the resource has been deleted.
+	Exists() error
+	// Acquire takes the lease or returns a *queue.Conflict. A sharer that calls it stays one.
+	Acquire(context.Context, queue.Want) error
+	// MayJoin is Acquire for a host that shares the lease through another Claim. It writes nothing.
+	MayJoin(context.Context, queue.Want) error
+	// Stands reports cheaply that the last conflict is still in the way, and brings it up to date.
+	Stands(*queue.Conflict) bool
+	// Token is that of an exclusive grant, or of a proposal that Retract has yet to give up.
+	Token() uint64
+	Retract() error
+	// Outstanding reports whether Release has anything to do. After an error it is called again.
+	Outstanding() bool
+	Release() error
+
+	CanShare() error
+	// Share makes an exclusive hold shared. After an error, Retract is called until it succeeds.
+	Share() error
+	Describe(Process) error
+	SetValue([]byte) error
+	Requested() (Request, error)
+	// Verify ends the term if the hold has been lost, and looks harder in case of doubt.
+	Verify(doubt bool) error
+	// Replaced reports that the resource has gone, and another has its name.
+	Replaced() bool
+}
+
+// Process is what other hosts see of a holder.
+type Process struct {
+	PID           int
+	Command, Note string
+}
+
+// Request asks the holders of tokens below Before to stop.
+type Request struct {
+	Before uint64
+	Force  bool
+}
+
+// Member is what a format supplies for this host's place in a lockspace.
+type Member interface {
+	Owner() delta.Owner
+	// Survey reads the other hosts' records.
+	Survey() error
+	// Signs changes at each sign that a lease may have been lost unnoticed.
+	Signs() uint64
+	// Called rings when another host wants us to look for requests.
+	Called() *env.Bell
+}

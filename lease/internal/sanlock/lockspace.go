@@ -1,0 +1,113 @@
+// Package sanlock is the format that leasefs shares with sanlock. This package is its
+// catalogue of names, and ties the parts together: slots has the hosts, paxos the
+// leases, rindex the index, and ondisk the bytes.
+package sanlock
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/format"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/paxos"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
+)
+
+// CheckOptions needs no lockspace.
+func CheckOptions(o format.Options) error {
+	return cmp.Or(
+		checkSeconds("the I/O timeout", o.IOTimeout, time.Second, maxIOTimeout),
+		checkSeconds("the sanlock watchdog timeout", o.SanlockWatchdogTimeout, minFenceTimeout, maxSanlockFence),
+	)
+}
+
+// Surroundings are the rest of the storage in which a lockspace was discovered.
+type Surroundings interface {
+	Rescan() error
+	Relist()
+	// Unread returns why some of it has never been read.
+	Unread() error
+	// CheckDirectory fails unless lockspaces can be made and removed there.
+	CheckDirectory() error
+	Owns(blockio.Device) bool
+	Report(message string)
+}
+
+// Lockspace is a [format.Lockspace].
+type Lockspace struct {
+	env      env.Env
+	storage  rindex.Storage
+	File     *files.File  // the device, unless that is simulated or missing
+	around   Surroundings // nil unless it was discovered
+	options  format.Options
+	info     format.Info
+	settings ondisk.Settings
+	space    *slots.Space
+	index    *rindex.Index // nil if there is none
+	BadIndex error         // why one that is there cannot be used
+	names    names
+	memory   memory
+	scratch  paxos.Scratch
+	lanes    quorum.Lanes
+	sets     sets
+	numHosts atomic.Int64 // of the last resource read, and so the guess for the next
+}
+
+func (ls *Lockspace) Info() format.Info {
+	info := ls.info
+	if info.Problem = cmp.Or(ls.names.rivalry(), info.Problem); ls.File != nil {
+		info.Path = ls.File.Path()
+	}
+	return info
+}
+
+func (ls *Lockspace) Check() error { return ls.beginCheck()() }
+
+// beginCheck is Check in two steps, so that a read can go on meanwhile.
+func (ls *Lockspace) beginCheck() func() error {
+	if ls.File == nil {
+		return func() error { return nil }
+	}
+	answer := ls.File.BeginCheck(ls.info.IOTimeout)
+	return func() error {
+		err := answer()
+		if errors.Is(err, files.ErrRemoved) {
+			return fmt.Errorf("%w: %w", errs.ErrNotJoined, err)
+		}
+		return err
+	}
+}
+
+// ours reports whether leasefs formatted the lockspace.
+func (ls *Lockspace) ours() bool { return ls.settings.Hosts != 0 }
+
+// checkUnchanged fails if the storage is no longer the one that was opened, or
+// cannot be joined now.
+func (ls *Lockspace) checkUnchanged() error {
+	if err := cmp.Or(ls.Check(), ls.names.rivalry()); err != nil {
+		return err
+	}
+	if ls.File != nil && ls.File.Denied != nil {
+		return ls.File.Denied
+	}
+	settings, err := ls.readSettings()
+	if err == nil && settings.UUID != ls.settings.UUID {
+		err = fmt.Errorf("%w: the storage was formatted again; its UUID is now %s, not %s",
+			errs.ErrNotLockspace, FormatUUID(settings.UUID), FormatUUID(ls.settings.UUID))
+	}
+	return err
+}
+
+// FormatUUID gives the usual spelling.
+func FormatUUID(u [16]byte) string {
+	return fmt.Sprintf("%x-%x-%x-%x-%x", u[:4], u[4:6], u[6:8], u[8:10], u[10:])
+}
