@@ -19,17 +19,9 @@ func (r *repeated) Set(value string) error {
 	return nil
 }
 
-// areaFlags are mount's -s and -r.
-type areaFlags struct {
-	lockspaces []lease.LockspaceAt
-	hostIDs    map[string]int // by lockspace; 0 for none
-	resources  []lease.ResourceAt
-}
-
-func (a areaFlags) any() bool { return len(a.lockspaces)+len(a.resources) > 0 }
-
-func readAreaFlags(c *cli.Context) (areaFlags, error) {
-	a := areaFlags{hostIDs: map[string]int{}}
+// readAreas reads -s and -r.
+func readAreas(c *cli.Context) (Request, error) {
+	a := Request{HostIDs: map[string]int{}}
 	for _, text := range *c.Generic("s").(*repeated) {
 		s, err := direct.ParseLockspace(text)
 		if err != nil {
@@ -38,8 +30,8 @@ func readAreaFlags(c *cli.Context) (areaFlags, error) {
 		if s.Name == "" {
 			return a, usage(fmt.Sprintf("-s %s has no name; write name:host_id:path:offset", text))
 		}
-		a.lockspaces = append(a.lockspaces, lease.LockspaceAt{Name: s.Name, Place: lease.Place(s.Place)})
-		a.hostIDs[s.Name] = s.HostID
+		a.Sources.Lockspaces = append(a.Sources.Lockspaces, lease.LockspaceAt{Name: s.Name, Place: lease.Place(s.Place)})
+		a.HostIDs[s.Name] = s.HostID
 	}
 	for _, text := range *c.Generic("r").(*repeated) {
 		r, err := direct.ParseResource(text)
@@ -53,7 +45,7 @@ func readAreaFlags(c *cli.Context) (areaFlags, error) {
 		for _, disk := range r.Disks {
 			at.Disks = append(at.Disks, lease.Place(disk))
 		}
-		a.resources = append(a.resources, at)
+		a.Sources.Resources = append(a.Sources.Resources, at)
 	}
 	return a, nil
 }

@@ -14,100 +14,100 @@ import (
 )
 
 // openOrCreate is open for --create.
-func (m *mountFlags) openOrCreate(ctx context.Context) (o opened, err error) {
-	path := m.storage[0]
+func (r *Request) openOrCreate(ctx context.Context) (o opened, err error) {
+	path := r.Sources.Paths[0]
 	// An error here only skips this check.
 	file, _ := filepath.Abs(path)
-	if mountpoint, _ := filepath.Abs(m.mountpoint); within(file, mountpoint) {
-		return o, usage(fmt.Sprintf("%s is inside the mountpoint %s, which must be empty", path, m.mountpoint))
+	if mountpoint, _ := filepath.Abs(r.Mountpoint); within(file, mountpoint) {
+		return o, usage(fmt.Sprintf("%s is inside the mountpoint %s, which must be empty", path, r.Mountpoint))
 	}
 	missing, err := needsNewFile(path)
 	if err != nil {
 		return o, err
 	}
-	if missing && m.uuid != "" {
-		return o, failure{exitBadStorage, fmt.Sprintf("%s does not exist, and a new lockspace would not have UUID %s", path, m.uuid)}
+	if missing && r.UUID != "" {
+		return o, failure{exitBadStorage, fmt.Sprintf("%s does not exist, and a new lockspace would not have UUID %s", path, r.UUID)}
 	}
-	undo, err := makeMountpoint(m.mountpoint)
+	undo, err := makeMountpoint(r.Mountpoint)
 	defer func() {
 		if err != nil {
 			undo()
 		}
 	}()
-	if err = cmp.Or(err, fs.CheckMountpoint(m.mountpoint)); err != nil {
+	if err = cmp.Or(err, fs.CheckMountpoint(r.Mountpoint)); err != nil {
 		return o, err
 	}
 	if isDirectory(path) {
-		return m.createInDirectory(ctx)
+		return r.createInDirectory(ctx)
 	}
 	if missing {
-		if o, err = m.createFile(ctx, path); !errors.Is(err, os.ErrExist) {
+		if o, err = r.createFile(ctx, path); !errors.Is(err, os.ErrExist) {
 			return o, err
 		}
 	}
-	ls, err := m.openOrFormat(ctx, path)
+	ls, err := r.openOrFormat(ctx, path)
 	if err != nil {
 		return o, err
 	}
 	name := ls.Info().Name
-	if err := ls.Close(); err != nil || name != m.create {
-		return o, cmp.Or(err, error(failure{exitBadStorage, fmt.Sprintf("%s holds lockspace %q, not %q", path, name, m.create)}))
+	if err := ls.Close(); err != nil || name != r.Create {
+		return o, cmp.Or(err, error(failure{exitBadStorage, fmt.Sprintf("%s holds lockspace %q, not %q", path, name, r.Create)}))
 	}
-	return m.open(ctx)
+	return r.open(ctx)
 }
 
 // checkNewHostID refuses an ID that a new lockspace would not have.
-func (m *mountFlags) checkNewHostID() error {
-	return m.checkHostID(cmp.Or(m.format.Hosts, lease.DefaultHosts))
+func (r *Request) checkNewHostID() error {
+	return r.checkHostID(cmp.Or(r.Format.Hosts, lease.DefaultHosts))
 }
 
-func (m *mountFlags) createFile(ctx context.Context, path string) (opened, error) {
-	if err := m.checkNewHostID(); err != nil {
+func (r *Request) createFile(ctx context.Context, path string) (opened, error) {
+	if err := r.checkNewHostID(); err != nil {
 		return opened{}, err
 	}
-	ls, host, err := lease.Create(ctx, path, m.create, m.format, m.options, m.join)
+	ls, host, err := lease.Create(ctx, path, r.Create, r.Format, r.Options, r.Join)
 	if err != nil {
 		return opened{}, err
 	}
-	announceFormat(path, m.create, true)
-	return opened{lockspaces: []fs.Lockspace{{Lockspace: ls, Join: &m.join, Host: host}}}, nil
+	announceFormat(path, r.Create, true)
+	return opened{lockspaces: []fs.Lockspace{{Lockspace: ls, Join: &r.Join, Host: host}}}, nil
 }
 
-func (m *mountFlags) createInDirectory(ctx context.Context) (o opened, err error) {
-	if o.storage, err = m.discover(ctx); err != nil {
+func (r *Request) createInDirectory(ctx context.Context) (o opened, err error) {
+	if o.storage, err = r.discover(ctx); err != nil {
 		return o, err
 	}
-	if o.lockspaces, err = m.admitAll(o.storage); err != nil || m.uuid != "" {
-		return o, cmp.Or(err, m.checkFound(o))
+	if o.lockspaces, err = r.admitAll(o.storage); err != nil || r.UUID != "" {
+		return o, cmp.Or(err, r.checkFound(o))
 	}
-	if o.has(m.create) {
+	if o.has(r.Create) {
 		return o, nil
 	}
-	made, err := m.makeLockspace(ctx, o.storage, m.create)
+	made, err := r.makeLockspace(ctx, o.storage, r.Create)
 	if errors.Is(err, os.ErrExist) {
 		// Another host has just made it, or else the file holds something else.
-		o.lockspaces, err = m.admitAll(o.storage)
-		if err == nil && !o.has(m.create) {
-			err = fmt.Errorf("%s: %w: the file for lockspace %q is there, and holds something else", m.storage[0], lease.ErrRefused, m.create)
+		o.lockspaces, err = r.admitAll(o.storage)
+		if err == nil && !o.has(r.Create) {
+			err = fmt.Errorf("%s: %w: the file for lockspace %q is there, and holds something else", r.Sources.Paths[0], lease.ErrRefused, r.Create)
 		}
 	} else if err == nil {
-		announceFormat(made.Lockspace.Info().Path, m.create, true)
+		announceFormat(made.Lockspace.Info().Path, r.Create, true)
 		o.lockspaces = append(o.lockspaces, made)
 	}
 	return o, err
 }
 
 // makeLockspace makes one in the storage's directory, for --create and for mkdir.
-func (m *mountFlags) makeLockspace(ctx context.Context, storage *lease.Storage, name string) (fs.Lockspace, error) {
+func (r *Request) makeLockspace(ctx context.Context, storage *lease.Storage, name string) (fs.Lockspace, error) {
 	path, err := storage.PathFor(name)
 	if err == nil {
 		_, err = needsNewFile(path)
 	}
-	if err = cmp.Or(err, m.checkNewHostID()); err != nil {
+	if err = cmp.Or(err, r.checkNewHostID()); err != nil {
 		return fs.Lockspace{}, err
 	}
-	ls, host, err := storage.Create(ctx, name, m.format, m.join)
-	return fs.Lockspace{Lockspace: ls, Join: &m.join, Host: host}, err
+	ls, host, err := storage.Create(ctx, name, r.Format, r.Join)
+	return fs.Lockspace{Lockspace: ls, Join: &r.Join, Host: host}, err
 }
 
 // formatLag is the time given to other hosts that found the same storage blank,
@@ -117,27 +117,27 @@ const formatLag = time.Second
 // formatPatience is how long one of them may take, once it is seen to have begun.
 const formatPatience = 30 * time.Second
 
-func (m *mountFlags) openOrFormat(ctx context.Context, path string) (*lease.Lockspace, error) {
-	ls, err := lease.Open(path, m.options)
-	if !errors.Is(err, lease.ErrNotLockspace) || m.uuid != "" {
+func (r *Request) openOrFormat(ctx context.Context, path string) (*lease.Lockspace, error) {
+	ls, err := lease.Open(path, r.Options)
+	if !errors.Is(err, lease.ErrNotLockspace) || r.UUID != "" {
 		return ls, err
 	}
 	// Nothing may be written for a mount that is bound to be refused.
-	if err := cmp.Or(m.checkNewHostID(), m.join.Check(m.options)); err != nil {
+	if err := cmp.Or(r.checkNewHostID(), r.Join.Check(r.Options)); err != nil {
 		return nil, err
 	}
-	_, formatErr := lease.Format(ctx, path, m.create, m.format)
+	_, formatErr := lease.Format(ctx, path, r.Create, r.Format)
 	if formatErr == nil {
-		announceFormat(path, m.create, false)
+		announceFormat(path, r.Create, false)
 	}
 	if formatErr == nil || errors.Is(formatErr, lease.ErrRefused) {
 		time.Sleep(formatLag)
 	}
-	ls, err = lease.Open(path, m.options)
+	ls, err = lease.Open(path, r.Options)
 	// If ours has been blanked again, a slower host is in the middle of its formatting.
 	for until := time.Now().Add(formatPatience); formatErr == nil && errors.Is(err, lease.ErrNotLockspace) && time.Now().Before(until) && ctx.Err() == nil; {
 		time.Sleep(formatLag)
-		ls, err = lease.Open(path, m.options)
+		ls, err = lease.Open(path, r.Options)
 	}
 	if err != nil {
 		return nil, cmp.Or(formatErr, err)

@@ -23,7 +23,7 @@ func runMount(c *cli.Context, source string) error {
 	if err != nil {
 		return err
 	}
-	m.source = source
+	m.server.Source = source
 	if daemon.InBackground() {
 		daemon.Adopt()
 	} else if !m.foreground {
@@ -62,13 +62,14 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 	}
 	manager := daemon.FindManager()
 	var mounted atomic.Bool
-	m.join.Progress = m.progress(log.Logger, manager, &mounted)
-	server, storage, err := m.mount(ctx, log.Logger)
+	m.Join.Progress = m.progress(log.Logger, manager, &mounted)
+	m.Sources.Report, m.server.Logger, m.server.GuardLog = m.Join.Progress, log.Logger, logs.ForGuards(m.log)
+	server, opened, err := m.mount(ctx, m.server)
 	mounted.Store(true)
 	if err != nil {
 		return err
 	}
-	defer storage.close()
+	defer opened.close()
 	if scrapes != nil {
 		log.Info("serving metrics", "address", scrapes.Addr().String())
 		go scrape.Serve(scrapes, server.Metrics)
@@ -79,8 +80,8 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 	})()
 	go daemon.FitProcs(ctx)
 	if err = pidFile.Publish(); err == nil {
-		log.Info("mounted", "mountpoint", m.mountpoint)
-		err = cmp.Or(daemon.Ready(log.File()), manager.Ready("mounted on "+m.mountpoint))
+		log.Info("mounted", "mountpoint", m.Mountpoint)
+		err = cmp.Or(daemon.Ready(log.File()), manager.Ready("mounted on "+m.Mountpoint))
 	}
 	if err != nil {
 		server.Stop()
@@ -88,7 +89,7 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 	if err := cmp.Or(err, server.Wait()); err != nil {
 		return err
 	}
-	log.Info("unmounted", "mountpoint", m.mountpoint)
+	log.Info("unmounted", "mountpoint", m.Mountpoint)
 	return nil
 }
 

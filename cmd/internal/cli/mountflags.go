@@ -13,6 +13,7 @@ import (
 
 	"github.com/leasefs/leasefs/cmd/internal/logs"
 	"github.com/leasefs/leasefs/cmd/internal/scrape"
+	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease"
 	"github.com/urfave/cli/v2"
 )
@@ -56,18 +57,8 @@ Examples:
 }
 
 type mountFlags struct {
-	storage    []string
-	areas      areaFlags
-	mountpoint string
-	source     string // as mount(8) has it, if that is the caller
-	create     string
-	uuid       string
-	format     lease.FormatOptions
-	options    lease.Options
-	join       lease.JoinOptions
-	hostIDSet  bool
-	group      *uint32
-	watchdog   string
+	Request
+	server     fs.Options
 	foreground bool
 	pidFile    string
 	log        logs.Options
@@ -75,35 +66,29 @@ type mountFlags struct {
 }
 
 func readMountFlags(c *cli.Context) (*mountFlags, error) {
-	args := c.Args().Slice()
-	areas, err := readAreaFlags(c)
+	areas, err := readAreas(c)
 	if err != nil {
 		return nil, err
 	}
-	if len(args) == 0 || len(args) == 1 && !areas.any() || slices.Contains(args, "") {
+	m, v, args := &mountFlags{Request: areas}, values{Context: c}, c.Args().Slice()
+	if len(args) == 0 || len(args) == 1 && !m.hasAreas() || slices.Contains(args, "") {
 		return nil, usage("mount takes STORAGE and MOUNTPOINT, as in: leasefs mount /dev/mapper/shared /mnt/leases")
 	}
-	v := values{Context: c}
-	m := &mountFlags{
-		storage: args[:len(args)-1], areas: areas, mountpoint: args[len(args)-1],
-		create: v.text("create"), uuid: strings.ToLower(v.text("uuid")), group: v.group("group"),
-		foreground: c.Bool("foreground"), pidFile: v.text("pid-file"), hostIDSet: c.IsSet("host-id"), metrics: v.text("metrics"),
+	m.Sources.Paths, m.Mountpoint = args[:len(args)-1], args[len(args)-1]
+	m.Create, m.UUID, m.server.Group = v.text("create"), strings.ToLower(v.text("uuid")), v.group("group")
+	m.foreground, m.pidFile, m.metrics, m.HostIDSet = c.Bool("foreground"), v.text("pid-file"), v.text("metrics"), c.IsSet("host-id")
+	if watchdog := v.text("watchdog"); watchdog != "none" {
+		m.server.Watchdog = watchdog
 	}
-	if m.watchdog = v.text("watchdog"); m.watchdog == "none" {
-		m.watchdog = ""
-	}
-	m.format = lease.FormatOptions{Hosts: v.hosts(), IOTimeout: v.ioTimeout()}
-	m.options = lease.Options{
-		ReadOnly: c.Bool("read-only"), IOTimeout: v.ioTimeout(),
-		SanlockWatchdogTimeout: v.sanlockTimeout(),
-	}
-	m.join = lease.JoinOptions{
+	m.Format = lease.FormatOptions{Hosts: v.hosts(), IOTimeout: v.ioTimeout()}
+	m.Options = lease.Options{ReadOnly: c.Bool("read-only"), IOTimeout: v.ioTimeout(), SanlockWatchdogTimeout: v.sanlockTimeout()}
+	m.Join = lease.JoinOptions{
 		HostID:       v.hostID(),
-		HostName:     cmp.Or(v.text("host-name"), defaultHostName(m.mountpoint)),
-		FenceTimeout: cmp.Or(v.seconds("fence-timeout", 2, 60), min(time.Minute, cmp.Or(m.options.SanlockWatchdogTimeout, time.Minute))),
+		HostName:     cmp.Or(v.text("host-name"), defaultHostName(m.Mountpoint)),
+		FenceTimeout: cmp.Or(v.seconds("fence-timeout", 2, 60), min(time.Minute, cmp.Or(m.Options.SanlockWatchdogTimeout, time.Minute))),
 	}
 	m.log = readLogFlags(&v)
-	if m.uuid != "" && !regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`).MatchString(m.uuid) {
+	if m.UUID != "" && !regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`).MatchString(m.UUID) {
 		v.refuse("uuid", "the UUID that init printed")
 	}
 	if m.metrics != "" && !scrape.IsAddress(m.metrics) {
@@ -123,13 +108,15 @@ func readLogFlags(v *values) logs.Options {
 	return o
 }
 
+func (m *mountFlags) hasAreas() bool { return len(m.Sources.Lockspaces)+len(m.Sources.Resources) > 0 }
+
 // paths lists the storage that the operands, -s and -r name.
 func (m *mountFlags) paths() []string {
-	paths := slices.Clone(m.storage)
-	for _, l := range m.areas.lockspaces {
+	paths := slices.Clone(m.Sources.Paths)
+	for _, l := range m.Sources.Lockspaces {
 		paths = append(paths, l.Place.Path)
 	}
-	for _, r := range m.areas.resources {
+	for _, r := range m.Sources.Resources {
 		for _, disk := range r.Disks {
 			paths = append(paths, disk.Path)
 		}
@@ -140,17 +127,17 @@ func (m *mountFlags) paths() []string {
 
 func (m *mountFlags) checkCombination() error {
 	switch {
-	case m.create == "" && m.format.Hosts != 0 && !slices.ContainsFunc(m.storage, isDirectory):
+	case m.Create == "" && m.Format.Hosts != 0 && !slices.ContainsFunc(m.Sources.Paths, isDirectory):
 		return usage("--hosts goes with --create, or with a directory for mkdir; an existing lockspace keeps what init gave it")
-	case m.create != "" && m.options.ReadOnly:
+	case m.Create != "" && m.Options.ReadOnly:
 		return usage("--create writes, and --read-only does not; choose one")
-	case m.watchdog != "" && m.options.ReadOnly:
+	case m.server.Watchdog != "" && m.Options.ReadOnly:
 		return usage("--watchdog protects holders, and --read-only has none; choose one")
-	case m.hostIDSet && m.options.ReadOnly:
+	case m.HostIDSet && m.Options.ReadOnly:
 		return usage("--host-id joins, and --read-only does not; choose one")
-	case m.create != "" && len(m.storage) != 1:
-		return usage(fmt.Sprintf("--create takes one STORAGE, not %d", len(m.storage)))
-	case m.create != "" && m.areas.any():
+	case m.Create != "" && len(m.Sources.Paths) != 1:
+		return usage(fmt.Sprintf("--create takes one STORAGE, not %d", len(m.Sources.Paths)))
+	case m.Create != "" && m.hasAreas():
 		return usage("--create makes storage, and -s and -r name areas that exist; choose one")
 	}
 	return nil

@@ -5,15 +5,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"slices"
 	"strings"
 
-	"github.com/leasefs/leasefs/cmd/internal/logs"
 	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease"
 )
+
+// Request says what storage a mount is to serve, and as which host.
+type Request struct {
+	Mountpoint string
+	Sources    lease.Sources
+	Create     string // a lockspace to make first, if it is missing
+	UUID       string // of the only lockspace to serve
+	Format     lease.FormatOptions
+	Options    lease.Options
+	Join       lease.JoinOptions
+	HostIDSet  bool           // Join.HostID was given, if only as 0
+	HostIDs    map[string]int // by lockspace, in place of that; 0 for none
+}
 
 // opened is what a mount serves at first.
 type opened struct {
@@ -35,18 +46,17 @@ func (o opened) close() {
 }
 
 // mount returns a server, and what to close after it.
-func (m *mountFlags) mount(ctx context.Context, log *slog.Logger) (*fs.Server, opened, error) {
-	open := m.open
-	if m.create != "" {
-		open = m.openOrCreate
+func (r *Request) mount(ctx context.Context, options fs.Options) (*fs.Server, opened, error) {
+	open := r.open
+	if r.Create != "" {
+		open = r.openOrCreate
 	}
-	for again := m.create != ""; ; again = false {
+	for again := r.Create != ""; ; again = false {
 		o, err := open(ctx)
 		var server *fs.Server
 		if err == nil {
-			server, err = fs.Mount(ctx, m.mountpoint, o.lockspaces, fs.Options{
-				Group: m.group, Watchdog: m.watchdog, Source: m.source, Discovery: m.discovery(o.storage), Logger: log, GuardLog: logs.ForGuards(m.log),
-			})
+			options.Discovery = r.discovery(o.storage)
+			server, err = fs.Mount(ctx, r.Mountpoint, o.lockspaces, options)
 		}
 		if err == nil {
 			return server, o, nil
@@ -58,33 +68,32 @@ func (m *mountFlags) mount(ctx context.Context, log *slog.Logger) (*fs.Server, o
 	}
 }
 
-func (m *mountFlags) discovery(storage *lease.Storage) *fs.Discovery {
+func (r *Request) discovery(storage *lease.Storage) *fs.Discovery {
 	if storage == nil {
 		return nil
 	}
-	d := &fs.Discovery{Storage: storage, Admit: m.admit}
-	if m.uuid == "" {
+	d := &fs.Discovery{Storage: storage, Admit: r.admit}
+	if r.UUID == "" {
 		d.Create = func(ctx context.Context, name string) (fs.Lockspace, error) {
-			return m.makeLockspace(ctx, storage, name)
+			return r.makeLockspace(ctx, storage, name)
 		}
 	}
 	return d
 }
 
 // open returns what it has opened, even with an error.
-func (m *mountFlags) open(ctx context.Context) (o opened, err error) {
-	if o.storage, err = m.discover(ctx); err != nil {
+func (r *Request) open(ctx context.Context) (o opened, err error) {
+	if o.storage, err = r.discover(ctx); err != nil {
 		return o, err
 	}
-	if o.lockspaces, err = m.admitAll(o.storage); err != nil {
+	if o.lockspaces, err = r.admitAll(o.storage); err != nil {
 		return o, err
 	}
-	return o, m.checkFound(o)
+	return o, r.checkFound(o)
 }
 
-func (m *mountFlags) discover(ctx context.Context) (*lease.Storage, error) {
-	sources := lease.Sources{Paths: m.storage, Lockspaces: m.areas.lockspaces, Resources: m.areas.resources, Report: m.join.Progress}
-	storage, err := lease.Discover(ctx, sources, m.options)
+func (r *Request) discover(ctx context.Context) (*lease.Storage, error) {
+	storage, err := lease.Discover(ctx, r.Sources, r.Options)
 	if missing, ok := errors.AsType[*os.PathError](err); ok && errors.Is(missing, os.ErrNotExist) {
 		err = errMissing(missing.Path)
 	}
@@ -92,33 +101,33 @@ func (m *mountFlags) discover(ctx context.Context) (*lease.Storage, error) {
 }
 
 // admit decides whether to serve a lockspace, and whether to join it.
-func (m *mountFlags) admit(ls *lease.Lockspace) (fs.Lockspace, bool) {
-	info, join := ls.Info(), m.join
+func (r *Request) admit(ls *lease.Lockspace) (fs.Lockspace, bool) {
+	info, join := ls.Info(), r.Join
 	l := fs.Lockspace{Lockspace: ls}
-	join.HostID = cmp.Or(m.areas.hostIDs[info.Name], join.HostID)
+	join.HostID = cmp.Or(r.HostIDs[info.Name], join.HostID)
 	// One that cannot be opened does not tell who made it. Its problem is what to report.
 	unreadable := info.Hosts == 0 && (errors.Is(info.Problem, lease.ErrDamaged) || errors.Is(info.Problem, lease.ErrUnsupported))
-	if !m.options.ReadOnly && (info.UUID != "" || join.HostID != 0 || unreadable) {
+	if !r.Options.ReadOnly && (info.UUID != "" || join.HostID != 0 || unreadable) {
 		l.Join = &join
 	}
-	return l, m.uuid == "" || info.UUID == m.uuid
+	return l, r.UUID == "" || info.UUID == r.UUID
 }
 
 // admitAll is admit for the lockspaces found at first, where someone is there to be told.
-func (m *mountFlags) admitAll(storage *lease.Storage) (admitted []fs.Lockspace, err error) {
+func (r *Request) admitAll(storage *lease.Storage) (admitted []fs.Lockspace, err error) {
 	for _, ls := range storage.Lockspaces() {
-		l, ok := m.admit(ls)
+		l, ok := r.admit(ls)
 		info := ls.Info()
 		switch {
 		case !ok:
 			continue
-		case l.Join != nil && info.Hosts != 0 && m.areas.hostIDs[info.Name] == 0:
-			if err := m.checkHostID(info.Hosts); err != nil {
+		case l.Join != nil && info.Hosts != 0 && r.HostIDs[info.Name] == 0:
+			if err := r.checkHostID(info.Hosts); err != nil {
 				return nil, err
 			}
-		case l.Join == nil && !m.options.ReadOnly && info.Problem != nil:
+		case l.Join == nil && !r.Options.ReadOnly && info.Problem != nil:
 			say(fmt.Sprintf("only browsing lockspace %q: %s", info.Name, lease.Printable(info.Problem.Error())))
-		case l.Join == nil && !m.options.ReadOnly:
+		case l.Join == nil && !r.Options.ReadOnly:
 			say(fmt.Sprintf("only browsing lockspace %q: leasefs did not make it, so joining needs a --host-id from its owner", info.Name))
 		}
 		admitted = append(admitted, l)
@@ -126,16 +135,16 @@ func (m *mountFlags) admitAll(storage *lease.Storage) (admitted []fs.Lockspace, 
 	return admitted, nil
 }
 
-func (m *mountFlags) checkHostID(limit int) error {
-	if m.hostIDSet && (m.join.HostID < 1 || m.join.HostID > limit) {
-		return usage(fmt.Sprintf("--host-id is %d; the lockspace allows 1 to %d", m.join.HostID, limit))
+func (r *Request) checkHostID(limit int) error {
+	if r.HostIDSet && (r.Join.HostID < 1 || r.Join.HostID > limit) {
+		return usage(fmt.Sprintf("--host-id is %d; the lockspace allows 1 to %d", r.Join.HostID, limit))
 	}
 	return nil
 }
 
 // checkFound says why there is nothing to serve. An empty directory is refused
 // too: it may be where a share belongs.
-func (m *mountFlags) checkFound(o opened) error {
+func (r *Request) checkFound(o opened) error {
 	if len(o.lockspaces) > 0 {
 		return nil
 	}
@@ -149,13 +158,13 @@ func (m *mountFlags) checkFound(o opened) error {
 		others = append(others, other)
 	}
 	if len(others) > 0 {
-		return failure{exitBadStorage, fmt.Sprintf("%s holds %s, not %s", o.storage, strings.Join(others, " and "), m.uuid)}
+		return failure{exitBadStorage, fmt.Sprintf("%s holds %s, not %s", o.storage, strings.Join(others, " and "), r.UUID)}
 	}
-	path := m.storage[0] // -s and -r always give a lockspace
+	path := r.Sources.Paths[0] // -s and -r always give a lockspace
 	if isDirectory(path) {
 		return fmt.Errorf("%s: %w: no file there has one; check that the share is mounted, or make one with leasefs init", path, lease.ErrNotLockspace)
 	}
-	ls, err := lease.Open(path, lease.Options{ReadOnly: true, IOTimeout: m.options.IOTimeout})
+	ls, err := lease.Open(path, lease.Options{ReadOnly: true, IOTimeout: r.Options.IOTimeout})
 	if err == nil {
 		ls.Close()
 		err = fmt.Errorf("%s: %w: its name is %q, which marks one that was removed", path, lease.ErrNotLockspace, ls.Info().Name)
