@@ -1,13 +1,15 @@
-// Package cli is the leasefs command: its flags, messages and exit statuses.
+// Package cli lists the commands of leasefs, and hands a command line to one of them.
 package cli
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"runtime/debug"
 	"strings"
 
+	"github.com/leasefs/leasefs/cmd/internal/cli/commands"
+	"github.com/leasefs/leasefs/cmd/internal/cli/commands/mount"
+	"github.com/leasefs/leasefs/cmd/internal/cli/flags"
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/job"
 	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/urfave/cli/v2"
@@ -19,9 +21,9 @@ const release = "0.1.0"
 func Main(args []string) int {
 	err := dispatch(args)
 	if err != nil && err.Error() != "" {
-		say(oneLine(err))
+		plain.Say(exit.OneLine(err))
 	}
-	return exitStatus(err)
+	return exit.Status(err)
 }
 
 func dispatch(args []string) (err error) {
@@ -30,12 +32,12 @@ func dispatch(args []string) (err error) {
 	}
 	app := App()
 	switch {
-	case isHelperCall(app, args):
-		args, err = fromHelperCall(app.Command("mount"), args)
+	case mount.IsHelperCall(app, args):
+		args, err = mount.FromHelperCall(app.Command("mount"), args)
 	case len(args) > 1 && args[1] == "run":
-		args, err = runFlagsFirst(app.Command("run"), args)
+		args, err = flags.FirstForRun(app.Command("run"), args)
 	default:
-		args, err = flagsFirst(app, args)
+		args, err = flags.First(app, args)
 	}
 	if err != nil {
 		return err
@@ -55,13 +57,13 @@ func App() *cli.App {
   leasefs mount /dev/mapper/shared /mnt/leases    # on every host
   flock -n /mnt/leases/jobs/backup ./backup.sh    # runs on one host at a time
   cat /mnt/leases/jobs/backup                     # who has it?`,
-		Commands:       []*cli.Command{initCommand(), mountCommand(), umountCommand(), runCommand(), statusCommand(), checkCommand(), requestCommand(), forgetCommand(), directCommand()},
-		OnUsageError:   onUsageError,
+		Commands:       []*cli.Command{commands.Init(), mount.Command(), commands.Umount(), commands.Run(), commands.Status(), commands.Check(), commands.Request(), commands.Forget(), commands.Direct()},
+		OnUsageError:   flags.OnUsageError,
 		ExitErrHandler: func(*cli.Context, error) {},
 		Action:         noSuchCommand,
 	}
 	for _, command := range app.Commands {
-		command.OnUsageError, command.HideHelpCommand = onUsageError, true
+		command.OnUsageError, command.HideHelpCommand = flags.OnUsageError, true
 	}
 	return app
 }
@@ -75,32 +77,7 @@ func noSuchCommand(c *cli.Context) error {
 	if c.Args().Present() {
 		problem = fmt.Sprintf("unknown command %q; the commands are", c.Args().First())
 	}
-	return usage(fmt.Sprintf("%s %s; see leasefs --help", problem, strings.Join(names, ", ")))
-}
-
-// say tells the user something that is not the command's result. Any path in it
-// may have come from a directory that others write.
-func say(message string) { fmt.Fprintln(os.Stderr, "leasefs:", plain.Message(message)) }
-
-// oneLine undoes the line breaks of errors.Join, so that only those in names are left to escape.
-func oneLine(err error) string {
-	text := err.Error()
-	var joined interface{ Unwrap() []error }
-	if errors.As(err, &joined) {
-		for _, part := range joined.Unwrap() {
-			text = strings.Replace(text, part.Error()+"\n", part.Error()+"; ", 1)
-		}
-	}
-	return text
-}
-
-func onUsageError(c *cli.Context, err error, _ bool) error {
-	problem := err.Error()
-	// The parser gives every name one dash, whatever was typed.
-	if name, ok := strings.CutPrefix(problem, "flag provided but not defined: -"); ok {
-		problem = "unknown option " + "--"[:min(len(name), 2)] + name
-	}
-	return usage(fmt.Sprintf("%s; see %s --help", problem, c.Command.HelpName))
+	return exit.Usage(fmt.Sprintf("%s %s; see leasefs --help", problem, strings.Join(names, ", ")))
 }
 
 func version() string {

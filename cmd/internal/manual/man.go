@@ -5,7 +5,8 @@ import (
 	"strings"
 	"time"
 
-	leasefs "github.com/leasefs/leasefs/cmd/internal/cli"
+	"github.com/leasefs/leasefs/cmd/internal/cli/commands/mount"
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/urfave/cli/v2"
 )
 
@@ -44,22 +45,22 @@ func pages(app *cli.App, date time.Time) map[string]string {
 		var flags [][2]string
 		for _, o := range options(c) {
 			flags = append(flags, [2]string{strings.TrimSpace(strings.Join(o.names, ", ") + " " + o.value), o.describe()})
-			if c.Name == "mount" && leasefs.IsMountOption(o.name) {
+			if c.Name == "mount" && mount.IsMountOption(o.name) {
 				mountOptions = append(mountOptions, [2]string{strings.TrimSuffix(o.name+"="+o.value, "="), o.describe()})
 			}
 		}
 		add("leasefs-"+c.Name, 1, c.Usage, c.UsageText, c.Description, func(r *roff) { r.list("OPTIONS", flags) }, "leasefs(1)")
 		commands = append(commands, [2]string{c.Name, fmt.Sprintf("%s; see leasefs-%s(1)", c.Usage, c.Name)})
 	}
-	for _, s := range leasefs.ExitStatuses() {
-		statuses = append(statuses, [2]string{fmt.Sprint(s.Status), s.Meaning})
+	for _, s := range exit.Meanings() {
+		statuses = append(statuses, [2]string{fmt.Sprint(s.Status), s.Text})
 	}
 	add("leasefs", 1, app.Usage, "leasefs COMMAND [options] [ARGUMENT...]", app.Description, func(r *roff) {
 		r.list("COMMANDS", commands)
 		r.list("EXIT STATUS", statuses)
-	}, "flock(1), "+leasefs.HelperName+"(8), and the manual in /usr/share/doc/leasefs")
+	}, "flock(1), "+mount.HelperName+"(8), and the manual in /usr/share/doc/leasefs")
 	mountOptions = append(mountOptions, [2]string{"storage=PATH", "search a further STORAGE; may be repeated"})
-	add(leasefs.HelperName, 8, "mount leasefs with mount(8) or from fstab", "mount -t fuse.leasefs [-o OPTIONS] STORAGE MOUNTPOINT",
+	add(mount.HelperName, 8, "mount leasefs with mount(8) or from fstab", "mount -t fuse.leasefs [-o OPTIONS] STORAGE MOUNTPOINT",
 		helperDescription, func(r *roff) { r.list("OPTIONS", mountOptions) }, "leasefs(1), leasefs-mount(1), fstab(5), systemd.mount(5), mount(8)")
 	return files
 }

@@ -4,6 +4,7 @@ package plain
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -29,3 +30,7 @@ func Message(s string) string {
 	}
 	return out.String()
 }
+
+// Say tells the user something that is not the command's result. Any path in it
+// may have come from a directory that others write.
+func Say(message string) { fmt.Fprintln(os.Stderr, "leasefs:", Message(message)) }

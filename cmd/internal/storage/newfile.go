@@ -1,4 +1,4 @@
-package cli
+package storage
 
 import (
 	"cmp"
@@ -8,21 +8,22 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/moby/sys/mountinfo"
 )
 
-// needsNewFile reports whether the storage is missing and may be made. A share
+// NeedsNewFile reports whether the storage is missing and may be made. A share
 // that is missing must never turn into a private lockspace, where every host
 // would win every lock.
-func needsNewFile(path string) (bool, error) {
+func NeedsNewFile(path string) (bool, error) {
 	if path == "" {
-		return false, usage("the storage's path is empty")
+		return false, exit.Usage("the storage's path is empty")
 	}
 	if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) {
 		return false, nil
 	}
 	refuse := func(reason string) (bool, error) {
-		return false, usage(fmt.Sprintf("%s does not exist, and is not made because %s", path, reason))
+		return false, exit.Usage(fmt.Sprintf("%s does not exist, and is not made because %s", path, reason))
 	}
 	if target, err := os.Readlink(path); err == nil {
 		return refuse(fmt.Sprintf("it is a link to %s; is the storage attached?", target))

@@ -1,4 +1,4 @@
-package cli
+package commands
 
 import (
 	"errors"
@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/daemon"
+	"github.com/leasefs/leasefs/cmd/internal/exit"
+	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/leasefs/leasefs/fs"
 	"github.com/urfave/cli/v2"
 )
@@ -15,7 +17,7 @@ import (
 // that hangs in the kernel keeps it that long.
 const exitPatience = 5 * time.Second
 
-func umountCommand() *cli.Command {
+func Umount() *cli.Command {
 	return &cli.Command{
 		Name:      "umount",
 		Usage:     "leave the lockspaces and unmount",
@@ -34,11 +36,11 @@ Examples:
 
 func runUmount(c *cli.Context) error {
 	if c.NArg() != 1 || c.Args().First() == "" {
-		return usage("umount takes one MOUNTPOINT, as in: leasefs umount /mnt/leases")
+		return exit.Usage("umount takes one MOUNTPOINT, as in: leasefs umount /mnt/leases")
 	}
 	pid, err := fs.Unmount(c.Args().First(), c.Bool("force"))
 	if pid != 0 && !daemon.AwaitExit(pid, exitPatience) {
-		say(fmt.Sprintf("unmounted, but process %d cannot exit until its I/O on the storage returns", pid))
+		plain.Say(fmt.Sprintf("unmounted, but process %d cannot exit until its I/O on the storage returns", pid))
 	}
 	switch {
 	case errors.Is(err, fs.ErrBusy):

@@ -1,15 +1,16 @@
-package cli
+package flags
 
 import (
 	"slices"
 	"strings"
 
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/urfave/cli/v2"
 )
 
-// flagsFirst moves a command's flags ahead of its operands, where the parser
+// First moves a command's flags ahead of its operands, where the parser
 // looks for them.
-func flagsFirst(app *cli.App, args []string) ([]string, error) {
+func First(app *cli.App, args []string) ([]string, error) {
 	if len(args) < 2 || app.Command(args[1]) == nil || app.Command(args[1]).SkipFlagParsing {
 		return args, nil
 	}
@@ -23,12 +24,12 @@ func flagsFirst(app *cli.App, args []string) ([]string, error) {
 			return []string{args[0], args[1], arg}, nil
 		case len(arg) < 2 || arg[0] != '-':
 			operands = append(operands, arg)
-		case findFlag(command, flagName(arg)) == nil:
+		case Find(command, flagName(arg)) == nil:
 			return nil, errUnknownOption(command, arg)
-		case !takesValue(command, strings.TrimLeft(arg, "-")):
+		case !TakesValue(command, strings.TrimLeft(arg, "-")):
 			flags = append(flags, arg)
 		case len(rest) == 1:
-			return nil, usage(arg + " needs a value")
+			return nil, exit.Usage(arg + " needs a value")
 		default:
 			flags, rest = append(flags, arg, rest[1]), rest[1:]
 		}
@@ -36,9 +37,9 @@ func flagsFirst(app *cli.App, args []string) ([]string, error) {
 	return append(flags, operands...), nil
 }
 
-// runFlagsFirst is flagsFirst for run, whose flags end where the command begins.
+// FirstForRun is flagsFirst for run, whose flags end where the command begins.
 // They may be joined as flock's may: -nE0.
-func runFlagsFirst(command *cli.Command, args []string) ([]string, error) {
+func FirstForRun(command *cli.Command, args []string) ([]string, error) {
 	flags, operands := []string{args[0], args[1]}, []string{"--"}
 	rest, ended := args[2:], false
 	for ; len(rest) > 0; rest = rest[1:] {
@@ -60,10 +61,10 @@ func runFlagsFirst(command *cli.Command, args []string) ([]string, error) {
 				return nil, err
 			}
 			flags = append(flags, split...)
-			if last := flags[len(flags)-1]; !takesValue(command, strings.TrimLeft(last, "-")) {
+			if last := flags[len(flags)-1]; !TakesValue(command, strings.TrimLeft(last, "-")) {
 				continue
 			} else if len(rest) == 1 {
-				return nil, usage(last + " needs a value")
+				return nil, exit.Usage(last + " needs a value")
 			}
 			flags, rest = append(flags, rest[1]), rest[1:]
 		}
@@ -73,40 +74,20 @@ func runFlagsFirst(command *cli.Command, args []string) ([]string, error) {
 
 // splitLetters parts a run of the command's one-letter flags. Any other flag stays as it is.
 func splitLetters(command *cli.Command, arg string) (flags []string, err error) {
-	if findFlag(command, flagName(arg)) != nil {
+	if Find(command, flagName(arg)) != nil {
 		return []string{arg}, nil
 	}
 	for i := 1; i < len(arg); i++ {
 		switch letter := arg[i : i+1]; {
-		case findFlag(command, letter) == nil && i == 1:
+		case Find(command, letter) == nil && i == 1:
 			return nil, errUnknownOption(command, arg)
-		case findFlag(command, letter) == nil:
+		case Find(command, letter) == nil:
 			return nil, errUnknownOption(command, "-"+letter)
-		case takesValue(command, letter) && i+1 < len(arg):
+		case TakesValue(command, letter) && i+1 < len(arg):
 			return append(flags, "-"+letter+"="+arg[i+1:]), nil
 		default:
 			flags = append(flags, "-"+letter)
 		}
 	}
 	return flags, nil
-}
-
-func flagName(arg string) string {
-	name, _, _ := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-	return name
-}
-
-func findFlag(command *cli.Command, name string) cli.Flag {
-	for _, f := range command.Flags {
-		if slices.Contains(f.Names(), name) {
-			return f
-		}
-	}
-	return nil
-}
-
-func takesValue(command *cli.Command, name string) bool {
-	f := findFlag(command, name)
-	_, isSwitch := f.(*cli.BoolFlag)
-	return f != nil && !isSwitch
 }

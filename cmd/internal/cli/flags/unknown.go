@@ -1,10 +1,11 @@
-package cli
+package flags
 
 import (
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/urfave/cli/v2"
 )
 
@@ -27,7 +28,7 @@ func errUnknownOption(command *cli.Command, arg string) error {
 	name := flagName(arg)
 	for _, h := range habits {
 		if h.command == command.Name && slices.Contains(h.names, name) {
-			return usage(fmt.Sprintf("unknown option %s; %s", arg, h.cure))
+			return exit.Usage(fmt.Sprintf("unknown option %s; %s", arg, h.cure))
 		}
 	}
 	var longer []string
@@ -37,7 +38,16 @@ func errUnknownOption(command *cli.Command, arg string) error {
 		}
 	}
 	if len(longer) > 0 {
-		return usage(fmt.Sprintf("unknown option %s; did you mean %s?", arg, strings.Join(longer, " or ")))
+		return exit.Usage(fmt.Sprintf("unknown option %s; did you mean %s?", arg, strings.Join(longer, " or ")))
 	}
-	return usage(fmt.Sprintf("unknown option %s; see leasefs %s --help", arg, command.Name))
+	return exit.Usage(fmt.Sprintf("unknown option %s; see leasefs %s --help", arg, command.Name))
+}
+
+func OnUsageError(c *cli.Context, err error, _ bool) error {
+	problem := err.Error()
+	// The parser gives every name one dash, whatever was typed.
+	if name, ok := strings.CutPrefix(problem, "flag provided but not defined: -"); ok {
+		problem = "unknown option " + "--"[:min(len(name), 2)] + name
+	}
+	return exit.Usage(fmt.Sprintf("%s; see %s --help", problem, c.Command.HelpName))
 }

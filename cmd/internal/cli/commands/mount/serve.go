@@ -1,4 +1,4 @@
-package cli
+package mount
 
 import (
 	"cmp"
@@ -12,7 +12,9 @@ import (
 	"syscall"
 
 	"github.com/leasefs/leasefs/cmd/internal/daemon"
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/logs"
+	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/leasefs/leasefs/cmd/internal/scrape"
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
@@ -28,7 +30,7 @@ func runMount(c *cli.Context, source string) error {
 		daemon.Adopt()
 	} else if !m.foreground {
 		status, err := daemon.Start()
-		return cmp.Or(err, exitWith(status))
+		return cmp.Or(err, exit.Silently(status))
 	}
 	// A reader of our output that goes away must not take the daemon with it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
@@ -64,12 +66,12 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 	var mounted atomic.Bool
 	m.Join.Progress = m.progress(log.Logger, manager, &mounted)
 	m.Sources.Report, m.server.Logger, m.server.GuardLog = m.Join.Progress, log.Logger, logs.ForGuards(m.log)
-	server, opened, err := m.mount(ctx, m.server)
+	server, opened, err := m.Mount(ctx, m.server)
 	mounted.Store(true)
 	if err != nil {
 		return err
 	}
-	defer opened.close()
+	defer opened.Close()
 	if scrapes != nil {
 		log.Info("serving metrics", "address", scrapes.Addr().String())
 		go scrape.Serve(scrapes, server.Metrics)
@@ -104,7 +106,7 @@ func (m *mountFlags) progress(log *slog.Logger, manager daemon.Manager, mounted 
 		}
 		manager.Status(message)
 		if watched {
-			say(message)
+			plain.Say(message)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package cli
+package commands
 
 import (
 	"cmp"
@@ -9,11 +9,15 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/leasefs/leasefs/cmd/internal/cli/flags"
+	"github.com/leasefs/leasefs/cmd/internal/exit"
+	"github.com/leasefs/leasefs/cmd/internal/plain"
+	"github.com/leasefs/leasefs/cmd/internal/storage"
 	"github.com/leasefs/leasefs/lease"
 	"github.com/urfave/cli/v2"
 )
 
-func initCommand() *cli.Command {
+func Init() *cli.Command {
 	return &cli.Command{
 		Name:      "init",
 		Usage:     "format a lockspace on a block device, on a file or in a directory",
@@ -38,29 +42,29 @@ Examples:
 
 func runInit(c *cli.Context) error {
 	if c.NArg() != 2 {
-		return usage("init takes STORAGE and NAME, as in: leasefs init /dev/mapper/shared jobs")
+		return exit.Usage("init takes STORAGE and NAME, as in: leasefs init /dev/mapper/shared jobs")
 	}
 	path, name := c.Args().Get(0), c.Args().Get(1)
-	v := values{Context: c}
+	v := flags.Values{Context: c}
 	o := lease.FormatOptions{
-		Hosts: v.hosts(), IOTimeout: v.ioTimeout(), Force: c.Bool("force"), Forget: c.Bool("forget"), Progress: say,
-		SectorSize: int(v.size("sector-size", "512 or 4096")), Align: v.size("align", "1M, 2M, 4M or 8M"),
+		Hosts: v.Hosts(), IOTimeout: v.IOTimeout(), Force: c.Bool("force"), Forget: c.Bool("forget"), Progress: plain.Say,
+		SectorSize: int(v.Size("sector-size", "512 or 4096")), Align: v.Size("align", "1M, 2M, 4M or 8M"),
 	}
-	if v.err != nil {
-		return v.err
+	if v.Err != nil {
+		return v.Err
 	}
 	if o.Forget && !o.Force {
-		return usage("--forget goes with --force")
+		return exit.Usage("--forget goes with --force")
 	}
 	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	var err error
-	if isDirectory(path) {
+	if storage.IsDirectory(path) {
 		if path, err = fileToFormat(ctx, path, name); err != nil {
 			return err
 		}
 	}
-	if o.NewFile, err = needsNewFile(path); err != nil {
+	if o.NewFile, err = storage.NeedsNewFile(path); err != nil {
 		return err
 	}
 	info, err := lease.Format(ctx, path, name, o)
@@ -72,7 +76,7 @@ func runInit(c *cli.Context) error {
 	case err != nil:
 		return err
 	}
-	announceFormat(path, name, o.NewFile)
+	storage.AnnounceFormat(path, name, o.NewFile)
 	_, err = fmt.Println(info.UUID)
 	return err
 }
@@ -80,16 +84,16 @@ func runInit(c *cli.Context) error {
 // fileToFormat returns the file for a lockspace in a directory, unless its name is
 // in use in another file there.
 func fileToFormat(ctx context.Context, dir, name string) (string, error) {
-	storage, err := lease.Discover(ctx, lease.Sources{Paths: []string{dir}, Report: say}, lease.Options{ReadOnly: true})
+	found, err := lease.Discover(ctx, lease.Sources{Paths: []string{dir}, Report: plain.Say}, lease.Options{ReadOnly: true})
 	if err != nil {
 		return "", err
 	}
-	defer storage.Close()
-	path, err := storage.PathFor(name)
+	defer found.Close()
+	path, err := found.PathFor(name)
 	if !errors.Is(err, os.ErrExist) {
 		return path, err
 	}
-	for _, ls := range storage.Lockspaces() {
+	for _, ls := range found.Lockspaces() {
 		if info := ls.Info(); info.Name == name && info.Path != path {
 			return "", fmt.Errorf("%s: %w: it has lockspace %q already, in %s", dir, lease.ErrRefused, name, cmp.Or(info.Path, "the leaders of some resources"))
 		}

@@ -1,9 +1,11 @@
-package cli
+package mount
 
 import (
 	"fmt"
 	"strings"
 
+	"github.com/leasefs/leasefs/cmd/internal/exit"
+	"github.com/leasefs/leasefs/cmd/internal/storage"
 	"github.com/leasefs/leasefs/lease"
 	"github.com/leasefs/leasefs/lease/direct"
 	"github.com/urfave/cli/v2"
@@ -20,15 +22,15 @@ func (r *repeated) Set(value string) error {
 }
 
 // readAreas reads -s and -r.
-func readAreas(c *cli.Context) (Request, error) {
-	a := Request{HostIDs: map[string]int{}}
+func readAreas(c *cli.Context) (storage.Request, error) {
+	a := storage.Request{HostIDs: map[string]int{}}
 	for _, text := range *c.Generic("s").(*repeated) {
 		s, err := direct.ParseLockspace(text)
 		if err != nil {
 			return a, fmt.Errorf("-s: %w", err)
 		}
 		if s.Name == "" {
-			return a, usage(fmt.Sprintf("-s %s has no name; write name:host_id:path:offset", text))
+			return a, exit.Usage(fmt.Sprintf("-s %s has no name; write name:host_id:path:offset", text))
 		}
 		a.Sources.Lockspaces = append(a.Sources.Lockspaces, lease.LockspaceAt{Name: s.Name, Place: lease.Place(s.Place)})
 		a.HostIDs[s.Name] = s.HostID
@@ -39,7 +41,7 @@ func readAreas(c *cli.Context) (Request, error) {
 			return a, fmt.Errorf("-r: %w", err)
 		}
 		if r.Shared || r.HasLver {
-			return a, usage(fmt.Sprintf("-r %s ends in a mode or an lver, which belong to one acquisition; leave that out", text))
+			return a, exit.Usage(fmt.Sprintf("-r %s ends in a mode or an lver, which belong to one acquisition; leave that out", text))
 		}
 		at := lease.ResourceAt{Lockspace: r.Lockspace, Name: r.Name}
 		for _, disk := range r.Disks {

@@ -1,4 +1,4 @@
-package cli
+package commands
 
 import (
 	"cmp"
@@ -10,12 +10,16 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/leasefs/leasefs/cmd/internal/cli/flags"
+	"github.com/leasefs/leasefs/cmd/internal/exit"
+	"github.com/leasefs/leasefs/cmd/internal/plain"
+	"github.com/leasefs/leasefs/cmd/internal/storage"
 	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease"
 	"github.com/urfave/cli/v2"
 )
 
-func forgetCommand() *cli.Command {
+func Forget() *cli.Command {
 	return &cli.Command{
 		Name:      "forget",
 		Usage:     "free the host ID of a machine that is gone for good",
@@ -39,27 +43,27 @@ func runForget(c *cli.Context) error {
 	const form = "forget takes STORAGE and HOST, as in: leasefs forget /dev/mapper/shared 3"
 	args := c.Args().Slice()
 	if len(args) < 2 || args[len(args)-1] == "" {
-		return usage(form)
+		return exit.Usage(form)
 	}
 	paths, host := args[:len(args)-1], args[len(args)-1]
-	v := values{Context: c}
-	name, options := v.text("lockspace"), lease.Options{SanlockWatchdogTimeout: v.sanlockTimeout()}
-	if err := cmp.Or(v.err, checkPaths(paths, form)); err != nil {
+	v := flags.Values{Context: c}
+	name, options := v.Text("lockspace"), lease.Options{SanlockWatchdogTimeout: v.SanlockTimeout()}
+	if err := cmp.Or(v.Err, storage.CheckPaths(paths, form)); err != nil {
 		return err
 	}
 	for _, path := range paths {
 		if mountpoint, _, _ := fs.Locate(path); mountpoint != "" {
-			return usage(fmt.Sprintf("%s is on a leasefs mount; give its storage, which leasefs status shows", path))
+			return exit.Usage(fmt.Sprintf("%s is on a leasefs mount; give its storage, which leasefs status shows", path))
 		}
 	}
 	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	storage, err := lease.Discover(ctx, lease.Sources{Paths: paths, Report: say}, options)
+	found, err := lease.Discover(ctx, lease.Sources{Paths: paths, Report: plain.Say}, options)
 	if err != nil {
-		return explainMissing(err, paths)
+		return storage.ExplainMissing(err, paths)
 	}
-	defer storage.Close()
-	ls, err := chooseLockspace(storage, name)
+	defer found.Close()
+	ls, err := chooseLockspace(found, name)
 	if err != nil {
 		return err
 	}
@@ -68,8 +72,8 @@ func runForget(c *cli.Context) error {
 		return err
 	}
 	for _, h := range hosts {
-		if err := ls.Forget(ctx, h.ID, say); errors.Is(err, lease.ErrNoHostID) {
-			return failure{exitCannotJoin, strings.TrimPrefix(err.Error(), lease.ErrNoHostID.Error()+": ")}
+		if err := ls.Forget(ctx, h.ID, plain.Say); errors.Is(err, lease.ErrNoHostID) {
+			return exit.With(exit.CannotJoin, strings.TrimPrefix(err.Error(), lease.ErrNoHostID.Error()+": "))
 		} else if err != nil {
 			return err
 		}
@@ -78,19 +82,19 @@ func runForget(c *cli.Context) error {
 	return nil
 }
 
-func chooseLockspace(storage *lease.Storage, name string) (*lease.Lockspace, error) {
+func chooseLockspace(found *lease.Storage, name string) (*lease.Lockspace, error) {
 	var names []string
 	var chosen []*lease.Lockspace
-	for _, ls := range storage.Lockspaces() {
+	for _, ls := range found.Lockspaces() {
 		if names = append(names, strconv.Quote(ls.Info().Name)); name == "" || name == ls.Info().Name {
 			chosen = append(chosen, ls)
 		}
 	}
 	switch {
 	case len(names) == 0:
-		return nil, fmt.Errorf("%s: %w; check the path", storage, lease.ErrNotLockspace)
+		return nil, fmt.Errorf("%s: %w; check the path", found, lease.ErrNotLockspace)
 	case len(chosen) != 1:
-		return nil, usage(fmt.Sprintf("%s holds %s; name one with --lockspace", storage, strings.Join(names, " and ")))
+		return nil, exit.Usage(fmt.Sprintf("%s holds %s; name one with --lockspace", found, strings.Join(names, " and ")))
 	}
 	return chosen[0], chosen[0].Info().Problem
 }
@@ -106,7 +110,7 @@ func hostsCalled(ls *lease.Lockspace, host string) ([]lease.HostStatus, error) {
 		return hosts[i : i+1], nil
 	}
 	if hosts = slices.DeleteFunc(hosts, func(h lease.HostStatus) bool { return h.Name != host }); len(hosts) == 0 {
-		return nil, usage(fmt.Sprintf("lockspace %q has no host with the ID or name %q; leasefs status lists them", ls.Info().Name, host))
+		return nil, exit.Usage(fmt.Sprintf("lockspace %q has no host with the ID or name %q; leasefs status lists them", ls.Info().Name, host))
 	}
 	return hosts, nil
 }

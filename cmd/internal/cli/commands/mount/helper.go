@@ -1,4 +1,4 @@
-package cli
+package mount
 
 import (
 	"fmt"
@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/leasefs/leasefs/cmd/internal/cli/flags"
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/urfave/cli/v2"
 )
 
@@ -30,16 +32,16 @@ var refusedOptions = map[string]string{
 // IsMountOption reports whether a flag of mount may be given with -o.
 func IsMountOption(name string) bool { return refusedOptions[name] == "" && name != "help" }
 
-// isHelperCall also knows FUSE's own helper, which runs "leasefs STORAGE MOUNTPOINT -o OPTIONS".
-func isHelperCall(app *cli.App, args []string) bool {
+// IsHelperCall also knows FUSE's own helper, which runs "leasefs STORAGE MOUNTPOINT -o OPTIONS".
+func IsHelperCall(app *cli.App, args []string) bool {
 	return filepath.Base(args[0]) == HelperName || len(args) == 5 && args[3] == "-o" && app.Command(args[1]) == nil
 }
 
-// fromHelperCall turns mount(8)'s arguments into those of leasefs mount.
-func fromHelperCall(mount *cli.Command, args []string) ([]string, error) {
+// FromHelperCall turns mount(8)'s arguments into those of leasefs mount.
+func FromHelperCall(command *cli.Command, args []string) ([]string, error) {
 	var operands, options []string
 	// mount -a and systemd know a line of fstab in the mount table by its first field.
-	mount.Action = func(c *cli.Context) error { return runMount(c, operands[0]) }
+	command.Action = func(c *cli.Context) error { return runMount(c, operands[0]) }
 	for rest := args[1:]; len(rest) > 0; rest = rest[1:] {
 		switch arg := rest[0]; {
 		case len(arg) < 2 || arg[0] != '-':
@@ -51,27 +53,27 @@ func fromHelperCall(mount *cli.Command, args []string) ([]string, error) {
 		case arg == "-t" && len(rest) > 1:
 			rest = rest[1:]
 		case strings.Trim(arg[1:], "sfnv") != "":
-			return nil, usage(fmt.Sprintf("%s takes -o OPTIONS, -f, -n, -s and -v, not %q", HelperName, arg))
+			return nil, exit.Usage(fmt.Sprintf("%s takes -o OPTIONS, -f, -n, -s and -v, not %q", HelperName, arg))
 		case strings.Contains(arg, "f"):
-			mount.Action = func(c *cli.Context) error { // fake: only check
+			command.Action = func(c *cli.Context) error { // fake: only check
 				_, err := readMountFlags(c)
 				return err
 			}
 		}
 	}
 	if len(operands) != 2 {
-		return nil, usage(HelperName + " takes STORAGE and MOUNTPOINT, as in: mount -t fuse.leasefs /dev/mapper/shared /mnt/leases")
+		return nil, exit.Usage(HelperName + " takes STORAGE and MOUNTPOINT, as in: mount -t fuse.leasefs /dev/mapper/shared /mnt/leases")
 	}
-	flags, storage, err := readMountOptions(mount, strings.Join(options, ","))
+	given, paths, err := readMountOptions(command, strings.Join(options, ","))
 	if operands[0] != "none" {
-		storage = slices.Insert(storage, 0, operands[0])
+		paths = slices.Insert(paths, 0, operands[0])
 	}
-	return slices.Concat([]string{"leasefs", "mount"}, flags, []string{"--"}, storage, operands[1:]), err
+	return slices.Concat([]string{"leasefs", "mount"}, given, []string{"--"}, paths, operands[1:]), err
 }
 
 // readMountOptions gives each flag of mount an option of the same name. One that
 // is unknown is refused even under mount -s: it may be a misspelt uuid or watchdog.
-func readMountOptions(mount *cli.Command, text string) (flags, storage []string, err error) {
+func readMountOptions(command *cli.Command, text string) (given, paths []string, err error) {
 	options, err := splitOptions(text)
 	if err != nil {
 		return nil, nil, err
@@ -87,23 +89,23 @@ func readMountOptions(mount *cli.Command, text string) (flags, storage []string,
 		case option == "" || strings.HasPrefix(strings.ToLower(option), "x-"):
 		case slices.Contains(genericOptions, option) || hasValue && slices.Contains(genericOptions, spelt+"="):
 		case refusedOptions[spelt] != "":
-			return nil, nil, usage(fmt.Sprintf("the option %s is refused: %s", spelt, refusedOptions[spelt]))
-		case name != "storage" && (findFlag(mount, name) == nil || !IsMountOption(name)):
-			return nil, nil, usage(fmt.Sprintf("unknown option %q; options are in lower case, with commas between them; see man %s", option, HelperName))
-		case value == "" && (name == "storage" || takesValue(mount, name)):
-			return nil, nil, usage(fmt.Sprintf("the option %s needs a value: write %[1]s=VALUE", spelt))
+			return nil, nil, exit.Usage(fmt.Sprintf("the option %s is refused: %s", spelt, refusedOptions[spelt]))
+		case name != "storage" && (flags.Find(command, name) == nil || !IsMountOption(name)):
+			return nil, nil, exit.Usage(fmt.Sprintf("unknown option %q; options are in lower case, with commas between them; see man %s", option, HelperName))
+		case value == "" && (name == "storage" || flags.TakesValue(command, name)):
+			return nil, nil, exit.Usage(fmt.Sprintf("the option %s needs a value: write %[1]s=VALUE", spelt))
 		case name == "storage":
-			storage = append(storage, value)
+			paths = append(paths, value)
 		case hasValue:
-			flags = append(flags, "--"+name+"="+value)
+			given = append(given, "--"+name+"="+value)
 		default:
-			flags = append(flags, "--"+name)
+			given = append(given, "--"+name)
 		}
 	}
 	if readOnly {
-		flags = append(flags, "--read-only")
+		given = append(given, "--read-only")
 	}
-	return flags, storage, nil
+	return given, paths, nil
 }
 
 // splitOptions splits at commas outside double quotes, as libmount does, and drops the quotes.
@@ -120,7 +122,7 @@ func splitOptions(text string) ([]string, error) {
 		}
 	}
 	if quoted {
-		return nil, usage(fmt.Sprintf("the options %q have a quote that is not closed", text))
+		return nil, exit.Usage(fmt.Sprintf("the options %q have a quote that is not closed", text))
 	}
 	return options, nil
 }

@@ -1,4 +1,4 @@
-package cli
+package storage
 
 import (
 	"cmp"
@@ -9,24 +9,25 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease"
 )
 
 // openOrCreate is open for --create.
-func (r *Request) openOrCreate(ctx context.Context) (o opened, err error) {
+func (r *Request) openOrCreate(ctx context.Context) (o Opened, err error) {
 	path := r.Sources.Paths[0]
 	// An error here only skips this check.
 	file, _ := filepath.Abs(path)
 	if mountpoint, _ := filepath.Abs(r.Mountpoint); within(file, mountpoint) {
-		return o, usage(fmt.Sprintf("%s is inside the mountpoint %s, which must be empty", path, r.Mountpoint))
+		return o, exit.Usage(fmt.Sprintf("%s is inside the mountpoint %s, which must be empty", path, r.Mountpoint))
 	}
-	missing, err := needsNewFile(path)
+	missing, err := NeedsNewFile(path)
 	if err != nil {
 		return o, err
 	}
 	if missing && r.UUID != "" {
-		return o, failure{exitBadStorage, fmt.Sprintf("%s does not exist, and a new lockspace would not have UUID %s", path, r.UUID)}
+		return o, exit.With(exit.BadStorage, fmt.Sprintf("%s does not exist, and a new lockspace would not have UUID %s", path, r.UUID))
 	}
 	undo, err := makeMountpoint(r.Mountpoint)
 	defer func() {
@@ -37,7 +38,7 @@ func (r *Request) openOrCreate(ctx context.Context) (o opened, err error) {
 	if err = cmp.Or(err, fs.CheckMountpoint(r.Mountpoint)); err != nil {
 		return o, err
 	}
-	if isDirectory(path) {
+	if IsDirectory(path) {
 		return r.createInDirectory(ctx)
 	}
 	if missing {
@@ -51,7 +52,7 @@ func (r *Request) openOrCreate(ctx context.Context) (o opened, err error) {
 	}
 	name := ls.Info().Name
 	if err := ls.Close(); err != nil || name != r.Create {
-		return o, cmp.Or(err, error(failure{exitBadStorage, fmt.Sprintf("%s holds lockspace %q, not %q", path, name, r.Create)}))
+		return o, cmp.Or(err, exit.With(exit.BadStorage, fmt.Sprintf("%s holds lockspace %q, not %q", path, name, r.Create)))
 	}
 	return r.open(ctx)
 }
@@ -61,19 +62,19 @@ func (r *Request) checkNewHostID() error {
 	return r.checkHostID(cmp.Or(r.Format.Hosts, lease.DefaultHosts))
 }
 
-func (r *Request) createFile(ctx context.Context, path string) (opened, error) {
+func (r *Request) createFile(ctx context.Context, path string) (Opened, error) {
 	if err := r.checkNewHostID(); err != nil {
-		return opened{}, err
+		return Opened{}, err
 	}
 	ls, host, err := lease.Create(ctx, path, r.Create, r.Format, r.Options, r.Join)
 	if err != nil {
-		return opened{}, err
+		return Opened{}, err
 	}
-	announceFormat(path, r.Create, true)
-	return opened{lockspaces: []fs.Lockspace{{Lockspace: ls, Join: &r.Join, Host: host}}}, nil
+	AnnounceFormat(path, r.Create, true)
+	return Opened{lockspaces: []fs.Lockspace{{Lockspace: ls, Join: &r.Join, Host: host}}}, nil
 }
 
-func (r *Request) createInDirectory(ctx context.Context) (o opened, err error) {
+func (r *Request) createInDirectory(ctx context.Context) (o Opened, err error) {
 	if o.storage, err = r.discover(ctx); err != nil {
 		return o, err
 	}
@@ -91,7 +92,7 @@ func (r *Request) createInDirectory(ctx context.Context) (o opened, err error) {
 			err = fmt.Errorf("%s: %w: the file for lockspace %q is there, and holds something else", r.Sources.Paths[0], lease.ErrRefused, r.Create)
 		}
 	} else if err == nil {
-		announceFormat(made.Lockspace.Info().Path, r.Create, true)
+		AnnounceFormat(made.Lockspace.Info().Path, r.Create, true)
 		o.lockspaces = append(o.lockspaces, made)
 	}
 	return o, err
@@ -101,7 +102,7 @@ func (r *Request) createInDirectory(ctx context.Context) (o opened, err error) {
 func (r *Request) makeLockspace(ctx context.Context, storage *lease.Storage, name string) (fs.Lockspace, error) {
 	path, err := storage.PathFor(name)
 	if err == nil {
-		_, err = needsNewFile(path)
+		_, err = NeedsNewFile(path)
 	}
 	if err = cmp.Or(err, r.checkNewHostID()); err != nil {
 		return fs.Lockspace{}, err
@@ -128,7 +129,7 @@ func (r *Request) openOrFormat(ctx context.Context, path string) (*lease.Lockspa
 	}
 	_, formatErr := lease.Format(ctx, path, r.Create, r.Format)
 	if formatErr == nil {
-		announceFormat(path, r.Create, false)
+		AnnounceFormat(path, r.Create, false)
 	}
 	if formatErr == nil || errors.Is(formatErr, lease.ErrRefused) {
 		time.Sleep(formatLag)

@@ -1,4 +1,4 @@
-package cli
+package commands
 
 import (
 	"cmp"
@@ -11,7 +11,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/leasefs/leasefs/cmd/internal/cli/flags"
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/plain"
+	"github.com/leasefs/leasefs/cmd/internal/storage"
 	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease/check"
 	"github.com/urfave/cli/v2"
@@ -19,7 +22,7 @@ import (
 
 const exitDamageLeft = 1
 
-func checkCommand() *cli.Command {
+func Check() *cli.Command {
 	return &cli.Command{
 		Name:      "check",
 		Usage:     "verify every record and the index, and mend what is safe to mend",
@@ -41,29 +44,29 @@ Examples:
 }
 
 func runCheck(c *cli.Context) error {
-	if err := checkPaths(c.Args().Slice(), "check takes STORAGE, as in: leasefs check /dev/mapper/shared"); err != nil {
+	if err := storage.CheckPaths(c.Args().Slice(), "check takes STORAGE, as in: leasefs check /dev/mapper/shared"); err != nil {
 		return err
 	}
-	v := values{Context: c}
+	v := flags.Values{Context: c}
 	o := check.Options{
-		LongestIOTimeout: v.seconds("longest-io-timeout", 1, 255), SanlockWatchdogTimeout: v.sanlockTimeout(),
-		Progress: say,
+		LongestIOTimeout: v.Seconds("longest-io-timeout", 1, 255), SanlockWatchdogTimeout: v.SanlockTimeout(),
+		Progress: plain.Say,
 	}
 	if c.IsSet("highest-token") {
 		n, err := strconv.ParseUint(c.String("highest-token"), 10, 63)
 		if o.HighestToken = &n; err != nil {
-			v.refuse("highest-token", "a number from 0 to 9223372036854775807")
+			v.Refuse("highest-token", "a number from 0 to 9223372036854775807")
 		}
 	}
-	saved := &savedSectors{path: cmp.Or(v.text("save"), time.Now().UTC().Format("leasefs-check-20060102T150405.000Z.saved"))}
+	saved := &savedSectors{path: cmp.Or(v.Text("save"), time.Now().UTC().Format("leasefs-check-20060102T150405.000Z.saved"))}
 	defer saved.close()
 	if c.Bool("repair") {
 		o.Save = saved.add
 	} else if c.IsSet("save") || c.IsSet("highest-token") || c.IsSet("longest-io-timeout") {
-		return usage("--save, --highest-token and --longest-io-timeout go with --repair")
+		return exit.Usage("--save, --highest-token and --longest-io-timeout go with --repair")
 	}
-	if v.err != nil {
-		return v.err
+	if v.Err != nil {
+		return v.Err
 	}
 	// An interrupted repair still leaves the lockspace, and says what it did.
 	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
@@ -74,12 +77,12 @@ func runCheck(c *cli.Context) error {
 		fmt.Printf("the sectors as they were are in %s\n", plain.Text(saved.path))
 	}
 	if err != nil {
-		return explainMounted(explainMissing(err, c.Args().Slice()), c.Args().Slice())
+		return explainMounted(storage.ExplainMissing(err, c.Args().Slice()), c.Args().Slice())
 	}
 	fmt.Printf("checked %s and %s: %s, %d repaired\n", count(report.Lockspaces, "lockspace"), count(report.Resources, "resource"),
 		count(len(report.Findings), "problem"), len(report.Findings)-left)
 	if left > 0 {
-		return exitWith(exitDamageLeft)
+		return exit.Silently(exitDamageLeft)
 	}
 	return nil
 }
@@ -88,7 +91,7 @@ func runCheck(c *cli.Context) error {
 func explainMounted(err error, paths []string) error {
 	for _, path := range paths {
 		if mountpoint, _, _ := fs.Locate(path); mountpoint != "" {
-			return failure{exitStatus(err), fmt.Sprintf("%s is on a leasefs mount; check takes the storage, which leasefs status %s names", path, mountpoint)}
+			return exit.With(exit.Status(err), fmt.Sprintf("%s is on a leasefs mount; check takes the storage, which leasefs status %s names", path, mountpoint))
 		}
 	}
 	return err

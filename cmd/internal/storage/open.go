@@ -1,4 +1,4 @@
-package cli
+package storage
 
 import (
 	"cmp"
@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/leasefs/leasefs/cmd/internal/exit"
+	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease"
 )
@@ -26,17 +28,17 @@ type Request struct {
 	HostIDs    map[string]int // by lockspace, in place of that; 0 for none
 }
 
-// opened is what a mount serves at first.
-type opened struct {
+// Opened is what a mount serves at first.
+type Opened struct {
 	storage    *lease.Storage // nil for a file that --create has just made
 	lockspaces []fs.Lockspace
 }
 
-func (o opened) has(name string) bool {
+func (o Opened) has(name string) bool {
 	return slices.ContainsFunc(o.lockspaces, func(l fs.Lockspace) bool { return l.Lockspace.Info().Name == name })
 }
 
-func (o opened) close() {
+func (o Opened) Close() {
 	for _, l := range o.lockspaces {
 		l.Lockspace.Close()
 	}
@@ -45,44 +47,8 @@ func (o opened) close() {
 	}
 }
 
-// mount returns a server, and what to close after it.
-func (r *Request) mount(ctx context.Context, options fs.Options) (*fs.Server, opened, error) {
-	open := r.open
-	if r.Create != "" {
-		open = r.openOrCreate
-	}
-	for again := r.Create != ""; ; again = false {
-		o, err := open(ctx)
-		var server *fs.Server
-		if err == nil {
-			options.Discovery = r.discovery(o.storage)
-			server, err = fs.Mount(ctx, r.Mountpoint, o.lockspaces, options)
-		}
-		if err == nil {
-			return server, o, nil
-		}
-		// Another --create may have formatted it under us.
-		if o.close(); !again || !errors.Is(err, lease.ErrNotLockspace) {
-			return nil, opened{}, err
-		}
-	}
-}
-
-func (r *Request) discovery(storage *lease.Storage) *fs.Discovery {
-	if storage == nil {
-		return nil
-	}
-	d := &fs.Discovery{Storage: storage, Admit: r.admit}
-	if r.UUID == "" {
-		d.Create = func(ctx context.Context, name string) (fs.Lockspace, error) {
-			return r.makeLockspace(ctx, storage, name)
-		}
-	}
-	return d
-}
-
 // open returns what it has opened, even with an error.
-func (r *Request) open(ctx context.Context) (o opened, err error) {
+func (r *Request) open(ctx context.Context) (o Opened, err error) {
 	if o.storage, err = r.discover(ctx); err != nil {
 		return o, err
 	}
@@ -126,9 +92,9 @@ func (r *Request) admitAll(storage *lease.Storage) (admitted []fs.Lockspace, err
 				return nil, err
 			}
 		case l.Join == nil && !r.Options.ReadOnly && info.Problem != nil:
-			say(fmt.Sprintf("only browsing lockspace %q: %s", info.Name, lease.Printable(info.Problem.Error())))
+			plain.Say(fmt.Sprintf("only browsing lockspace %q: %s", info.Name, lease.Printable(info.Problem.Error())))
 		case l.Join == nil && !r.Options.ReadOnly:
-			say(fmt.Sprintf("only browsing lockspace %q: leasefs did not make it, so joining needs a --host-id from its owner", info.Name))
+			plain.Say(fmt.Sprintf("only browsing lockspace %q: leasefs did not make it, so joining needs a --host-id from its owner", info.Name))
 		}
 		admitted = append(admitted, l)
 	}
@@ -137,14 +103,14 @@ func (r *Request) admitAll(storage *lease.Storage) (admitted []fs.Lockspace, err
 
 func (r *Request) checkHostID(limit int) error {
 	if r.HostIDSet && (r.Join.HostID < 1 || r.Join.HostID > limit) {
-		return usage(fmt.Sprintf("--host-id is %d; the lockspace allows 1 to %d", r.Join.HostID, limit))
+		return exit.Usage(fmt.Sprintf("--host-id is %d; the lockspace allows 1 to %d", r.Join.HostID, limit))
 	}
 	return nil
 }
 
 // checkFound says why there is nothing to serve. An empty directory is refused
 // too: it may be where a share belongs.
-func (r *Request) checkFound(o opened) error {
+func (r *Request) checkFound(o Opened) error {
 	if len(o.lockspaces) > 0 {
 		return nil
 	}
@@ -158,10 +124,10 @@ func (r *Request) checkFound(o opened) error {
 		others = append(others, other)
 	}
 	if len(others) > 0 {
-		return failure{exitBadStorage, fmt.Sprintf("%s holds %s, not %s", o.storage, strings.Join(others, " and "), r.UUID)}
+		return exit.With(exit.BadStorage, fmt.Sprintf("%s holds %s, not %s", o.storage, strings.Join(others, " and "), r.UUID))
 	}
 	path := r.Sources.Paths[0] // -s and -r always give a lockspace
-	if isDirectory(path) {
+	if IsDirectory(path) {
 		return fmt.Errorf("%s: %w: no file there has one; check that the share is mounted, or make one with leasefs init", path, lease.ErrNotLockspace)
 	}
 	ls, err := lease.Open(path, lease.Options{ReadOnly: true, IOTimeout: r.Options.IOTimeout})

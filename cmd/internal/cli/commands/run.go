@@ -1,4 +1,4 @@
-package cli
+package commands
 
 import (
 	"errors"
@@ -8,12 +8,15 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/leasefs/leasefs/cmd/internal/cli/flags"
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/job"
+	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 )
 
-func runCommand() *cli.Command {
+func Run() *cli.Command {
 	return &cli.Command{
 		Name:      "run",
 		Usage:     "run a command under a lease",
@@ -41,29 +44,29 @@ Examples:
 
 func readRunFlags(c *cli.Context) (o job.Options, heldStatus int, err error) {
 	if c.NArg() < 2 || c.Args().First() == "" {
-		return o, 0, usage("run takes FILE and COMMAND, as in: leasefs run /mnt/leases/jobs/backup ./backup.sh")
+		return o, 0, exit.Usage("run takes FILE and COMMAND, as in: leasefs run /mnt/leases/jobs/backup ./backup.sh")
 	}
 	if c.Bool("shared") && c.Bool("exclusive") {
-		return o, 0, usage("-s takes the lease shared, and -x exclusively; choose one")
+		return o, 0, exit.Usage("-s takes the lease shared, and -x exclusively; choose one")
 	}
-	v := values{Context: c}
+	v := flags.Values{Context: c}
 	o = job.Options{
 		File: c.Args().First(), Command: c.Args().Tail(), Shared: c.Bool("shared"),
-		HoldAtLeast: v.duration("hold-at-least"), OnLost: v.text("on-lost"),
+		HoldAtLeast: v.Duration("hold-at-least"), OnLost: v.Text("on-lost"),
 	}
 	if c.IsSet("wait") {
-		o.Wait = new(v.duration("wait"))
+		o.Wait = new(v.Duration("wait"))
 	}
 	if c.Bool("nonblock") {
 		o.Wait = new(time.Duration)
 	}
-	if heldStatus = exitInUse; c.IsSet("conflict-exit-code") {
-		heldStatus = v.number("conflict-exit-code", 0, 255)
+	if heldStatus = exit.InUse; c.IsSet("conflict-exit-code") {
+		heldStatus = v.Number("conflict-exit-code", 0, 255)
 	}
 	if term.IsTerminal(syscall.Stderr) {
-		o.Progress = say
+		o.Progress = plain.Say
 	}
-	return o, heldStatus, v.err
+	return o, heldStatus, v.Err
 }
 
 func runJob(c *cli.Context) error {
@@ -74,23 +77,23 @@ func runJob(c *cli.Context) error {
 	status, err := job.Run(o)
 	switch {
 	case errors.Is(err, job.ErrHeld) && o.Progress == nil:
-		return exitWith(heldStatus) // cron would mail every word
+		return exit.Silently(heldStatus) // cron would mail every word
 	case errors.Is(err, job.ErrHeld):
-		return failure{heldStatus, err.Error()}
+		return exit.With(heldStatus, err.Error())
 	case errors.Is(err, job.ErrLost):
-		return failure{exitLost, err.Error()}
+		return exit.With(exit.Lost, err.Error())
 	case errors.Is(err, job.ErrCannotStart) && (errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist)):
-		return failure{exitNoCommand, err.Error()}
+		return exit.With(exit.NoCommand, err.Error())
 	case errors.Is(err, job.ErrCannotStart):
-		return failure{exitCannotRun, err.Error()}
+		return exit.With(exit.CannotRun, err.Error())
 	case err != nil:
 		return err
 	case !status.Signaled():
-		return exitWith(status.ExitStatus())
+		return exit.Silently(status.ExitStatus())
 	}
 	// A shell ends its script on Ctrl-C only if its child died of that.
 	if status.Signal() == syscall.SIGINT && !signal.Ignored(syscall.SIGINT) && syscall.Kill(os.Getpid(), syscall.SIGINT) == nil {
 		time.Sleep(time.Second)
 	}
-	return exitWith(exitSignal + int(status.Signal()))
+	return exit.Silently(exit.Signal + int(status.Signal()))
 }

@@ -1,4 +1,4 @@
-package cli
+package flags
 
 import (
 	"flag"
@@ -6,8 +6,6 @@ import (
 	"io"
 	"maps"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -15,27 +13,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/urfave/cli/v2"
 )
 
-// anyText strings together pieces that the parsers care about.
-func anyText(r *rand.Rand, most int, pieces ...string) string {
-	var text strings.Builder
-	for range r.IntN(most + 1) {
-		text.WriteString(pieces[r.IntN(len(pieces))])
-	}
-	return text.String()
-}
-
 func TestParsersTakeAnyText(t *testing.T) {
-	r, site := rand.New(rand.NewPCG(1, 1)), newFstab(t)
+	r := rand.New(rand.NewPCG(1, 1))
 	for range 3000 {
 		checkValues(t, anyText(r, 4, "0", "1", "2", "60", "255", "256", "4294967297", "s", "m", "h", "ms", ".", "e", "-", "+", "K", "iB", "inf", " "))
 		words := []string{"--hosts ", "--hosts=4 ", "-align ", "--force ", "--force=false ", "-- ", "- ", "--help ", "--other ", "a ", "b ", " "}
 		checkFlagsFirst(t, anyText(r, 6, words...))
-	}
-	for range 100 {
-		site.check(t, anyText(r, 12, "\n", "\n", " ", "\t", "#", "/", "..", "a", `\040`, `\`, "\x00", "\xff"), anyText(r, 5, "a", " ", "\t", "\n", `\`, "040", "#", "ä", "\u00a0", "\v"))
 	}
 }
 
@@ -51,33 +38,27 @@ func FuzzFlagsFirst(f *testing.F) {
 	f.Fuzz(checkFlagsFirst)
 }
 
-func FuzzFstab(f *testing.F) {
-	site := newFstab(f)
-	f.Add("# comment\nproc /proc proc defaults 0 0\n/dev/x none swap", "a b\\")
-	f.Fuzz(site.check)
-}
-
 var plainTime = regexp.MustCompile(`^([0-9]{1,9})([sm]?)$`)
 
 // checkValues wants a value to be within its limits or refused by name, and the
 // documented spellings to be taken.
 func checkValues(t *testing.T, text string) {
-	read := func(get func(*values) int64, least, most int64) (int64, bool) {
+	read := func(get func(*Values) int64, least, most int64) (int64, bool) {
 		set := flag.NewFlagSet("", flag.ContinueOnError)
 		set.String("x", "", "")
 		if err := set.Set("x", text); err != nil {
 			t.Fatal(err)
 		}
-		v := values{Context: cli.NewContext(nil, set, nil)}
+		v := Values{Context: cli.NewContext(nil, set, nil)}
 		n := get(&v)
-		if v.err == nil && (n < least || n > most) || v.err != nil && (exitStatus(v.err) != exitUsage || !strings.Contains(v.err.Error(), strconv.Quote(text))) {
-			t.Fatalf("%q gave %d, %v", text, n, v.err)
+		if v.Err == nil && (n < least || n > most) || v.Err != nil && (exit.Status(v.Err) != exit.BadUsage || !strings.Contains(v.Err.Error(), strconv.Quote(text))) {
+			t.Fatalf("%q gave %d, %v", text, n, v.Err)
 		}
-		return n, v.err == nil
+		return n, v.Err == nil
 	}
-	read(func(v *values) int64 { return v.size("x", "a size") }, 1, 1<<31-1)
-	number, isNumber := read(func(v *values) int64 { return int64(v.number("x", 1, 255)) }, 1, 255)
-	d, isTime := read(func(v *values) int64 { return int64(v.seconds("x", 1, 255)) }, int64(time.Second), int64(255*time.Second))
+	read(func(v *Values) int64 { return v.Size("x", "a size") }, 1, 1<<31-1)
+	number, isNumber := read(func(v *Values) int64 { return int64(v.Number("x", 1, 255)) }, 1, 255)
+	d, isTime := read(func(v *Values) int64 { return int64(v.Seconds("x", 1, 255)) }, int64(time.Second), int64(255*time.Second))
 	if isTime && d%int64(time.Second) != 0 || isNumber && (!isTime || d != number*int64(time.Second)) {
 		t.Fatalf("%q is the number %d and the time %v", text, number, time.Duration(d))
 	}
@@ -125,7 +106,7 @@ func checkFlagsFirst(t *testing.T, line string) {
 	app := &cli.App{Writer: io.Discard, ErrWriter: io.Discard, ExitErrHandler: func(*cli.Context, error) {}, Commands: []*cli.Command{{
 		Name: "init", HideHelpCommand: true,
 		Flags:        []cli.Flag{&cli.StringFlag{Name: "hosts"}, &cli.StringFlag{Name: "align"}, &cli.BoolFlag{Name: "force"}},
-		OnUsageError: onUsageError,
+		OnUsageError: OnUsageError,
 		Action: func(c *cli.Context) error {
 			got = &parsed{map[string]string{}, c.Args().Slice()}
 			for _, name := range []string{"hosts", "align", "force"} {
@@ -136,7 +117,7 @@ func checkFlagsFirst(t *testing.T, line string) {
 			return nil
 		},
 	}}}
-	reordered, err := flagsFirst(app, append([]string{"leasefs", "init"}, args...))
+	reordered, err := First(app, append([]string{"leasefs", "init"}, args...))
 	if err == nil {
 		err = app.Run(reordered)
 	}
@@ -150,40 +131,11 @@ func checkFlagsFirst(t *testing.T, line string) {
 	}
 }
 
-// fstab is a directory with an fstab that is in force.
-type fstab struct{ dir string }
-
-func newFstab(t testing.TB) fstab {
-	dir, err := filepath.EvalSymlinks(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
+// anyText strings together pieces that the parsers care about.
+func anyText(r *rand.Rand, most int, pieces ...string) string {
+	var text strings.Builder
+	for range r.IntN(most + 1) {
+		text.WriteString(pieces[r.IntN(len(pieces))])
 	}
-	t.Setenv("LIBMOUNT_FSTAB", filepath.Join(dir, "fstab"))
-	return fstab{dir}
-}
-
-// check wants a share that is not mounted to be found, whatever its name and the other lines.
-func (f fstab) check(t *testing.T, others, name string) {
-	share := filepath.Join(f.dir, "share-"+strings.ReplaceAll(name, "/", "_"))
-	if os.Mkdir(share, 0o700) != nil {
-		return // no directory can have that name
-	}
-	defer os.Remove(share)
-	find := func(content string) string {
-		if err := os.WriteFile(filepath.Join(f.dir, "fstab"), []byte(content), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		found, err := unmountedShare(share)
-		if err != nil || found != "" && !within(share, found) {
-			t.Fatalf("%q gave %q, %v", content, found, err)
-		}
-		return found
-	}
-	line := "server:/export " + strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`).Replace(share) + "\tnfs defaults 0 0\n"
-	if find(others+"\n"+line) == "" {
-		t.Fatalf("missed %q", line)
-	}
-	if with, without := find(others+"\n #"+line), find(others); with != without {
-		t.Fatalf("the comment %q changed %q to %q", line, without, with)
-	}
+	return text.String()
 }

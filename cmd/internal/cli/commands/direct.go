@@ -1,14 +1,15 @@
-package cli
+package commands
 
 import (
 	"os"
 	"slices"
 
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/lease/direct"
 	"github.com/urfave/cli/v2"
 )
 
-func directCommand() *cli.Command {
+func Direct() *cli.Command {
 	return &cli.Command{
 		Name:      "direct",
 		Usage:     "work on storage as \"sanlock direct\" does, without joining",
@@ -46,7 +47,7 @@ Examples:
 			if slices.Contains(args, "--help") || len(args) == 1 && args[0] == "-h" {
 				return cli.ShowCommandHelp(c.Lineage()[1], "direct")
 			}
-			return exitWith(direct.Run(args, os.Stdout, os.Stderr))
+			return exit.Silently(direct.Run(args, os.Stdout, os.Stderr))
 		},
 	}
 }

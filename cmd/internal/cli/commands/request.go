@@ -1,4 +1,4 @@
-package cli
+package commands
 
 import (
 	"errors"
@@ -6,12 +6,13 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/leasefs/leasefs/fs"
 	"github.com/urfave/cli/v2"
 )
 
-func requestCommand() *cli.Command {
+func Request() *cli.Command {
 	return &cli.Command{
 		Name:      "request",
 		Usage:     "ask the exclusive holder of a lease, on any host, to stop",
@@ -32,7 +33,7 @@ Examples:
 func runRequest(c *cli.Context) error {
 	file := c.Args().First()
 	if c.NArg() != 1 || file == "" {
-		return usage("request takes one FILE, as in: leasefs request /mnt/leases/jobs/backup")
+		return exit.Usage("request takes one FILE, as in: leasefs request /mnt/leases/jobs/backup")
 	}
 	hostID, err := fs.Request(file, c.Bool("force"))
 	switch {
@@ -43,7 +44,7 @@ func runRequest(c *cli.Context) error {
 	case err != nil:
 		return err
 	case hostID == 0:
-		say(fmt.Sprintf("no live host holds %s exclusively, so nobody was asked", file))
+		plain.Say(fmt.Sprintf("no live host holds %s exclusively, so nobody was asked", file))
 	default:
 		fmt.Printf("asked host %d to give up %s\n", hostID, plain.Message(file))
 	}

@@ -1,4 +1,4 @@
-package cli
+package commands
 
 import (
 	"encoding/json"
@@ -8,8 +8,11 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/leasefs/leasefs/cmd/internal/cli/flags"
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/leasefs/leasefs/cmd/internal/status"
+	"github.com/leasefs/leasefs/cmd/internal/storage"
 	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease"
 	"github.com/urfave/cli/v2"
@@ -18,7 +21,7 @@ import (
 
 const watchInterval = time.Second
 
-func statusCommand() *cli.Command {
+func Status() *cli.Command {
 	return &cli.Command{
 		Name:      "status",
 		Usage:     "show hosts, holders and waiters",
@@ -42,45 +45,45 @@ Examples:
 
 func runStatus(c *cli.Context) error {
 	paths := c.Args().Slice()
-	if err := checkPaths(paths, "status takes a mount or storage, as in: leasefs status /mnt/leases"); err != nil {
+	if err := storage.CheckPaths(paths, "status takes a mount or storage, as in: leasefs status /mnt/leases"); err != nil {
 		return err
 	}
-	v := values{Context: c}
-	wait, options := v.seconds("wait", 0, 86400), lease.Options{ReadOnly: true, SanlockWatchdogTimeout: v.sanlockTimeout()}
-	if v.err != nil {
-		return v.err
+	v := flags.Values{Context: c}
+	wait, options := v.Seconds("wait", 0, 86400), lease.Options{ReadOnly: true, SanlockWatchdogTimeout: v.SanlockTimeout()}
+	if v.Err != nil {
+		return v.Err
 	}
 	for _, path := range paths {
 		switch mountpoint, within, err := fs.Locate(path); {
 		case daemonDied(err):
 			return errDaemonDied(path)
 		case err != nil:
-			return explainMissing(err, paths)
+			return storage.ExplainMissing(err, paths)
 		case mountpoint != "" && len(paths) > 1:
-			return usage(fmt.Sprintf("%s is on a mount; give one such PATH, or only storage", plain.Text(path)))
+			return exit.Usage(fmt.Sprintf("%s is on a mount; give one such PATH, or only storage", plain.Text(path)))
 		case mountpoint != "":
 			return show(c, func() (status.Report, error) { return statusOfMount(mountpoint, within) })
 		}
 	}
-	storage, err := lease.Discover(c.Context, lease.Sources{Paths: paths, Report: say}, options)
+	found, err := lease.Discover(c.Context, lease.Sources{Paths: paths, Report: plain.Say}, options)
 	if err != nil {
-		return explainMissing(err, paths)
+		return storage.ExplainMissing(err, paths)
 	}
-	defer storage.Close()
-	if len(storage.Lockspaces()) == 0 {
-		return fmt.Errorf("%s: %w, and not a leasefs mount; check that it is mounted, or try leasefs check", plain.Text(storage.String()), lease.ErrNotLockspace)
+	defer found.Close()
+	if len(found.Lockspaces()) == 0 {
+		return fmt.Errorf("%s: %w, and not a leasefs mount; check that it is mounted, or try leasefs check", plain.Text(found.String()), lease.ErrNotLockspace)
 	}
 	if c.Bool("watch") {
-		go storage.Watch(c.Context, func() {})
+		go found.Watch(c.Context, func() {})
 	} else if !c.IsSet("wait") {
 		wait = -1
 	}
-	status.Settle(c.Context, storage, wait, func(limit time.Duration) {
+	status.Settle(c.Context, found, wait, func(limit time.Duration) {
 		if term.IsTerminal(syscall.Stderr) {
-			say(fmt.Sprintf("watching for up to %v to see which hosts renew", limit))
+			plain.Say(fmt.Sprintf("watching for up to %v to see which hosts renew", limit))
 		}
 	})
-	return show(c, func() (status.Report, error) { return status.OfStorage(storage), nil })
+	return show(c, func() (status.Report, error) { return status.OfStorage(found), nil })
 }
 
 func statusOfMount(mountpoint, within string) (status.Report, error) {
@@ -92,7 +95,7 @@ func statusOfMount(mountpoint, within string) (status.Report, error) {
 	case daemonDied(err):
 		err = errDaemonDied(mountpoint)
 	case errors.Is(err, os.ErrNotExist):
-		err = usage(fmt.Sprintf("%v; leasefs status %s shows what there is", err, mountpoint))
+		err = exit.Usage(fmt.Sprintf("%v; leasefs status %s shows what there is", err, mountpoint))
 	}
 	return report, err
 }

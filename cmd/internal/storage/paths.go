@@ -1,4 +1,6 @@
-package cli
+// Package storage goes from the paths that a user names to the lockspaces of a
+// mount. It makes what is missing, unless that may be a share that is not mounted.
+package storage
 
 import (
 	"cmp"
@@ -9,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/leasefs/leasefs/lease"
 	"golang.org/x/sys/unix"
@@ -21,21 +24,21 @@ const (
 	maxPathLength = 4095
 )
 
-// checkPaths wants at least one, and says how if there is none.
-func checkPaths(paths []string, how string) error {
+// CheckPaths wants at least one, and says how if there is none.
+func CheckPaths(paths []string, how string) error {
 	if len(paths) == 0 || slices.Contains(paths, "") {
-		return usage(how)
+		return exit.Usage(how)
 	}
-	return checkPathLimits(paths)
+	return CheckPathLimits(paths)
 }
 
-func checkPathLimits(paths []string) error {
+func CheckPathLimits(paths []string) error {
 	if len(paths) > maxPaths {
-		return usage(fmt.Sprintf("%d storage paths; the limit is %d, so name their directory instead", len(paths), maxPaths))
+		return exit.Usage(fmt.Sprintf("%d storage paths; the limit is %d, so name their directory instead", len(paths), maxPaths))
 	}
 	for _, path := range paths {
 		if len(path) > maxPathLength {
-			return usage(fmt.Sprintf("the path %.40q... is %d bytes; the limit is %d", path, len(path), maxPathLength))
+			return exit.Usage(fmt.Sprintf("the path %.40q... is %d bytes; the limit is %d", path, len(path), maxPathLength))
 		}
 	}
 	return nil
@@ -45,8 +48,8 @@ func errMissing(path string) error {
 	return fmt.Errorf("%s: %w: it does not exist; is the storage attached, or the share mounted?", plain.Text(path), lease.ErrNotLockspace)
 }
 
-// explainMissing gives storage that is not there the status that mount gives it.
-func explainMissing(err error, paths []string) error {
+// ExplainMissing gives storage that is not there the status that mount gives it.
+func ExplainMissing(err error, paths []string) error {
 	for _, path := range paths {
 		if _, missing := os.Stat(path); errors.Is(missing, os.ErrNotExist) {
 			return errMissing(path)
@@ -71,7 +74,7 @@ func realPath(path string) (string, error) {
 	return filepath.Join(cwd, path), err
 }
 
-func isDirectory(path string) bool {
+func IsDirectory(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.IsDir()
 }
