@@ -28,7 +28,7 @@ func Main(args []string) int {
 
 func dispatch(args []string) (err error) {
 	if job.IsHelper(args) {
-		return job.Help(args)
+		return job.RunHelper(args)
 	}
 	app := App()
 	switch {

@@ -19,17 +19,17 @@ import (
 const escapers = `exec 100<&-; trap '' TERM; (tick &); (setsid bash -c 'echo ready; tick' &); tick`
 
 func runIsKilled(t *testing.T, a, b *rig.Host) {
-	const run, backstop, keeper = 0, 1, 2
+	const run, backstop, supervisor = 0, 1, 2
 	var checks []func()
-	for i, victims := range [][]int{{run}, {keeper}, {run, backstop}, {run, keeper}, {backstop, keeper}, {run, backstop, keeper}} {
+	for i, victims := range [][]int{{run}, {supervisor}, {run, backstop}, {run, supervisor}, {backstop, supervisor}, {run, backstop, supervisor}} {
 		name, log := fmt.Sprint("killed", i), filepath.Join(rig.Dir(t), "log")
 		job := rig.Start(t, stubborn+`exec "$LEASEFS" run "$1" bash -c "$3"`, a.Path(name), log, escapers).AwaitOutput("ready")
 		pids := []int{job.PID, rig.Children(job.PID)[0]}
 		pids = append(pids, rig.Children(pids[backstop])[0])
 		waiter := rig.Start(t, `exec flock "$1" sh -c 'echo new >>"$0"' "$2"`, b.Path(name), log).AwaitBlocked()
 		if i >= 4 {
-			// Only the tripwires are left: two sockets for each group.
-			rig.Eventually(t, "the daemon's group is wired", func() bool { return countAsync(pids[keeper]) == 4 })
+			// Only the kills on exit are left: two sockets for each group.
+			rig.Eventually(t, "the daemon's group is set to be killed", func() bool { return countAsync(pids[supervisor]) == 4 })
 		}
 		var doomed []int
 		for _, victim := range slices.Backward(victims) {
@@ -54,10 +54,10 @@ func runIsKilledOnATerminal(t *testing.T, a, b *rig.Host) {
 		`exec 100<&-; echo ready; exec 8<> <(:); while echo old >>"$log"; do read -rt 0.05 -u 8; done`).AwaitOutput("ready")
 	run := rig.Children(script.PID)[0]
 	backstop := rig.Children(run)[0]
-	keeper := rig.Children(backstop)[0]
+	supervisor := rig.Children(backstop)[0]
 	waiter := rig.Start(t, `exec flock "$1" sh -c 'echo new >>"$0"' "$2"`, b.Path("tty2"), log).AwaitBlocked()
-	rig.Eventually(t, "the command is wired", func() bool { return countAsync(keeper) == 2 })
-	killTogether(t, keeper, backstop, run)
+	rig.Eventually(t, "the command is set to be killed", func() bool { return countAsync(supervisor) == 2 })
+	killTogether(t, supervisor, backstop, run)
 	script.Want(0, "run gave 137")
 	waiter.Want(0)
 	wantOldBeforeNew(t, log)

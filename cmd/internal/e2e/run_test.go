@@ -165,7 +165,7 @@ func TestRunReportsAHelperThatCannotStart(t *testing.T) {
 	holder.Signal(syscall.SIGKILL)
 	wantEqual(t, "output", job.Want(74, "starting the job").Stdout, "")
 
-	// With more descriptors in flight than it may open, the keeper cannot add the lease's.
+	// With more descriptors in flight than it may open, the supervisor cannot add the lease's.
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	rig.Must(t, err)
 	defer unix.Close(pair[0])

@@ -17,8 +17,8 @@ const leastWait = time.Second
 // ErrHeld is returned when the lease could not be had in time.
 var ErrHeld = errors.New("the lease is held")
 
-// hold is a lease that has been granted.
-type hold struct {
+// lockedFile is an open resource whose lease has been granted.
+type lockedFile struct {
 	fd      int
 	token   string // empty if it is shared
 	granted time.Time
@@ -26,15 +26,15 @@ type hold struct {
 }
 
 // acquire leaves its call waiting when the time is up.
-func acquire(o Options) (*hold, error) {
+func acquire(o Options) (*lockedFile, error) {
 	type result struct {
-		*hold
+		*lockedFile
 		err error
 	}
 	done, waiting := make(chan result, 1), make(chan struct{}, 1)
 	go func() {
-		h, err := take(o, waiting)
-		done <- result{h, err}
+		f, err := take(o, waiting)
+		done <- result{f, err}
 	}()
 	var limit <-chan time.Time
 	began := time.Now()
@@ -44,7 +44,7 @@ func acquire(o Options) (*hold, error) {
 	for {
 		select {
 		case r := <-done:
-			return r.hold, r.err
+			return r.lockedFile, r.err
 		case <-waiting:
 			if limit != nil {
 				limit = time.After(*o.Wait - time.Since(began))
@@ -55,8 +55,8 @@ func acquire(o Options) (*hold, error) {
 	}
 }
 
-func take(o Options, waiting chan<- struct{}) (*hold, error) {
-	h := &hold{}
+func take(o Options, waiting chan<- struct{}) (*lockedFile, error) {
+	f := &lockedFile{}
 	r, err := findResource(o.File)
 	if _, bare := err.(unix.Errno); bare {
 		return nil, explain(o.File, err, "", false)
@@ -66,31 +66,31 @@ func take(o Options, waiting chan<- struct{}) (*hold, error) {
 	defer unix.Close(r.dir)
 	// A resource that is deleted meanwhile is made again, as for a waiting open.
 	for err = unix.ESTALE; err == unix.ESTALE; {
-		if h.fd, err = r.open(); err != nil {
+		if f.fd, err = r.open(); err != nil {
 			break
 		}
-		_ = fs.SetCommand(h.fd, filepath.Base(o.Command[0])) // only for show
-		if err = lock(h.fd, o, waiting); err != nil {
-			unix.Close(h.fd)
+		_ = fs.SetCommand(f.fd, filepath.Base(o.Command[0])) // only for show
+		if err = lock(f.fd, o, waiting); err != nil {
+			unix.Close(f.fd)
 		}
 	}
-	h.granted = time.Now()
+	f.granted = time.Now()
 	status, statusErr := readPage(r.status)
 	if err != nil {
-		return nil, explain(o.File, err, status.get("problem"), h.fd >= 0)
+		return nil, explain(o.File, err, status.get("problem"), f.fd >= 0)
 	}
-	// Locking again fails if the hold has been lost, so the status is of its generation.
-	if err = errors.Join(statusErr, flock(h.fd, mode(o)|unix.LOCK_NB)); err == nil {
-		h.watch, err = newWatch(r.status, status)
+	// Locking again fails if the lease has been lost, so the status is of its generation.
+	if err = errors.Join(statusErr, flock(f.fd, mode(o)|unix.LOCK_NB)); err == nil {
+		f.watch, err = newWatch(r.status, status)
 	}
 	if err == nil && !o.Shared {
-		h.token, err = readToken(h.fd)
+		f.token, err = readToken(f.fd)
 	}
 	if err != nil {
-		unix.Close(h.fd)
+		unix.Close(f.fd)
 		return nil, fmt.Errorf("%w on %q before the command began: %v", ErrLost, o.File, err)
 	}
-	return h, nil
+	return f, nil
 }
 
 func mode(o Options) int {

@@ -13,10 +13,10 @@ import (
 const (
 	// The names have neither "leasefs" nor the command in them, so that a pkill
 	// of either leaves the helpers to do their job.
-	backstopName = "lease-backstop"
-	keeperName   = "lease-keeper"
+	backstopName   = "lease-backstop"
+	supervisorName = "lease-keeper"
 
-	keepingFormat = "lease=%d,link=%d,group=%d"
+	inheritedFormat = "lease=%d,link=%d,group=%d"
 
 	// firstFD is above the descriptors that shell scripts name.
 	firstFD = 100
@@ -39,8 +39,8 @@ func catch(c chan<- os.Signal, signals ...os.Signal) {
 	}
 }
 
-// keeping is what the helpers are started with.
-type keeping struct {
+// inherited is what the helpers are started with.
+type inherited struct {
 	lease, link int // descriptors
 	group       int // the job's process group, or 0 for a new one
 }
@@ -55,20 +55,20 @@ func inheritable(fd int) (int, error) {
 	return high, nil
 }
 
-func (k keeping) start(name string, group int, env []string) (pid int, err error) {
-	return syscall.ForkExec("/proc/self/exe", []string{name, fmt.Sprintf(keepingFormat, k.lease, k.link, k.group)},
+func (inh inherited) start(name string, group int, env []string) (pid int, err error) {
+	return syscall.ForkExec("/proc/self/exe", []string{name, fmt.Sprintf(inheritedFormat, inh.lease, inh.link, inh.group)},
 		&syscall.ProcAttr{Env: env, Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true, Pgid: group}})
 }
 
-// IsHelper reports whether this process was started by Run, and must call Help.
+// IsHelper reports whether this process was started by Run, and must call RunHelper.
 func IsHelper(args []string) bool {
-	return len(args) == 2 && (args[0] == backstopName || args[0] == keeperName)
+	return len(args) == 2 && (args[0] == backstopName || args[0] == supervisorName)
 }
 
-// Help is a helper's whole life.
-func Help(args []string) error {
-	var k keeping
-	if _, err := fmt.Sscanf(args[1], keepingFormat, &k.lease, &k.link, &k.group); err != nil {
+// RunHelper is a helper's whole life.
+func RunHelper(args []string) error {
+	var inh inherited
+	if _, err := fmt.Sscanf(args[1], inheritedFormat, &inh.lease, &inh.link, &inh.group); err != nil {
 		return fmt.Errorf("%s is only for leasefs run to start: %w", args[0], err)
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte(args[0]), 0) // only for ps
@@ -78,21 +78,21 @@ func Help(args []string) error {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("cannot adopt the job's orphans: %w", err)
 	}
-	if args[0] == keeperName {
-		return k.keep(signals)
+	if args[0] == supervisorName {
+		return inh.supervise(signals)
 	}
-	return k.backstop()
+	return inh.backstop()
 }
 
 // backstop has a process group to itself, so no signal to the job's reaches it.
-func (k keeping) backstop() error {
-	keeper, err := k.start(keeperName, k.group, os.Environ())
+func (inh inherited) backstop() error {
+	supervisor, err := inh.start(supervisorName, inh.group, os.Environ())
 	if err != nil {
-		return fmt.Errorf("starting %s: %w", keeperName, err)
+		return fmt.Errorf("starting %s: %w", supervisorName, err)
 	}
-	await(keeper)
+	await(supervisor)
 	for reap(func(int, syscall.WaitStatus) {}) {
-		signalAll(family(processes()), syscall.SIGKILL)
+		signalAll(descendants(processes()), syscall.SIGKILL)
 		time.Sleep(stopPoll)
 	}
 	return nil

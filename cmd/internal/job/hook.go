@@ -37,14 +37,14 @@ func runHook(line string, args, env []string, killAt time.Time) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	// The wire keeps the limit even if we are killed, and cannot hit a reused ID.
+	// This keeps the limit even if we are killed, and cannot hit a reused ID.
 	group := -cmd.Process.Pid
-	wire, err := newTripwire(group, -1)
+	kill, err := newKillOnExit(group, -1)
 	if err != nil {
 		defer time.AfterFunc(time.Until(killAt), func() { _ = unix.Kill(group, unix.SIGKILL) }).Stop()
 		return cmd.Wait()
 	}
-	defer wire.trip()
+	defer kill.now()
 	result := make(chan error, 1)
 	go func() { result <- cmd.Wait() }()
 	for ; time.Now().Before(killAt); time.Sleep(stopPoll) {

@@ -1,14 +1,14 @@
 // Package job runs a command so that none of its processes outlives its lease.
 //
 //	leasefs run          takes the lease, hands it down, and watches the mount
-//	└─ lease-backstop    holds it; kills what is left if the keeper dies
-//	   └─ lease-keeper   holds it until the job's last process has gone
+//	└─ lease-backstop    holds it; kills what is left if the supervisor dies
+//	   └─ lease-keeper   the supervisor; holds it until the job's last process has gone
 //	      └─ COMMAND     inherits it
 //
 // Both helpers adopt orphans. So whatever the job does, its processes stay
 // descendants of a holder, and that is how the daemon finds them. The first
 // process is no holder, so it survives a loss and can report it. Should all three
-// be killed at once, the keeper's tripwires have the kernel kill the job.
+// be killed at once, the kernel kills the job, as the supervisor has arranged.
 package job
 
 import (
@@ -60,28 +60,28 @@ func Run(o Options) (syscall.WaitStatus, error) {
 	} else if os.Getpid() == 1 {
 		return runAsChild()
 	}
-	h, err := acquire(o)
+	f, err := acquire(o)
 	if err != nil {
 		return 0, err
 	}
-	r := &run{Options: o, hold: h, signals: make(chan os.Signal, 16)}
+	r := &run{Options: o, lockedFile: f, signals: make(chan os.Signal, 16)}
 	catch(r.signals, passedOn...)
 	defer signal.Stop(r.signals)
 	if err := r.start(program); err != nil {
 		// Not wrapped: the errno is about a helper, and says nothing of the user's rights.
 		return 0, fmt.Errorf("starting the job: %v", err)
 	}
-	return r.supervise()
+	return r.wait()
 }
 
 // run is a job as its first process sees it.
 type run struct {
 	Options
-	*hold
+	*lockedFile
 	signals  chan os.Signal
 	link     *link
 	backstop int  // its process ID
-	started  bool // the keeper got as far as the command
+	started  bool // the supervisor got as far as the command
 	loss     *loss
 	hookDone <-chan struct{}
 }
@@ -104,27 +104,27 @@ func (r *run) start(program string) (err error) {
 	}
 	defer unix.Close(pair[1])
 	r.link = newLink(pair[0])
-	k := keeping{}
-	if k.lease, err = inheritable(r.fd); err != nil {
+	inh := inherited{}
+	if inh.lease, err = inheritable(r.fd); err != nil {
 		return err
 	}
-	defer unix.Close(k.lease)
-	if k.link, err = inheritable(pair[1]); err != nil {
+	defer unix.Close(inh.lease)
+	if inh.link, err = inheritable(pair[1]); err != nil {
 		return err
 	}
-	defer unix.Close(k.link)
+	defer unix.Close(inh.link)
 	// A job in our process group has the terminal exactly as we do.
 	if tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err == nil {
 		unix.Close(tty)
-		k.group = unix.Getpgrp()
+		inh.group = unix.Getpgrp()
 	}
-	if r.backstop, err = k.start(backstopName, 0, r.environment()); err == nil {
+	if r.backstop, err = inh.start(backstopName, 0, r.environment()); err == nil {
 		r.link.send(message{Kind: start, Program: program, Command: r.Command, Grace: r.watch.grace})
 	}
 	return err
 }
 
-func (r *run) supervise() (syscall.WaitStatus, error) {
+func (r *run) wait() (syscall.WaitStatus, error) {
 	end, interrupted := r.awaitEnd()
 	answered, cause := r.watch.check()
 	r.lose(cause)
@@ -150,7 +150,7 @@ func (r *run) supervise() (syscall.WaitStatus, error) {
 	return end.Status, nil
 }
 
-// awaitEnd returns the keeper's last word, and whether a signal told the job to end.
+// awaitEnd returns the supervisor's last word, and whether a signal told the job to end.
 func (r *run) awaitEnd() (end message, interrupted bool) {
 	for {
 		select {

@@ -12,12 +12,12 @@ import (
 type kind int
 
 const (
-	// To the keeper.
+	// To the supervisor.
 	start  kind = iota + 1 // run Command
 	pass                   // pass on Signal
 	stop                   // stop the job
 	unlock                 // the job has ended, and the mount is answering
-	// From the keeper.
+	// From the supervisor.
 	starting   // nothing of the job exists before this
 	terminated // it got SIGTERM, which may be leasefs's
 	leftBehind // the command has ended, and other processes have not
@@ -34,7 +34,7 @@ type message struct {
 	Errno   syscall.Errno
 }
 
-// link joins the first process and the keeper. Each learns of the other's death
+// link joins the first process and the supervisor. Each learns of the other's death
 // when received is closed.
 type link struct {
 	fd       int

@@ -56,4 +56,4 @@ func describeHolders(p page) string {
 }
 
 // IsHelperName reports whether a process of that name only holds a lease for a job.
-func IsHelperName(command string) bool { return command == backstopName || command == keeperName }
+func IsHelperName(command string) bool { return command == backstopName || command == supervisorName }

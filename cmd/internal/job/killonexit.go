@@ -9,21 +9,21 @@ import (
 )
 
 const (
-	// Within these limits, looks for new process groups take one part in wireShare of a CPU.
-	leastWirePause = 50 * time.Millisecond
-	mostWirePause  = time.Second
-	wireShare      = 200
+	// Within these limits, looks for new process groups take one part in lookShare of a CPU.
+	leastLookPause = 50 * time.Millisecond
+	mostLookPause  = time.Second
+	lookShare      = 200
 )
 
-// tripwire has the kernel kill a process or a process group when this process
+// killOnExit has the kernel kill a process or a process group when this process
 // dies, however it dies. It is a pair of sockets, each of which announces the
 // other's close with SIGKILL in place of SIGIO.
-type tripwire [2]int
+type killOnExit [2]int
 
-// newTripwire takes a target as kill(2) does. The lease's descriptor, unless it
+// newKillOnExit takes a target as kill(2) does. The lease's descriptor, unless it
 // is -1, is left in flight in the pair: the kernel lets go of that only after it
 // has sent the signal, in whatever order it closes our files.
-func newTripwire(target, lease int) (tripwire, error) {
+func newKillOnExit(target, lease int) (killOnExit, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return pair, err
@@ -38,49 +38,49 @@ func newTripwire(target, lease int) (tripwire, error) {
 		}
 	}
 	if err != nil {
-		tripwire(pair).remove()
+		killOnExit(pair).cancel()
 	}
 	return pair, err
 }
 
-func (w tripwire) trip() {
-	unix.Close(w[0])
-	unix.Close(w[1])
+func (k killOnExit) now() {
+	unix.Close(k[0])
+	unix.Close(k[1])
 }
 
-// remove takes the wire away without its killing anyone.
-func (w tripwire) remove() {
-	for _, fd := range w {
+// cancel closes the pair without its killing anyone.
+func (k killOnExit) cancel() {
+	for _, fd := range k {
 		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0) // clearing flags cannot fail
 	}
-	w.trip()
+	k.now()
 }
 
-// tripwires are kept by target.
-type tripwires map[int]tripwire
+// killList has a killOnExit for each target.
+type killList map[int]killOnExit
 
-func (t tripwires) arm(target, lease int) error {
-	w, err := newTripwire(target, lease)
+func (l killList) arm(target, lease int) error {
+	k, err := newKillOnExit(target, lease)
 	if err == nil {
-		t[target] = w
+		l[target] = k
 	}
 	return err
 }
 
-func (t tripwires) keepOnly(wanted map[int]bool) {
-	for target, w := range t {
+func (l killList) keepOnly(wanted map[int]bool) {
+	for target, k := range l {
 		if !wanted[target] {
-			w.remove()
-			delete(t, target)
+			k.cancel()
+			delete(l, target)
 		}
 	}
 }
 
-// rewire ties each process group of the job to our life. In a group that has
+// findTargets ties each process group of the job to our life. In a group that has
 // others in it too, as on a terminal, it ties each process.
-func (p *keeper) rewire() {
-	all := p.census.take()
-	job, outsiders := family(all), map[int]int{}
+func (s *supervisor) findTargets() {
+	all := s.lister.list()
+	job, outsiders := descendants(all), map[int]int{}
 	for _, c := range all {
 		outsiders[c.group]++
 	}
@@ -88,36 +88,36 @@ func (p *keeper) rewire() {
 		outsiders[c.group]--
 	}
 	wanted := map[int]bool{}
-	if p.group == 0 {
+	if s.group == 0 {
 		wanted[-os.Getpid()] = true
 	}
 	for _, c := range job {
 		target := c.pid
-		if outsiders[c.group] == 0 && c.group != p.group || wanted[-c.group] {
+		if outsiders[c.group] == 0 && c.group != s.group || wanted[-c.group] {
 			target = -c.group
 		}
-		if _, armed := p.wires[target]; armed {
+		if _, armed := s.kills[target]; armed {
 			wanted[target] = true
-		} else if p.wires.arm(target, p.lease) == nil {
+		} else if s.kills.arm(target, s.lease) == nil {
 			// If it has gone meanwhile, the ID may be a stranger's.
 			now, ok := readProcess(c.pid)
 			wanted[target] = ok && now.start == c.start && now.group == c.group
 		}
 	}
 	// A group whose members were all missed, between a fork and an exit, is still the job's.
-	for target := range p.wires {
+	for target := range s.kills {
 		if _, seen := wanted[target]; !seen && target < 0 {
 			wanted[target] = unix.Kill(target, 0) == nil
 		}
 	}
-	p.wires.keepOnly(wanted)
+	s.kills.keepOnly(wanted)
 }
 
-// rewireOnce rewires, and returns when the next look is due.
-func (p *keeper) rewireOnce() <-chan time.Time {
+// updateKills is findTargets, and returns when the next look is due.
+func (s *supervisor) updateKills() <-chan time.Time {
 	began := cpuTime()
-	p.rewire()
-	return time.After(min(max(leastWirePause, wireShare*(cpuTime()-began)), mostWirePause))
+	s.findTargets()
+	return time.After(min(max(leastLookPause, lookShare*(cpuTime()-began)), mostLookPause))
 }
 
 func cpuTime() time.Duration {

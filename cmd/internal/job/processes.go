@@ -44,15 +44,15 @@ func checkProc() error {
 }
 
 // processes may miss some that come and go. Only reap can say that none is left.
-func processes() []process { return new(census).take() }
+func processes() []process { return new(processLister).list() }
 
-// census lists processes cheaply, again and again: one that is known not to be
+// processLister lists processes cheaply, again and again: one that is known not to be
 // our descendant never becomes one, and is not read again.
-type census struct {
+type processLister struct {
 	strangers map[int]process
 }
 
-func (c *census) take() (all []process) {
+func (c *processLister) list() (all []process) {
 	dir, err := os.Open("/proc")
 	if err != nil {
 		return nil
@@ -82,8 +82,8 @@ func (c *census) take() (all []process) {
 	return all
 }
 
-// family returns our descendants, parents first.
-func family(all []process) []process {
+// descendants returns our descendants, parents first.
+func descendants(all []process) []process {
 	children := map[int][]process{}
 	for _, p := range all {
 		children[p.parent] = append(children[p.parent], p)
