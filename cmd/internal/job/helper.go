@@ -3,62 +3,11 @@ package job
 import (
 	"fmt"
 	"os"
-	"os/signal"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
-
-const (
-	// The names have neither "leasefs" nor the command in them, so that a pkill
-	// of either leaves the helpers to do their job.
-	backstopName   = "lease-backstop"
-	supervisorName = "lease-keeper"
-
-	inheritedFormat = "lease=%d,link=%d,group=%d"
-
-	// firstFD is above the descriptors that shell scripts name.
-	firstFD = 100
-
-	stopPoll = 20 * time.Millisecond
-)
-
-// passedOn are the signals that go on to the command.
-var passedOn = []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM}
-
-// ends reports whether a signal asks the whole job to end.
-func ends(sig os.Signal) bool { return sig == syscall.SIGTERM || sig == syscall.SIGINT }
-
-// catch leaves alone what nohup or a shell has ignored, so that the command inherits that.
-func catch(c chan<- os.Signal, signals ...os.Signal) {
-	for _, sig := range signals {
-		if !signal.Ignored(sig) {
-			signal.Notify(c, sig)
-		}
-	}
-}
-
-// inherited is what the helpers are started with.
-type inherited struct {
-	lease, link int // descriptors
-	group       int // the job's process group, or 0 for a new one
-}
-
-// inheritable returns a copy of a descriptor for a child. It takes a free number,
-// so the command gets all those that we were given.
-func inheritable(fd int) (int, error) {
-	high, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD, firstFD)
-	if err != nil {
-		return unix.Dup(fd)
-	}
-	return high, nil
-}
-
-func (inh inherited) start(name string, group int, env []string) (pid int, err error) {
-	return syscall.ForkExec("/proc/self/exe", []string{name, fmt.Sprintf(inheritedFormat, inh.lease, inh.link, inh.group)},
-		&syscall.ProcAttr{Env: env, Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true, Pgid: group}})
-}
 
 // IsHelper reports whether this process was started by Run, and must call RunHelper.
 func IsHelper(args []string) bool {
@@ -98,23 +47,5 @@ func (inh inherited) backstop() error {
 	return nil
 }
 
-func await(child int) {
-	for {
-		if _, err := unix.Wait4(child, nil, 0, nil); err != unix.EINTR {
-			return
-		}
-	}
-}
-
-// reap collects the children that have exited, and reports whether any is left.
-// For a process that adopts orphans, no child means no descendant.
-func reap(exited func(pid int, status syscall.WaitStatus)) bool {
-	for {
-		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WALL, nil)
-		if pid <= 0 {
-			return err != syscall.ECHILD
-		}
-		exited(pid, status)
-	}
-}
+// IsHelperName reports whether a process of that name only holds a lease for a job.
+func IsHelperName(command string) bool { return command == backstopName || command == supervisorName }

@@ -2,17 +2,8 @@ package job
 
 import (
 	"errors"
-	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
-)
-
-const (
-	// Within these limits, looks for new process groups take one part in lookShare of a CPU.
-	leastLookPause = 50 * time.Millisecond
-	mostLookPause  = time.Second
-	lookShare      = 200
 )
 
 // killOnExit has the kernel kill a process or a process group when this process
@@ -74,54 +65,4 @@ func (l killList) keepOnly(wanted map[int]bool) {
 			delete(l, target)
 		}
 	}
-}
-
-// findTargets ties each process group of the job to our life. In a group that has
-// others in it too, as on a terminal, it ties each process.
-func (s *supervisor) findTargets() {
-	all := s.lister.list()
-	job, outsiders := descendants(all), map[int]int{}
-	for _, c := range all {
-		outsiders[c.group]++
-	}
-	for _, c := range job {
-		outsiders[c.group]--
-	}
-	wanted := map[int]bool{}
-	if s.group == 0 {
-		wanted[-os.Getpid()] = true
-	}
-	for _, c := range job {
-		target := c.pid
-		if outsiders[c.group] == 0 && c.group != s.group || wanted[-c.group] {
-			target = -c.group
-		}
-		if _, armed := s.kills[target]; armed {
-			wanted[target] = true
-		} else if s.kills.arm(target, s.lease) == nil {
-			// If it has gone meanwhile, the ID may be a stranger's.
-			now, ok := readProcess(c.pid)
-			wanted[target] = ok && now.start == c.start && now.group == c.group
-		}
-	}
-	// A group whose members were all missed, between a fork and an exit, is still the job's.
-	for target := range s.kills {
-		if _, seen := wanted[target]; !seen && target < 0 {
-			wanted[target] = unix.Kill(target, 0) == nil
-		}
-	}
-	s.kills.keepOnly(wanted)
-}
-
-// updateKills is findTargets, and returns when the next look is due.
-func (s *supervisor) updateKills() <-chan time.Time {
-	began := cpuTime()
-	s.findTargets()
-	return time.After(min(max(leastLookPause, lookShare*(cpuTime()-began)), mostLookPause))
-}
-
-func cpuTime() time.Duration {
-	var ts unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &ts) // zero only makes the pauses short
-	return time.Duration(ts.Nano())
 }

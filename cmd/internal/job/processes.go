@@ -6,10 +6,13 @@ import (
 	"os"
 	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/leasefs/leasefs/lease"
 	"golang.org/x/sys/unix"
 )
+
+const stopPoll = 20 * time.Millisecond
 
 type process struct {
 	pid, parent, group int
@@ -107,5 +110,26 @@ func signalAll(targets []process, sig syscall.Signal) {
 			_ = unix.PidfdSendSignal(pidfd, sig, nil, 0)
 		}
 		unix.Close(pidfd)
+	}
+}
+
+func await(child int) {
+	for {
+		if _, err := unix.Wait4(child, nil, 0, nil); err != unix.EINTR {
+			return
+		}
+	}
+}
+
+// reap collects the children that have exited, and reports whether any is left.
+// For a process that adopts orphans, no child means no descendant.
+func reap(exited func(pid int, status syscall.WaitStatus)) bool {
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WALL, nil)
+		if pid <= 0 {
+			return err != syscall.ECHILD
+		}
+		exited(pid, status)
 	}
 }

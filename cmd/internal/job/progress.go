@@ -54,6 +54,3 @@ func describeHolders(p page) string {
 	}
 	return text
 }
-
-// IsHelperName reports whether a process of that name only holds a lease for a job.
-func IsHelperName(command string) bool { return command == backstopName || command == supervisorName }

@@ -120,3 +120,6 @@ func (w *watch) look() error {
 func (w *watch) killTime() time.Time {
 	return time.Now().Add(min(0, time.Until(*w.expiry.Load())) + w.grace)
 }
+
+// errNoAnswer is in the watch's errors that the daemon did not report itself.
+var errNoAnswer = errors.New("the mount has stopped answering")
