@@ -75,6 +75,7 @@ func Start() (int, error) {
 // Adopt is the child's first step.
 func Adopt() {
 	syscall.CloseOnExec(readyFD)
+	os.Unsetenv(notifyVariable)                               // this is not the process that the service manager started
 	_ = os.WriteFile("/proc/self/comm", []byte("leasefs"), 0) // ps would say "exe"
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/coreos/go-systemd/v22/journal"
 	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/lmittmann/tint"
 	"golang.org/x/term"
@@ -46,7 +47,7 @@ func Open(o Options) (*Log, error) {
 		sink = l.file
 	} else if o.Syslog {
 		sink = &syslogSink{}
-	} else if isJournal(os.Stderr) {
+	} else if isJournal, _ := journal.StderrIsJournalStream(); isJournal {
 		sink = journalSink{os.Stderr}
 	}
 	l.queue = newQueue(sink, func(count uint64) { l.Warn("the log could not keep up", "lines_dropped", count) })

@@ -44,7 +44,7 @@ func TestOnlyTheJournalGetsPriorities(t *testing.T) {
 	} {
 		var st syscall.Stat_t
 		file, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
-		if err != nil || syscall.Fstat(int(file.Fd()), &st) != nil {
+		if err != nil || syscall.Fstat(syscall.Stderr, &st) != nil {
 			t.Fatal(err)
 		}
 		defer file.Close()

@@ -5,9 +5,6 @@ import (
 	"fmt"
 	"io"
 	"log/syslog"
-	"os"
-
-	"golang.org/x/sys/unix"
 )
 
 // priority finds a line's level, which is its second field in text and in JSON.
@@ -41,12 +38,6 @@ func (s *syslogSink) Write(line []byte) (n int, err error) {
 		send = s.writer.Warning
 	}
 	return len(line), send(string(line))
-}
-
-// isJournal compares the file, since the variable outlives a redirection.
-func isJournal(file *os.File) bool {
-	var st unix.Stat_t
-	return unix.Fstat(int(file.Fd()), &st) == nil && os.Getenv("JOURNAL_STREAM") == fmt.Sprintf("%d:%d", st.Dev, st.Ino)
 }
 
 // journalSink begins each line with its priority, which the journal takes off again.

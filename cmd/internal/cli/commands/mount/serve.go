@@ -62,9 +62,8 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 		}
 		defer scrapes.Close()
 	}
-	manager := daemon.FindManager()
 	var mounted atomic.Bool
-	m.Join.Progress = m.progress(log.Logger, manager, &mounted)
+	m.Join.Progress = m.progress(log.Logger, &mounted)
 	m.Sources.Report, m.server.Logger, m.server.GuardLog = m.Join.Progress, log.Logger, logs.ForGuards(m.log)
 	server, opened, err := m.Mount(ctx, m.server)
 	mounted.Store(true)
@@ -77,13 +76,13 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 		go scrape.Serve(scrapes, server.Metrics)
 	}
 	defer context.AfterFunc(ctx, func() {
-		manager.Stopping("stopping any holders, and leaving")
+		daemon.NotifyStopping("stopping any holders, and leaving")
 		server.Stop()
 	})()
 	go daemon.FitProcs(ctx)
 	if err = pidFile.Publish(); err == nil {
 		log.Info("mounted", "mountpoint", m.Mountpoint)
-		err = cmp.Or(daemon.Ready(log.File()), manager.Ready("mounted on "+m.Mountpoint))
+		err = cmp.Or(daemon.Ready(log.File()), daemon.NotifyReady("mounted on "+m.Mountpoint))
 	}
 	if err != nil {
 		server.Stop()
@@ -96,15 +95,15 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 }
 
 // progress tells of a wait in the log, and also to whoever waits for the mount.
-// Later, stderr may be the log's file, and the manager would show a wait that is over.
-func (m *mountFlags) progress(log *slog.Logger, manager daemon.Manager, mounted *atomic.Bool) func(string) {
+// Later, stderr may be the log's file, and systemd would show a wait that is over.
+func (m *mountFlags) progress(log *slog.Logger, mounted *atomic.Bool) func(string) {
 	watched := !m.log.ToStderr() && term.IsTerminal(syscall.Stderr)
 	return func(message string) {
 		log.Info(message)
 		if mounted.Load() {
 			return
 		}
-		manager.Status(message)
+		daemon.NotifyStatus(message)
 		if watched {
 			plain.Say(message)
 		}
