@@ -30,26 +30,18 @@ const (
 	Signal    = 128
 )
 
-// Meaning is a line of the man page.
-type Meaning struct {
-	Status int
-	Text   string
-}
-
-// Meanings describes the statuses of all commands but direct, which has sanlock's.
-func Meanings() []Meaning {
-	return []Meaning{
-		{Done, "done"},
-		{InUse, "held or timed out (run); still in use (umount); damage found (check)"},
-		{BadUsage, "wrong usage or value"},
-		{BadStorage, "the storage is missing, damaged, unsupported, unsafe or not a lockspace; init refused to overwrite it"},
-		{CannotJoin, "the host ID is in use, or none is free"},
-		{IO, "I/O or mount failure"},
-		{Lost, "run lost the lease"},
-		{NotAllowed, "not permitted"},
-		{CannotRun, "run cannot execute the command"},
-		{NoCommand, "run cannot find the command"},
-	}
+// Meanings describe the statuses of all commands but direct, which has sanlock's.
+var Meanings = map[int]string{
+	Done:       "done",
+	InUse:      "held or timed out (run); still in use (umount); damage found (check)",
+	BadUsage:   "wrong usage or value",
+	BadStorage: "the storage is missing, damaged, unsupported, unsafe or not a lockspace; init refused to overwrite it",
+	CannotJoin: "the host ID is in use, or none is free",
+	IO:         "I/O or mount failure",
+	Lost:       "run lost the lease",
+	NotAllowed: "not permitted",
+	CannotRun:  "run cannot execute the command",
+	NoCommand:  "run cannot find the command",
 }
 
 // failure is an error that has chosen its exit status.

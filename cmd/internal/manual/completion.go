@@ -7,6 +7,9 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
+// The scripts are not urfave/cli's, which complete neither a flag's value nor run's
+// command, and in its version 2 run the command at a Tab after "--".
+
 // bashScript needs no bash-completion package. What it leaves empty, readline
 // completes as a file name.
 const bashScript = `# bash completion for leasefs, made from the definitions of its commands.

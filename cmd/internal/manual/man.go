@@ -1,7 +1,12 @@
 package manual
 
 import (
+	"errors"
 	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -24,87 +29,62 @@ Examples:
   mount -t fuse.leasefs -o group=ops /dev/mapper/shared /mnt/leases
   /dev/mapper/shared /mnt/leases fuse.leasefs _netdev,nofail,x-systemd.mount-timeout=infinity 0 0`
 
+// layout is urfave/cli's template for a page. Its own has no date, and no place for
+// the sections after the options, which are in ArgsUsage here.
+const layout = `% {{.App.HelpName}} {{.SectionNum}} {{.App.Version}}
+
+# NAME
+{{.App.Name}} - {{.App.Usage}}
+
+# SYNOPSIS
+{{.App.UsageText}}
+{{with .App.Description}}
+# DESCRIPTION
+{{.}}
+{{end}}{{with .GlobalArgs}}
+# OPTIONS
+{{range .}}
+{{.}}{{end}}{{end}}
+{{.App.ArgsUsage}}`
+
+// indented finds the lines whose layout is to be kept.
+var indented = regexp.MustCompile(`(?m)(^  .*\n)+`)
+
 // pages returns the man pages by path.
-func pages(app *cli.App, date time.Time) map[string]string {
-	files := map[string]string{}
-	add := func(name string, section int, summary, synopsis, description string, rest func(*roff), seeAlso string) {
-		r := &roff{}
-		version, _, _ := strings.Cut(app.Version, " ")
-		fmt.Fprintf(r, ".TH %s %d %s \"leasefs %s\"\n.nh\n.ad l\n", escape(strings.ToUpper(name)), section, date.UTC().Format(time.DateOnly), version)
-		r.section("NAME", name+" - "+summary)
-		r.section("SYNOPSIS", synopsis)
-		description, examples, _ := strings.Cut(description, "Examples:\n")
-		r.section("DESCRIPTION", description)
-		rest(r)
-		r.section("EXAMPLES", examples)
-		r.section("SEE ALSO", seeAlso)
-		files[fmt.Sprintf("man/man%d/%s.%[1]d", section, name)] = r.String()
+func pages(app *cli.App, date time.Time) (files map[string]string, err error) {
+	cli.MarkdownDocTemplate, files = layout, map[string]string{}
+	version, _, _ := strings.Cut(app.Version, " ")
+	add := func(name string, section int, c *cli.Command, lists, seeAlso string) {
+		description, examples, _ := strings.Cut(indented.ReplaceAllString(c.Description+"\n", "```\n$0```\n"), "Examples:\n")
+		page := &cli.App{
+			Name: name, HelpName: strings.ToUpper(name), Version: fmt.Sprintf(`%s "leasefs %s"`, date.UTC().Format(time.DateOnly), version),
+			Usage: c.Usage, UsageText: c.UsageText, Description: description, Flags: c.Flags,
+			ArgsUsage: lists + "\n# EXAMPLES\n" + examples + "\n# SEE ALSO\n" + seeAlso + "\n",
+		}
+		text, failed := page.ToManWithSection(section)
+		files[fmt.Sprintf("man/man%d/%s.%[1]d", section, name)], err = text, errors.Join(err, failed)
 	}
-	var commands, statuses, mountOptions [][2]string
+	commands, statuses, mountOptions := "# COMMANDS\n", "# EXIT STATUS\n", "# OPTIONS\n"
 	for _, c := range app.VisibleCommands() {
-		var flags [][2]string
-		for _, o := range options(c) {
-			flags = append(flags, [2]string{strings.TrimSpace(strings.Join(o.names, ", ") + " " + o.value), o.describe()})
-			if c.Name == "mount" && mount.IsMountOption(o.name) {
-				mountOptions = append(mountOptions, [2]string{strings.TrimSuffix(o.name+"="+o.value, "="), o.describe()})
-			}
+		add("leasefs-"+c.Name, 1, c, "", "leasefs(1)")
+		commands += item(c.Name, fmt.Sprintf("%s; see leasefs-%s(1)", c.Usage, c.Name))
+	}
+	for _, status := range slices.Sorted(maps.Keys(exit.Meanings)) {
+		statuses += item(strconv.Itoa(status), exit.Meanings[status])
+	}
+	add("leasefs", 1, &cli.Command{Usage: app.Usage, UsageText: "leasefs COMMAND [options] [ARGUMENT...]", Description: app.Description},
+		commands+statuses, "flock(1), "+mount.HelperName+"(8), and the manual in /usr/share/doc/leasefs")
+	for _, o := range options(app.Command("mount")) {
+		if o.defaultValue != "" {
+			o.usage += " (default: " + o.defaultValue + ")"
 		}
-		add("leasefs-"+c.Name, 1, c.Usage, c.UsageText, c.Description, func(r *roff) { r.list("OPTIONS", flags) }, "leasefs(1)")
-		commands = append(commands, [2]string{c.Name, fmt.Sprintf("%s; see leasefs-%s(1)", c.Usage, c.Name)})
+		if mount.IsMountOption(o.name) {
+			mountOptions += item(strings.TrimSuffix(o.name+"="+o.value, "="), o.usage)
+		}
 	}
-	for _, s := range exit.Meanings() {
-		statuses = append(statuses, [2]string{fmt.Sprint(s.Status), s.Text})
-	}
-	add("leasefs", 1, app.Usage, "leasefs COMMAND [options] [ARGUMENT...]", app.Description, func(r *roff) {
-		r.list("COMMANDS", commands)
-		r.list("EXIT STATUS", statuses)
-	}, "flock(1), "+mount.HelperName+"(8), and the manual in /usr/share/doc/leasefs")
-	mountOptions = append(mountOptions, [2]string{"storage=PATH", "search a further STORAGE; may be repeated"})
-	add(mount.HelperName, 8, "mount leasefs with mount(8) or from fstab", "mount -t fuse.leasefs [-o OPTIONS] STORAGE MOUNTPOINT",
-		helperDescription, func(r *roff) { r.list("OPTIONS", mountOptions) }, "leasefs(1), leasefs-mount(1), fstab(5), systemd.mount(5), mount(8)")
-	return files
+	add(mount.HelperName, 8, &cli.Command{Usage: "mount leasefs with mount(8) or from fstab", UsageText: "mount -t fuse.leasefs [-o OPTIONS] STORAGE MOUNTPOINT", Description: helperDescription},
+		mountOptions+item("storage=PATH", "search a further STORAGE; may be repeated"), "leasefs(1), leasefs-mount(1), fstab(5), systemd.mount(5), mount(8)")
+	return files, err
 }
 
-func (o option) describe() string {
-	if o.defaultValue == "" {
-		return o.usage
-	}
-	return fmt.Sprintf("%s (default: %s)", o.usage, o.defaultValue)
-}
-
-type roff struct{ strings.Builder }
-
-// escape keeps what is copied from a page fit for a shell.
-var escape = strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\(ga`, "~", `\(ti`, "^", `\(ha`).Replace
-
-// section keeps the layout of indented lines, and fills the others.
-func (r *roff) section(title, text string) {
-	if strings.TrimSpace(text) == "" {
-		return
-	}
-	fmt.Fprintf(r, ".SH %s\n", title)
-	for i, paragraph := range strings.Split(strings.Trim(text, "\n"), "\n\n") {
-		if i > 0 {
-			r.WriteString(".PP\n")
-		}
-		verbatim := strings.HasPrefix(paragraph, " ") || strings.Contains(paragraph, "\n ")
-		if verbatim {
-			r.WriteString(".nf\n")
-		}
-		for line := range strings.SplitSeq(paragraph, "\n") {
-			fmt.Fprintf(r, "\\&%s\n", escape(line))
-		}
-		if verbatim {
-			r.WriteString(".fi\n")
-		}
-	}
-}
-
-func (r *roff) list(title string, items [][2]string) {
-	for i, item := range items {
-		if i == 0 {
-			fmt.Fprintf(r, ".SH %s\n", title)
-		}
-		fmt.Fprintf(r, ".TP\n\\fB%s\\fR\n\\&%s\n", escape(item[0]), escape(item[1]))
-	}
-}
+func item(term, text string) string { return fmt.Sprintf("**%s**: %s\n\n", term, text) }

@@ -15,9 +15,9 @@ import (
 )
 
 // Write puts the files under dir, laid out as in /usr/share. The date goes on the pages.
-func Write(dir string, date time.Time) (err error) {
+func Write(dir string, date time.Time) error {
 	app := leasefs.App()
-	files := pages(app, date)
+	files, err := pages(app, date)
 	files["bash-completion/completions/leasefs"] = bashCompletion(app)
 	files["zsh/site-functions/_leasefs"] = zshCompletion(app)
 	for name, text := range files {
