@@ -31,12 +31,9 @@ func dispatch(args []string) (err error) {
 		return job.RunHelper(args)
 	}
 	app := App()
-	switch {
-	case mount.IsHelperCall(app, args):
+	if mount.IsHelperCall(app, args) {
 		args, err = mount.FromHelperCall(app.Command("mount"), args)
-	case len(args) > 1 && args[1] == "run":
-		args, err = flags.FirstForRun(app.Command("run"), args)
-	default:
+	} else {
 		args, err = flags.First(app, args)
 	}
 	if err != nil {

@@ -8,62 +8,41 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
-// First moves a command's flags ahead of its operands, where the parser
-// looks for them.
+// First moves a command's flags ahead of its operands, where the parser looks
+// for them. Those of run end where its command begins.
 func First(app *cli.App, args []string) ([]string, error) {
 	if len(args) < 2 || app.Command(args[1]) == nil || app.Command(args[1]).SkipFlagParsing {
 		return args, nil
 	}
-	command := app.Command(args[1])
+	command, isRun := app.Command(args[1]), args[1] == "run"
 	flags, operands := slices.Clone(args[:2]), []string{"--"}
 	for rest := args[2:]; len(rest) > 0; rest = rest[1:] {
 		switch arg := rest[0]; {
+		case arg == "--" && isRun && len(operands) == 1 && len(rest) > 2 && rest[2] == "--":
+			return slices.Concat(flags, rest[:2], rest[3:]), nil // -- FILE -- COMMAND
 		case arg == "--":
 			return slices.Concat(flags, operands, rest[1:]), nil
 		case arg == "--help" || arg == "-h":
 			return []string{args[0], args[1], arg}, nil
 		case len(arg) < 2 || arg[0] != '-':
+			if isRun && len(operands) == 2 {
+				return slices.Concat(flags, operands, rest), nil
+			}
 			operands = append(operands, arg)
-		case Find(command, flagName(arg)) == nil:
-			return nil, errUnknownOption(command, arg)
-		case !TakesValue(command, strings.TrimLeft(arg, "-")):
+			continue
+		case Find(command, flagName(arg)) != nil:
 			flags = append(flags, arg)
-		case len(rest) == 1:
-			return nil, exit.Usage(arg + " needs a value")
-		default:
-			flags, rest = append(flags, arg, rest[1]), rest[1:]
-		}
-	}
-	return append(flags, operands...), nil
-}
-
-// FirstForRun is flagsFirst for run, whose flags end where the command begins.
-// They may be joined as flock's may: -nE0.
-func FirstForRun(command *cli.Command, args []string) ([]string, error) {
-	flags, operands := []string{args[0], args[1]}, []string{"--"}
-	rest, ended := args[2:], false
-	for ; len(rest) > 0; rest = rest[1:] {
-		arg := rest[0]
-		switch isFlag := len(arg) > 1 && arg[0] == '-' && !ended; {
-		case arg == "--" && len(operands) == 1 && !ended:
-			ended = true
-		case arg == "--" && len(operands) == 2:
-			return append(append(flags, operands...), rest[1:]...), nil
-		case !isFlag && len(operands) == 2:
-			return append(append(flags, operands...), rest...), nil
-		case !isFlag:
-			operands = append(operands, arg)
-		case arg == "--help" || arg == "-h":
-			return []string{args[0], args[1], arg}, nil
+		case !isRun:
+			return nil, errUnknownOption(command, arg)
 		default:
 			split, err := splitLetters(command, arg)
 			if err != nil {
 				return nil, err
 			}
 			flags = append(flags, split...)
-			if last := flags[len(flags)-1]; !TakesValue(command, strings.TrimLeft(last, "-")) {
-				continue
-			} else if len(rest) == 1 {
+		}
+		if last := flags[len(flags)-1]; TakesValue(command, strings.TrimLeft(last, "-")) {
+			if len(rest) == 1 {
 				return nil, exit.Usage(last + " needs a value")
 			}
 			flags, rest = append(flags, rest[1]), rest[1:]
@@ -72,11 +51,8 @@ func FirstForRun(command *cli.Command, args []string) ([]string, error) {
 	return append(flags, operands...), nil
 }
 
-// splitLetters parts a run of the command's one-letter flags. Any other flag stays as it is.
+// splitLetters parts one-letter flags that are joined as flock's may be: -nE0.
 func splitLetters(command *cli.Command, arg string) (flags []string, err error) {
-	if Find(command, flagName(arg)) != nil {
-		return []string{arg}, nil
-	}
 	for i := 1; i < len(arg); i++ {
 		switch letter := arg[i : i+1]; {
 		case Find(command, letter) == nil && i == 1:
