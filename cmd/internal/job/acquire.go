@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/leasefs/leasefs/cmd/internal/page"
 	"github.com/leasefs/leasefs/fs"
 	"golang.org/x/sys/unix"
 )
@@ -75,9 +76,9 @@ func take(o Options, waiting chan<- struct{}) (*lockedFile, error) {
 		}
 	}
 	f.granted = time.Now()
-	status, statusErr := readPage(r.status)
+	status, statusErr := page.Read(r.status)
 	if err != nil {
-		return nil, explain(o.File, err, status.get("problem"), f.fd >= 0)
+		return nil, explain(o.File, err, status.Get("problem"), f.fd >= 0)
 	}
 	// Locking again fails if the lease has been lost, so the status is of its generation.
 	if err = errors.Join(statusErr, flock(f.fd, mode(o)|unix.LOCK_NB)); err == nil {
@@ -116,7 +117,7 @@ func lock(fd int, o Options, waiting chan<- struct{}) error {
 		if o.Progress == nil {
 			return ErrHeld
 		}
-		text, _ := readPage(fd) // it only adds to the message
+		text, _ := page.Read(fd) // it only adds to the message
 		return fmt.Errorf("%w by %s", ErrHeld, describeHolders(text))
 	}
 	select {
@@ -131,14 +132,14 @@ func lock(fd int, o Options, waiting chan<- struct{}) error {
 
 // readToken reads through the holding descriptor: by name, it could get a later holder's.
 func readToken(fd int) (string, error) {
-	text, err := readPage(fd)
+	text, err := page.Read(fd)
 	if err != nil {
 		return "", fmt.Errorf("reading its token: %w", err)
 	}
-	if text.get("token") == "" {
+	if text.Get("token") == "" {
 		return "", errors.New("it has no token any more")
 	}
-	return text.get("token"), nil
+	return text.Get("token"), nil
 }
 
 func explain(file string, err error, problem string, locking bool) error {

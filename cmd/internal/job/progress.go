@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/leasefs/leasefs/cmd/internal/page"
 )
 
 // holderPoll is how often a waiter that someone watches looks who is ahead.
@@ -15,8 +17,8 @@ func reportHolders(fd int, o Options) (stop func()) {
 	stopped := make(chan struct{})
 	go func() {
 		for last := ""; ; {
-			text, err := readPage(fd)
-			if now := describeHolders(text); err == nil && now != last && text.get("holder") != "" {
+			text, err := page.Read(fd)
+			if now := describeHolders(text); err == nil && now != last && text.Get("holder") != "" {
 				o.Progress(fmt.Sprintf("waiting for %q, which is held by %s", o.File, now))
 				last = now
 			}
@@ -30,15 +32,15 @@ func reportHolders(fd int, o Options) (stop func()) {
 	return func() { <-stopped }
 }
 
-func describeHolders(p page) string {
+func describeHolders(p page.Page) string {
 	var holders []string
-	for _, line := range p.all("holder") {
+	for _, line := range p.All("holder") {
 		fields := strings.SplitN(line, " ", 4)
 		if len(fields) < 4 {
 			continue
 		}
 		text := fmt.Sprintf("%s (host %s, %s)", cmp.Or(fields[3], "an earlier user of its ID"), fields[0], fields[2])
-		for _, process := range p.all("process") {
+		for _, process := range p.All("process") {
 			if rest, ok := strings.CutPrefix(process, fields[0]+" "); ok {
 				text += ", process " + rest
 			}
@@ -49,7 +51,7 @@ func describeHolders(p page) string {
 		return "another holder, or a waiter that came earlier"
 	}
 	text := strings.Join(holders, "; ")
-	if note := p.get("note"); note != "" {
+	if note := p.Get("note"); note != "" {
 		text += ": " + note
 	}
 	return text

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/leasefs/leasefs/cmd/internal/page"
 	"github.com/leasefs/leasefs/fs"
 )
 
@@ -33,10 +34,10 @@ type watch struct {
 }
 
 // newWatch takes over the descriptor from which the status was read.
-func newWatch(fd int, status page) (*watch, error) {
+func newWatch(fd int, status page.Page) (*watch, error) {
 	fence, err := seconds(status, "fence_timeout")
 	w := &watch{
-		file: os.NewFile(uintptr(fd), ".status"), generation: status.get("generation"), grace: fence / 2,
+		file: os.NewFile(uintptr(fd), ".status"), generation: status.Get("generation"), grace: fence / 2,
 		hurried: make(chan struct{}, 1), lost: make(chan error, 1),
 	}
 	if err := cmp.Or(err, w.look()); err != nil {
@@ -46,8 +47,8 @@ func newWatch(fd int, status page) (*watch, error) {
 	return w, nil
 }
 
-func seconds(p page, label string) (time.Duration, error) {
-	n, err := strconv.ParseFloat(p.get(label), 64)
+func seconds(p page.Page, label string) (time.Duration, error) {
+	n, err := strconv.ParseFloat(p.Get(label), 64)
 	if err != nil {
 		return 0, fmt.Errorf(".status has no number for %s", label)
 	}
@@ -103,12 +104,12 @@ func (w *watch) ask(left, patience time.Duration) (answered bool, cause error) {
 // look reads the status, and notes when the lease runs out.
 func (w *watch) look() error {
 	asked := time.Now() // before the answer, so the expiry errs early
-	status, err := readPage(int(w.file.Fd()))
+	status, err := page.Read(int(w.file.Fd()))
 	if err != nil {
 		return fmt.Errorf("%w: %w", errNoAnswer, err)
 	}
-	if state := status.get("state"); state != "joined" && state != "failing" || status.get("generation") != w.generation {
-		return errors.New(cmp.Or(status.get("problem"), "the lockspace has failed"))
+	if state := status.Get("state"); state != "joined" && state != "failing" || status.Get("generation") != w.generation {
+		return errors.New(cmp.Or(status.Get("problem"), "the lockspace has failed"))
 	}
 	roundedDown, err := seconds(status, "fencing_in_seconds")
 	details, _ := fs.DetailsOf(w.file) // without them it is up to a second early

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/leasefs/leasefs/cmd/internal/page"
 	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease"
@@ -48,7 +49,7 @@ func OfMount(mountpoint, within string) (Report, error) {
 		names, err := list(dir, resource)
 		l.note(err)
 		l.readEach(names, func(i int, r *Resource) (bool, error) {
-			p, err := readPage(filepath.Join(dir, names[i]))
+			p, err := readFile(filepath.Join(dir, names[i]))
 			if err == nil {
 				r.parse(p, l.Mount, holding[p.inode])
 			}
@@ -75,16 +76,14 @@ func list(dir, only string) (names []string, err error) {
 	return names, err
 }
 
-// page is a file on the mount, which has escaped its lines already.
-type page struct {
-	lines   []line
+// mountFile is what a file on the mount tells.
+type mountFile struct {
+	page.Page
 	inode   uint64
 	details fs.Details
 }
 
-type line struct{ label, value string }
-
-func readPage(path string) (p page, err error) {
+func readFile(path string) (p mountFile, err error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return p, err
@@ -98,25 +97,12 @@ func readPage(path string) (p page, err error) {
 	if err != nil {
 		return p, err
 	}
-	p.inode = info.Sys().(*syscall.Stat_t).Ino
+	p.Page, p.inode = page.Parse(text), info.Sys().(*syscall.Stat_t).Ino
 	p.details, _ = fs.DetailsOf(file) // without them, those things are unknown
-	for text := range strings.Lines(string(text)) {
-		label, value, _ := strings.Cut(strings.TrimSuffix(text, "\n"), " ")
-		p.lines = append(p.lines, line{label, plain.Message(value)})
-	}
 	return p, nil
 }
 
-func (p page) get(label string) string {
-	for _, line := range p.lines {
-		if line.label == label {
-			return line.value
-		}
-	}
-	return ""
-}
-
-// seconds is nil for a label that an older daemon does not give.
+// seconds is nil for a label that the file does not have.
 func seconds(text string) *float64 {
 	if n, err := strconv.ParseFloat(text, 64); err == nil {
 		return &n
@@ -135,17 +121,17 @@ func fields(value string, n int) []string {
 }
 
 func (l *Lockspace) readStatus(dir string) error {
-	p, err := readPage(filepath.Join(dir, ".status"))
-	l.UUID, l.Storage, l.IOTimeout, l.Problem = unlessZero(p.get("uuid")), p.get("storage"), float64(whole(p.get("io_timeout"))), unlessZero(p.get("problem"))
+	p, err := readFile(filepath.Join(dir, ".status"))
+	l.UUID, l.Storage, l.IOTimeout, l.Problem = unlessZero(p.Get("uuid")), p.Get("storage"), float64(whole(p.Get("io_timeout"))), unlessZero(p.Get("problem"))
 	l.Mount = &Mount{
-		State: p.get("state"), HostID: unlessZero(int(whole(p.get("host_id")))), Generation: unlessZero(whole(p.get("generation"))),
-		Protection: p.get("protection"), FencingIn: seconds(p.get("fencing_in_seconds")), Renewals: []Renewal{},
+		State: p.Get("state"), HostID: unlessZero(int(whole(p.Get("host_id")))), Generation: unlessZero(whole(p.Get("generation"))),
+		Protection: p.Get("protection"), FencingIn: seconds(p.Get("fencing_in_seconds")), Renewals: []Renewal{},
 	}
 	if l.Mount.HostID != nil {
-		l.Mount.LastRenewal = seconds(p.get("last_renewal_seconds"))
+		l.Mount.LastRenewal = seconds(p.Get("last_renewal_seconds"))
 	}
-	for _, line := range p.lines {
-		if f := fields(line.value, 3); line.label == "renewal" && seconds(f[0]) != nil {
+	for _, renewal := range p.All("renewal") {
+		if f := fields(renewal, 3); seconds(f[0]) != nil {
 			l.Mount.Renewals = append(l.Mount.Renewals, Renewal{*seconds(f[0]), f[1] != "ok"})
 		}
 	}
@@ -156,11 +142,11 @@ func (l *Lockspace) readHosts(dir string) error {
 	ids, err := list(filepath.Join(dir, ".hosts"), "")
 	slices.SortFunc(ids, func(a, b string) int { return cmp.Compare(whole(a), whole(b)) })
 	for _, id := range ids {
-		p, err := readPage(filepath.Join(dir, ".hosts", id))
+		p, err := readFile(filepath.Join(dir, ".hosts", id))
 		if err != nil {
 			return err
 		}
-		h := Host{Identity: Identity{int(whole(id)), whole(p.get("owner_generation")), Name(p.get("resource_name")), p.get("state")}, Problem: unlessZero(p.get("problem"))}
+		h := Host{Identity: Identity{int(whole(id)), whole(p.Get("owner_generation")), Name(p.Get("resource_name")), p.Get("state")}, Problem: unlessZero(p.Get("problem"))}
 		if d := p.details; d.Expiry != 0 {
 			h.setSilence(d.Silent, d.Expiry)
 		}
@@ -179,10 +165,10 @@ func parseProcess(value string) Process {
 	return Process{int(whole(f[0])), f[1]}
 }
 
-func (r *Resource) parse(p page, m *Mount, holding []fs.Process) {
-	r.State, r.Problem, r.LocalWaiters = p.get("state"), unlessZero(p.get("problem")), []Process{}
+func (r *Resource) parse(p mountFile, m *Mount, holding []fs.Process) {
+	r.State, r.Problem, r.LocalWaiters = p.Get("state"), unlessZero(p.Get("problem")), []Process{}
 	if r.Problem == nil {
-		r.Lver = new(whole(p.get("lver")))
+		r.Lver = new(whole(p.Get("lver")))
 	}
 	r.LocalWaiting = &p.details.Waiting
 	for _, pid := range p.details.Waiters {
@@ -190,26 +176,26 @@ func (r *Resource) parse(p page, m *Mount, holding []fs.Process) {
 	}
 	// A note follows its process. With no process it can only be the first holder's.
 	noted := 0
-	for _, line := range p.lines {
-		switch line.label {
+	for _, line := range p.Page {
+		switch line.Label {
 		case "holder":
-			r.Holders = append(r.Holders, p.holder(parseIdentity(line.value), m, holding))
+			r.Holders = append(r.Holders, p.holder(parseIdentity(line.Value), m, holding))
 		case "process":
-			f := fields(line.value, 2)
+			f := fields(line.Value, 2)
 			if noted = slices.IndexFunc(r.Holders, func(h Holder) bool { return h.HostID == int(whole(f[0])) }); noted >= 0 {
 				r.Holders[noted].Takers = append(r.Holders[noted].Takers, parseProcess(f[1]))
 			}
 		case "note":
 			if noted >= 0 && noted < len(r.Holders) {
-				r.Holders[noted].Notes = append(r.Holders[noted].Notes, line.value)
+				r.Holders[noted].Notes = append(r.Holders[noted].Notes, line.Value)
 			}
 		case "waiter":
-			r.Waiters = append(r.Waiters, parseIdentity(line.value))
+			r.Waiters = append(r.Waiters, parseIdentity(line.Value))
 		}
 	}
 }
 
-func (p page) holder(who Identity, m *Mount, holding []fs.Process) Holder {
+func (p mountFile) holder(who Identity, m *Mount, holding []fs.Process) Holder {
 	h := newHolder(who)
 	if h.Local = m.is(who); h.Local {
 		h.Processes = []Process{}
