@@ -3,7 +3,8 @@ package status
 import (
 	"fmt"
 	"strings"
-	"unicode"
+
+	"github.com/mattn/go-runewidth"
 )
 
 // style is the parameter of a terminal's colour sequence.
@@ -47,28 +48,15 @@ func (s *screen) table(heading []string, rows [][]cell) {
 	widths := make([]int, len(heading))
 	for _, row := range rows {
 		for i, c := range row {
-			widths[i] = max(widths[i], width(c.text))
+			widths[i] = max(widths[i], runewidth.StringWidth(c.text))
 		}
 	}
 	s.WriteString("\n")
 	for _, row := range rows {
 		line := ""
 		for i, c := range row {
-			line += s.paint(c) + strings.Repeat(" ", widths[i]-width(c.text)+2)
+			line += s.paint(c) + strings.Repeat(" ", widths[i]-runewidth.StringWidth(c.text)+2)
 		}
 		s.WriteString(strings.TrimRight(line, " ") + "\n")
 	}
-}
-
-func width(text string) (columns int) {
-	for _, r := range text {
-		switch {
-		case unicode.In(r, unicode.Mn, unicode.Me, unicode.Cf):
-		case unicode.In(r, unicode.Han, unicode.Hangul, unicode.Hiragana, unicode.Katakana) && (r < 0xff61 || r > 0xffdc), r >= 0x1f300 && r <= 0x1faff:
-			columns += 2
-		default:
-			columns++
-		}
-	}
-	return columns
 }
