@@ -58,6 +58,8 @@ func App() *cli.App {
 		OnUsageError:   flags.OnUsageError,
 		ExitErrHandler: func(*cli.Context, error) {},
 		Action:         noSuchCommand,
+
+		DisableSliceFlagSeparator: true, // a path may have a comma
 	}
 	for _, command := range app.Commands {
 		command.OnUsageError, command.HideHelpCommand = flags.OnUsageError, true

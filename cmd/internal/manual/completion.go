@@ -142,7 +142,7 @@ func zshAction(o option) string {
 		return "(" + strings.Join(o.choices, " ") + ")"
 	case o.value == "GROUP":
 		return "_groups"
-	case o.value == "FILE" || o.value == "DIR":
+	case o.value == "FILE":
 		return "_files"
 	}
 	return " "

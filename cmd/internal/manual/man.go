@@ -75,11 +75,8 @@ func pages(app *cli.App, date time.Time) (files map[string]string, err error) {
 	add("leasefs", 1, &cli.Command{Usage: app.Usage, UsageText: "leasefs COMMAND [options] [ARGUMENT...]", Description: app.Description},
 		commands+statuses, "flock(1), "+mount.HelperName+"(8), and the manual in /usr/share/doc/leasefs")
 	for _, o := range options(app.Command("mount")) {
-		if o.defaultValue != "" {
-			o.usage += " (default: " + o.defaultValue + ")"
-		}
-		if mount.IsMountOption(o.name) {
-			mountOptions += item(strings.TrimSuffix(o.name+"="+o.value, "="), o.usage)
+		if name := strings.TrimLeft(o.names[0], "-"); mount.IsMountOption(name) {
+			mountOptions += item(strings.TrimSuffix(name+"="+o.value, "="), o.help)
 		}
 	}
 	add(mount.HelperName, 8, &cli.Command{Usage: "mount leasefs with mount(8) or from fstab", UsageText: "mount -t fuse.leasefs [-o OPTIONS] STORAGE MOUNTPOINT", Description: helperDescription},

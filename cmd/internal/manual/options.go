@@ -2,23 +2,23 @@ package manual
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/leasefs/leasefs/cmd/internal/cli/flags"
 	"github.com/urfave/cli/v2"
 )
 
-// option is a flag, as people are to see it.
+// option is a flag, as --help shows it.
 type option struct {
-	names        []string // with their dashes
-	name         string   // the first, without
-	value        string   // what its value is called; empty for a switch
-	usage        string
-	defaultValue string
-	choices      []string
+	names   []string // with their dashes
+	value   string   // what its value is called; empty for a switch
+	usage   string
+	help    string // the usage and the default
+	choices []string
 }
 
 var (
-	placeholder = regexp.MustCompile("`([^`]+)`")
 	// choiceList finds the end of a usage such as "the log's FORMAT: text or json".
 	choiceList = regexp.MustCompile(`: ((?:\w+, )*\w+) or (?:(\w+)|a \w+)$`)
 	// actionLine finds the actions that a command with a parser of its own lists.
@@ -27,22 +27,17 @@ var (
 
 func options(command *cli.Command) (all []option) {
 	for _, f := range command.VisibleFlags() {
-		doc := f.(cli.DocGenerationFlag)
-		o := option{name: f.Names()[0], usage: strings.ReplaceAll(doc.GetUsage(), "`", "")}
+		form, help, _ := strings.Cut(f.String(), "\t") // "--wait TIME, -w TIME"
+		o := option{help: help}
+		o.usage, _, _ = strings.Cut(help, " (default: ")
 		for _, name := range f.Names() {
 			o.names = append(o.names, "--"[:min(len(name), 2)]+name)
 		}
-		if doc.TakesValue() {
-			o.value, o.defaultValue = "VALUE", doc.GetDefaultText()
-			if s, ok := f.(*cli.StringFlag); ok && s.DefaultText == "" {
-				o.defaultValue = s.Value
-			}
-			if m := placeholder.FindStringSubmatch(doc.GetUsage()); m != nil {
-				o.value = m[1]
-			}
-			if m := choiceList.FindStringSubmatch(o.usage); m != nil {
-				o.choices = strings.Fields(strings.ReplaceAll(m[1], ",", "") + " " + m[2])
-			}
+		if flags.TakesValue(command, f.Names()[0]) {
+			o.value = strings.TrimSuffix(strings.Fields(form)[1], ",")
+		}
+		if m := choiceList.FindStringSubmatch(o.usage); m != nil {
+			o.choices = strings.Fields(strings.ReplaceAll(m[1], ",", "") + " " + m[2])
 		}
 		all = append(all, o)
 	}
@@ -50,13 +45,10 @@ func options(command *cli.Command) (all []option) {
 }
 
 func actions(command *cli.Command) (names []string) {
-	seen := map[string]bool{"leasefs": true}
 	for _, m := range actionLine.FindAllStringSubmatch(command.Description, -1) {
-		if command.SkipFlagParsing && !seen[m[1]] {
-			names, seen[m[1]] = append(names, m[1]), true
-		}
+		names = append(names, m[1])
 	}
-	return names
+	return slices.Compact(names)
 }
 
 // runsCommand reports whether the words after the first operand are another program's.

@@ -2,7 +2,6 @@ package mount
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/storage"
@@ -11,20 +10,10 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
-// repeated is a flag that may be given many times. The library's would split at commas.
-type repeated []string
-
-func (r *repeated) String() string { return strings.Join(*r, " ") }
-
-func (r *repeated) Set(value string) error {
-	*r = append(*r, value)
-	return nil
-}
-
 // readAreas reads -s and -r.
 func readAreas(c *cli.Context) (storage.Request, error) {
 	a := storage.Request{HostIDs: map[string]int{}}
-	for _, text := range *c.Generic("s").(*repeated) {
+	for _, text := range c.StringSlice("s") {
 		s, err := direct.ParseLockspace(text)
 		if err != nil {
 			return a, fmt.Errorf("-s: %w", err)
@@ -35,7 +24,7 @@ func readAreas(c *cli.Context) (storage.Request, error) {
 		a.Sources.Lockspaces = append(a.Sources.Lockspaces, lease.LockspaceAt{Name: s.Name, Place: lease.Place(s.Place)})
 		a.HostIDs[s.Name] = s.HostID
 	}
-	for _, text := range *c.Generic("r").(*repeated) {
+	for _, text := range c.StringSlice("r") {
 		r, err := direct.ParseResource(text)
 		if err != nil {
 			return a, fmt.Errorf("-r: %w", err)

@@ -19,8 +19,8 @@ Examples:
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "create", Usage: "first make the storage file, lockspace `NAME` and the mountpoint, where missing"},
 			&cli.StringFlag{Name: "hosts", Usage: "allow host IDs up to `N` in what --create or mkdir makes", DefaultText: "64"},
-			&cli.GenericFlag{Name: "s", Usage: "also serve the `LOCKSPACE` name:host_id:path:offset; may be repeated", Value: new(repeated)},
-			&cli.GenericFlag{Name: "r", Usage: "also serve the `RESOURCE` lockspace:name:path:offset, with up to three more :path:offset; may be repeated", Value: new(repeated)},
+			&cli.StringSliceFlag{Name: "s", Usage: "also serve the `LOCKSPACE` name:host_id:path:offset; may be repeated", KeepSpace: true},
+			&cli.StringSliceFlag{Name: "r", Usage: "also serve the `RESOURCE` lockspace:name:path:offset, with up to three more :path:offset; may be repeated", KeepSpace: true},
 			&cli.StringFlag{Name: "uuid", Usage: "refuse any lockspace but the one with this `UUID`"},
 			&cli.StringFlag{Name: "host-id", Usage: "join as host `N`", DefaultText: "a free one"},
 			&cli.StringFlag{Name: "host-name", Usage: "the `NAME` that other hosts see", DefaultText: "this machine's, and a digest"},
