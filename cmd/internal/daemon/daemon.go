@@ -1,7 +1,8 @@
-// Package daemon puts a command in the background once it is known to work.
+// Package daemon makes a service of a process: the background, its PID file, its
+// processors, and what systemd is told.
 //
-// The command runs again as a child in its own session. The parent returns when
-// the child is ready, or with the child's failure.
+// To go into the background, the command runs again as a child in its own session.
+// The parent returns when the child is ready, or with the child's failure.
 package daemon
 
 import (

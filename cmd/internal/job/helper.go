@@ -10,9 +10,7 @@ import (
 )
 
 // IsHelper reports whether this process was started by Run, and must call RunHelper.
-func IsHelper(args []string) bool {
-	return len(args) == 2 && (args[0] == backstopName || args[0] == supervisorName)
-}
+func IsHelper(args []string) bool { return len(args) == 2 && IsHelperName(args[0]) }
 
 // RunHelper is a helper's whole life.
 func RunHelper(args []string) error {

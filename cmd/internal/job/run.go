@@ -49,9 +49,9 @@ type run struct {
 	*lockedFile
 	signals  chan os.Signal
 	link     *link
-	backstop int  // its process ID
-	started  bool // the supervisor got as far as the command
-	loss     *loss
+	backstop int   // its process ID
+	started  bool  // the supervisor got as far as the command
+	loss     error // why it no longer has its lease
 	hookDone <-chan struct{}
 }
 
@@ -110,7 +110,7 @@ func (r *run) wait() (syscall.WaitStatus, error) {
 	switch {
 	case r.loss != nil:
 		<-r.hookDone
-		return 0, fmt.Errorf("%w on %q: %v", ErrLost, r.File, r.loss.detail)
+		return 0, fmt.Errorf("%w on %q: %v", ErrLost, r.File, r.loss)
 	case !r.started:
 		return 0, errors.New("starting the job: a helper process failed, and the command was not run")
 	case end.Errno != 0:
@@ -183,18 +183,13 @@ func (r *run) lose(found error) {
 	case cause == "":
 		cause = "storage"
 	}
-	if r.loss = (&loss{cause, details[cause]}); cause == "storage" && found != nil {
-		r.loss.detail = found.Error()
+	if r.loss = errors.New(details[cause]); cause == "storage" && found != nil {
+		r.loss = found
 	}
 	r.hookDone = startHook(r.OnLost, []string{r.File, cause}, r.environment(), r.watch.killTime())
 }
 
-// loss is why a job no longer has its lease.
-type loss struct {
-	cause  string // one word, as [fs.StopCause] has them
-	detail string
-}
-
+// details explain the causes that [fs.StopCause] names.
 var details = map[string]string{
 	"crash":   "the mount's daemon has died or is frozen",
 	"storage": "the lockspace has failed",

@@ -31,7 +31,7 @@ func (o Options) ToStderr() bool { return o.File == "" && !o.Syslog }
 // Log is an open log.
 type Log struct {
 	*slog.Logger
-	file  *os.File
+	File  *os.File // nil unless the log goes to one
 	queue *queue
 }
 
@@ -41,10 +41,10 @@ func Open(o Options) (*Log, error) {
 	var sink io.Writer = os.Stderr
 	if o.File != "" {
 		var err error
-		if l.file, err = os.OpenFile(o.File, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644); err != nil {
+		if l.File, err = os.OpenFile(o.File, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644); err != nil {
 			return nil, fmt.Errorf("the log file: %w", err)
 		}
-		sink = l.file
+		sink = l.File
 	} else if o.Syslog {
 		sink = &syslogSink{}
 	} else if isJournal, _ := journal.StderrIsJournalStream(); isJournal {
@@ -80,8 +80,6 @@ func makePlain(_ []string, a slog.Attr) slog.Attr {
 	return a
 }
 
-// File returns the log's file, or nil.
-func (l *Log) File() *os.File { return l.file }
 
 // Close gives the lines that are queued a moment to get out.
 func (l *Log) Close() {

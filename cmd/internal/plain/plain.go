@@ -1,5 +1,5 @@
-// Package plain keeps text from a disk or a user from steering a terminal,
-// starting a line, or breaking a format that needs UTF-8.
+// Package plain prints text from a disk or a user so that it cannot steer a terminal,
+// start a line, or break a format that needs UTF-8.
 package plain
 
 import (

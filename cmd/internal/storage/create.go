@@ -38,7 +38,9 @@ func (r *Request) openOrCreate(ctx context.Context) (o Opened, err error) {
 	if err = cmp.Or(err, fs.CheckMountpoint(r.Mountpoint)); err != nil {
 		return o, err
 	}
-	if IsDirectory(path) {
+	if IsDirectory(path) && r.UUID != "" {
+		return r.open(ctx) // a new lockspace would not have it
+	} else if IsDirectory(path) {
 		return r.createInDirectory(ctx)
 	}
 	if missing {
@@ -75,14 +77,8 @@ func (r *Request) createFile(ctx context.Context, path string) (Opened, error) {
 }
 
 func (r *Request) createInDirectory(ctx context.Context) (o Opened, err error) {
-	if o.storage, err = r.discover(ctx); err != nil {
+	if o, err = r.discover(ctx); err != nil || o.has(r.Create) {
 		return o, err
-	}
-	if o.lockspaces, err = r.admitAll(o.storage); err != nil || r.UUID != "" {
-		return o, cmp.Or(err, r.checkFound(o))
-	}
-	if o.has(r.Create) {
-		return o, nil
 	}
 	made, err := r.makeLockspace(ctx, o.storage, r.Create)
 	if errors.Is(err, os.ErrExist) {

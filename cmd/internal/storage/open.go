@@ -38,6 +38,7 @@ func (o Opened) has(name string) bool {
 	return slices.ContainsFunc(o.lockspaces, func(l fs.Lockspace) bool { return l.Lockspace.Info().Name == name })
 }
 
+// Close closes the lockspaces and their storage.
 func (o Opened) Close() {
 	for _, l := range o.lockspaces {
 		l.Lockspace.Close()
@@ -49,21 +50,21 @@ func (o Opened) Close() {
 
 // open returns what it has opened, even with an error.
 func (r *Request) open(ctx context.Context) (o Opened, err error) {
-	if o.storage, err = r.discover(ctx); err != nil {
-		return o, err
-	}
-	if o.lockspaces, err = r.admitAll(o.storage); err != nil {
+	if o, err = r.discover(ctx); err != nil {
 		return o, err
 	}
 	return o, r.checkFound(o)
 }
 
-func (r *Request) discover(ctx context.Context) (*lease.Storage, error) {
-	storage, err := lease.Discover(ctx, r.Sources, r.Options)
+// discover is open for storage that may have nothing to serve yet.
+func (r *Request) discover(ctx context.Context) (o Opened, err error) {
+	o.storage, err = lease.Discover(ctx, r.Sources, r.Options)
 	if missing, ok := errors.AsType[*os.PathError](err); ok && errors.Is(missing, os.ErrNotExist) {
 		err = errMissing(missing.Path)
+	} else if err == nil {
+		o.lockspaces, err = r.admitAll(o.storage)
 	}
-	return storage, err
+	return o, err
 }
 
 // admit decides whether to serve a lockspace, and whether to join it.

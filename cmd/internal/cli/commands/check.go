@@ -59,7 +59,7 @@ func runCheck(c *cli.Context) error {
 		}
 	}
 	saved := &savedSectors{path: cmp.Or(v.Text("save"), time.Now().UTC().Format("leasefs-check-20060102T150405.000Z.saved"))}
-	defer saved.close()
+	defer func() { saved.file.Close() }()
 	if c.Bool("repair") {
 		o.Save = saved.add
 	} else if c.IsSet("save") || c.IsSet("highest-token") || c.IsSet("longest-io-timeout") {
@@ -151,10 +151,4 @@ func (s *savedSectors) create() (err error) {
 	}
 	defer dir.Close()
 	return dir.Sync()
-}
-
-func (s *savedSectors) close() {
-	if s.file != nil {
-		s.file.Close()
-	}
 }

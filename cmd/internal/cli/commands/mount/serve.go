@@ -82,7 +82,7 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 	go daemon.FitProcs(ctx)
 	if err = pidFile.Publish(); err == nil {
 		log.Info("mounted", "mountpoint", m.Mountpoint)
-		err = cmp.Or(daemon.Ready(log.File()), daemon.NotifyReady("mounted on "+m.Mountpoint))
+		err = cmp.Or(daemon.Ready(log.File), daemon.NotifyReady("mounted on "+m.Mountpoint))
 	}
 	if err != nil {
 		server.Stop()
