@@ -29,6 +29,7 @@ func Run(o Options) (syscall.WaitStatus, error) {
 	} else if os.Getpid() == 1 {
 		return runAsChild()
 	}
+	leave := fs.TakeForOthers()
 	f, err := acquire(o)
 	if err != nil {
 		return 0, err
@@ -40,6 +41,7 @@ func Run(o Options) (syscall.WaitStatus, error) {
 		// Not wrapped: the errno is about a helper, and says nothing of the user's rights.
 		return 0, fmt.Errorf("starting the job: %v", err)
 	}
+	leave() // so that OnLost is no part of the job
 	return r.wait()
 }
 
