@@ -80,7 +80,6 @@ func makePlain(_ []string, a slog.Attr) slog.Attr {
 	return a
 }
 
-
 // Close gives the lines that are queued a moment to get out.
 func (l *Log) Close() {
 	timeout := time.After(flushTimeout)
