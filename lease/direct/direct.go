@@ -3,7 +3,7 @@
 //
 // Unlike sanlock it also gives the cause of a failure in words, refuses input
 // that sanlock would misread, and escapes control characters in names.
-// docs/direct.md lists the actions and every departure.
+// docs/sanlock.md lists the departures.
 package direct
 
 import (

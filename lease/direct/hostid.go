@@ -82,7 +82,7 @@ func (h *hostSlot) inUse(code int) error {
 	return codedf(code, "host ID %d is in use by %q (generation %d)", h.ls.hostID, h.Name, h.Owner.Generation)
 }
 
-// acquireID joins once, by the steps in docs/protocol.md.
+// acquireID joins once, by the steps in docs/internals/protocol.md.
 func (c *call) acquireID() error {
 	h, err := c.readHostSlot()
 	if err != nil {

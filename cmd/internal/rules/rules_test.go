@@ -1,4 +1,4 @@
-// Package rules tests what docs/architecture.md says about the source.
+// Package rules tests what docs/internals/architecture.md says about the source.
 package rules
 
 import (

@@ -1,6 +1,6 @@
 // Package ondisk turns records into bytes and back. It does no I/O and reads
 // no clock. The layout is sanlock's, plus records of our own in bytes that
-// sanlock ignores; docs/format.md describes both.
+// sanlock ignores; docs/internals/protocol.md describes both.
 //
 // Decoders take at least one 512-byte sector and accept any content. Encoders
 // fill in a sector that the caller has zeroed.

@@ -9,7 +9,7 @@
 //   - A host becomes a sharer only while it owns an lver.
 //
 // A host must run one operation on an area at a time, and must not begin one
-// until its previous Claim there is released or inherited. docs/protocol.md has
+// until its previous Claim there is released or inherited. docs/internals/protocol.md has
 // the steps.
 package paxos
 
