@@ -8,12 +8,13 @@ import (
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // Host is one generation of membership in a lockspace.
 type Host struct {
 	ls       *Lockspace
-	member   *delta.Member
+	member   *slots.Member
 	options  JoinOptions
 	timeouts delta.Timeouts
 	queues   *queues
@@ -27,7 +28,7 @@ type Host struct {
 	stop context.CancelCauseFunc
 }
 
-func newHost(ls *Lockspace, m *delta.Member, o JoinOptions, t delta.Timeouts) *Host {
+func newHost(ls *Lockspace, m *slots.Member, o JoinOptions, t delta.Timeouts) *Host {
 	h := &Host{ls: ls, member: m, options: o, timeouts: t}
 	h.ctx, h.stop = context.WithCancelCause(m.Context())
 	h.queues = newQueues(ls.env, h.ctx, m.Owner())
@@ -45,6 +46,8 @@ type HostHealth struct {
 	FenceTimeout time.Duration
 	// SinceRenewal is the age of the last good renewal. At 8T the host fails.
 	SinceRenewal time.Duration
+	// FailsIn is the time left until then, or negative.
+	FailsIn time.Duration
 	// Failing says that 6T have passed, and Trouble why the last renewal failed.
 	Failing bool
 	Trouble error
@@ -64,7 +67,7 @@ func (h *Host) Health() HostHealth {
 	_, recovering := h.ls.space.Floor()
 	return HostHealth{
 		ID: int(owner.Host), Generation: owner.Generation, FenceTimeout: h.timeouts.Fence,
-		SinceRenewal: health.Age, Failing: health.Age >= h.timeouts.Warn(), Trouble: health.Trouble,
+		SinceRenewal: health.Age, FailsIn: h.timeouts.Fail() - health.Age, Failing: health.Age >= h.timeouts.Warn(), Trouble: health.Trouble,
 		Recovering: recovering, Err: err, Grace: health.Grace,
 	}
 }
