@@ -76,8 +76,8 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 		go scrape.Serve(scrapes, server.Metrics)
 	}
 	defer context.AfterFunc(ctx, func() {
-		daemon.NotifyStopping("stopping any holders, and leaving")
 		server.Stop()
+		daemon.NotifyStopping("stopping any holders, and leaving")
 	})()
 	go daemon.FitProcs(ctx)
 	if err = pidFile.Publish(); err == nil {
