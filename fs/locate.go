@@ -37,7 +37,7 @@ func Holding(device uint64) (map[uint64][]Process, error) {
 		files, _ := ours.Files(pid, nil)
 		for _, f := range files {
 			known := holding[f.Inode]
-			if f.Device != device || !holders.Holding(f.Flags) || len(known) > 0 && known[len(known)-1].PID == pid {
+			if f.Device != device || !holders.ShowsHolder(f.Flags) || len(known) > 0 && known[len(known)-1].PID == pid {
 				continue
 			}
 			if p, err := proc.Read(pid); err == nil {

@@ -17,7 +17,7 @@ const descriptorMemory = 10 * time.Millisecond
 
 // entry is the Entry of a supervisor.
 type entry struct {
-	table  *guard.Board
+	table  *guard.Table
 	log    *slog.Logger
 	file   holders.File
 	number int
@@ -40,12 +40,12 @@ func (t Taker) unstoppable(why error) error {
 
 // enter tags the taker and marks its descriptor, and then records both.
 func (e *entry) enter(t Taker) (err error) {
-	how := holders.Hold{File: e.file, Name: holders.NameOf(t.Name), Access: t.Flags & syscall.O_ACCMODE, UID: t.UID}
-	if err := e.table.Lineage().Grant(&how, t.Process.Process, t.TID, t.Opened); err != nil {
+	how := holders.Grant{File: e.file, Name: holders.NameOf(t.Name), Access: t.Flags & syscall.O_ACCMODE, UID: t.UID}
+	if err := e.table.Lineage().TagTaker(&how, t.Process.Process, t.TID, t.Opened); err != nil {
 		return t.unstoppable(err)
 	}
 	e.tag, how.Marked = how.Tag, e.mark(true)
-	if e.number, err = e.table.Post(how); err != nil {
+	if e.number, err = e.table.Add(how); err != nil {
 		e.mark(false)
 	}
 	return err
@@ -55,7 +55,7 @@ func (e *entry) enter(t Taker) (err error) {
 // and reports whether they do. The search for the descriptor runs beside the ballot.
 func (e *entry) marker(t Taker, spawn func(func())) func(holding bool) bool {
 	if t.Opened == nil {
-		return func(holding bool) bool { return holders.Holding(t.Flags) == holding } // there is no descriptor yet
+		return func(holding bool) bool { return holders.ShowsHolder(t.Flags) == holding } // there is no descriptor yet
 	}
 	find := func() holders.Descriptor { return e.descriptor(t.Process) }
 	early, began := sync.OnceValue(find), time.Now()

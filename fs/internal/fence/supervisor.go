@@ -19,7 +19,7 @@ import (
 type supervisor struct {
 	machine   *Machine
 	lockspace Lockspace
-	table     *guard.Board
+	table     *guard.Table
 	process   atomic.Pointer[guard.Process] // the latest, which may have died
 	health    func() lease.HostHealth
 
@@ -28,7 +28,7 @@ type supervisor struct {
 }
 
 func (m *Machine) NewGuard(l Lockspace) (Guard, error) {
-	table, err := guard.NewBoard(guard.Place{RunDir: m.runDir, Key: l.key(), Device: m.device, Lockspace: l.Number})
+	table, err := guard.NewTable(guard.Place{RunDir: m.runDir, Key: l.key(), Device: m.device, Lockspace: l.Number})
 	if err != nil {
 		return nil, fmt.Errorf("starting the guard: %w", err)
 	}

@@ -12,20 +12,20 @@ import (
 // evictPause is the longest rest between scans for a job that outlasts SIGTERM.
 const evictPause = 500 * time.Millisecond
 
-// Evict stops the holders of hold i alone, and returns when its descriptor is
+// Evict stops the holders of entry i alone, and returns when its descriptor is
 // closed and they have all exited. They get SIGTERM, and SIGKILL only once forced
-// says so or the whole board's time is up. The hold must stay posted until then.
-func (b *Board) Evict(i int, forced func() bool, log *slog.Logger) {
-	t := b.newTracker(holders.Request, " on request", log)
-	defer t.Close()
+// says so or the whole table's time is up. The entry must stay until then.
+func (t *Table) Evict(i int, forced func() bool, log *slog.Logger) {
+	tracker := t.newTracker(holders.Request, " on request", log)
+	defer tracker.Close()
 
 	killed := false
 	for began, clearScans := shared.Now(), 0; ; {
-		h, _ := b.holds[i].read()
-		kill := !killed && (forced() || b.Stopping() && b.untilKill() <= 0)
-		t.Resting = t.Resting && !kill
+		g, _ := t.entries[i].read()
+		kill := !killed && (forced() || t.Stopping() && t.untilKill() <= 0)
+		tracker.Resting = tracker.Resting && !kill
 		scanBegan := shared.Now()
-		if clearScans++; !t.Scan([]holders.Hold{h}) || !h.Closed {
+		if clearScans++; !tracker.Scan([]holders.Grant{g}) || !g.Closed {
 			clearScans = 0
 		}
 		switch {
@@ -34,14 +34,14 @@ func (b *Board) Evict(i int, forced func() bool, log *slog.Logger) {
 		case clearScans > 0:
 			continue
 		case kill:
-			t.Signal(unix.SIGKILL)
+			tracker.Signal(unix.SIGKILL)
 			killed, began = true, scanBegan
-		case !killed && !t.Resting:
+		case !killed && !tracker.Resting:
 			// Only those found at first: what a SIGTERM handler starts is left to finish.
-			t.Resting = t.Signal(unix.SIGTERM)
+			tracker.Resting = tracker.Signal(unix.SIGTERM)
 		}
 		pause := max(scanPause, shared.Now()-scanBegan)
-		if !b.Stopping() {
+		if !t.Stopping() {
 			pause = max(pause, min((shared.Now()-began)/8, evictPause))
 		}
 		time.Sleep(pause)

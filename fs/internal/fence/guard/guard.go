@@ -1,7 +1,7 @@
 // Package guard stops a lockspace's holders even when the daemon cannot.
 //
-// The guard is a second process of the same executable. It knows the holds and
-// the lease's deadline from a Board, and never touches the mount or the storage.
+// The guard is a second process of the same executable. It knows the grants and
+// the lease's deadline from a Table, and never touches the mount or the storage.
 // It acts when the daemon dies, or lets the deadline pass.
 package guard
 
@@ -24,22 +24,22 @@ const (
 	// name does not contain "leasefs", so "pkill -9 leasefs" leaves the guard to do its job.
 	name = "lease-guard"
 
-	boardFD    = 3
+	tableFD    = 3
 	linkFD     = 4
 	blocksFD   = 5
 	watchdogFD = 6 // and the next
 
-	boardVariable     = "LEASEFS_GUARD_BOARD"
+	tableVariable     = "LEASEFS_GUARD_TABLE"
 	lockspaceVariable = "LEASEFS_GUARD_LOCKSPACE"
 	logVariable       = "LEASEFS_GUARD_LOG"
 	watchdogVariable  = "LEASEFS_GUARD_WATCHDOG"
 
-	// tick is how often the guard looks at the board, and headStart how long a
+	// tick is how often the guard looks at the table, and headStart how long a
 	// daemon that is only busy gets to act first.
 	tick      = 100 * time.Millisecond
 	headStart = 200 * time.Millisecond
 
-	// daemonSilence is how long a daemon that has not posted counts as frozen.
+	// daemonSilence is how long a daemon that has not set the deadline counts as frozen.
 	daemonSilence = time.Second
 )
 
@@ -72,21 +72,21 @@ func run(log *slog.Logger) error {
 	_ = os.WriteFile("/proc/self/comm", []byte(name), 0) // only for ps
 	Protect()
 	raisePriority()
-	b, err := mapBoard(os.NewFile(boardFD, "board"), os.Getenv(boardVariable))
+	t, err := mapTable(os.NewFile(tableFD, "table"), os.Getenv(tableVariable))
 	if err != nil {
 		return err
 	}
-	_ = b.openTables()
+	_ = t.openRunDir()
 	if os.Getenv(watchdogVariable) == "" {
-		return b.guard(log, func() {})
+		return t.guard(log, func() {})
 	}
 	dog, err := watchdog.Inherit(os.NewFile(watchdogFD, "watchdog"), os.NewFile(watchdogFD+1, "deadlines"))
 	if err != nil {
 		return err
 	}
 	stopFeeding := dog.KeepFed(func(error) {}) // the daemon reports trouble
-	lockspace := b.lockspace
-	err = b.guard(log, func() { dog.Clear(lockspace) })
+	lockspace := t.lockspace
+	err = t.guard(log, func() { dog.Clear(lockspace) })
 	// The guards of other lockspaces may not have finished.
 	for !dog.Idle() {
 		time.Sleep(tick)
@@ -96,17 +96,17 @@ func run(log *slog.Logger) error {
 }
 
 // guard returns when the daemon and its holders are all gone.
-func (b *Board) guard(log *slog.Logger, holdersGone func()) error {
+func (t *Table) guard(log *slog.Logger, holdersGone func()) error {
 	// A daemon that has died already still needs its holders stopped.
 	_, _ = unix.Write(linkFD, []byte{1})
-	for !daemonGone(tick) && !b.Stopping() && shared.Now() < time.Duration(b.failAt.Load())+headStart {
+	for !daemonGone(tick) && !t.Stopping() && shared.Now() < time.Duration(t.failAt.Load())+headStart {
 	}
-	tended := func() bool { return !daemonGone(0) && shared.Now()-time.Duration(b.heardAt.Load()) < daemonSilence }
+	tended := func() bool { return !daemonGone(0) && shared.Now()-time.Duration(t.heardAt.Load()) < daemonSilence }
 	cause := holders.Crash
 	if tended() {
 		cause = holders.Storage
 	}
-	err := b.StopHolders(context.Background(), Stop{Terminate: b.Begin(cause), Tended: tended, Log: log})
+	err := t.StopHolders(context.Background(), Stop{Terminate: t.Begin(cause), Tended: tended, Log: log})
 	// A daemon that runs knows better whether holders are left. One that is frozen
 	// may go on, and must not take our exit for a crash.
 	for gone := false; !gone; gone = daemonGone(tick) {
@@ -116,7 +116,7 @@ func (b *Board) guard(log *slog.Logger, holdersGone func()) error {
 	}
 	holdersGone()
 	// The daemon's blocks have had to last until now.
-	return errors.Join(err, unix.Close(blocksFD), b.Close())
+	return errors.Join(err, unix.Close(blocksFD), t.Close())
 }
 
 // daemonGone waits up to the timeout for the daemon's end of the link to close.

@@ -16,27 +16,27 @@ import (
 func StopOrphans(ctx context.Context, runDir, key string, device uint64, how Stop) error {
 	entries, err := os.ReadDir(runDir)
 	for _, e := range entries {
-		if err == nil && strings.HasPrefix(e.Name(), key) && strings.HasSuffix(e.Name(), boardSuffix) {
-			err = stopOrphan(ctx, filepath.Join(runDir, e.Name()), func(b *Board) bool { return key != "" || b.device == device }, how)
+		if err == nil && strings.HasPrefix(e.Name(), key) && strings.HasSuffix(e.Name(), tableSuffix) {
+			err = stopOrphan(ctx, filepath.Join(runDir, e.Name()), func(t *Table) bool { return key != "" || t.device == device }, how)
 		}
 	}
 	return err
 }
 
-func stopOrphan(ctx context.Context, path string, wanted func(*Board) bool, how Stop) error {
-	b, err := openBoard(path)
+func stopOrphan(ctx context.Context, path string, wanted func(*Table) bool, how Stop) error {
+	t, err := openTable(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	if !wanted(b) || unix.Flock(int(b.memory.File.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil {
-		return b.unmap()
+	if !wanted(t) || unix.Flock(int(t.memory.File.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil {
+		return t.unmap()
 	}
-	_ = b.openTables()
-	how.Terminate, how.Tended = b.Begin(holders.Crash), func() bool { return false }
-	if err := b.StopHolders(ctx, how); err != nil {
-		return errors.Join(err, b.unmap())
+	_ = t.openRunDir()
+	how.Terminate, how.Tended = t.Begin(holders.Crash), func() bool { return false }
+	if err := t.StopHolders(ctx, how); err != nil {
+		return errors.Join(err, t.unmap())
 	}
-	return b.Close()
+	return t.Close()
 }

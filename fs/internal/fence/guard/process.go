@@ -21,9 +21,9 @@ type Process struct {
 	done chan struct{}
 }
 
-// Start starts a guard for the board, and returns once it is watching. The
+// Start starts a guard for the table, and returns once it is watching. The
 // watchdog may be nil.
-func Start(b *Board, dog *watchdog.Watchdog, lockspace string, log Log) (*Process, error) {
+func Start(t *Table, dog *watchdog.Watchdog, lockspace string, log Log) (*Process, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
@@ -32,8 +32,8 @@ func Start(b *Board, dog *watchdog.Watchdog, lockspace string, log Log) (*Proces
 	p := &Process{link: os.NewFile(uintptr(pair[0]), "guard link"), done: make(chan struct{})}
 	p.cmd = &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{name}, Dir: "/",
-		Env:        append(os.Environ(), boardVariable+"="+b.path, lockspaceVariable+"="+lockspace, logVariable+"="+log.Setting),
-		ExtraFiles: []*os.File{b.memory.File, theirs, b.blocks.File()},
+		Env:        append(os.Environ(), tableVariable+"="+t.path, lockspaceVariable+"="+lockspace, logVariable+"="+log.Setting),
+		ExtraFiles: []*os.File{t.memory.File, theirs, t.blocks.File()},
 		// Its own session keeps it from signals to the daemon's group.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}

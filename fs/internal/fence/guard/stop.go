@@ -19,12 +19,12 @@ const (
 	openLag = time.Second
 )
 
-// Stop says how to stop the holders on a board.
+// Stop says how to stop the holders in a table.
 type Stop struct {
-	// Terminate says that this process owes the holders their SIGTERM; see Board.Begin.
+	// Terminate says that this process owes the holders their SIGTERM; see Table.Begin.
 	Terminate bool
-	// Tended is asked before each scan whether holds come off the board as they
-	// close. Then only an empty board ends the stopping: a descriptor can hide
+	// Tended is asked before each scan whether grants leave the table as they
+	// close. Then only an empty table ends the stopping: a descriptor can hide
 	// from /proc, in a socket.
 	Tended func() bool
 	// Found, if set, is told once of the holders that are waited for.
@@ -32,11 +32,11 @@ type Stop struct {
 	Log   *slog.Logger
 }
 
-func (b *Board) newTracker(cause holders.Cause, occasion string, log *slog.Logger) *holders.Tracker {
+func (t *Table) newTracker(cause holders.Cause, occasion string, log *slog.Logger) *holders.Tracker {
 	steps := map[unix.Signal]string{unix.SIGTERM: "terminating holders", unix.SIGKILL: "killing holders"}
 	return holders.NewTracker(holders.Scope{
-		Lineage: b.lineage, Blocks: b.blocks, Cause: cause, Daemon: b.daemon,
-		HandedOn: func(h *holders.Hold) { b.holds[h.Number].handedOn.Store(true) },
+		Lineage: t.lineage, Blocks: t.blocks, Cause: cause, Daemon: t.daemon,
+		HandedOn: func(g *holders.Grant) { t.entries[g.Number].handedOn.Store(true) },
 		Signalled: func(sig unix.Signal, lease string, names []string) {
 			log.Warn(steps[sig]+occasion, "name", lease, "signal", unix.SignalName(sig), "cause", cause.String(), "holders", names)
 		},
@@ -45,18 +45,18 @@ func (b *Board) newTracker(cause holders.Cause, occasion string, log *slog.Logge
 
 // StopHolders follows Begin. It returns when all the holders have exited, however
 // long that takes, or else when the context ends.
-func (b *Board) StopHolders(ctx context.Context, how Stop) error {
-	s := stopping{Stop: how, board: b, tracker: b.newTracker(holders.Cause(b.cause.Load()), "", how.Log), began: shared.Now()}
+func (t *Table) StopHolders(ctx context.Context, how Stop) error {
+	s := stopping{Stop: how, table: t, tracker: t.newTracker(holders.Cause(t.cause.Load()), "", how.Log), began: shared.Now()}
 	defer s.tracker.Close()
 	for clearScans := 0; ctx.Err() == nil; {
 		tended, scanBegan := s.Tended(), shared.Now()
-		if clearScans++; !s.tracker.Scan(b.posted()) {
+		if clearScans++; !s.tracker.Scan(t.grants()) {
 			clearScans = 0
 		}
 		s.warn()
-		open := b.countOpen()
-		if !tended && scanBegan > time.Duration(b.grantedAt.Load())+openLag {
-			open = 0 // nobody takes closed holds off the board
+		open := t.countOpen()
+		if !tended && scanBegan > time.Duration(t.grantedAt.Load())+openLag {
+			open = 0 // nobody takes closed grants out of the table
 		}
 		if clearScans >= holders.SureScans && open == 0 {
 			return nil
@@ -72,7 +72,7 @@ func (b *Board) StopHolders(ctx context.Context, how Stop) error {
 // each do all of it, except that only one sends SIGTERM.
 type stopping struct {
 	Stop
-	board   *Board
+	table   *Table
 	tracker *holders.Tracker
 	began   time.Duration
 
@@ -82,21 +82,21 @@ type stopping struct {
 // warn sends SIGTERM, but only to those found at first: what a handler starts gets
 // its time. Whoever owes it may be slow or dead, so another steps in at half time.
 func (s *stopping) warn() {
-	b := s.board
+	t := s.table
 	if s.Found != nil {
 		if names := s.tracker.Describe(); len(names) > 0 {
 			s.Found(names)
 			s.Found = nil
 		}
 	}
-	if !b.warned.Load() && (s.Terminate || b.untilKill() <= time.Duration(b.grace.Load())/2) && s.tracker.Signal(unix.SIGTERM) {
-		b.warned.Store(true) // only now, or the other could kill them first
+	if !t.warned.Load() && (s.Terminate || t.untilKill() <= time.Duration(t.grace.Load())/2) && s.tracker.Signal(unix.SIGTERM) {
+		t.warned.Store(true) // only now, or the other could kill them first
 	}
 }
 
 // kill sends SIGKILL once that is due.
 func (s *stopping) kill() {
-	if !s.killed && s.board.untilKill() <= 0 {
+	if !s.killed && s.table.untilKill() <= 0 {
 		s.warn()
 		s.tracker.Signal(unix.SIGKILL)
 		s.killed = true
@@ -105,7 +105,7 @@ func (s *stopping) kill() {
 
 // checkStuck reports whether SIGKILL has left holders, and tells of that once.
 func (s *stopping) checkStuck(open int) (stuck bool) {
-	if !s.killed || min(-s.board.untilKill(), shared.Now()-s.began) < time.Second {
+	if !s.killed || min(-s.table.untilKill(), shared.Now()-s.began) < time.Second {
 		return false
 	}
 	names := s.tracker.Describe()
@@ -121,7 +121,7 @@ func (s *stopping) checkStuck(open int) (stuck bool) {
 func (s *stopping) pause(scanTime time.Duration, stuck bool) {
 	pause := max(scanPause, scanTime)
 	if !s.killed {
-		pause = min(pause, s.board.untilKill())
+		pause = min(pause, s.table.untilKill())
 	} else if stuck {
 		pause *= 10
 	}

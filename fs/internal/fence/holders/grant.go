@@ -1,100 +1,89 @@
+// Package holders finds and stops the processes that hold leases.
+//
+// At a grant the taker gets a tag, which all that it starts from then on inherits.
+// A holder is a process that has the tag or the descriptor, or descends from one
+// that does.
+//
+// It works from /proc alone, and never touches the mount or the storage.
 package holders
 
 import (
-	"os"
-	"slices"
-	"time"
+	"bytes"
+	"errors"
 
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
 )
 
-// Opening is when and by which thread a descriptor was opened.
-type Opening struct {
-	Thread int
-	At     time.Duration // since the boot
+// Grant says how to recognize a lease's holders. It has no pointers, so that it
+// can be in shared memory.
+type Grant struct {
+	File
+	Name Name
+	Tag  Tag
+	// Access is the descriptor's O_ACCMODE. Marked says that its flags show that it holds.
+	Access int
+	Marked bool
+	// UID took the lease, in the first of the Takers. The second had the descriptor
+	// before it, as the shell does in "flock 9".
+	UID    uint32
+	Takers [2]proc.ID
+	// Pending says that the taker has not been answered yet, so it may have no
+	// descriptor to show. Closed says that nobody has one any more.
+	Pending, Closed bool
+	// HandedOn says that the descriptor has been seen in a process other than the Takers.
+	HandedOn bool
+	// Number is the caller's.
+	Number int
 }
 
-// Grant tags the thread's process that is about to get a hold, and those that
-// may share its descriptor. opened is nil if it has none yet.
-func (l *Lineage) Grant(h *Hold, taker proc.Process, thread int, opened *Opening) (err error) {
-	first, others := taker, []int(nil)
-	if opened != nil {
-		if unix.Tgkill(taker.PID, opened.Thread, 0) != nil {
-			first = h.oldestWithDescriptor(taker, opened.Thread)
-		}
-		if first.PID == 1 {
-			return errInit
-		} else if first != taker {
-			thread, others = first.PID, []int{taker.PID}
-		}
-		others = append(others, startedSince(thread, opened.At)...)
-	}
-	h.Takers = [2]proc.ID{taker.ID, first.ID}
+// File is a resource on some mount.
+type File struct{ Device, Inode uint64 }
 
-	l.tagging.Lock()
-	defer l.tagging.Unlock()
-	was := labelOf(first.PID, l.prefix)
-	parents := l.nearest(func(e entry) bool { return handedOn(first.ID, thread, e) }, was.tag)
-	if h.Tag, err = l.add(entry{parents, h.File, h.Takers}, was.tag); err != nil || first.PID == os.Getpid() {
-		return err
+// Name is a file's, padded with NULs.
+type Name [unix.NAME_MAX]byte
+
+// NameOf pads a name.
+func NameOf(name string) (n Name) {
+	copy(n[:], name)
+	return n
+}
+
+func (n *Name) String() string { return string(bytes.TrimRight(n[:], "\x00")) }
+
+// isOpenIn reports whether f is the grant's file, opened in the same way.
+func (g *Grant) isOpenIn(f proc.File) bool {
+	same := File{f.Device, f.Inode} == g.File
+	if f.Device == 0 {
+		same = (f.Inode == g.Inode || f.Inode == 0) && f.Name == g.Name.String()
 	}
-	if err := l.apply(first.PID, was, h.Tag, 0); err != nil {
-		l.End(h.Tag)
-		return err
+	return same && f.Flags&unix.O_ACCMODE == g.Access
+}
+
+// isHeldBy reports whether f looks like the descriptor that holds.
+func (g *Grant) isHeldBy(f proc.File) bool {
+	usersShare := g.UID == 0 && g.Access == unix.O_RDONLY && f.Flags&rootMark == 0
+	return !g.Closed && g.isOpenIn(f) && (!g.Marked || ShowsHolder(f.Flags) && !usersShare)
+}
+
+// maySignal keeps a user from getting another's process killed by passing it a descriptor.
+func (g *Grant) maySignal(pid int) bool {
+	if g.UID == 0 {
+		return true
 	}
-	// One that cannot be tagged is still found as a descendant.
-	for _, pid := range others {
-		if theirs := labelOf(pid, l.prefix); theirs.tag == was.tag {
-			_ = l.apply(pid, theirs, h.Tag, 0)
-		} else if theirs.tag != h.Tag {
-			_ = l.extend(pid, theirs, 0, h.Tag)
-		}
+	status, err := proc.ReadStatus(pid)
+	return err == nil && status.RunsAs(g.UID)
+}
+
+var errInit = errors.New("PID 1 cannot be killed; run the command under leasefs run, or give the container an init")
+
+// Stoppable returns why this process could not find and stop another.
+func Stoppable(pid, tid int) error {
+	if pid == 1 {
+		return errInit
+	}
+	if proc.Traceable(tid) != nil || unix.Kill(pid, 0) != nil {
+		return errors.New("the daemon may not trace or signal it")
 	}
 	return nil
-}
-
-// oldestWithDescriptor goes up from the taker, to the opener at most.
-func (h *Hold) oldestWithDescriptor(p proc.Process, openerThread int) proc.Process {
-	for opener, _ := proc.PIDOf(openerThread); p.PID != opener; {
-		parent, err := proc.Read(p.Parent)
-		files, _ := proc.Descriptors(p.Parent, nil)
-		if err != nil || !slices.ContainsFunc(files, h.isOpenIn) || !h.maySignal(parent.PID) {
-			break
-		}
-		p = parent
-	}
-	return p
-}
-
-// startedSince returns the descendants of a thread that can have inherited a descriptor.
-func startedSince(thread int, opened time.Duration) (pids []int) {
-	const tick = 10 * time.Millisecond
-	for _, pid := range slices.Backward(proc.Children(thread)) {
-		child, err := proc.Read(pid)
-		if err == nil && child.Start < uint64(opened/tick) {
-			break
-		}
-		pids = append(append(pids, pid), startedSince(pid, opened)...)
-	}
-	return pids
-}
-
-// handedOn reports whether a process took a lease, gave it to a recent child and closed
-// its own descriptor, as a script does that starts each job with a lease of its own.
-// Without such a child, an open in another thread may just not have returned yet.
-func handedOn(id proc.ID, thread int, e entry) bool {
-	const recent = 4
-	if !slices.Contains(e.Takers[:], id) {
-		return false
-	}
-	holds := func(f proc.File) bool { return (f.Inode == e.Held.Inode || f.Inode == 0) && Holding(f.Flags) }
-	children := proc.Children(thread)
-	for _, child := range slices.Backward(children[max(0, len(children)-recent):]) {
-		if files, _ := proc.Descriptors(child, nil); slices.ContainsFunc(files, holds) {
-			files, all := proc.Descriptors(thread, nil)
-			return all && !slices.ContainsFunc(files, func(f proc.File) bool { return f.Inode == e.Held.Inode || f.Inode == 0 })
-		}
-	}
-	return false
 }

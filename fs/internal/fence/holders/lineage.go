@@ -32,12 +32,12 @@ type Lineage struct {
 
 type entry struct {
 	Parents []Tag `json:"p,omitempty"`
-	// Held and Takers are set while the tag is that of a lease.
-	Held   File       `json:"h,omitzero"`
+	// Lease and Takers are set while the tag is that of a lease.
+	Lease  File       `json:"h,omitzero"`
 	Takers [2]proc.ID `json:"t,omitzero"`
 }
 
-func (e entry) held() bool { return e.Held != File{} }
+func (e entry) isLease() bool { return e.Lease != File{} }
 
 // sweepEvery is how many spent entries are worth a look at every process.
 const sweepEvery = 1024
@@ -94,15 +94,15 @@ func (l *Lineage) walk(read func(Tag) entry, visit func(Tag, entry) bool, from .
 
 // nearest returns the fewest tags that lead to every lease that the given ones do,
 // leaving out those that ignore picks. This is what keeps a lineage short.
-func (l *Lineage) nearest(ignore func(entry) bool, from ...Tag) (held []Tag) {
+func (l *Lineage) nearest(ignore func(entry) bool, from ...Tag) (leases []Tag) {
 	l.walk(l.read, func(tag Tag, e entry) bool {
-		if !e.held() || ignore != nil && ignore(e) {
+		if !e.isLease() || ignore != nil && ignore(e) {
 			return true
 		}
-		held = append(held, tag)
+		leases = append(leases, tag)
 		return false
 	}, from...)
-	return held
+	return leases
 }
 
 // Leads reports whether a process has the tag, or one that leads to it.
@@ -146,7 +146,7 @@ func (l *Lineage) extend(pid int, was label, cause Cause, more ...Tag) error {
 // End says that a tag's lease is no longer held. Its processes stay under any others.
 func (l *Lineage) End(tag Tag) {
 	e := l.read(tag)
-	if !e.held() {
+	if !e.isLease() {
 		return
 	}
 	rest, path := entry{Parents: l.nearest(nil, e.Parents...)}, l.path(tag)

@@ -7,11 +7,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Holding reports whether a descriptor's flags are those of a holder. The marks
+// ShowsHolder reports whether a descriptor's flags are those of a holder. The marks
 // are flags that mean nothing here, and show in every copy of a descriptor: one
 // for reading gets O_APPEND while it holds, and one for writing O_NOATIME while
 // it does not.
-func Holding(flags int) bool {
+func ShowsHolder(flags int) bool {
 	if flags&unix.O_ACCMODE == unix.O_RDONLY {
 		return flags&unix.O_APPEND != 0
 	}
@@ -84,5 +84,5 @@ func (d Descriptor) Mark(holding, root bool) bool {
 		return err == nil
 	}
 	f, err := proc.Descriptor(d.tid, d.number, nil)
-	return err == nil && (f.Inode == d.inode || f.Inode == 0) && Holding(f.Flags) == holding
+	return err == nil && (f.Inode == d.inode || f.Inode == 0) && ShowsHolder(f.Flags) == holding
 }

@@ -60,12 +60,12 @@ func TestHolderThatCannotBeLookedAtIsFoundByItsTag(t *testing.T) {
 	must(t, err)
 	holder, err := proc.Read(sleeper(t))
 	must(t, err)
-	h := Hold{File: File{1, 1}, Name: NameOf("r")}
-	must(t, lineage.Grant(&h, holder, holder.PID, nil))
-	tracker := NewTracker(Scope{Lineage: lineage, Cause: Storage, HandedOn: func(*Hold) {}})
+	g := Grant{File: File{1, 1}, Name: NameOf("r")}
+	must(t, lineage.TagTaker(&g, holder, holder.PID, nil))
+	tracker := NewTracker(Scope{Lineage: lineage, Cause: Storage, HandedOn: func(*Grant) {}})
 	defer tracker.Close()
 	tracker.scanner.looking.Store(holder.PID, true)
-	if tracker.Scan([]Hold{h}) || len(tracker.Describe()) != 1 || CauseOf(holder.PID) != Storage {
+	if tracker.Scan([]Grant{g}) || len(tracker.Describe()) != 1 || CauseOf(holder.PID) != Storage {
 		t.Errorf("found %v, and the cause is %q", tracker.Describe(), CauseOf(holder.PID))
 	}
 }

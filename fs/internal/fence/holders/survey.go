@@ -15,9 +15,9 @@ import (
 // survey is one scan in progress: it decides who is a holder.
 type survey struct {
 	*Tracker
-	byTag  map[Tag]*Hold
-	byFile map[File][]*Hold
-	byName map[string][]*Hold
+	byTag  map[Tag]*Grant
+	byFile map[File][]*Grant
+	byName map[string][]*Grant
 	takers map[proc.ID]bool
 	mounts *proc.Mounts
 	prefix uint64
@@ -41,19 +41,19 @@ type sighting struct {
 // trace is where a tag leads.
 type trace struct {
 	tags   map[Tag]bool
-	ours   []*Hold
+	ours   []*Grant
 	others []File
 }
 
-func (t *Tracker) newSurvey(holds []Hold) *survey {
+func (t *Tracker) newSurvey(grants []Grant) *survey {
 	s := &survey{
-		Tracker: t, prefix: t.Lineage.prefix, byTag: map[Tag]*Hold{}, byFile: map[File][]*Hold{}, byName: map[string][]*Hold{},
+		Tracker: t, prefix: t.Lineage.prefix, byTag: map[Tag]*Grant{}, byFile: map[File][]*Grant{}, byName: map[string][]*Grant{},
 		takers: map[proc.ID]bool{}, mounts: proc.NewMounts(mounts.Type), seen: map[int]*sighting{}, traced: map[Tag]*trace{},
 	}
-	for i := range holds {
-		h := &holds[i]
-		s.takers[h.Takers[0]], s.takers[h.Takers[1]] = true, true
-		s.byTag[h.Tag], s.byFile[h.File], s.byName[h.Name.String()] = h, append(s.byFile[h.File], h), append(s.byName[h.Name.String()], h)
+	for i := range grants {
+		g := &grants[i]
+		s.takers[g.Takers[0]], s.takers[g.Takers[1]] = true, true
+		s.byTag[g.Tag], s.byFile[g.File], s.byName[g.Name.String()] = g, append(s.byFile[g.File], g), append(s.byName[g.Name.String()], g)
 	}
 	return s
 }
@@ -98,8 +98,8 @@ func (s *survey) trace(tag Tag) *trace {
 		s.Lineage.walk(s.entry, func(tag Tag, e entry) bool {
 			if found.tags[tag] = true; s.byTag[tag] != nil {
 				found.ours = append(found.ours, s.byTag[tag])
-			} else if e.held() {
-				found.others = append(found.others, e.Held)
+			} else if e.isLease() {
+				found.others = append(found.others, e.Lease)
 			}
 			return true
 		}, tag)
@@ -133,25 +133,25 @@ func (s *survey) consider(p *sighting) {
 		return
 	}
 	var missing []Tag // that it should have
-	var leases []*Hold
+	var leases []*Grant
 	permitted := false
 	for _, f := range p.files {
-		for _, h := range s.holdsOn(f) {
-			if !h.isHeldBy(f) {
+		for _, g := range s.grantsOn(f) {
+			if !g.isHeldBy(f) {
 				continue
 			}
-			if leases = append(leases, h); h.maySignal(p.PID) {
-				permitted, missing = true, append(missing, h.Tag)
+			if leases = append(leases, g); g.maySignal(p.PID) {
+				permitted, missing = true, append(missing, g.Tag)
 			}
-			if !h.HandedOn && !slices.Contains(h.Takers[:], p.ID) {
-				h.HandedOn = true
-				s.HandedOn(h)
+			if !g.HandedOn && !slices.Contains(g.Takers[:], p.ID) {
+				g.HandedOn = true
+				s.HandedOn(g)
 			}
 		}
 	}
-	for _, h := range s.trace(p.tag).ours {
-		if !s.excused(p, h) {
-			permitted, leases = true, append(leases, h)
+	for _, g := range s.trace(p.tag).ours {
+		if !s.excused(p, g) {
+			permitted, leases = true, append(leases, g)
 		}
 	}
 	if parent := s.parent(p); parent != nil && s.tracked[parent.PID] != nil {
@@ -164,19 +164,19 @@ func (s *survey) consider(p *sighting) {
 	}
 }
 
-func (s *survey) holdsOn(f proc.File) []*Hold {
+func (s *survey) grantsOn(f proc.File) []*Grant {
 	if f.Device == 0 {
 		return s.byName[f.Name]
 	}
 	return s.byFile[File{f.Device, f.Inode}]
 }
 
-// excused reports whether a process with a hold's tag is no holder all the same: a taker
+// excused reports whether a process with a grant's tag is no holder all the same: a taker
 // that has closed its descriptor, and if that has handed the lease on, its descendants.
-func (s *survey) excused(p *sighting, h *Hold) bool {
-	for at, steps := p, len(s.seen); at != nil && at.cause == 0 && !h.Pending && steps >= 0; at, steps = s.parent(at), steps-1 {
-		if slices.Contains(h.Takers[:], at.ID) {
-			return at.hasClosed(h) && (at == p || h.HandedOn) || !s.settling
+func (s *survey) excused(p *sighting, g *Grant) bool {
+	for at, steps := p, len(s.seen); at != nil && at.cause == 0 && !g.Pending && steps >= 0; at, steps = s.parent(at), steps-1 {
+		if slices.Contains(g.Takers[:], at.ID) {
+			return at.hasClosed(g) && (at == p || g.HandedOn) || !s.settling
 		} else if !s.settling && at.Parent > 1 && s.seen[at.Parent] == nil {
 			return true // until the settling can tell
 		}
@@ -185,12 +185,12 @@ func (s *survey) excused(p *sighting, h *Hold) bool {
 }
 
 // hasClosed takes a descriptor without the mark for the holding one, unless that is elsewhere.
-func (p *sighting) hasClosed(h *Hold) bool {
-	return p.readable && !slices.ContainsFunc(p.files, func(f proc.File) bool { return h.isHeldBy(f) || !h.HandedOn && h.isOpenIn(f) })
+func (p *sighting) hasClosed(g *Grant) bool {
+	return p.readable && !slices.ContainsFunc(p.files, func(f proc.File) bool { return g.isHeldBy(f) || !g.HandedOn && g.isOpenIn(f) })
 }
 
 // record tracks a holder, and tags it so that its orphans are found too.
-func (s *survey) record(p *sighting, leases []*Hold, permitted bool, missing []Tag) {
+func (s *survey) record(p *sighting, leases []*Grant, permitted bool, missing []Tag) {
 	t := s.tracked[p.PID]
 	if t == nil {
 		pidfd, err := p.open(s.prefix)
@@ -198,7 +198,7 @@ func (s *survey) record(p *sighting, leases []*Hold, permitted bool, missing []T
 			s.blind = s.blind || err != unix.ESRCH
 			return
 		}
-		slices.SortFunc(leases, func(a, b *Hold) int { return cmp.Compare(a.Tag, b.Tag) })
+		slices.SortFunc(leases, func(a, b *Grant) int { return cmp.Compare(a.Tag, b.Tag) })
 		t = &tracked{Process: p.Process, pidfd: pidfd, leases: slices.Compact(leases)}
 		s.tracked[p.PID] = t
 	}
@@ -243,7 +243,7 @@ func (s *survey) blockOthers(p *sighting) {
 		s.block(f)
 	}
 	for _, f := range p.files {
-		if file := (File{f.Device, f.Inode}); f.Device != 0 && Holding(f.Flags) && s.byFile[file] == nil {
+		if file := (File{f.Device, f.Inode}); f.Device != 0 && ShowsHolder(f.Flags) && s.byFile[file] == nil {
 			s.block(file)
 		}
 	}

@@ -16,8 +16,8 @@ type Scope struct {
 	Cause   Cause
 	// Daemon is never signalled, nor is descent traced from it.
 	Daemon proc.ID
-	// HandedOn is told when that turns out to be true of a hold, for later scans to know.
-	HandedOn func(*Hold)
+	// HandedOn is told when that turns out to be true of a grant, for later scans to know.
+	HandedOn func(*Grant)
 	// Signalled is told of the holders of each lease that have had a signal.
 	Signalled func(sig unix.Signal, lease string, holders []string)
 }
@@ -41,7 +41,7 @@ type Tracker struct {
 type tracked struct {
 	proc.Process
 	pidfd     int
-	leases    []*Hold
+	leases    []*Grant
 	permitted bool        // it may be signalled
 	had       unix.Signal // the last
 }
@@ -63,15 +63,15 @@ func (t *Tracker) Close() {
 
 // Scan records the holders there are now. It reports whether there are none, and
 // none can have been overlooked.
-func (t *Tracker) Scan(holds []Hold) (none bool) {
+func (t *Tracker) Scan(grants []Grant) (none bool) {
 	before, patience := t.prune(), hastyScan
-	if before == 0 && (t.killing || !slices.ContainsFunc(holds, func(h Hold) bool { return !h.Closed })) {
+	if before == 0 && (t.killing || !slices.ContainsFunc(grants, func(g Grant) bool { return !g.Closed })) {
 		patience = patientScan
 	}
 	for f := range t.blocked {
 		t.blocked[f]++
 	}
-	s := t.newSurvey(holds)
+	s := t.newSurvey(grants)
 	stuck, sure := t.scanner.scan(patience, s.look)
 	s.settle(stuck)
 	sure = sure && !s.blind
@@ -140,8 +140,8 @@ func (t *Tracker) signal(p *tracked, sig unix.Signal) {
 func (t *Tracker) report(sig unix.Signal) {
 	byLease := map[string][]string{}
 	for _, p := range t.unlogged {
-		for _, h := range p.leases {
-			byLease[h.Name.String()] = append(byLease[h.Name.String()], p.String())
+		for _, g := range p.leases {
+			byLease[g.Name.String()] = append(byLease[g.Name.String()], p.String())
 		}
 	}
 	t.unlogged = nil
