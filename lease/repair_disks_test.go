@@ -112,7 +112,7 @@ func TestRepairFreesNoLeaseThatWasWonOnOtherDisks(t *testing.T) {
 	}
 }
 
-// restartCauses are the kinds of damage that only a restart mends.
+// restartCauses are the kinds of damage that only a restart repairs.
 var restartCauses = map[string]func(*cluster, Resource){
 	"leader and dblock": func(c *cluster, r Resource) {
 		scramble(c.disk.Sector(r.place().Offset))

@@ -110,7 +110,7 @@ func (c *cluster) restartLate(r Resource) {
 	}
 }
 
-func mendStory(t *testing.T, name string, story func(c *cluster, a, b *node, r Resource)) {
+func repairStory(t *testing.T, name string, story func(c *cluster, a, b *node, r Resource)) {
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
 		simulate(t, 1, layout{}, func(c *cluster) {
@@ -122,7 +122,7 @@ func mendStory(t *testing.T, name string, story func(c *cluster, a, b *node, r R
 
 func TestRepairOfLeaders(t *testing.T) {
 	t.Parallel()
-	mendStory(t, "tokens go on rising", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "tokens go on rising", func(c *cluster, a, b *node, r Resource) {
 		a.cycle(r)
 		token := b.cycle(r)
 		leader := c.disk.Sector(r.place().Offset)
@@ -134,13 +134,13 @@ func TestRepairOfLeaders(t *testing.T) {
 		}
 		a.wantTokenAbove("db", token)
 	})
-	mendStory(t, "it keeps its lver if its checksum shows that it was free", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "it keeps its lver if its checksum shows that it was free", func(c *cluster, a, b *node, r Resource) {
 		a.cycle(r)
 		token := b.cycle(r)
 		c.disk.Sector(r.place().Offset)[48] ^= 0xff
 		c.checker(true).want(fmt.Sprint("wrote it free, at lver ", token))
 	})
-	mendStory(t, "no token comes twice after its winner's dblock was emptied", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "no token comes twice after its winner's dblock was emptied", func(c *cluster, a, b *node, r Resource) {
 		token := b.cycle(r)
 		c.putBlock(r, 3, ondisk.Block{Mbal: 1, Lver: token}) // a rival that got no further
 		c.must(b.Leave())
@@ -150,7 +150,7 @@ func TestRepairOfLeaders(t *testing.T) {
 		c.checker(true).want("wrote it free")
 		a.wantTokenAbove("db", token)
 	})
-	mendStory(t, "not under a live holder, and not before a silent one is dead", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "not under a live holder, and not before a silent one is dead", func(c *cluster, a, b *node, r Resource) {
 		token := a.take(r).Token()
 		c.disk.Damage(r.place().Offset, 400)
 		c.checker(true).want("host 1 (clone) is alive, and may hold this lease")
@@ -161,14 +161,14 @@ func TestRepairOfLeaders(t *testing.T) {
 		}
 		b.wantTokenAbove("db", token)
 	})
-	mendStory(t, "a sharer stays one", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "a sharer stays one", func(c *cluster, a, b *node, r Resource) {
 		_, err := a.Acquire(background, r, AcquireOptions{Shared: true})
 		c.must(err)
 		scramble(c.disk.Sector(r.place().Offset))
 		c.checker(true).want("wrote it free")
 		c.wantHeldBy(b.tryErr(r), 1)
 	})
-	mendStory(t, "a wiped area needs the token, and every host gone", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "a wiped area needs the token, and every host gone", func(c *cluster, a, b *node, r Resource) {
 		l := a.take(r)
 		for i := range int64(7) {
 			clear(c.disk.Sector(r.place().Offset + i*sector))
@@ -186,7 +186,7 @@ func TestRepairOfLeaders(t *testing.T) {
 		c.must(b.join(2))
 		b.wantTokenAbove("db", 50)
 	})
-	mendStory(t, "sanlock's release leaves no lver in its dblock", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "sanlock's release leaves no lver in its dblock", func(c *cluster, a, b *node, r Resource) {
 		a.cycle(r)
 		leader := c.disk.Sector(r.place().Offset)
 		editLeader(c.slot(3), func(l *ondisk.Leader) { l.Owner = ondisk.Owner{Host: 3, Generation: 1} })
@@ -213,7 +213,7 @@ func TestRepairOfLeaders(t *testing.T) {
 		"held, as the checksum shows":   {false, func(b []byte) { b[40] ^= 0xff }, "wrote it free, at lver 7"},
 		"held, with nothing to show it": {false, scramble, "--highest-token"},
 	} {
-		mendStory(t, "it never goes before an lver that sanlock has "+name, func(c *cluster, _, _ *node, r Resource) {
+		repairStory(t, "it never goes before an lver that sanlock has "+name, func(c *cluster, _, _ *node, r Resource) {
 			value := ondisk.Value{Owner: ondisk.Owner{Host: 3, Generation: 1}, Timestamp: 9}
 			leader := c.disk.Sector(r.place().Offset)
 			editLeader(c.slot(3), func(l *ondisk.Leader) { l.Owner = value.Owner })
@@ -235,14 +235,14 @@ func TestRepairOfLeaders(t *testing.T) {
 			c.putBlock(r, 3, ondisk.Block{Mbal: 253, Lver: 1}) // a rival committed for it
 		},
 	} {
-		mendStory(t, "beside sanlock it never goes before an lver "+name, func(c *cluster, a, _ *node, r Resource) {
+		repairStory(t, "beside sanlock it never goes before an lver "+name, func(c *cluster, a, _ *node, r Resource) {
 			editLeader(c.slot(3), func(l *ondisk.Leader) { l.Owner = ondisk.Owner{Host: 3, Generation: 1} })
 			story(c, a, r)
 			c.disk.Sector(r.place().Offset)[168] ^= 1 // its checksum
 			c.checker(true).want("--highest-token")
 		})
 	}
-	mendStory(t, "an unknown version is left alone", func(c *cluster, _, _ *node, r Resource) {
+	repairStory(t, "an unknown version is left alone", func(c *cluster, _, _ *node, r Resource) {
 		editLeader(c.disk.Sector(r.place().Offset), func(l *ondisk.Leader) { l.Version += 1 << 16 })
 		editLeader(c.slot(4), func(l *ondisk.Leader) { l.Version += 1 << 16 })
 		scramble(c.blockSector(r, 3))
@@ -251,7 +251,7 @@ func TestRepairOfLeaders(t *testing.T) {
 			c.Error("something was written")
 		}
 	})
-	mendStory(t, "the given token outlasts more damage to the leader", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "the given token outlasts more damage to the leader", func(c *cluster, a, b *node, r Resource) {
 		c.must(errors.Join(a.Leave(), b.Leave()))
 		for i := range int64(7) {
 			clear(c.disk.Sector(r.place().Offset + i*sector))
@@ -264,7 +264,7 @@ func TestRepairOfLeaders(t *testing.T) {
 		c.must(b.join(2))
 		b.wantTokenAbove("db", 50)
 	})
-	mendStory(t, "a restart's late write erases no sharer", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "a restart's late write erases no sharer", func(c *cluster, a, b *node, r Resource) {
 		c.must(errors.Join(a.Leave(), b.Leave()))
 		c.restartLate(r)
 		c.must(c.forget(1))
@@ -280,7 +280,7 @@ func TestRepairOfLeaders(t *testing.T) {
 		c.Sleep(deadTime)
 		c.wantHeldBy(b.tryErr(r), 1)
 	})
-	mendStory(t, "nothing is written that cannot be saved", func(c *cluster, _, _ *node, r Resource) {
+	repairStory(t, "nothing is written that cannot be saved", func(c *cluster, _, _ *node, r Resource) {
 		scramble(c.disk.Sector(r.place().Offset))
 		k, full := c.checker(true), errors.New("no space")
 		k.options.Save = func(string, int64, []byte) error { return full }
@@ -335,7 +335,7 @@ func TestRepairThatMeetsABallotFreesNothing(t *testing.T) {
 
 func TestRepairOfDblocks(t *testing.T) {
 	t.Parallel()
-	mendStory(t, "only of a host that is gone, and the holder keeps its lease", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "only of a host that is gone, and the holder keeps its lease", func(c *cluster, a, b *node, r Resource) {
 		b.cycle(r)
 		l := a.take(r)
 		scramble(c.blockSector(r, 2))
@@ -348,7 +348,7 @@ func TestRepairOfDblocks(t *testing.T) {
 		c.must(l.Release())
 		b.wantTokenAbove("db", token)
 	})
-	mendStory(t, "its host cannot join while the write may land", func(c *cluster, _, b *node, r Resource) {
+	repairStory(t, "its host cannot join while the write may land", func(c *cluster, _, b *node, r Resource) {
 		c.must(b.Leave())
 		scramble(c.blockSector(r, 2))
 		k, landed := c.checker(true), time.Duration(0)
@@ -367,7 +367,7 @@ func TestRepairOfDblocks(t *testing.T) {
 			c.Errorf("joined at %v, and the write landed at %v", c.world.Now(), landed)
 		}
 	})
-	mendStory(t, "a host that joins first wins", func(c *cluster, _, b *node, r Resource) {
+	repairStory(t, "a host that joins first wins", func(c *cluster, _, b *node, r Resource) {
 		c.must(b.Leave())
 		scramble(c.blockSector(r, 2))
 		k := c.checker(true)
@@ -379,7 +379,7 @@ func TestRepairOfDblocks(t *testing.T) {
 		k.want("has just taken host ID 2")
 		c.must(b.Health().Err)
 	})
-	mendStory(t, "it may be all that knew the last token", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "it may be all that knew the last token", func(c *cluster, a, b *node, r Resource) {
 		a.cycle(r)
 		late := slices.Clone(c.disk.Sector(r.place().Offset))
 		editLeader(late, func(l *ondisk.Leader) { l.Writer.Host = 3 })
@@ -400,7 +400,7 @@ func TestRepairOfDblocks(t *testing.T) {
 func TestRepairOfSlots(t *testing.T) {
 	t.Parallel()
 	for name, damage := range map[string]func([]byte){"one bit": func(b []byte) { b[175] ^= 1 }, "all of it": scramble, "zeros": func(b []byte) { clear(b) }} {
-		mendStory(t, name, func(c *cluster, _, b *node, r Resource) {
+		repairStory(t, name, func(c *cluster, _, b *node, r Resource) {
 			// Its T is above the lockspace's, and it cannot read, so it holds on for 8T.
 			slow := c.boot(Options{IOTimeout: 9 * ioLimit})
 			c.must(slow.join(3))
@@ -424,7 +424,7 @@ func TestRepairOfSlots(t *testing.T) {
 			}
 		})
 	}
-	mendStory(t, "its owner writes it again", func(c *cluster, a, _ *node, _ Resource) {
+	repairStory(t, "its owner writes it again", func(c *cluster, a, _ *node, _ Resource) {
 		a.machine.Freeze(3 * ioLimit)
 		c.disk.Damage(0, 500)
 		c.world.After(2*ioLimit, func() { c.disk.Mend(0) })
@@ -432,7 +432,7 @@ func TestRepairOfSlots(t *testing.T) {
 		c.Sleep(deadTime)
 		c.must(a.Health().Err)
 	})
-	mendStory(t, "never used", func(c *cluster, _, _ *node, _ Resource) {
+	repairStory(t, "never used", func(c *cluster, _, _ *node, _ Resource) {
 		clear(c.slot(9)[:100])
 		c.checker(true).want("wrote it free, at generation 0")
 	})
@@ -440,7 +440,7 @@ func TestRepairOfSlots(t *testing.T) {
 
 func TestRepairOfTheIndex(t *testing.T) {
 	t.Parallel()
-	mendStory(t, "a lost entry comes back under its holder", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "a lost entry comes back under its holder", func(c *cluster, a, b *node, r Resource) {
 		a.take(r)
 		clear(c.entry(0))
 		k := c.checker(true)
@@ -453,7 +453,7 @@ func TestRepairOfTheIndex(t *testing.T) {
 		k.want(`listed "db" there`)
 		c.wantHeldBy(b.tryErr(b.create("db")), 1)
 	})
-	mendStory(t, "a wrong name, offset and header", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "a wrong name, offset and header", func(c *cluster, a, b *node, r Resource) {
 		l := a.take(r)
 		token := l.Token()
 		a.create("other")
@@ -466,7 +466,7 @@ func TestRepairOfTheIndex(t *testing.T) {
 		b.wantTokenAbove("db", token)
 		b.wantTokenAbove("eb", token)
 	})
-	mendStory(t, "a lost ledger", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "a lost ledger", func(c *cluster, a, b *node, r Resource) {
 		a.cycle(r)
 		token := a.cycle(r)
 		c.must(a.Delete(background, "db"))
@@ -474,7 +474,7 @@ func TestRepairOfTheIndex(t *testing.T) {
 		c.checker(true).want("ledger of the index: wrote")
 		b.wantTokenAbove("db", token)
 	})
-	mendStory(t, "a wiped header takes the ledger with it", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "a wiped header takes the ledger with it", func(c *cluster, a, b *node, r Resource) {
 		for i := range 7 {
 			a.create(fmt.Sprint("filler", i))
 		}
@@ -489,7 +489,7 @@ func TestRepairOfTheIndex(t *testing.T) {
 		c.checker(true).want("header of the index: wrote")
 		b.wantTokenAbove("db", token)
 	})
-	mendStory(t, "a name twice, with every host gone and none coming", func(c *cluster, a, b *node, r Resource) {
+	repairStory(t, "a name twice, with every host gone and none coming", func(c *cluster, a, b *node, r Resource) {
 		a.cycle(r)
 		twin := a.create("twin")
 		a.cycle(twin)
@@ -520,7 +520,7 @@ func TestRepairOfTheIndex(t *testing.T) {
 func TestCheckComparesTheIndexWithOtherStorage(t *testing.T) {
 	t.Parallel()
 	for name, lost := range map[string]bool{"a listed name": false, "an area with no entry": true} {
-		mendStory(t, name, func(c *cluster, _, _ *node, r Resource) {
+		repairStory(t, name, func(c *cluster, _, _ *node, r Resource) {
 			k := c.checker(true)
 			k.others = []repair.Volume{{Path: "other", Device: c.diskWith(c.leader(r)).Attach(k.machine)}}
 			if lost {

@@ -1,4 +1,4 @@
-// Package check finds damaged records on lease storage, and mends those that it
+// Package check finds damaged records on lease storage, and repairs those that it
 // safely can. Hosts may go on working meanwhile.
 //
 // A repair never frees a lease that a live host may hold, never lowers a token,

@@ -101,18 +101,18 @@ func (s *space) open(sites []site) error {
 	}
 	s.numHosts = s.geometry.MaxHosts()
 	if len(lockspaces) == 0 {
-		s.unmendable = refusal("without its lockspace nobody can tell who holds it; name that storage too")
+		s.unrepairable = refusal("without its lockspace nobody can tell who holds it; name that storage too")
 		s.tell("only its resources are here")
 		return nil
 	}
 	at := lockspaces[0]
 	for _, rival := range lockspaces[1:] {
-		s.unmendable = refusal("first remove the second area with this lockspace's name")
+		s.unrepairable = refusal("first remove the second area with this lockspace's name")
 		s.standing = append(s.standing, s.manual(rival.place, "lockspace", sameName(at.place),
 			"find the one that hosts use with leasefs status, and move the other out of the storage"))
 	}
 	if at.Geometry.SectorSize < at.Device.SectorSize() {
-		s.unmendable, s.index = refusal("first mend the lockspace"), nil
+		s.unrepairable, s.index = refusal("first mend the lockspace"), nil
 		s.standing = append(s.standing, s.manual(at.place, "lockspace", "no slot gives a sector size that this storage can read", stepsAnew))
 		return nil
 	}
@@ -125,7 +125,7 @@ func (s *space) openHosts() error {
 	area, err := s.read(*s.at, g.Align)
 	if errors.Is(err, blockio.ErrPastEnd) {
 		s.standing = append(s.standing, s.manual(*s.at, "lockspace", "its area reaches past the end of the storage", stepsShort))
-		s.at, s.index, s.unmendable = nil, nil, refusal("first mend the lockspace")
+		s.at, s.index, s.unrepairable = nil, nil, refusal("first mend the lockspace")
 		return nil
 	} else if err != nil {
 		return err

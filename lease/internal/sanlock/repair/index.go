@@ -88,9 +88,9 @@ func (c *catalog) load() (usable bool, err error) {
 		case !c.ours():
 			f.Steps = "stop every host, and make it again with leasefs direct rebuild, or with the product that made it"
 		default:
-			f.cover, f.mend, entries = indexLease, c.mendHeader, g.MaxResources()
+			f.cover, f.repair, entries = indexLease, c.repairHeader, g.MaxResources()
 		}
-		if c.faults = append(c.faults, f); f.mend == nil {
+		if c.faults = append(c.faults, f); f.repair == nil {
 			return false, nil
 		}
 	}
@@ -153,9 +153,9 @@ func (c *catalog) compare(i int, a *area) error {
 	return nil
 }
 
-func (c *catalog) entryFault(i int, problem, evidence string, mend func(writer) (string, error)) *fault {
+func (c *catalog) entryFault(i int, problem, evidence string, repair func(writer) (string, error)) *fault {
 	f := c.fault(c.index.plus(c.geometry.Sectors(1)+int64(i)*ondisk.EntrySize), fmt.Sprintf("entry %d of the index", i), problem)
-	f.evidence, f.passing, f.cover, f.mend = evidence, true, indexLease, mend
+	f.evidence, f.passing, f.cover, f.repair = evidence, true, indexLease, repair
 	c.faults = append(c.faults, f)
 	return &c.faults[len(c.faults)-1]
 }
@@ -201,7 +201,7 @@ func (c *catalog) checkLedger() {
 		fallthrough
 	case !found && !ondisk.Blank(c.header[extensionAt:ondisk.MinSector]):
 		f.passing, f.cover = true, indexLease
-		f.mend = func(w writer) (string, error) { return "wrote it from the areas", c.raiseLedger(w, c.deleted) }
+		f.repair = func(w writer) (string, error) { return "wrote it from the areas", c.raiseLedger(w, c.deleted) }
 	default:
 		return
 	}

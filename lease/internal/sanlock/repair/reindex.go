@@ -8,8 +8,8 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
-// mendIndex mends those of the faults that are still there, now that the index stands still.
-func (s *space) mendIndex(due []*fault, w writer) error {
+// repairIndex repairs those of the faults that are still there, now that the index stands still.
+func (s *space) repairIndex(due []*fault, w writer) error {
 	now, err := s.surveyIndex()
 	if err != nil {
 		return err
@@ -43,9 +43,9 @@ func (c *catalog) edit(w writer, n int, change func(sector []byte) error) error 
 	return w.replace(at, old, sector)
 }
 
-// mendHeader sees to the ledger first: a sound header lets hosts create again,
+// repairHeader sees to the ledger first: a sound header lets hosts create again,
 // and without a ledger they overlook what was deleted from areas now in use.
-func (c *catalog) mendHeader(w writer) (string, error) {
+func (c *catalog) repairHeader(w writer) (string, error) {
 	if _, found := ondisk.DecodeLedger(c.header); !found && ledgerLost(c.header) && !c.ledgerIsNewer() && (c.highest > 0 || c.unsure) {
 		if err := c.raiseLedger(w, c.deleted); err != nil {
 			return "", err

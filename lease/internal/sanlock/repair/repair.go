@@ -73,7 +73,7 @@ const (
 	nobodyThere
 )
 
-// fault is a finding, and the way to mend it.
+// fault is a finding, and the way to repair it.
 type fault struct {
 	Finding
 	// evidence differs between two sightings unless the record has stood still.
@@ -81,7 +81,7 @@ type fault struct {
 	// passing says that a change to the index looks like this for a moment.
 	passing bool
 	cover   cover
-	mend    func(writer) (done string, err error) // nil if only Steps can
+	repair  func(writer) (done string, err error) // nil if only Steps can
 }
 
 func (f fault) same(g fault) bool {
@@ -95,7 +95,7 @@ func (r refusal) Error() string { return string(r) }
 
 const errChanged = refusal("it changed during the repair; run check again")
 
-// passes bounds the rounds of a repair. One mended record can show the next:
+// passes bounds the rounds of a repair. One repaired record can show the next:
 // a slot, then a leader, then the index.
 const passes = 4
 
@@ -179,14 +179,14 @@ func (s *space) repair(faults []fault) (err error) {
 	for _, c := range []cover{ownCover, indexLease, nobodyThere} {
 		var due []*fault
 		for i := range faults {
-			if f := &faults[i]; f.mend != nil && f.cover == c {
+			if f := &faults[i]; f.repair != nil && f.cover == c {
 				due = append(due, f)
 			}
 		}
 		switch {
 		case len(due) == 0:
-		case s.unmendable != nil:
-			err = s.unmendable
+		case s.unrepairable != nil:
+			err = s.unrepairable
 		case c == ownCover:
 			for _, f := range due {
 				if err := f.try(*f, writer{space: s}); err != nil {
@@ -194,7 +194,7 @@ func (s *space) repair(faults []fault) (err error) {
 				}
 			}
 		default:
-			err = s.withIndex(c, func(w writer) error { return s.mendIndex(due, w) })
+			err = s.withIndex(c, func(w writer) error { return s.repairIndex(due, w) })
 		}
 		if r, refused := errors.AsType[refusal](err); refused {
 			for _, f := range due {
@@ -211,7 +211,7 @@ func (s *space) repair(faults []fault) (err error) {
 
 // try runs the repair of a sighting of f. A refusal is an outcome, not an error.
 func (f *fault) try(sighting fault, w writer) (err error) {
-	f.Done, err = sighting.mend(w)
+	f.Done, err = sighting.repair(w)
 	if err != nil {
 		f.Done = ""
 	}

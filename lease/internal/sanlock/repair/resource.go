@@ -47,10 +47,10 @@ func record(part, resource string) string { return fmt.Sprintf("%s of resource %
 
 // resourceFaults judges the records of an area. listed says that an index gives its name.
 func (s *space) resourceFaults(a *area, name string, listed bool) (faults []fault) {
-	add := func(sector int, part, problem string, mend func(writer, *area) (string, error)) {
+	add := func(sector int, part, problem string, repair func(writer, *area) (string, error)) {
 		f, at, seen := s.fault(a.sectorAt(sector), record(part, name), problem), a.place, string(a.sector(sector))
 		f.evidence = seen
-		f.mend = func(w writer) (string, error) {
+		f.repair = func(w writer) (string, error) {
 			// Earlier repairs, and the waits for them, have passed since the survey.
 			a, err := s.readArea(at)
 			if err != nil {
@@ -59,7 +59,7 @@ func (s *space) resourceFaults(a *area, name string, listed bool) (faults []faul
 			if a.short || a.geometry.Sectors(sector) >= int64(len(a.head)) || string(a.sector(sector)) != seen {
 				return "", errChanged
 			}
-			return mend(w, a)
+			return repair(w, a)
 		}
 		faults = append(faults, f)
 	}
@@ -74,11 +74,11 @@ func (s *space) resourceFaults(a *area, name string, listed bool) (faults []faul
 	case a.lver() == math.MaxUint64:
 		return []fault{s.manual(a.place, record("area", name), "its lver cannot rise any further", "use another name for it")}
 	case a.flaw != nil:
-		add(0, "leader", a.flaw.Error(), func(w writer, a *area) (string, error) { return s.mendLeader(w, a, name) })
+		add(0, "leader", a.flaw.Error(), func(w writer, a *area) (string, error) { return s.repairLeader(w, a, name) })
 	}
 	for _, host := range a.bad {
 		add(ondisk.BlockSector(host), fmt.Sprint("dblock ", host), "damaged: it fails its checksum, or names a host that cannot be",
-			func(w writer, a *area) (string, error) { return s.mendBlock(w, a, host, listed) })
+			func(w writer, a *area) (string, error) { return s.repairBlock(w, a, host, listed) })
 	}
 	known := a.geometry.NewSector()
 	ondisk.Request{}.Encode(known)
@@ -99,9 +99,9 @@ func (s *space) resourceFaults(a *area, name string, listed bool) (faults []faul
 
 const errLeaderFirst = refusal("first mend the resource's leader")
 
-// mendLeader works the leader out from the dblocks. A ballot that ended before
+// repairLeader works the leader out from the dblocks. A ballot that ended before
 // the damage is in them, and none can end while it lasts.
-func (s *space) mendLeader(w writer, a *area, name string) (string, error) {
+func (s *space) repairLeader(w writer, a *area, name string) (string, error) {
 	l := ondisk.NewResourceLeader(a.geometry, s.name, name, len(a.blocks))
 	// Zeros pass for a dblock that was never written, so damage that goes past the
 	// leader may hide some. And sanlock does not always leave its lver in its own.
@@ -136,7 +136,7 @@ func (s *space) mendLeader(w writer, a *area, name string) (string, error) {
 		return s.restart(a, l, true)
 	default:
 		// The leader goes before that ballot, and the next host finishes it. Should a
-		// late write mend the leader before ours lands, the ballot can still be won.
+		// late write repair the leader before ours lands, the ballot can still be won.
 		l.Lver, l.WriteTimestamp = a.begun()-1, 1
 	}
 	return fmt.Sprintf("wrote it free, at lver %d", l.Lver), w.writeLeader(a, l)
@@ -210,9 +210,9 @@ func (s *space) checkWhole(a *area) error {
 		"and format them all with one leasefs direct init -r. Its tokens, at %d or more, then start again from 1", a.lver()))
 }
 
-// mendBlock empties the dblock of a host that is gone. No other host's hold
+// repairBlock empties the dblock of a host that is gone. No other host's hold
 // depends on it: each is in that host's own dblock, or in the leader.
-func (s *space) mendBlock(w writer, a *area, host uint64, listed bool) (done string, err error) {
+func (s *space) repairBlock(w writer, a *area, host uint64, listed bool) (done string, err error) {
 	if a.flaw != nil {
 		return "", errLeaderFirst
 	}
@@ -251,7 +251,7 @@ func (s *space) mendBlock(w writer, a *area, host uint64, listed bool) (done str
 // its writer was granted nothing meanwhile.
 func maySetBack(l ondisk.Leader, host uint64) bool {
 	if l.Writer.Host == 0 {
-		return l.WriteTimestamp != 0 // mendLeader put it before a ballot
+		return l.WriteTimestamp != 0 // repairLeader put it before a ballot
 	}
 	return l.Writer.Host != l.Owner.Host && l.Writer.Host != host
 }

@@ -48,7 +48,7 @@ func (s *space) surveySlots() (faults []fault, err error) {
 		if f.evidence = string(sector); errors.Is(err, errs.ErrUnsupported) {
 			f.Steps = stepsNewer
 		} else {
-			f.mend = func(w writer) (string, error) { return s.mendSlot(w, id, sector, seenAt) }
+			f.repair = func(w writer) (string, error) { return s.repairSlot(w, id, sector, seenAt) }
 		}
 		faults = append(faults, f)
 	}
@@ -85,10 +85,10 @@ func (s *space) unusedSlot() ondisk.Slot {
 	return ondisk.DecodeSlot(ondisk.NewLockspace(s.geometry, s.name, uint16(s.usual.IO/time.Second)))
 }
 
-// mendSlot frees a slot. The engine never calls a damaged one dead, since it
+// repairSlot frees a slot. The engine never calls a damaged one dead, since it
 // cannot tell how long to wait. But its owner cannot renew without changing it,
 // so all that is missing is that owner's T and W.
-func (s *space) mendSlot(w writer, id uint64, sector []byte, seenAt time.Duration) (string, error) {
+func (s *space) repairSlot(w writer, id uint64, sector []byte, seenAt time.Duration) (string, error) {
 	slot, known := s.original(sector)
 	timeouts := slots.TimeoutsOf(slot, s.usual)
 	if !known {
@@ -109,11 +109,11 @@ func (s *space) mendSlot(w writer, id uint64, sector []byte, seenAt time.Duratio
 		}
 	}
 	slot.Timestamp = 0
-	mended := s.geometry.NewSector()
-	slot.Encode(mended)
+	repaired := s.geometry.NewSector()
+	slot.Encode(repaired)
 	// As with a claim: a host that joins after another repair finds this write within its 2T.
 	w.window = func() (time.Duration, error) { return slots.TimeoutsOf(slot, s.usual).IO, nil }
-	return fmt.Sprintf("wrote it free, at generation %d", slot.Owner.Generation), w.replace(s.slotOf(id), sector, mended)
+	return fmt.Sprintf("wrote it free, at generation %d", slot.Owner.Generation), w.replace(s.slotOf(id), sector, repaired)
 }
 
 // awaitStill returns once a slot has had the same bytes for longer than silence.

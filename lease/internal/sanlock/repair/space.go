@@ -34,9 +34,9 @@ type space struct {
 	hosts    *slots.Space
 	index    *place
 	unlisted []site // resources that were found by their leaders
-	// standing are faults of the layout, and unmendable what they mean for repairs.
-	standing   []fault
-	unmendable error
+	// standing are faults of the layout, and unrepairable what they mean for repairs.
+	standing     []fault
+	unrepairable error
 
 	// From the latest survey.
 	resources   int
@@ -72,7 +72,7 @@ func (s *space) fault(at place, record, problem string) fault {
 	return fault{Finding: Finding{Lockspace: s.name, Record: record, Path: at.Path, Offset: at.offset, Problem: problem}}
 }
 
-// manual is a fault that only the steps can mend.
+// manual is a fault that only the steps can repair.
 func (s *space) manual(at place, record, problem, steps string) fault {
 	f := s.fault(at, record, problem)
 	f.Steps = steps
@@ -95,7 +95,7 @@ func newer(sector []byte, at int, magic string, decodes func([]byte) bool) bool 
 	if string(sector[at:at+4]) != magic || string(sector[at+4:at+8]) == version {
 		return false
 	}
-	mended := slices.Clone(sector)
-	copy(mended[at+4:], version)
-	return !decodes(mended)
+	repaired := slices.Clone(sector)
+	copy(repaired[at+4:], version)
+	return !decodes(repaired)
 }

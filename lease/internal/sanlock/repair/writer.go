@@ -21,7 +21,7 @@ type writer struct {
 }
 
 // replace saves a sector's bytes and then, if it still has them, writes others.
-func (w writer) replace(at place, old, mended []byte) error {
+func (w writer) replace(at place, old, repaired []byte) error {
 	if err := w.Save(at.Path, at.offset, old); err != nil {
 		return err
 	}
@@ -44,7 +44,7 @@ func (w writer) replace(at place, old, mended []byte) error {
 	if w.member != nil {
 		dev = w.member.Gate(dev)
 	}
-	if err := dev.Write(mended, at.offset, left); err != nil {
+	if err := dev.Write(repaired, at.offset, left); err != nil {
 		return fmt.Errorf("writing %s at offset %d, which may be old or new now: %w", at.Path, at.offset, err)
 	}
 	return nil

@@ -129,9 +129,9 @@ func isKind(sector []byte, magic uint32) bool {
 	if ondisk.Magic(sector) == magic {
 		return true
 	}
-	mended := slices.Clone(sector[:ondisk.MinSector])
-	binary.LittleEndian.PutUint32(mended, magic)
-	return ondisk.DecodeLeader(mended).Intact()
+	repaired := slices.Clone(sector[:ondisk.MinSector])
+	binary.LittleEndian.PutUint32(repaired, magic)
+	return ondisk.DecodeLeader(repaired).Intact()
 }
 
 func (s Scanner) probeLockspace(a Area, first ondisk.Leader) (Area, error) {
