@@ -78,7 +78,7 @@ func (a *acquirer) check() (ondisk.Leader, error) {
 	// A dblock with two writers breaks the ballot for everyone.
 	s, err := a.ls.slot(a.me.Host)
 	if err == nil && (isMounts(s) || s.Held() && s.Owner.Generation > a.me.Generation) {
-		err = codedf(codeHostIDBusy, "host ID %d is in use by %q (generation %d); use one from acquire_id", a.me.Host, s.Name, s.Owner.Generation)
+		err = codedf(codeHostIDBusy, "%s; use one from acquire_id", inUse(a.me.Host, s))
 		if l.Held() && l.Owner != a.me {
 			err = coded{codeOwnerUnchecked, err}
 		}

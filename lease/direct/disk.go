@@ -50,17 +50,6 @@ func leaderAt(dev blockio.Device, offset int64) (ondisk.Leader, error) {
 	return ondisk.DecodeLeader(sector), nil
 }
 
-// leaderSector encodes a record as the storage's smallest write. It is sized by
-// the storage and not by the record, so that no field can make it reach a neighbour.
-func leaderSector(dev blockio.Device, l ondisk.Leader) ([]byte, error) {
-	if int64(l.SectorSize) < int64(dev.SectorSize()) {
-		return nil, fmt.Errorf("%w: sector size %d is below the storage's %d", errs.ErrInvalid, l.SectorSize, dev.SectorSize())
-	}
-	sector := make([]byte, dev.SectorSize())
-	l.Encode(sector)
-	return sector, nil
-}
-
 func isLeader(magic uint32) bool { return magic == ondisk.DeltaMagic || magic == ondisk.ResourceMagic }
 
 func isSectorSize(size uint32) bool { return size == ondisk.MinSector || size == ondisk.MaxSector }

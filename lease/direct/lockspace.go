@@ -92,6 +92,10 @@ func (ls *lockspace) slot(host uint64) (ondisk.Slot, error) {
 // daemon or acquire_id, which publish no W.
 func isMounts(s ondisk.Slot) bool { return s.Held() && (s.FenceTimeout != 0 || s.Garbled) }
 
+func inUse(id uint64, s ondisk.Slot) string {
+	return fmt.Sprintf("host ID %d is in use by %q (generation %d)", id, s.Name, s.Owner.Generation)
+}
+
 // findLockspace returns the lockspace that -s names or, without -s, the one of
 // that name at the start of one of the disks. It is nil if there is none.
 func (c *call) findLockspace(name string, disks ...disk) (*lockspace, error) {

@@ -12,15 +12,11 @@ import (
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
-const (
-	// anyAction are the options that sanlock's help gives to every action.
-	anyAction = "aoZA"
-
-	defaultIOTimeout = 10
-	maxIOTimeout     = 255
-)
+// anyAction are the options that sanlock's help gives to every action.
+const anyAction = "aoZA"
 
 // options are sanlock's: a letter each, with its value as the next argument.
 type options struct {
@@ -66,8 +62,8 @@ func parseNumber(what, text string, most int) (int, error) {
 
 // timeout returns the T that -o gives.
 func (o options) timeout() (time.Duration, error) {
-	seconds, err := o.number("-o", maxIOTimeout)
-	return time.Duration(cmp.Or(seconds, defaultIOTimeout)) * time.Second, err
+	seconds, err := o.number("-o", int(slots.MaxIOTimeout/time.Second))
+	return cmp.Or(time.Duration(seconds)*time.Second, slots.DefaultIOTimeout), err
 }
 
 // owner returns what -i and -g say. Either is 0 if it was not given.

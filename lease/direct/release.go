@@ -103,7 +103,7 @@ func (r *resource) replaceLeader(d disk, l ondisk.Leader) error {
 	if err != nil {
 		return err
 	}
-	sector, err := leaderSector(d.file, l)
+	sector, err := l.Sector(d.file.SectorSize())
 	if err != nil {
 		return err
 	}

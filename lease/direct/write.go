@@ -85,7 +85,7 @@ func (c *call) rewrite(old ondisk.Leader, changes []ondisk.Field, disks ...disk)
 		if d.err != nil {
 			return d.err
 		}
-		if sectors[i], err = leaderSector(d.file, l); err != nil {
+		if sectors[i], err = l.Sector(d.file.SectorSize()); err != nil {
 			return err
 		}
 		if err := checkOverwrite(d.file, d.Offset); err != nil {

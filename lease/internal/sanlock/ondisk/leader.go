@@ -1,6 +1,11 @@
 package ondisk
 
-import "github.com/leasefs/leasefs/lease/internal/delta"
+import (
+	"fmt"
+
+	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+)
 
 // Magic numbers.
 const (
@@ -88,6 +93,17 @@ func (l Leader) Encode(b []byte) {
 	le.PutUint64(b[176:], l.Writer.Host)
 	le.PutUint64(b[184:], l.Writer.Generation)
 	le.PutUint64(b[192:], l.WriteTimestamp)
+}
+
+// Sector encodes the record as the smallest write of storage with that sector size.
+// The record does not give the size, so that no field can make it reach a neighbour.
+func (l Leader) Sector(size int) ([]byte, error) {
+	if int64(l.SectorSize) < int64(size) {
+		return nil, fmt.Errorf("%w: sector size %d is below the storage's %d", errs.ErrInvalid, l.SectorSize, size)
+	}
+	sector := make([]byte, size)
+	l.Encode(sector)
+	return sector, nil
 }
 
 // Held reports whether the record names a present owner.

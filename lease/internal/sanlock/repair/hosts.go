@@ -8,7 +8,6 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
-	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
@@ -18,36 +17,19 @@ import (
 // hostName is what other hosts see of a repair.
 const hostName = "leasefs-check"
 
-// awaitGone watches until each of the owners is free or dead, and refuses at the
-// first sign of life. why completes "host 3 is alive, and".
+// awaitGone refuses unless each of the owners turns out free or dead. why
+// completes "host 3 is alive, and".
 func (s *space) awaitGone(why string, owners ...ondisk.Owner) error {
-	for told := false; ; told = true {
-		var silent *slots.Host
-		for _, owner := range owners {
-			if owner.Host < 1 || owner.Host > uint64(s.geometry.MaxHosts()) {
-				continue // no host can have that ID
-			}
-			switch liveness, host, err := s.hosts.Judge(owner, readTimeout); {
-			case err != nil:
-				return err
-			case host.Problem != nil || host.Slot.Garbled:
-				return refusal(fmt.Sprintf("host %d may be alive, and %s; first mend its slot", owner.Host, why))
-			case liveness == delta.Live:
-				return alive(host, why)
-			case !liveness.Gone():
-				silent = &host
-			}
-		}
-		if silent == nil {
-			return nil
-		}
-		if !told {
-			s.tell("watching whether host %d is alive; silence for %v would show that it is not", silent.ID, silent.Timeouts.Dead())
-		}
-		if err := env.Sleep(s.ctx, s.env, 5*poll); err != nil {
-			return err
-		}
+	stays, err := s.hosts.AwaitGone(s.ctx, owners, readTimeout, func(h slots.Host) {
+		s.tell("watching whether host %d is alive; silence for %v would show that it is not", h.ID, h.Timeouts.Dead())
+	})
+	switch {
+	case stays == nil:
+		return err
+	case stays.Damaged():
+		return refusal(fmt.Sprintf("host %d may be alive, and %s; first mend its slot", stays.ID, why))
 	}
+	return alive(*stays, why)
 }
 
 func alive(h slots.Host, why string) error {
@@ -67,7 +49,7 @@ func (s *space) alone(why string) (writer, error) {
 		if s.joinedAs(h) {
 			continue
 		}
-		if h.Problem != nil || h.Slot.Garbled || h.Slot.Held() || s.generations[h.ID] > h.Slot.Owner.Generation {
+		if h.Damaged() || h.Slot.Held() || s.generations[h.ID] > h.Slot.Owner.Generation {
 			owners = append(owners, ondisk.Owner{Host: h.ID, Generation: max(h.Slot.Owner.Generation, s.generations[h.ID])})
 		}
 	}
@@ -170,7 +152,7 @@ func (s *space) joinAny(why string) (*slots.Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	hosts = slices.DeleteFunc(hosts, func(h slots.Host) bool { return h.Problem != nil || h.Slot.Garbled })
+	hosts = slices.DeleteFunc(hosts, func(h slots.Host) bool { return h.Damaged() })
 	if len(hosts) == 0 {
 		return nil, refusal("no host ID can be joined; first mend the slots")
 	}

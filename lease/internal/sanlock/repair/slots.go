@@ -1,14 +1,12 @@
 package repair
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
-	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
@@ -95,7 +93,7 @@ func (s *space) repairSlot(w writer, id uint64, sector []byte, seenAt time.Durat
 		if s.LongestIOTimeout == 0 {
 			return "", refusal("its owner's timeouts are lost; repair with --longest-io-timeout T, the largest I/O timeout of any host (255 if in doubt)")
 		}
-		timeouts = delta.Timeouts{IO: max(s.LongestIOTimeout, s.usual.IO), Fence: max(s.usual.Fence, delta.DefaultFence)}
+		timeouts = s.usual.AtLeast(delta.Timeouts{IO: s.LongestIOTimeout}).Cautious()
 		// Above every generation with a lease, so that none is taken for the next user's.
 		generation := s.generations[id]
 		if damaged := ondisk.DecodeSlot(sector); damaged.CheckSlot(s.name) == nil {
@@ -104,7 +102,7 @@ func (s *space) repairSlot(w writer, id uint64, sector []byte, seenAt time.Durat
 		slot.Owner, slot.Name, slot.FenceTimeout = ondisk.Owner{Host: id, Generation: generation + 1}, hostName, uint16(delta.DefaultFence/time.Second)
 	}
 	if !known || slot.Held() {
-		if err := s.awaitStill(id, sector, seenAt, timeouts.Dead()); err != nil {
+		if err := s.awaitStill(id, sector, seenAt, timeouts); err != nil {
 			return "", err
 		}
 	}
@@ -116,23 +114,10 @@ func (s *space) repairSlot(w writer, id uint64, sector []byte, seenAt time.Durat
 	return fmt.Sprintf("wrote it free, at generation %d", slot.Owner.Generation), w.replace(s.slotOf(id), sector, repaired)
 }
 
-// awaitStill returns once a slot has had the same bytes for longer than silence.
-func (s *space) awaitStill(id uint64, sector []byte, since, silence time.Duration) error {
-	if left := since + silence - s.env.Now(); left > 0 {
+// awaitStill returns once a slot has had the same bytes for so long that its owner is dead.
+func (s *space) awaitStill(id uint64, sector []byte, since time.Duration, t delta.Timeouts) error {
+	if left := since + t.Dead() - s.env.Now(); left > 0 {
 		s.tell("watching the damaged slot of host %d for %v, until its owner must have stopped", id, left.Round(time.Second))
 	}
-	for {
-		last := s.env.Now()-since > silence
-		if now, err := s.read(s.slotOf(id), int64(len(sector))); err != nil {
-			return err
-		} else if !bytes.Equal(now, sector) {
-			return errChanged
-		}
-		if last {
-			return nil
-		}
-		if err := env.Sleep(s.ctx, s.env, 5*poll); err != nil {
-			return err
-		}
-	}
+	return s.hosts.AwaitStill(s.ctx, t, since, func() error { return s.checkUnchanged(s.slotOf(id), sector) })
 }

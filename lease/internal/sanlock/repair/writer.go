@@ -32,10 +32,8 @@ func (w writer) replace(at place, old, repaired []byte) error {
 			return err
 		}
 	}
-	if now, err := w.read(at, int64(len(old))); err != nil {
+	if err := w.checkUnchanged(at, old); err != nil {
 		return err
-	} else if !bytes.Equal(now, old) {
-		return errChanged
 	}
 	left, dev := began+window-w.env.Now(), at.Device
 	if left <= 0 {
@@ -48,4 +46,12 @@ func (w writer) replace(at place, old, repaired []byte) error {
 		return fmt.Errorf("writing %s at offset %d, which may be old or new now: %w", at.Path, at.offset, err)
 	}
 	return nil
+}
+
+func (s *space) checkUnchanged(at place, old []byte) error {
+	now, err := s.read(at, int64(len(old)))
+	if err == nil && !bytes.Equal(now, old) {
+		return errChanged
+	}
+	return err
 }

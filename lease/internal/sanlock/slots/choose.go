@@ -8,26 +8,25 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
-	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 // choose returns a slot that could be had a moment ago, watching
 // silent slots for as long as it takes to tell.
-func (j *joiner) choose(ctx context.Context) (Host, error) {
+func (j *joiner) choose(ctx context.Context) (chosen Host, err error) {
 	first := map[uint64]slotBytes{} // what each slot held when the watch began
-	for round := 0; ; round++ {
+	err = j.space.watch(ctx, min(j.Timeouts.IO/2, time.Second), func(again bool) (done bool, err error) {
 		hosts, err := j.candidates()
 		if err != nil {
-			return Host{}, err
+			return false, err
 		}
-		if h, ok := j.best(hosts); ok {
-			return h, nil
+		if chosen, done = j.best(hosts); done {
+			return true, nil
 		}
 		var soonest *Host
 		for i, h := range hosts {
-			if round == 0 {
+			if !again {
 				first[h.ID] = h.raw
 			}
 			if h.Problem == nil && h.raw == first[h.ID] && j.remaining(h) >= 0 && (soonest == nil || j.remaining(h) < j.remaining(*soonest)) {
@@ -35,16 +34,15 @@ func (j *joiner) choose(ctx context.Context) (Host, error) {
 			}
 		}
 		if soonest == nil {
-			return Host{}, j.refusal(hosts, first)
+			return false, j.refusal(hosts, first)
 		}
-		if round == 0 {
+		if !again {
 			j.report(fmt.Sprintf("%q has not given up host ID %d; watching for up to %v to see whether it is alive",
 				soonest.Slot.Name, soonest.ID, j.remaining(*soonest).Round(time.Second)))
 		}
-		if err := env.Sleep(ctx, j.space.env, min(j.Timeouts.IO/2, time.Second)); err != nil {
-			return Host{}, err
-		}
-	}
+		return false, nil
+	})
+	return chosen, err
 }
 
 // remaining is how much longer a silent slot is worth watching. Another machine's
@@ -56,11 +54,13 @@ func (j *joiner) remaining(h Host) time.Duration {
 	return h.Timeouts.Dead() - h.Silent
 }
 
-func (j *joiner) candidates() ([]Host, error) {
-	// Reading the others too tells us who is alive by the time we have joined.
-	hosts, err := j.space.Hosts(j.Limit, j.Timeouts.IO)
+func (j *joiner) candidates() (hosts []Host, err error) {
+	if !j.plain {
+		// Reading the others too tells us who is alive by the time we have joined.
+		hosts, err = j.space.Hosts(j.Limit, j.Timeouts.IO)
+	}
 	if err == nil && j.ID != 0 {
-		hosts = hosts[:1]
+		hosts = make([]Host, 1)
 		hosts[0], err = j.space.Host(j.ID, j.Timeouts.IO)
 	}
 	for i := range hosts {
@@ -69,8 +69,8 @@ func (j *joiner) candidates() ([]Host, error) {
 	return hosts, err
 }
 
-// CheckClaim returns why a sound slot cannot be claimed, whoever has it.
-func CheckClaim(id uint64, slot ondisk.Slot) error {
+// checkClaim returns why a sound slot cannot be claimed, whoever has it.
+func checkClaim(id uint64, slot ondisk.Slot) error {
 	switch {
 	case slot.Garbled: // and its T times a join
 		return fmt.Errorf("the slot of host %d is %w: its timeouts fail their checksum", id, errs.ErrDamaged)
@@ -81,7 +81,7 @@ func CheckClaim(id uint64, slot ondisk.Slot) error {
 }
 
 func forClaiming(h Host) Host {
-	if err := CheckClaim(h.ID, h.Slot); h.Problem == nil && err != nil {
+	if err := checkClaim(h.ID, h.Slot); h.Problem == nil && err != nil {
 		h.Liveness, h.Problem = delta.Unknown, err
 	}
 	return h
@@ -135,6 +135,13 @@ func (j *joiner) refusal(hosts []Host, first map[uint64]slotBytes) error {
 	return inUse(hosts[0])
 }
 
-func inUse(h Host) error {
-	return fmt.Errorf("%w: host ID %d is in use by %q; choose another, or let leasefs choose", errs.ErrNoHostID, h.ID, h.Slot.Name)
+// InUseError reports that another host has the slot. It is errs.ErrNoHostID.
+type InUseError struct{ Host Host }
+
+func (e *InUseError) Error() string {
+	return fmt.Sprintf("%v: host ID %d is in use by %q; choose another, or let leasefs choose", errs.ErrNoHostID, e.Host.ID, e.Host.Slot.Name)
 }
+
+func (e *InUseError) Unwrap() error { return errs.ErrNoHostID }
+
+func inUse(h Host) error { return &InUseError{h} }

@@ -47,17 +47,25 @@ type joiner struct {
 	Config
 	space  *Space
 	origin ondisk.Origin
+	plain  bool // it joins as sanlock does
+}
+
+// claimant writes the slot for a join: a Member with leasefs's record, a Plain without.
+type claimant interface {
+	writeClaim(timeout time.Duration) error
+	// confirm waits until the given time and then finds the claim standing.
+	confirm(ctx context.Context, until time.Duration) error
 }
 
 // Join claims a host ID and keeps renewing it, until Leave or Abandon.
 func Join(ctx context.Context, s *Space, c Config) (*Member, error) {
-	j := joiner{c, s, OriginOf(s.env, c.Shares)}
+	j := joiner{Config: c, space: s, origin: OriginOf(s.env, c.Shares)}
 	for collisions := 0; ; collisions++ {
 		chosen, err := j.choose(ctx)
 		if err != nil {
 			return nil, err
 		}
-		m, err := j.claim(ctx, chosen)
+		m, err := j.joinAt(ctx, chosen)
 		if err == nil {
 			return m, nil
 		}
@@ -67,37 +75,21 @@ func Join(ctx context.Context, s *Space, c Config) (*Member, error) {
 	}
 }
 
-// claim writes the slot and sees whether the write stands. Every joiner reads
-// the same T from the slot and writes within T of its read, so after 2T the
-// last of them has landed, and its writer alone finds its own bytes:
-//
-//	A: read--write--------------2T--------------read: B's bytes, refused
-//	B:    read----write--------------2T--------------read: its own, joined
-func (j *joiner) claim(ctx context.Context, chosen Host) (*Member, error) {
+func (j *joiner) joinAt(ctx context.Context, chosen Host) (*Member, error) {
 	e := j.space.env
-	if err := j.verify(); err != nil {
+	host, read, err := j.recheck(chosen)
+	if err != nil {
 		return nil, err
-	}
-	if chosen.Liveness == delta.Dead && j.Drain != nil {
-		if err := j.Drain(); err != nil {
-			return nil, fmt.Errorf("waiting for the writes of host ID %d's last user: %w", chosen.ID, err)
-		}
-	}
-	host, read, err := j.space.readOne(chosen.ID, j.Timeouts.IO)
-	switch host = forClaiming(host); {
-	case err != nil:
-		return nil, err
-	case host.Problem != nil:
-		return nil, host.Problem
-	case host.Liveness != delta.Free && !j.inherits(host) && (chosen.Liveness != delta.Dead || host.raw != chosen.raw || !j.reclaims(host)):
-		return nil, inUse(host)
 	}
 	m := j.newMember(host)
 	release, err := e.Reserve(reservation(m.nonce))
 	if err != nil {
 		return nil, err
 	}
-	if err = j.establish(ctx, m, TimeoutsOf(host.Slot, j.space.table.assumed).IO, read.Began); err == nil {
+	if err = j.claim(ctx, m, host, read); err == nil {
+		err = m.begin()
+	}
+	if err == nil {
 		m.Start(m.renew, &m.calls.urgent)
 	} else {
 		m.End(err, 0)
@@ -106,33 +98,68 @@ func (j *joiner) claim(ctx context.Context, chosen Host) (*Member, error) {
 	return m, err
 }
 
-func (j *joiner) establish(ctx context.Context, m *Member, stored, readBegan time.Duration) error {
-	e, id := j.space.env, m.owner.Host
-	m.verifyLimit = min(stored, j.Timeouts.IO)
-	if err := m.writeWithin(readBegan, stored); err != nil {
+// recheck is the read that a claim counts its time from. It fails unless the slot can still be had.
+func (j *joiner) recheck(chosen Host) (host Host, read delta.Interval, err error) {
+	if err := j.verify(); err != nil {
+		return host, read, err
+	}
+	if chosen.Liveness == delta.Dead && j.Drain != nil {
+		if err := j.Drain(); err != nil {
+			return host, read, fmt.Errorf("waiting for the writes of host ID %d's last user: %w", chosen.ID, err)
+		}
+	}
+	host, read, err = j.space.readOne(chosen.ID, j.Timeouts.IO)
+	switch host = forClaiming(host); {
+	case err != nil:
+	case host.Problem != nil:
+		err = host.Problem
+	case host.Liveness != delta.Free && !j.inherits(host) && (chosen.Liveness != delta.Dead || host.raw != chosen.raw || !j.reclaims(host)):
+		err = inUse(host)
+	}
+	return host, read, err
+}
+
+// claim writes the slot and sees whether the write stands. Every joiner reads
+// the same T from the slot and writes within T of its read, so after 2T the
+// last of them has landed, and its writer alone finds its own bytes:
+//
+//	A: read--write--------------2T--------------read: B's bytes, refused
+//	B:    read----write--------------2T--------------read: its own, joined
+func (j *joiner) claim(ctx context.Context, c claimant, from Host, read delta.Interval) error {
+	stored := j.space.stored(from.Slot)
+	if err := j.space.writeWithin(from.ID, read.Began, stored.IO, c.writeClaim); err != nil {
 		return err
 	}
 	if !j.Private {
-		j.report(fmt.Sprintf("claimed host ID %d; waiting %v to be sure that no other host did", id, 2*stored))
-		if err := m.confirm(ctx, e.Now()+2*stored); err != nil {
+		delay := 2 * stored.IO
+		if !j.plain {
+			j.report(fmt.Sprintf("claimed host ID %d; waiting %v to be sure that no other host did", from.ID, delay))
+		}
+		if err := c.confirm(ctx, j.space.env.Now()+delay); err != nil {
 			return err
 		}
-		if err := j.verify(); err != nil {
-			return err
-		}
-	}
-	if err := m.testify(); err != nil {
-		return err
-	}
-	m.joined, m.joinedAt = true, e.Now()
-	if err := m.Check(); err != nil {
-		return fmt.Errorf("claiming host ID %d took too long: %v", id, err)
+		return j.verify()
 	}
 	return nil
 }
 
-// confirm waits until the given time and then finds the claim standing. It
-// renews meanwhile, so that it does not expire and a restore shows.
+// begin makes a member of a host whose claim has stood.
+func (m *Member) begin() error {
+	if err := m.testify(); err != nil {
+		return err
+	}
+	m.joined, m.joinedAt = true, m.space.env.Now()
+	if err := m.Check(); err != nil {
+		return fmt.Errorf("claiming host ID %d took too long: %v", m.owner.Host, err)
+	}
+	return nil
+}
+
+func (m *Member) writeClaim(timeout time.Duration) error {
+	return m.write(nextTimestamp(m.space.env, m.record), timeout)
+}
+
+// confirm renews while it waits, so that the claim does not expire and a restore shows.
 func (m *Member) confirm(ctx context.Context, until time.Duration) error {
 	e := m.space.env
 	for last := false; !last; {
@@ -166,22 +193,31 @@ func (m *Member) rewriteClaim() error {
 	} else if !m.owns(host) {
 		return inUse(host)
 	}
-	return m.writeWithin(read.Began, m.verifyLimit)
+	return m.space.writeWithin(m.owner.Host, read.Began, m.verifyLimit, m.writeClaim)
 }
 
-// writeWithin writes the slot of a host that has not joined yet. A write that
-// ends too long after the read may have replaced a rival's finished claim, so
-// nothing more may be written.
-func (m *Member) writeWithin(readBegan, limit time.Duration) error {
-	e := m.space.env
-	left := readBegan + limit - e.Now()
+// LateError reports that a slot was not written soon enough after it was read.
+type LateError struct {
+	ID          uint64
+	Took, Limit time.Duration
+}
+
+func (e *LateError) Error() string {
+	return fmt.Sprintf("claiming host ID %d took %v; the limit is the I/O timeout of %v", e.ID, e.Took, e.Limit)
+}
+
+// writeWithin writes a slot that no membership protects. A write that ends too
+// long after the read may have replaced a rival's finished claim, so nothing more
+// may be written.
+func (s *Space) writeWithin(id uint64, readBegan, limit time.Duration, write func(timeout time.Duration) error) error {
+	left := readBegan + limit - s.env.Now()
 	if left > 0 {
-		if err := m.write(m.nextTimestamp(), left); err != nil {
+		if err := write(left); err != nil {
 			return err
 		}
 	}
-	if took := e.Now() - readBegan; left <= 0 || took > limit {
-		return fmt.Errorf("claiming host ID %d took %v; the limit is the I/O timeout of %v", m.owner.Host, took.Round(time.Millisecond), limit)
+	if took := s.env.Now() - readBegan; left <= 0 || took > limit {
+		return &LateError{id, took.Round(time.Millisecond), limit}
 	}
 	return nil
 }

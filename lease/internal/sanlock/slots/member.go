@@ -38,9 +38,9 @@ type Member struct {
 	left                  chan struct{} // set by Leave, and closed when that returns
 }
 
-// NextGeneration is that of a host which claims the slot. Rivals must agree on
+// nextGeneration is that of a host which claims the slot. Rivals must agree on
 // it, so it comes from the slot's bytes alone.
-func NextGeneration(slot ondisk.Slot) uint64 {
+func nextGeneration(slot ondisk.Slot) uint64 {
 	next := slot.Owner.Generation + 1
 	if slot.Unconfirmed {
 		// It may have landed on a later generation, which must not come twice. The
@@ -53,11 +53,12 @@ func NextGeneration(slot ondisk.Slot) uint64 {
 func (j *joiner) newMember(from Host) *Member {
 	s, c := j.space, j.Config
 	m := &Member{space: s, name: c.Name, origin: j.origin, nonce: NewNonce(s.env), Term: delta.NewTerm(s.env, c.Timeouts, s.dev), unconfirmed: !c.Private, slots: c.Limit, record: from.Slot.Leader}
-	m.owner = ondisk.Owner{Host: from.ID, Generation: max(NextGeneration(from.Slot), from.Displaced.Generation+1)}
+	m.owner = ondisk.Owner{Host: from.ID, Generation: max(nextGeneration(from.Slot), from.Displaced.Generation+1)}
 	if p := c.Previous; p != nil && p.owner.Host == from.ID {
 		// Resources in other files remember the generations that a restore has taken from the slot.
 		m.owner.Generation = max(m.owner.Generation, p.owner.Generation+1)
 	}
+	m.verifyLimit = min(s.stored(from.Slot).IO, c.Timeouts.IO)
 	m.record.Owner, m.record.Name, m.record.Timestamp = m.owner, c.Name, 0
 	m.record.Writer, m.record.WriteTimestamp = ondisk.Owner{}, 0 // an old event would go out again with our calls
 	return m

@@ -95,7 +95,8 @@ func (j *joiner) entitled(h Host) bool {
 	// Where a slot names no machine, as sanlock's, the host name decides.
 	there, _ := h.lastUser()
 	ours := there.Machine == j.origin.Machine || there.Machine == 0 && h.Slot.Name == j.Name
-	return ours || j.vouchedFor(h)
+	// A plain join takes any such slot, as sanlock does, and CheckEnded still guards a mount's.
+	return ours || j.plain || j.vouchedFor(h)
 }
 
 // vouchedFor reports whether a slot's last user is known to have no write left elsewhere.

@@ -20,7 +20,7 @@ func (m *Member) renew(survey bool) error {
 	if err := cmp.Or(m.CheckSlot(), m.Check()); err != nil {
 		return err
 	}
-	return m.write(m.nextTimestamp(), m.Timeouts.IO)
+	return m.write(nextTimestamp(m.space.env, m.record), m.Timeouts.IO)
 }
 
 // Survey reads every slot, so that the table has watched a host before we need to know.
@@ -71,8 +71,8 @@ func displaced(host Host) error {
 }
 
 // nextTimestamp always differs from the last: a change is the only sign of life.
-func (m *Member) nextTimestamp() uint64 {
-	return max(env.Timestamp(m.space.env), m.record.Timestamp+1)
+func nextTimestamp(e env.Env, last ondisk.Leader) uint64 {
+	return max(env.Timestamp(e), last.Timestamp+1)
 }
 
 func (m *Member) write(timestamp uint64, timeout time.Duration) error {

@@ -61,6 +61,9 @@ func Missing(e env.Env, g ondisk.Geometry, why error) *Space {
 // ClaimTimeouts are the least that an unconfirmed claim publishes.
 func (s *Space) ClaimTimeouts() delta.Timeouts { return s.table.assumed.Cautious() }
 
+// stored returns the timeouts that every host reads from a slot.
+func (s *Space) stored(slot ondisk.Slot) delta.Timeouts { return TimeoutsOf(slot, s.table.assumed) }
+
 // Hosts reads the first count slots.
 func (s *Space) Hosts(count int, timeout time.Duration) ([]Host, error) {
 	hosts, _, err := s.readAll(count, timeout)
@@ -123,7 +126,7 @@ func (s *Space) readOne(id uint64, timeout time.Duration) (Host, delta.Interval,
 		if err != nil {
 			return Host{}, read, err
 		}
-		if hosts[0].Problem == nil && !hosts[0].Slot.Garbled || try == rereads {
+		if !hosts[0].Damaged() || try == rereads {
 			host, err := s.consultWitness(hosts[0], timeout)
 			return host, read, err
 		}

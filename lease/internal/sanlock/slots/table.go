@@ -21,6 +21,9 @@ type Host struct {
 	raw slotBytes
 }
 
+// Damaged reports whether the slot cannot tell how long its owner may live.
+func (h *Host) Damaged() bool { return h.Problem != nil || h.Slot.Garbled }
+
 func (h *Host) record() delta.Record {
 	return delta.Record{Generation: h.Slot.Owner.Generation, Joined: h.Slot.Held() || h.displaces(), Unreadable: h.Problem != nil, Timeouts: h.Timeouts}
 }
