@@ -198,8 +198,8 @@ func TestRepairRestartsNothingAwayFromTheLockspace(t *testing.T) {
 		device := leases.Attach(c.Host)
 		x, err := rindex.LoadOffline(rindex.Storage{Device: device, Geometry: simGeometry, Timeout: ioLimit}, 0, 1)
 		c.must(err)
-		x.Reset(ondisk.NewIndexHeader(simGeometry, "jobs", 0))
-		x.Set(0, ondisk.Entry{Offset: 2 * align, Name: "db"})
+		c.must(x.Reset(ondisk.NewIndexHeader(simGeometry, "jobs", 0)))
+		c.must(x.Set(0, ondisk.Entry{Offset: 2 * align, Name: "db"}))
 		c.must(x.Save())
 		c.must(device.Write(ondisk.NewResource(ondisk.NewResourceLeader(simGeometry, "jobs", ondisk.IndexLeaseName, 5), align), align, ioLimit))
 

@@ -91,8 +91,8 @@ func (x *index) named(name string) (int, bool) {
 }
 
 func (x *index) at(offset int64) (int, error) {
-	i, ok := x.EntryOf(offset)
-	if !ok {
+	i := x.EntryOf(offset)
+	if !x.Covers(offset) || x.AreaOf(i) != offset {
 		return 0, codedf(codeIndexOffset, "no entry is for offset %d; they are for %d to %d, in steps of %d",
 			offset, x.AreaOf(0), x.AreaOf(x.Entries-1), x.Geometry.Align)
 	}

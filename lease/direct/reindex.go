@@ -30,7 +30,7 @@ func (x *index) checkIdle(name string, offset int64) (rindex.Use, error) {
 }
 
 func (x *index) checkNotChanging() error {
-	_, err := x.checkIdle(ondisk.IndexLeaseName, x.LeaseOffset())
+	_, err := x.checkIdle(ondisk.IndexLeaseName, x.Lease().Offset)
 	return err
 }
 
@@ -44,12 +44,7 @@ func (x *index) rename(i int, e ondisk.Entry) error {
 		}
 		x.Drop(i, use.Lver)
 	}
-	x.Set(i, e)
-	return nil
-}
-
-func (x *index) entryFor(i int, name string) ondisk.Entry {
-	return ondisk.Entry{Offset: uint64(x.AreaOf(i)), Name: name}
+	return x.Set(i, e)
 }
 
 func (c *call) update() error {
@@ -76,7 +71,7 @@ func (c *call) update() error {
 		if other, found := x.named(name); found && has != name {
 			return codedf(codeExists, "the index has %q already, at offset %d", name, x.AreaOf(other))
 		}
-		e = x.entryFor(i, name)
+		e = x.Named(i, name)
 	}
 	if err := cmp.Or(x.checkNotChanging(), x.rename(i, e)); err != nil {
 		return err
@@ -95,7 +90,7 @@ func (c *call) rebuild() error {
 	found := make([]ondisk.Entry, x.Entries)
 	err = x.Leaders(func(i int, l ondisk.Leader) {
 		if l.Magic == ondisk.ResourceMagic {
-			found[i] = x.entryFor(i, l.Name)
+			found[i] = x.Named(i, l.Name)
 		}
 	})
 	if err == nil {
@@ -200,10 +195,8 @@ func (x *index) format() error {
 			header.MaxResources, numHosts = uint32(g.MaxResources()), int(settings.Hosts)
 		}
 	}
-	lease := ondisk.NewResource(ondisk.NewResourceLeader(g, x.Lockspace, ondisk.IndexLeaseName, numHosts), g.Align)
-	if err := x.Device.Write(lease, x.LeaseOffset(), ioTimeout); err != nil {
+	if err := cmp.Or(x.Reset(header), x.FormatLease(numHosts)); err != nil {
 		return err
 	}
-	x.Reset(header)
 	return x.Save()
 }

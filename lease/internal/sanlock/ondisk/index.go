@@ -11,6 +11,8 @@ const (
 
 	// EntrySize is the size of an index entry. Entries follow the header's sector.
 	EntrySize = 64
+	// LedgerAt is where the ledger is in the header's sector.
+	LedgerAt = 256
 	// IndexLeaseName names the resource that guards changes to an index.
 	IndexLeaseName = "rindex_lease"
 )
@@ -95,7 +97,7 @@ type Ledger struct {
 }
 
 func ledgerExtension() extension {
-	return extension{magic: 0x4c53464c, start: 256, end: 512, from: 256} // "LFSL"
+	return extension{magic: 0x4c53464c, start: LedgerAt, end: 512, from: LedgerAt} // "LFSL"
 }
 
 // DecodeLedger returns the ledger, if the sector has one.
@@ -107,6 +109,12 @@ func DecodeLedger(sector []byte) (Ledger, bool) {
 	body := x.body(sector)
 	return Ledger{le.Uint64(body), le.Uint32(body[8:]), le.Uint32(body[12:])}, true
 }
+
+// LedgerDamaged reports whether other bytes stand in the ledger's place.
+func LedgerDamaged(sector []byte) bool { return ledgerExtension().garbled(sector) }
+
+// LedgerIsNewer reports whether those bytes are a ledger of an unknown version.
+func LedgerIsNewer(sector []byte) bool { return ledgerExtension().newer(sector) }
 
 // Encode writes the ledger into the header's sector, and keeps the header.
 func (l Ledger) Encode(sector []byte) {

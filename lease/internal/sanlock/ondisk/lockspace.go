@@ -40,10 +40,13 @@ func DecodeSlot(sector []byte) Slot {
 		s.Recovering, s.Machine, s.Floor = body[18]&slotRecovering != 0, le.Uint64(body[20:]), le.Uint64(body[28:])
 		s.Boot, s.Scope = le.Uint32(body[36:]), le.Uint32(body[40:])
 	} else {
-		s.Garbled = !Blank(sector[x.start:x.end])
+		s.Garbled = x.garbled(sector)
 	}
 	return s
 }
+
+// SlotIsNewer reports whether a slot is Garbled by a record of an unknown version.
+func SlotIsNewer(sector []byte) bool { return slotExtension().newer(sector) }
 
 // Encode writes the slot with an empty host bitmap.
 func (s Slot) Encode(sector []byte) {

@@ -27,9 +27,16 @@ type catalog struct {
 	unsure  bool           // damage may hide a higher lver
 }
 
+// layout is that of the index, which must be there.
+func (s *space) layout() rindex.Layout {
+	storage := rindex.Storage{Device: s.index.Device, Geometry: s.geometry, Lockspace: s.name, Timeout: readTimeout}
+	return rindex.Layout{Storage: storage, Offset: s.index.offset, Entries: s.entries}
+}
+
+// indexCovers counts the index's lease too.
 func (s *space) indexCovers(at place) bool {
 	x := s.index
-	return x != nil && at.Device == x.Device && at.offset > x.offset && at.offset < x.offset+int64(2+s.entries)*s.geometry.Align
+	return x != nil && at.Device == x.Device && at.offset > x.offset && at.offset < s.layout().AreaOf(s.entries)
 }
 
 func (s *space) surveyIndex() ([]fault, error) {
@@ -40,7 +47,7 @@ func (s *space) surveyIndex() ([]fault, error) {
 	if usable, err := c.load(); !usable {
 		return c.faults, err
 	}
-	lease, err := s.readArea(s.index.plus(s.geometry.Align))
+	lease, err := s.readArea(place{s.index.Volume, c.Lease().Offset})
 	if err != nil {
 		return nil, err
 	}
@@ -94,8 +101,7 @@ func (c *catalog) load() (usable bool, err error) {
 			return false, nil
 		}
 	}
-	storage := rindex.Storage{Device: at.Device, Geometry: g, Lockspace: c.name, Timeout: readTimeout}
-	if c.Offline, err = rindex.LoadOffline(storage, at.offset, entries); err != nil {
+	if c.Offline, err = rindex.LoadOffline(c.layout().Storage, at.offset, entries); err != nil {
 		return false, fmt.Errorf("%s: the index: %w", at.Path, err)
 	}
 	c.entries = entries
@@ -192,22 +198,18 @@ func (c *catalog) findTwins() {
 
 func (c *catalog) checkLedger() {
 	_, found := ondisk.DecodeLedger(c.header)
-	f := c.fault(c.index.plus(extensionAt), "ledger of the index", "damaged: it fails its checksum")
+	f := c.fault(c.index.plus(ondisk.LedgerAt), "ledger of the index", "damaged: it fails its checksum")
 	switch {
-	case c.ledgerIsNewer():
+	case ondisk.LedgerIsNewer(c.header):
 		f.Problem, f.Steps = "unsupported: its version is unknown", stepsNewer
 	case found && c.ledger.Lver < c.deleted:
 		f.Problem = fmt.Sprintf("it has lver %d, but a deleted resource reached %d", c.ledger.Lver, c.deleted)
 		fallthrough
-	case !found && !ondisk.Blank(c.header[extensionAt:ondisk.MinSector]):
+	case ondisk.LedgerDamaged(c.header):
 		f.passing, f.cover = true, indexLease
 		f.repair = func(w writer) (string, error) { return "wrote it from the areas", c.raiseLedger(w, c.deleted) }
 	default:
 		return
 	}
 	c.faults = append(c.faults, f)
-}
-
-func (c *catalog) ledgerIsNewer() bool {
-	return newer(c.header, extensionAt, "LFSL", func(b []byte) bool { _, ok := ondisk.DecodeLedger(b); return ok })
 }

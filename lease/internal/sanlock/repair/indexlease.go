@@ -11,12 +11,13 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/paxos"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 func (s *space) indexLease() *paxos.Area {
 	return &paxos.Area{
-		Disks: []quorum.Disk{{Device: s.index.Device, Offset: s.index.offset + s.geometry.Align}}, Lockspace: s.name, Name: ondisk.IndexLeaseName,
+		Disks: []quorum.Disk{{Device: s.index.Device, Offset: s.layout().Lease().Offset}}, Lockspace: s.name, Name: ondisk.IndexLeaseName,
 		Timeout: max(s.usual.IO, usualIO), Geometry: s.geometry, NumHosts: s.numHosts,
 	}
 }
@@ -116,14 +117,11 @@ func (s *space) withIndexLease(change func(writer) error) error {
 
 // indexWriter refuses while a lost holder's write may land, and undo the repair.
 func (s *space) indexWriter(m *slots.Member, claim *paxos.Claim) (writer, error) {
-	var deleted uint64
-	for _, j := range claim.Journals() {
-		if mayLand, err := claim.MayLand(j); err != nil {
-			return writer{}, err
-		} else if mayLand {
-			return writer{}, refusal(fmt.Sprintf("host %d went silent while it changed the index; wait until it is back, or run leasefs forget, and repair again", j.Writer.Host))
-		}
-		deleted = max(deleted, j.Deleted)
+	lost, deleted, err := rindex.ReadJournals(claim)
+	if err != nil {
+		return writer{}, err
+	} else if len(lost) > 0 {
+		return writer{}, refusal(fmt.Sprintf("host %d went silent while it changed the index; wait until it is back, or run leasefs forget, and repair again", lost[0].Writer.Host))
 	}
 	return writer{space: s, member: m, announce: func(entry int) error {
 		return claim.Announce(ondisk.Journal{Change: ondisk.EditIndex, Entry: uint32(entry), Deleted: deleted})

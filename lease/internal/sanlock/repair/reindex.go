@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
 // repairIndex repairs those of the faults that are still there, now that the index stands still.
@@ -24,57 +25,53 @@ func (s *space) repairIndex(due []*fault, w writer) error {
 	return nil
 }
 
-// edit changes one sector of the index.
-func (c *catalog) edit(w writer, n int, change func(sector []byte) error) error {
-	at := c.index.plus(c.geometry.Sectors(n))
-	old, err := c.read(at, c.geometry.Sectors(1))
-	if err != nil {
-		return err
-	}
-	sector := slices.Clone(old)
-	if err := change(sector); err != nil || bytes.Equal(sector, old) {
-		return err
-	}
-	if w.announce != nil {
-		if err := w.announce(max(0, n-1) * len(sector) / ondisk.EntrySize); err != nil {
+// editor changes the index through w.
+func (c *catalog) editor(w writer) rindex.Writer {
+	return rindex.Writer{Layout: c.Layout, Store: func(at int64, change func([]byte) error) error {
+		size := c.geometry.Sectors(1)
+		old, err := c.read(c.index.plus(at), size)
+		if err != nil {
 			return err
 		}
-	}
-	return w.replace(at, old, sector)
+		sector := slices.Clone(old)
+		if err := change(sector); err != nil || bytes.Equal(sector, old) {
+			return err
+		}
+		if w.announce != nil {
+			if err := w.announce(int(max(0, at-size) / ondisk.EntrySize)); err != nil {
+				return err
+			}
+		}
+		return w.replace(c.index.plus(at), old, sector)
+	}}
 }
 
 // repairHeader sees to the ledger first: a sound header lets hosts create again,
 // and without a ledger they overlook what was deleted from areas now in use.
 func (c *catalog) repairHeader(w writer) (string, error) {
-	if _, found := ondisk.DecodeLedger(c.header); !found && ledgerLost(c.header) && !c.ledgerIsNewer() && (c.highest > 0 || c.unsure) {
+	if _, found := ondisk.DecodeLedger(c.header); !found && ledgerLost(c.header) && !ondisk.LedgerIsNewer(c.header) && (c.highest > 0 || c.unsure) {
 		if err := c.raiseLedger(w, c.deleted); err != nil {
 			return "", err
 		}
 	}
-	return "wrote it from the lockspace's settings", c.edit(w, 0, func(sector []byte) error {
-		clear(sector[:extensionAt])
-		ondisk.NewIndexHeader(c.geometry, c.name, c.index.offset).Encode(sector)
-		return nil
-	})
+	return "wrote it from the lockspace's settings", c.editor(w).SetHeader(ondisk.NewIndexHeader(c.geometry, c.name, c.Offset))
 }
 
 // ledgerLost reports whether a header's sector with no sound ledger may have had one.
 func ledgerLost(sector []byte) bool {
-	return ondisk.Blank(sector[:extensionAt]) || !ondisk.Blank(sector[extensionAt:ondisk.MinSector])
+	return ondisk.Blank(sector[:ondisk.LedgerAt]) || ondisk.LedgerDamaged(sector)
 }
 
 // setEntry gives an entry a name, or with none frees it.
 func (c *catalog) setEntry(w writer, i int, name string) error {
 	var e ondisk.Entry
 	if name != "" {
-		e = ondisk.Entry{Offset: uint64(c.AreaOf(i)), Name: name}
+		e = c.Named(i, name)
 	}
-	at, size := i*ondisk.EntrySize, c.geometry.SectorSize
-	err := c.edit(w, 1+at/size, func(sector []byte) error {
-		if ondisk.DecodeEntry(sector[at%size:]) != c.Entry(i) {
+	err := c.editor(w).SetEntry(i, e, func(old ondisk.Entry) error {
+		if old != c.Entry(i) {
 			return errChanged
 		}
-		e.Encode(sector[at%size:])
 		return nil
 	})
 	if err == nil && name != "" && !slices.Contains(c.names[name], i) {
@@ -86,24 +83,23 @@ func (c *catalog) setEntry(w writer, i int, name string) error {
 // raiseLedger makes new resources start above lver. Without a sound ledger, the
 // areas bound what it had: each new resource starts above the last in its area.
 func (c *catalog) raiseLedger(w writer, lver uint64) error {
-	if c.ledgerIsNewer() {
+	if ondisk.LedgerIsNewer(c.header) {
 		return refusal("the ledger would have to be written, and its version is unknown")
 	}
-	return c.edit(w, 0, func(sector []byte) error {
+	return c.editor(w).RaiseLedger(func(sector []byte) (ondisk.Ledger, error) {
 		ledger, found := ondisk.DecodeLedger(sector)
 		if !found {
 			ledger.Lver = c.highest
 		}
 		if !found && c.unsure && ledgerLost(sector) {
 			if c.HighestToken == nil {
-				return refusal("a damaged area may hide the last token of a deleted resource; mend that first, " +
+				return ledger, refusal("a damaged area may hide the last token of a deleted resource; mend that first, " +
 					"or repair with --highest-token N, where N is at least the highest token that any resource has had")
 			}
 			ledger.Lver = max(ledger.Lver, *c.HighestToken)
 		}
 		ledger.Lver, ledger.Used = max(ledger.Lver, lver), max(ledger.Used, uint32(c.used))
-		ledger.Encode(sector)
-		return nil
+		return ledger, nil
 	})
 }
 

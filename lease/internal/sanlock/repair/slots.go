@@ -12,11 +12,8 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
-const (
-	// slotSize is how much of a slot its checksums cover, and hostRecordAt where leasefs's part begins.
-	slotSize     = 256
-	hostRecordAt = 200
-)
+// slotSize is how much of a slot its checksums cover.
+const slotSize = 256
 
 func (s *space) surveySlots() (faults []fault, err error) {
 	if s.at == nil {
@@ -58,7 +55,7 @@ func (s *space) checkSlot(sector []byte) error {
 	if err := slot.CheckSlot(s.name); err != nil || !slot.Garbled {
 		return err
 	}
-	if newer(sector, hostRecordAt, "LFSH", func(b []byte) bool { return !ondisk.DecodeSlot(b).Garbled }) {
+	if ondisk.SlotIsNewer(sector) {
 		return fmt.Errorf("%w: its timeouts are in a record of an unknown version", errs.ErrUnsupported)
 	}
 	return fmt.Errorf("%w: its timeouts fail their checksum", errs.ErrDamaged)

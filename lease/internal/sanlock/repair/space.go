@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
@@ -87,15 +86,3 @@ const (
 
 // extensionAt is where the settings and the ledger are in their sectors.
 const extensionAt = 256
-
-// newer reports whether one of leasefs's own records has another version, as
-// opposed to a version field that is all that is damaged.
-func newer(sector []byte, at int, magic string, decodes func([]byte) bool) bool {
-	const version = "\x01\x00\x00\x00"
-	if string(sector[at:at+4]) != magic || string(sector[at+4:at+8]) == version {
-		return false
-	}
-	repaired := slices.Clone(sector)
-	copy(repaired[at+4:], version)
-	return !decodes(repaired)
-}

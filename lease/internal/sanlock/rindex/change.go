@@ -1,7 +1,6 @@
 package rindex
 
 import (
-	"cmp"
 	"errors"
 
 	"github.com/leasefs/leasefs/blockio"
@@ -32,7 +31,7 @@ func (e *Editor) Create(n New, prepare func(Resource) error) (Resource, error) {
 	u := e.usage()
 	for _, offset := range n.Reserved {
 		if e.Covers(offset) {
-			u.taken[e.entryOf(offset)] = true
+			u.taken[e.EntryOf(offset)] = true
 		}
 	}
 	ledger, err := u.ledger()
@@ -44,7 +43,7 @@ func (e *Editor) Create(n New, prepare func(Resource) error) (Resource, error) {
 	if err != nil {
 		return Resource{}, err
 	}
-	r := Resource{n.Name, e.areaOf(entry)}
+	r := Resource{n.Name, e.AreaOf(entry)}
 	if err := prepare(r); err != nil {
 		return Resource{}, err
 	}
@@ -55,45 +54,44 @@ func (e *Editor) add(entry int, name string) error {
 	if err := e.announce(ondisk.AddEntry, entry, name); err != nil {
 		return err
 	}
-	added := ondisk.Entry{Offset: uint64(e.areaOf(entry)), Name: name}
-	// A lost holder's write of the same entry may just have landed.
-	if done, err := e.set(entry, func(old ondisk.Entry) bool { return old == ondisk.Entry{} || old == added }, added); !done {
-		return cmp.Or(err, errChanged)
-	}
-	return nil
+	added := e.Named(entry, name)
+	return e.writer().SetEntry(entry, added, func(old ondisk.Entry) error {
+		// A lost holder's write of the same entry may just have landed.
+		if old != (ondisk.Entry{}) && old != added {
+			return errChanged
+		}
+		return nil
+	})
 }
 
 // CheckDelete returns why r's entry cannot be removed now.
 func (e *Editor) CheckDelete(r Resource) error {
-	return e.checkEntry(e.entryOf(r.Offset), ondisk.DropEntry)
+	return e.checkEntry(e.EntryOf(r.Offset), ondisk.DropEntry)
 }
 
 // Delete removes the entry of r, which has passed CheckDelete and has a tombstone
 // at lver. That is recorded first, so that tokens go on rising if the name comes back.
-func (e *Editor) Delete(r Resource, lver uint64) (err error) {
-	u := e.usage()
-	// "direct update" raises the ledger without the index's lease, so the table may not show it.
-	if u.header, err = e.readSectors(e.offset, 1); err != nil {
-		return err
-	}
-	ledger, err := u.ledger()
+func (e *Editor) Delete(r Resource, lver uint64) error {
+	u, entry := e.usage(), e.EntryOf(r.Offset)
+	err := e.writer().RaiseLedger(func(header []byte) (ondisk.Ledger, error) {
+		u.header = header // "direct update" raises the ledger without the lease, so the table may not show it
+		ledger, err := u.ledger()
+		if err != nil {
+			return ledger, err
+		}
+		e.deleted = max(e.deleted, ledger.Lver, lver)
+		ledger.Lver, ledger.LastDeleted = e.deleted, uint32(entry)
+		return ledger, e.announce(ondisk.DropEntry, entry, "")
+	})
 	if err != nil {
 		return err
 	}
-	entry := e.entryOf(r.Offset)
-	e.deleted = max(e.deleted, ledger.Lver, lver)
-	if err := e.announce(ondisk.DropEntry, entry, ""); err != nil {
-		return err
-	}
-	ledger.Lver, ledger.LastDeleted = e.deleted, uint32(entry)
-	ledger.Encode(u.header)
-	if err := e.writeHeader(u.header); err != nil {
-		return err
-	}
-	if done, err := e.set(entry, func(old ondisk.Entry) bool { return old.Name == r.Name }, ondisk.Entry{}); !done {
-		return cmp.Or(err, errs.ErrNotFound)
-	}
-	return nil
+	return e.writer().SetEntry(entry, ondisk.Entry{}, func(old ondisk.Entry) error {
+		if old.Name != r.Name {
+			return errs.ErrNotFound
+		}
+		return nil
+	})
 }
 
 // ledger returns the ledger, brought up to date with the entries. If there is
@@ -102,28 +100,22 @@ func (e *Editor) Delete(r Resource, lver uint64) (err error) {
 func (u usage) ledger() (ondisk.Ledger, error) {
 	x := u.index
 	ledger, found := ondisk.DecodeLedger(u.header)
-	damaged, top := ledgerDamaged(u.header), x.entries
+	damaged, top := ondisk.LedgerDamaged(u.header), x.Entries
 	for top > 0 && !u.taken[top-1] {
 		top--
 	}
 	ledger.Used = max(ledger.Used, uint32(top))
-	for i := 0; !found && i < x.entries && i <= int(ledger.Used); i++ {
+	for i := 0; !found && i < x.Entries && i <= int(ledger.Used); i++ {
 		if u.taken[i] && !damaged {
 			continue
 		}
-		sector, err := x.readOrBlank(x.areaOf(i))
+		sector, err := x.readOrBlank(x.AreaOf(i))
 		if err != nil {
 			return ledger, err
 		}
 		x.recall(&ledger, i, ondisk.DecodeLeader(sector), damaged)
 	}
 	return ledger, nil
-}
-
-func ledgerDamaged(header []byte) bool {
-	const at = 256
-	_, found := ondisk.DecodeLedger(header)
-	return !found && !ondisk.Blank(header[at:ondisk.MinSector])
 }
 
 // recall adds to a ledger what the leader in an entry's area remembers. One that

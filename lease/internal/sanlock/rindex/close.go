@@ -1,10 +1,6 @@
 package rindex
 
-import (
-	"encoding/binary"
-
-	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
-)
+import "github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 
 // closedMagic ("LFSX") stands in the header of an index whose file is being
 // removed. It is not an extension, so that sanlock makes no resource there either.
@@ -42,6 +38,5 @@ func (e *Editor) SetClosed(closed bool) error {
 	if err := e.announce(change, 0, ""); err != nil {
 		return err
 	}
-	binary.LittleEndian.PutUint32(header, magic)
-	return e.writeHeader(header)
+	return Writer{e.Layout, func(at int64, change func([]byte) error) error { return e.store(at, header, change) }}.setMagic(magic)
 }

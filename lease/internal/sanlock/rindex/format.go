@@ -14,7 +14,7 @@ import (
 // formatFreeArea puts a resource in an area that was never used or, failing
 // that, in one freed long ago: a stalled host may still write to a deleted one.
 func (e *Editor) formatFreeArea(taken []bool, ledger ondisk.Ledger, n New) (int, error) {
-	fits := int(min(int64(e.entries), (e.Device.Capacity()-e.areaOf(0))/e.Geometry.Align))
+	fits := int(min(int64(e.Entries), (e.Device.Capacity()-e.AreaOf(0))/e.Geometry.Align))
 	used := min(int(ledger.Used), fits)
 	var barred, noRoom error
 	for i := used; i < fits && noRoom == nil; i++ {
@@ -54,7 +54,7 @@ func (e *Editor) formatArea(entry int, n New, floor uint64) error {
 	if err := e.checkEntry(entry, ondisk.AddEntry); err != nil {
 		return err
 	}
-	g, at := e.Geometry, e.areaOf(entry)
+	g, at := e.Geometry, e.AreaOf(entry)
 	reached, err := e.inspectFree(at)
 	if err != nil {
 		return err

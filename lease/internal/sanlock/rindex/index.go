@@ -35,35 +35,23 @@ func (s Storage) readSectors(off int64, count int) ([]byte, error) {
 
 func (s Storage) write(p []byte, off int64) error { return s.Device.Write(p, off, s.Timeout) }
 
-// The areas of an index, counted in align sizes from its header.
-const (
-	leaseArea    = 1
-	resourceArea = 2
-)
-
-// FirstArea is the first resource's on storage that begins with the lockspace
-// and its index, and so the size of such storage while it has none.
-const FirstArea = 1 + resourceArea
-
 // Index is sanlock's resource index. Copies share what they have read.
 type Index struct {
-	Storage
+	Layout
 	// Guest says that others lay out the device, so a free entry's area may be in use.
 	Guest bool
 
-	offset  int64
-	entries int
-	table   *table
+	table *table
 }
 
 // Open returns the index at an offset, or nil if there is none.
 func Open(s Storage, offset int64) (*Index, error) {
-	x := &Index{Storage: s, offset: offset}
+	x := &Index{Layout: Layout{Storage: s, Offset: offset}}
 	sector, err := x.readOrBlank(offset)
 	if err != nil || !isHeader(sector) {
 		return nil, err
 	}
-	if x.entries, err = x.checkHeader(sector); err != nil {
+	if x.Entries, err = x.checkHeader(sector); err != nil {
 		return nil, err
 	}
 	x.table = new(table)
@@ -71,59 +59,12 @@ func Open(s Storage, offset int64) (*Index, error) {
 }
 
 func (x *Index) checkHeader(sector []byte) (entries int, err error) {
-	return DecodeHeader(sector).Check(x.Geometry, x.Lockspace, x.offset)
-}
-
-// Format writes an empty index and its lease, after a lockspace at offset 0.
-func Format(s Storage, numHosts int) error {
-	g, x := s.Geometry, Index{Storage: s, offset: s.Geometry.Align}
-	leader := ondisk.NewResourceLeader(g, s.Lockspace, ondisk.IndexLeaseName, numHosts)
-	if err := s.write(ondisk.NewResource(leader, g.Align), x.Lease().Offset); err != nil {
-		return err
-	}
-	area := make([]byte, g.Align)
-	ondisk.NewIndexHeader(g, s.Lockspace, x.offset).Encode(area)
-	return s.write(area, x.offset)
-}
-
-// Lease returns the resource that guards changes.
-func (x *Index) Lease() Resource {
-	return Resource{ondisk.IndexLeaseName, x.offset + leaseArea*x.Geometry.Align}
-}
-
-// Covers reports whether an offset is in an area that the index hands out.
-func (x *Index) Covers(offset int64) bool {
-	return offset >= x.areaOf(0) && offset < x.areaOf(x.entries)
+	return DecodeHeader(sector).Check(x.Geometry, x.Lockspace, x.Offset)
 }
 
 // Has reads one sector, and reports whether r still exists.
 func (x *Index) Has(r Resource) (bool, error) {
-	sectorAt, within := x.locate(x.entryOf(r.Offset))
-	sector, err := x.readSectors(x.offset+sectorAt, 1)
+	sectorAt, within := x.locate(x.EntryOf(r.Offset))
+	sector, err := x.readSectors(x.Offset+sectorAt, 1)
 	return err == nil && ondisk.DecodeEntry(sector[within:]).Name == r.Name, err
-}
-
-func (x *Index) areaOf(entry int) int64 { return x.offset + int64(resourceArea+entry)*x.Geometry.Align }
-func (x *Index) entryOf(area int64) int { return int((area-x.offset)/x.Geometry.Align) - resourceArea }
-
-// locate returns the offset of an entry's sector in the index, and the entry's in it.
-func (x *Index) locate(entry int) (sector, within int64) {
-	size := x.Geometry.Sectors(1)
-	at := size + int64(entry)*ondisk.EntrySize
-	return at - at%size, at % size
-}
-
-// set changes one entry from what the caller took it to be, and reports whether it was.
-func (x *Index) set(i int, was func(ondisk.Entry) bool, e ondisk.Entry) (bool, error) {
-	at, within := x.locate(i)
-	sector, err := x.readSectors(x.offset+at, 1)
-	if err != nil || !was(ondisk.DecodeEntry(sector[within:])) {
-		return false, err
-	}
-	e.Encode(sector[within:])
-	if err := x.write(sector, x.offset+at); err != nil {
-		return false, err
-	}
-	x.table.wrote(x, at, sector)
-	return true, nil
 }

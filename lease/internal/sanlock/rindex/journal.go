@@ -29,19 +29,29 @@ type Editor struct {
 	deleted uint64           // the ledger's lver, which a late write can lower in the header
 }
 
+// ReadJournals returns those whose writes may still land, and the highest lver
+// that any has seen in the ledger.
+func ReadJournals(lease Lease) (lost []ondisk.Journal, deleted uint64, err error) {
+	for _, j := range lease.Journals() {
+		deleted = max(deleted, j.Deleted)
+		if mayLand, err := lease.MayLand(j); err != nil {
+			return nil, 0, err
+		} else if mayLand {
+			lost = append(lost, j)
+		}
+	}
+	return lost, deleted, nil
+}
+
 // Edit reads the index, unless it is known not to have changed. It
 // finishes what the last holder may have left.
 func (x *Index) Edit(lease Lease) (*Editor, error) {
-	e, journals := &Editor{Index: *x, lease: lease}, lease.Journals()
 	// Before the read: a write that has drained since may have changed the index.
-	for _, j := range journals {
-		e.deleted = max(e.deleted, j.Deleted)
-		if mayLand, err := lease.MayLand(j); err != nil {
-			return nil, err
-		} else if mayLand {
-			e.lost = append(e.lost, j)
-		}
+	lost, deleted, err := ReadJournals(lease)
+	if err != nil {
+		return nil, err
 	}
+	e, journals := &Editor{*x, lease, lost, deleted}, lease.Journals()
 	// A holder that changed nothing may have left a lost one's change unfinished.
 	last := lease.Lver() - 1
 	settled := len(journals) == 0 || journals[len(journals)-1].Lver == last && !slices.ContainsFunc(journals, ondisk.Journal.Unfinished)
@@ -67,7 +77,7 @@ func (e *Editor) finishLost() error {
 	same := func(lost ondisk.Journal) bool {
 		return lost.Change == ondisk.AddEntry && j.Change == lost.Change && j.Entry == lost.Entry && j.Name == lost.Name
 	}
-	if !slices.ContainsFunc(e.lost, same) || int(j.Entry) >= e.entries || e.usage().taken[j.Entry] || len(e.Recall(j.Name)) > 0 {
+	if !slices.ContainsFunc(e.lost, same) || int(j.Entry) >= e.Entries || e.usage().taken[j.Entry] || len(e.Recall(j.Name)) > 0 {
 		return nil
 	}
 	return e.add(int(j.Entry), j.Name)
@@ -75,6 +85,28 @@ func (e *Editor) finishLost() error {
 
 func (e *Editor) announce(change ondisk.Change, entry int, name string) error {
 	return e.lease.Announce(ondisk.Journal{Change: change, Entry: uint32(entry), Name: name, Deleted: e.deleted})
+}
+
+// writer reads each sector anew. The change must be announced before it is written.
+func (e *Editor) writer() Writer {
+	return Writer{e.Layout, func(at int64, change func([]byte) error) error {
+		sector, err := e.readSectors(e.Offset+at, 1)
+		if err != nil {
+			return err
+		}
+		return e.store(at, sector, change)
+	}}
+}
+
+func (e *Editor) store(at int64, sector []byte, change func([]byte) error) error {
+	if err := change(sector); err != nil {
+		return err
+	}
+	if err := e.write(sector, e.Offset+at); err != nil {
+		return err
+	}
+	e.table.wrote(&e.Index, at, sector)
+	return nil
 }
 
 // errBarred is wrapped by the errors that name a lost holder.

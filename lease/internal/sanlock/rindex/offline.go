@@ -12,9 +12,7 @@ import (
 // Offline is an index at any offset, read whole and changed in memory, for
 // tools that take no lease. Nothing is written before Save.
 type Offline struct {
-	Storage
-	Offset  int64
-	Entries int
+	Layout
 
 	stored, area []byte
 	ledger       ondisk.Ledger
@@ -25,7 +23,7 @@ type Offline struct {
 // LoadOffline reads the area of an index with that many entries. It does not
 // check the header. What lies past the end of the storage is blank.
 func LoadOffline(s Storage, offset int64, entries int) (*Offline, error) {
-	x := &Offline{Storage: s, Offset: offset, Entries: entries, stored: make([]byte, s.Geometry.Align)}
+	x := &Offline{Layout: Layout{s, offset, entries}, stored: make([]byte, s.Geometry.Align)}
 	if err := s.Device.Read(x.stored, offset, s.Timeout); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
 		return nil, err
 	}
@@ -34,34 +32,22 @@ func LoadOffline(s Storage, offset int64, entries int) (*Offline, error) {
 	return x, nil
 }
 
-// LeaseOffset is where the resource that guards changes is.
-func (x *Offline) LeaseOffset() int64 { return x.Offset + x.Geometry.Align }
-
-// AreaOf is where the resource of an entry is.
-func (x *Offline) AreaOf(entry int) int64 { return x.LeaseOffset() + int64(1+entry)*x.Geometry.Align }
-
-// EntryOf returns the entry whose resource is at that offset, if there is one.
-func (x *Offline) EntryOf(area int64) (int, bool) {
-	distance := area - x.AreaOf(0)
-	entry := distance / x.Geometry.Align
-	return int(entry), distance >= 0 && distance%x.Geometry.Align == 0 && entry < int64(x.Entries)
-}
-
-func (x *Offline) slot(entry int) []byte {
-	return x.area[x.Geometry.SectorSize+entry*ondisk.EntrySize:]
-}
-
 // Entry returns an entry, with the changes so far.
-func (x *Offline) Entry(i int) ondisk.Entry { return ondisk.DecodeEntry(x.slot(i)) }
+func (x *Offline) Entry(i int) ondisk.Entry {
+	sector, within := x.locate(i)
+	return ondisk.DecodeEntry(x.area[sector+within:])
+}
 
 // Set changes an entry. If it had a name, call Drop first.
-func (x *Offline) Set(i int, e ondisk.Entry) { e.Encode(x.slot(i)) }
+func (x *Offline) Set(i int, e ondisk.Entry) error {
+	return x.inMemory(x.area).SetEntry(i, e, func(ondisk.Entry) error { return nil })
+}
 
 // Reset empties the index, and gives it another header. Call Drop for each name first.
-func (x *Offline) Reset(h ondisk.IndexHeader) {
+func (x *Offline) Reset(h ondisk.IndexHeader) error {
 	clear(x.area)
-	h.Encode(x.area)
 	x.Entries = int(h.MaxResources)
+	return x.inMemory(x.area).SetHeader(h)
 }
 
 // Drop notes in the ledger that an entry's resource reached lver, and is no more.
@@ -81,7 +67,7 @@ func (x *Offline) Leaders(visit func(entry int, l ondisk.Leader)) error {
 			return err
 		}
 		l := ondisk.DecodeLeader(sector)
-		x.recall(&x.ledger, i, l, ledgerDamaged(x.stored))
+		x.recall(&x.ledger, i, l, ondisk.LedgerDamaged(x.stored))
 		visit(i, l)
 	}
 	return nil
@@ -91,7 +77,7 @@ func (x *Offline) Leaders(visit func(entry int, l ondisk.Leader)) error {
 // go on rising wherever a crash stops it. An index with nothing to remember
 // gets no ledger, and so has sanlock's bytes.
 func (x *Offline) Save() error {
-	if x.dropped && !x.hadLedger || ledgerDamaged(x.stored) && !ledgerDamaged(x.area) {
+	if x.dropped && !x.hadLedger || ondisk.LedgerDamaged(x.stored) && !ondisk.LedgerDamaged(x.area) {
 		// A ledger is believed, so the first must have all that the areas say. So
 		// must one that replaces the only sign that there was one.
 		if err := x.Leaders(func(int, ondisk.Leader) {}); err != nil {
@@ -99,7 +85,9 @@ func (x *Offline) Save() error {
 		}
 	}
 	if x.hadLedger || x.ledger.Lver > 0 {
-		x.ledger.Encode(x.area)
+		if err := x.inMemory(x.area).RaiseLedger(func([]byte) (ondisk.Ledger, error) { return x.ledger, nil }); err != nil {
+			return err
+		}
 	}
 	size := x.Geometry.SectorSize
 	changed := func(at int) bool { return at < len(x.area) && !bytes.Equal(x.area[at:at+size], x.stored[at:at+size]) }

@@ -46,11 +46,11 @@ func (x *Index) Load() error {
 
 	buf, ok := t.buffers.Get().(*[]byte)
 	if !ok {
-		last, _ := x.locate(x.entries - 1)
+		last, _ := x.locate(x.Entries - 1)
 		buf = new(make([]byte, last+x.Geometry.Sectors(1)))
 	}
 	defer t.buffers.Put(buf)
-	if err := x.Device.Read(*buf, x.offset, x.Timeout); err != nil {
+	if err := x.Device.Read(*buf, x.Offset, x.Timeout); err != nil {
 		return err
 	}
 	if _, err := x.checkHeader(*buf); err != nil {
@@ -60,7 +60,7 @@ func (x *Index) Load() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.bytes == nil {
-		t.bytes, t.taken, t.byName = make([]byte, len(*buf)), make([]bool, x.entries), map[string][]int{}
+		t.bytes, t.taken, t.byName = make([]byte, len(*buf)), make([]bool, x.Entries), map[string][]int{}
 	}
 	if read > t.current { // else the table shows something later
 		t.current, t.quietAt = read, quietAt
@@ -94,7 +94,7 @@ func (t *table) update(x *Index, at int64, sectors []byte) {
 		old := t.bytes[at:][:size]
 		if !bytes.Equal(old, sector) {
 			first := (int(at) - size) / ondisk.EntrySize
-			for i, within := first, 0; at > 0 && i < x.entries && within < size; i, within = i+1, within+ondisk.EntrySize {
+			for i, within := first, 0; at > 0 && i < x.Entries && within < size; i, within = i+1, within+ondisk.EntrySize {
 				t.change(i, ondisk.DecodeEntry(old[within:]), ondisk.DecodeEntry(sector[within:]))
 			}
 			copy(old, sector)
@@ -122,7 +122,7 @@ func (x *Index) Recall(name string) (offsets []int64) {
 	x.table.mu.Lock()
 	defer x.table.mu.Unlock()
 	for _, i := range x.table.byName[name] {
-		offsets = append(offsets, x.areaOf(i))
+		offsets = append(offsets, x.AreaOf(i))
 	}
 	return offsets
 }
@@ -139,7 +139,7 @@ func (x *Index) RecallAll() []Resource {
 		}
 		sector, within := x.locate(i)
 		if name := ondisk.DecodeEntry(t.bytes[sector+within:]).Name; name != "" {
-			resources = append(resources, Resource{name, x.areaOf(i)})
+			resources = append(resources, Resource{name, x.AreaOf(i)})
 		}
 	}
 	return resources
@@ -157,12 +157,4 @@ func (x *Index) usage() usage {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return usage{x, slices.Clone(x.Geometry.Sector(t.bytes, 0)), slices.Clone(t.taken)}
-}
-
-func (x *Index) writeHeader(sector []byte) error {
-	if err := x.write(sector, x.offset); err != nil {
-		return err
-	}
-	x.table.wrote(x, 0, sector)
-	return nil
 }
