@@ -9,6 +9,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // sanlockEntries is the size of an index that sanlock formats.
@@ -187,11 +188,11 @@ func (x *index) format() error {
 	header, numHosts := ondisk.NewIndexHeader(g, x.Lockspace, x.Offset), 0
 	header.MaxResources = sanlockEntries
 	if x.ls != nil && x.ls.Offset == 0 && x.Offset == g.Align {
-		last, err := readRecord(x.Device, g.Align-g.Sectors(1))
+		settings, _, err := slots.Area{Device: x.Device, Geometry: g, Timeout: ioTimeout}.ReadSettings()
 		if err != nil {
 			return err
 		}
-		if settings, ours := ondisk.DecodeSettings(last, g); ours {
+		if settings.Hosts != 0 {
 			header.MaxResources, numHosts = uint32(g.MaxResources()), int(settings.Hosts)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
@@ -54,7 +55,7 @@ func (r *resource) onMajority(op func(disk) error) error {
 	return errors.Join(failures...)
 }
 
-func (r *resource) isMajority(count int) bool { return 2*count > len(r.disks) }
+func (r *resource) isMajority(count int) bool { return quorum.IsMajority(count, len(r.disks)) }
 
 // copies returns the leaders of most disks, unchecked.
 func (r *resource) copies() (leaders []ondisk.Leader, err error) {

@@ -22,6 +22,7 @@ import (
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
@@ -195,4 +196,4 @@ func (s *Set) tallyStranger(i int, outcome error) bool {
 	return stranger && most
 }
 
-func (s *Set) isMajority(disks int) bool { return 2*disks > len(s.disks) }
+func (s *Set) isMajority(disks int) bool { return quorum.IsMajority(disks, len(s.disks)) }

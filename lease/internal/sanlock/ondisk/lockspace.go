@@ -101,7 +101,10 @@ func NewLockspace(g Geometry, name string, ioTimeout uint16) []byte {
 	return area
 }
 
-// Settings mark a lockspace as made by leasefs. They are in its last sector.
+// SettingsAt is where the settings are in the lockspace's area: its last sector.
+func (g Geometry) SettingsAt() int64 { return g.Align - g.Sectors(1) }
+
+// Settings mark a lockspace as made by leasefs.
 type Settings struct {
 	UUID      [16]byte
 	Hosts     uint32 // the highest host ID, and num_hosts of new resources
@@ -121,6 +124,13 @@ func DecodeSettings(sector []byte, g Geometry) (Settings, bool) {
 		return Settings{}, false
 	}
 	return s, true
+}
+
+// SettingsDamaged reports whether a sector with no usable settings once had some,
+// as opposed to being what another product left there.
+func SettingsDamaged(sector []byte) bool {
+	x := settingsExtension()
+	return Magic(sector[x.start:]) == x.magic || x.garbled(sector) && Blank(sector[:x.start])
 }
 
 // Encode writes the settings.

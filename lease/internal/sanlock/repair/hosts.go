@@ -119,7 +119,7 @@ func (s *space) join(id uint64, why string) (*slots.Member, error) {
 func (s *space) devices() []blockio.Device {
 	devices := []blockio.Device{s.at.Device}
 	for _, at := range s.unlisted {
-		devices = append(devices, at.Device)
+		devices = append(devices, at.Volume.Device)
 	}
 	return devices
 }

@@ -18,7 +18,7 @@ import (
 func (s *space) indexLease() *paxos.Area {
 	return &paxos.Area{
 		Disks: []quorum.Disk{{Device: s.index.Device, Offset: s.layout().Lease().Offset}}, Lockspace: s.name, Name: ondisk.IndexLeaseName,
-		Timeout: max(s.usual.IO, usualIO), Geometry: s.geometry, NumHosts: s.numHosts,
+		Timeout: max(s.usual.IO, slots.DefaultIOTimeout), Geometry: s.geometry, NumHosts: s.numHosts,
 	}
 }
 

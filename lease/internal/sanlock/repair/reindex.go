@@ -115,8 +115,8 @@ func (c *catalog) reconcile(w writer, i int) (string, error) {
 		return "", refusal("its holder and its tokens are no longer on record; unmount on every host, and free the entry with leasefs direct update -z 1")
 	}
 	for _, other := range c.unlisted {
-		if a.flaw == nil && !a.cleared() && other.Name == name && !c.indexCovers(other.place) {
-			return "", refusal(sameName(other.place) + "; " + stepsTwins)
+		if a.flaw == nil && !a.cleared() && other.Name == name && !c.indexCovers(placeOf(other)) {
+			return "", refusal(sameName(placeOf(other)) + "; " + stepsTwins)
 		}
 	}
 	// At or below the ledger, its name may have been deleted with higher tokens.

@@ -23,6 +23,7 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
 // Volume is a file or a block device.
@@ -64,6 +65,10 @@ type place struct {
 
 func (p place) plus(n int64) place { return place{p.Volume, p.offset + n} }
 
+func (p place) wrap(err error) error { return fmt.Errorf("%s at offset %d: %w", p.Path, p.offset, err) }
+
+func placeOf(s rindex.Site[Volume]) place { return place{s.Volume, s.Offset} }
+
 // cover is what a repair runs under, in the order in which they are made.
 type cover int
 
@@ -102,25 +107,25 @@ const passes = 4
 // Run checks the volumes, and with Options.Save repairs them. After an error the
 // report still tells what was done.
 func Run(ctx context.Context, e env.Env, volumes []Volume, o Options) (Report, error) {
-	spaces, err := discover(ctx, e, volumes, o)
-	r := Report{Lockspaces: len(spaces)}
-	for _, s := range spaces {
+	jobs, err := discover(ctx, e, volumes, o)
+	r := Report{Lockspaces: len(jobs)}
+	for _, j := range jobs {
 		if err == nil {
 			var findings []Finding
-			if findings, err = s.run(); err != nil {
-				err = fmt.Errorf("lockspace %q: %w", s.name, err)
+			if findings, err = j.run(); err != nil {
+				err = fmt.Errorf("lockspace %q: %w", j.name, err)
 			}
-			r.Findings, r.Resources = append(r.Findings, findings...), r.Resources+s.resources
+			r.Findings, r.Resources = append(r.Findings, findings...), r.Resources+j.resources
 		}
 	}
 	return r, err
 }
 
-func (s *space) run() (findings []Finding, err error) {
+func (j *job) run() (findings []Finding, err error) {
 	for pass := 1; ; pass++ {
-		faults, err := s.lastingFaults()
-		if err == nil && s.Save != nil && pass <= passes {
-			err = s.repair(faults)
+		faults, err := j.lastingFaults()
+		if err == nil && j.Save != nil && pass <= passes {
+			err = j.repair(faults)
 		}
 		var left []Finding
 		for _, f := range faults {
@@ -139,31 +144,31 @@ func (s *space) run() (findings []Finding, err error) {
 
 // lastingFaults returns what two surveys agree on, with the end of any change
 // to the index between them.
-func (s *space) lastingFaults() ([]fault, error) {
-	first, err := s.survey()
+func (j *job) lastingFaults() ([]fault, error) {
+	first, err := j.survey()
 	if err != nil || len(first) == 0 {
 		return nil, err
 	}
 	if slices.ContainsFunc(first, func(f fault) bool { return f.passing }) {
-		if settled, err := s.awaitIndex(); err != nil {
+		if settled, err := j.awaitIndex(); err != nil {
 			return nil, err
 		} else if !settled {
-			s.tell("a live host is still changing the index, so that was not compared with the areas")
+			j.tell("a live host is still changing the index, so that was not compared with the areas")
 			first = slices.DeleteFunc(first, func(f fault) bool { return f.passing })
 		}
 	}
-	if err := s.pause(); err != nil {
+	if err := j.pause(); err != nil {
 		return nil, err
 	}
-	second, err := s.survey()
+	second, err := j.survey()
 	return slices.DeleteFunc(second, func(f fault) bool { return !slices.ContainsFunc(first, f.same) }), err
 }
 
-func (s *space) survey() ([]fault, error) {
-	s.resources = 0
-	clear(s.generations)
-	faults := slices.Clone(s.standing)
-	for _, part := range []func() ([]fault, error){s.surveySlots, s.surveyIndex, s.surveyUnlisted} {
+func (j *job) survey() ([]fault, error) {
+	j.resources = 0
+	clear(j.generations)
+	faults := slices.Clone(j.standing)
+	for _, part := range []func() ([]fault, error){j.surveySlots, j.surveyIndex, j.surveyUnlisted} {
 		found, err := part()
 		if err != nil {
 			return nil, err
@@ -174,8 +179,8 @@ func (s *space) survey() ([]fault, error) {
 }
 
 // repair fills in Done or Steps of each fault.
-func (s *space) repair(faults []fault) (err error) {
-	defer func() { err = errors.Join(err, s.leave()) }()
+func (j *job) repair(faults []fault) (err error) {
+	defer func() { err = errors.Join(err, j.leave()) }()
 	for _, c := range []cover{ownCover, indexLease, nobodyThere} {
 		var due []*fault
 		for i := range faults {
@@ -185,16 +190,16 @@ func (s *space) repair(faults []fault) (err error) {
 		}
 		switch {
 		case len(due) == 0:
-		case s.unrepairable != nil:
-			err = s.unrepairable
+		case j.unrepairable != nil:
+			err = j.unrepairable
 		case c == ownCover:
 			for _, f := range due {
-				if err := f.try(*f, writer{space: s}); err != nil {
+				if err := f.try(*f, writer{space: j.space}); err != nil {
 					return err
 				}
 			}
 		default:
-			err = s.withIndex(c, func(w writer) error { return s.repairIndex(due, w) })
+			err = j.withIndex(c, func(w writer) error { return j.repairIndex(due, w) })
 		}
 		if r, refused := errors.AsType[refusal](err); refused {
 			for _, f := range due {

@@ -7,7 +7,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
@@ -15,11 +16,12 @@ import (
 // surveyUnlisted checks the resources that no index vouches for.
 func (s *space) surveyUnlisted() (faults []fault, err error) {
 	first := maps.Clone(s.listed)
-	for _, at := range s.unlisted {
-		if s.indexCovers(at.place) {
+	for _, found := range s.unlisted {
+		at, name := placeOf(found), found.Name
+		if s.indexCovers(at) {
 			continue
 		}
-		a, err := s.readArea(at.place)
+		a, err := s.readArea(at)
 		if err != nil {
 			return nil, err
 		}
@@ -27,11 +29,11 @@ func (s *space) surveyUnlisted() (faults []fault, err error) {
 			continue // deleted since the scan
 		}
 		s.resources++
-		faults = append(faults, s.resourceFaults(a, at.Name, false)...)
-		if other, twice := first[at.Name]; twice && a.flaw == nil && a.leader.Name == at.Name {
-			faults = append(faults, s.manual(at.place, record("area", at.Name), sameName(other), stepsTwins))
+		faults = append(faults, s.resourceFaults(a, name, false)...)
+		if other, twice := first[name]; twice && a.flaw == nil && a.leader.Name == name {
+			faults = append(faults, s.manual(at, record("area", name), sameName(other), stepsTwins))
 		} else if a.flaw == nil {
-			first[at.Name] = at.place
+			first[name] = at
 		}
 	}
 	return faults, nil
@@ -197,13 +199,11 @@ func (s *space) restart(a *area, l ondisk.Leader, listed bool) (string, error) {
 
 // checkWhole refuses an area that is marked as one of several disks.
 func (s *space) checkWhole(a *area) error {
-	sector, err := s.read(a.plus(a.geometry.MemberOffset()), a.geometry.Sectors(1))
-	if errors.Is(err, blockio.ErrPastEnd) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if mark, err := ondisk.DecodeMember(sector); err == nil && mark.Disks == 0 {
+	switch mark, err := (diskset.Disk{Device: a.Device, Offset: a.offset}).Mark(a.geometry, readTimeout); {
+	case errors.Is(err, errs.ErrDamaged): // it may have been one
+	case err != nil:
+		return a.plus(a.geometry.MemberOffset()).wrap(err)
+	case mark.Disks == 0:
 		return nil
 	}
 	return refusal(fmt.Sprintf("its last token may be lost, and it is one of several disks; unmount on every host, "+

@@ -9,13 +9,13 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 const (
 	// readTimeout does not follow T, since nothing is decided by how long a read takes.
 	readTimeout = time.Minute
-	usualIO     = 10 * time.Second
 	poll        = 100 * time.Millisecond
 )
 
@@ -32,10 +32,7 @@ type space struct {
 	usual    delta.Timeouts
 	hosts    *slots.Space
 	index    *place
-	unlisted []site // resources that were found by their leaders
-	// standing are faults of the layout, and unrepairable what they mean for repairs.
-	standing     []fault
-	unrepairable error
+	unlisted []rindex.Site[Volume] // resources that were found by their leaders
 
 	// From the latest survey.
 	resources   int
@@ -62,7 +59,7 @@ func (s *space) pause() error { return env.Sleep(s.ctx, s.env, poll) }
 func (s *space) read(at place, size int64) ([]byte, error) {
 	buf := make([]byte, size)
 	if err := cmp.Or(context.Cause(s.ctx), at.Device.Read(buf, at.offset, readTimeout)); err != nil {
-		return buf, fmt.Errorf("%s at offset %d: %w", at.Path, at.offset, err)
+		return buf, at.wrap(err)
 	}
 	return buf, nil
 }
@@ -83,6 +80,3 @@ const (
 	stepsShort = "the storage is cut short; check that all of it is attached. If the rest is lost, " + stepsAnew
 	stepsAnew  = "unmount on every host, and make a new lockspace with leasefs init --force; its tokens start again from 1"
 )
-
-// extensionAt is where the settings and the ledger are in their sectors.
-const extensionAt = 256

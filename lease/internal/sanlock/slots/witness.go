@@ -15,7 +15,7 @@ import (
 // wrong timeouts and the wrong machine. So a host that has joined says so in a
 // second sector, the witness, which is read before such a slot counts as gone.
 
-// WithWitnesses says that leasefs made the lockspace, for so many hosts.
+// WithWitnesses says for how many hosts leasefs made the lockspace, or 0 if it did not.
 func (s *Space) WithWitnesses(hosts int) *Space {
 	const indexLease = 2 // the area
 	if end, ok := ondisk.WitnessEnd(s.geometry, hosts); ok {
