@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"time"
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
@@ -135,19 +134,3 @@ func (a *acquirer) passOver(owner ondisk.Owner, shared bool) error {
 	}
 	return codedf(codeOwnerUnchecked, "%q is held by %s", a.r.Name, describeOwner(owner))
 }
-
-// device stands in for a disk that could not be opened, which still counts towards the total.
-func (d disk) device() blockio.Device {
-	if d.err != nil {
-		return missing{d.err}
-	}
-	return d.file
-}
-
-type missing struct{ err error }
-
-func (m missing) Read([]byte, int64, time.Duration) error  { return m.err }
-func (m missing) Write([]byte, int64, time.Duration) error { return m.err }
-func (missing) Pending(int64, int64) bool                  { return false }
-func (missing) SectorSize() int                            { return ondisk.MinSector }
-func (missing) Capacity() int64                            { return 0 }

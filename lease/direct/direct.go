@@ -13,14 +13,13 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
 )
 
-// ioTimeout limits each I/O where no protocol sets a limit.
-const ioTimeout = 60 * time.Second
+// anyAction are the options that sanlock's help gives to every action.
+const anyAction = "aoZA"
 
 type action struct {
 	name     string
@@ -48,16 +47,6 @@ func actions() []action {
 		{name: "update", done: "update", letters: "xezs", forcible: true, run: (*call).update},
 		{name: "rebuild", done: "rebuild", letters: "xs", forcible: true, run: (*call).rebuild},
 	}
-}
-
-// call is one run of an action.
-type call struct {
-	options
-	env    env.Env
-	out    io.Writer       // comes before the "done" line
-	result strings.Builder // comes after it
-	stderr io.Writer
-	files  []*blockio.File // closed when the action ends
 }
 
 // Run performs the action that args name, such as "read_leader -s demo:1:f:0",
@@ -110,7 +99,24 @@ func findAction(args []string) (action, error) {
 	return action{}, announced{text, fmt.Errorf("unknown action %q; use one of %s", args[0], strings.Join(names, ", "))}
 }
 
-// say tells the user something that sanlock would not.
-func (c *call) say(format string, args ...any) {
-	fmt.Fprintln(c.stderr, "leasefs direct:", fmt.Sprintf(format, args...))
+func parseOptions(args []string, a action) (options, error) {
+	o, letters := options{values: map[string]string{}}, a.letters+anyAction
+	for i := 0; i < len(args); i++ {
+		switch arg := args[i]; {
+		case arg == "-D":
+		case arg == "--force" && a.forcible:
+			o.force = true
+		case !strings.HasPrefix(arg, "-") && a.operand && o.operand == "":
+			o.operand = arg
+		case len(arg) != 2 || arg[0] != '-' || !strings.Contains(letters, arg[1:]):
+			return o, fmt.Errorf("%w: unexpected %q; the options are -%s", errs.ErrInvalid, arg, strings.Join(strings.Split(letters, ""), " -"))
+		case i+1 == len(args) || args[i+1] == "":
+			// An unset shell variable must not turn into a default.
+			return o, fmt.Errorf("%w: %s needs a value", errs.ErrInvalid, arg)
+		default:
+			i++
+			o.values[arg] = args[i]
+		}
+	}
+	return o, nil
 }

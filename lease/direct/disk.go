@@ -3,11 +3,16 @@ package direct
 import (
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
+
+// ioTimeout limits each I/O where no protocol sets a limit.
+const ioTimeout = 60 * time.Second
 
 // disk is a Place, opened.
 type disk struct {
@@ -59,4 +64,24 @@ func describe(flaw error) error {
 		return nil
 	}
 	return fmt.Errorf("the record is %w", flaw)
+}
+
+// device stands in for a disk that could not be opened, which still counts towards the total.
+func (d disk) device() blockio.Device {
+	if d.err != nil {
+		return missing{d.err}
+	}
+	return d.file
+}
+
+type missing struct{ err error }
+
+func (m missing) Read([]byte, int64, time.Duration) error  { return m.err }
+func (m missing) Write([]byte, int64, time.Duration) error { return m.err }
+func (missing) Pending(int64, int64) bool                  { return false }
+func (missing) SectorSize() int                            { return ondisk.MinSector }
+func (missing) Capacity() int64                            { return 0 }
+
+func (d disk) member() diskset.Disk {
+	return diskset.Disk{Device: d.device(), Offset: d.Offset, Label: fmt.Sprintf("%s at offset %d", d.Path, d.Offset)}
 }

@@ -1,9 +1,7 @@
 package direct
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
@@ -103,39 +101,35 @@ func wrongName(offset int64, has, want string) error {
 	return codedf(codeIndexName, "the entry for offset %d has the name %q, not %q", offset, has, want)
 }
 
-func (c *call) lookup() error {
-	name, offset, err := parseEntry(c.values["-e"])
-	if err != nil {
-		return err
+// checkIdle refuses while the resource at an offset may be held. Where the
+// lockspace was not found there is no telling, and it passes as in sanlock.
+func (x *index) checkIdle(name string, offset int64) (rindex.Use, error) {
+	use, err := rindex.ReadUse(x.Storage, offset)
+	if err != nil || x.force || x.ls == nil {
+		return use, err
 	}
-	x, err := c.openIndex(blockio.ReadOnly)
-	if err != nil {
-		return err
+	for _, owner := range use.Holders() {
+		if err := x.ls.checkGone(owner); err != nil {
+			return use, codedf(codeBusy, "%q is held by %s, and %v; use --force if nothing uses the lease", name, describeOwner(owner), err)
+		}
 	}
-	i, err := x.lookup(name, offset)
-	if err == nil {
-		fmt.Fprintf(&c.result, "name %s offset %d\n", cmp.Or(ondisk.Printable(x.Entry(i).Name), "-"), x.AreaOf(i))
-	}
+	return use, nil
+}
+
+func (x *index) checkNotChanging() error {
+	_, err := x.checkIdle(ondisk.IndexLeaseName, x.Lease().Offset)
 	return err
 }
 
-// lookup finds the entry with that name, offset or both. With neither, it finds a free one.
-func (x *index) lookup(name string, offset int64) (int, error) {
-	switch {
-	case offset != 0:
-		i, err := x.at(offset)
-		if err == nil && name != "" && x.Entry(i).Name != name {
-			err = wrongName(offset, x.Entry(i).Name, name)
+// rename gives an entry another name, or none. The old name can then be created
+// again, so it must have no holder, and the ledger must have its last token.
+func (x *index) rename(i int, e ondisk.Entry) error {
+	if old := x.Entry(i).Name; old != "" && old != e.Name {
+		use, err := x.checkIdle(old, x.AreaOf(i))
+		if err != nil {
+			return err
 		}
-		return i, err
-	case name != "":
-		if i, found := x.named(name); found {
-			return i, nil
-		}
-		return 0, codedf(codeNotFound, "the index has no entry named %q", name)
+		x.Drop(i, use.Lver)
 	}
-	if i, found := x.find(func(e ondisk.Entry) bool { return e == ondisk.Entry{} }); found {
-		return i, nil
-	}
-	return 0, codedf(codeNotFound, "all %d entries of the index are in use", x.Entries)
+	return x.Set(i, e)
 }

@@ -2,9 +2,9 @@ package direct
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
@@ -13,8 +13,6 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
-
-var errEmptyName = fmt.Errorf("%w: a name is empty", errs.ErrInvalid)
 
 func (c *call) init() error {
 	onLockspace, areaErr := c.onLockspace()
@@ -76,66 +74,6 @@ func (c *call) initResource(g ondisk.Geometry, numHosts int, wipe bool) error {
 	return nil
 }
 
-// prepare settles the geometry of so many areas on each disk, and refuses before
-// anything is written. Every disk is needed: one left out would keep its old state.
-func prepare(g ondisk.Geometry, areas int64, disks ...disk) (ondisk.Geometry, error) {
-	sectorSize := 0
-	for _, d := range disks {
-		if d.err != nil {
-			return g, d.err
-		}
-		sectorSize = max(sectorSize, d.file.SectorSize())
-	}
-	if g == (ondisk.Geometry{}) {
-		g, _ = ondisk.NewGeometry(sectorSize, 0)
-	}
-	if g.SectorSize < sectorSize {
-		return g, fmt.Errorf("%w: sector size %d is below the storage's %d", errs.ErrInvalid, g.SectorSize, sectorSize)
-	}
-	for _, d := range disks {
-		if d.Offset%g.Align != 0 {
-			return g, fmt.Errorf("%w: offset %d is not a multiple of the align size %d", errs.ErrInvalid, d.Offset, g.Align)
-		}
-		for area := range areas {
-			if err := checkOverwrite(d.file, d.Offset+area*g.Align); err != nil {
-				return g, err
-			}
-		}
-	}
-	for _, d := range disks {
-		if err := d.file.Reserve(d.Offset, areas*g.Align); err != nil {
-			return g, err
-		}
-	}
-	return g, nil
-}
-
-// checkOverwrite refuses a place that has a sound record of an unknown kind.
-func checkOverwrite(dev blockio.Device, offset int64) error {
-	sector, err := readRecord(dev, offset)
-	if err != nil && !errors.Is(err, blockio.ErrPastEnd) {
-		return err
-	}
-	if err := checkKnown(sector); err != nil {
-		return fmt.Errorf("the record at offset %d is left as it is: it is %w", offset, err)
-	}
-	return nil
-}
-
-// checkKnown fails if the sector has a sound record with an unknown version or flags.
-func checkKnown(sector []byte) error {
-	l, h := ondisk.DecodeLeader(sector), ondisk.DecodeIndexHeader(sector)
-	if _, err := h.Check(ondisk.Geometry{}, h.Lockspace, 0); errors.Is(err, errs.ErrUnsupported) {
-		return coded{codeIndexVersion, err}
-	}
-	for _, err := range []error{l.CheckSlot(l.Lockspace), l.CheckResource(l.Lockspace, l.Name)} {
-		if errors.Is(err, errs.ErrUnsupported) {
-			return err
-		}
-	}
-	return nil
-}
-
 // writeLockspace writes the first slot last: that makes the lockspace exist.
 func writeLockspace(dev blockio.Device, offset int64, g ondisk.Geometry, area []byte) error {
 	first := g.NewSector()
@@ -145,4 +83,21 @@ func writeLockspace(dev blockio.Device, offset int64, g ondisk.Geometry, area []
 		return err
 	}
 	return dev.Write(first, offset, ioTimeout)
+}
+
+// checkDistinct follows the formatting of several disks. Only their marks show
+// that two paths lead to one.
+func checkDistinct(disks []disk, g ondisk.Geometry) error {
+	var marks []ondisk.Member
+	for _, d := range disks {
+		mark, err := d.member().Mark(g, ioTimeout)
+		if err != nil {
+			return err
+		}
+		if i := slices.Index(marks, mark); i >= 0 {
+			return fmt.Errorf("%w: %s and %s are one disk, which would count twice; format the resource again with different ones", errs.ErrInvalid, disks[i].Path, d.Path)
+		}
+		marks = append(marks, mark)
+	}
+	return nil
 }

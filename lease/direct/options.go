@@ -5,18 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/bits"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
-
-// anyAction are the options that sanlock's help gives to every action.
-const anyAction = "aoZA"
 
 // options are sanlock's: a letter each, with its value as the next argument.
 type options struct {
@@ -25,39 +19,9 @@ type options struct {
 	force   bool
 }
 
-func parseOptions(args []string, a action) (options, error) {
-	o, letters := options{values: map[string]string{}}, a.letters+anyAction
-	for i := 0; i < len(args); i++ {
-		switch arg := args[i]; {
-		case arg == "-D":
-		case arg == "--force" && a.forcible:
-			o.force = true
-		case !strings.HasPrefix(arg, "-") && a.operand && o.operand == "":
-			o.operand = arg
-		case len(arg) != 2 || arg[0] != '-' || !strings.Contains(letters, arg[1:]):
-			return o, fmt.Errorf("%w: unexpected %q; the options are -%s", errs.ErrInvalid, arg, strings.Join(strings.Split(letters, ""), " -"))
-		case i+1 == len(args) || args[i+1] == "":
-			// An unset shell variable must not turn into a default.
-			return o, fmt.Errorf("%w: %s needs a value", errs.ErrInvalid, arg)
-		default:
-			i++
-			o.values[arg] = args[i]
-		}
-	}
-	return o, nil
-}
-
 // number returns an option's value, or 0 if it was not given.
 func (o options) number(option string, most int) (int, error) {
 	return parseNumber(option, cmp.Or(o.values[option], "0"), most)
-}
-
-func parseNumber(what, text string, most int) (int, error) {
-	n, err := strconv.Atoi(text)
-	if err != nil || n < 0 || n > most {
-		return 0, fmt.Errorf("%w: %s is %q; use a number up to %d", errs.ErrInvalid, what, text, most)
-	}
-	return n, nil
 }
 
 // timeout returns the T that -o gives.
@@ -105,18 +69,4 @@ func (o options) onLockspace() (bool, error) {
 		return false, fmt.Errorf("%w: give either -s name:host_id:path:offset or -r lockspace:name:path:offset", errs.ErrInvalid)
 	}
 	return s != "", nil
-}
-
-// ParseSize reads a number of bytes, which may end in K, M, G or T, with or
-// without iB and in either case.
-func ParseSize(text string) (int64, error) {
-	digits := strings.TrimRight(text, "KMGTIBkmgtib")
-	shift, known := map[string]int{
-		"": 0, "K": 10, "KIB": 10, "M": 20, "MIB": 20, "G": 30, "GIB": 30, "T": 40, "TIB": 40,
-	}[strings.ToUpper(text[len(digits):])]
-	n, err := strconv.ParseUint(digits, 10, 62)
-	if !known || err != nil || bits.Len64(n)+shift > 62 {
-		return 0, fmt.Errorf("%w: %q is not a size such as 4096, 4K or 1MiB", errs.ErrInvalid, text)
-	}
-	return int64(n << shift), nil
 }

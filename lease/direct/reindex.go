@@ -8,45 +8,11 @@ import (
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // sanlockEntries is the size of an index that sanlock formats.
 const sanlockEntries = 4096
-
-// checkIdle refuses while the resource at an offset may be held. Where the
-// lockspace was not found there is no telling, and it passes as in sanlock.
-func (x *index) checkIdle(name string, offset int64) (rindex.Use, error) {
-	use, err := rindex.ReadUse(x.Storage, offset)
-	if err != nil || x.force || x.ls == nil {
-		return use, err
-	}
-	for _, owner := range use.Holders() {
-		if err := x.ls.checkGone(owner); err != nil {
-			return use, codedf(codeBusy, "%q is held by %s, and %v; use --force if nothing uses the lease", name, describeOwner(owner), err)
-		}
-	}
-	return use, nil
-}
-
-func (x *index) checkNotChanging() error {
-	_, err := x.checkIdle(ondisk.IndexLeaseName, x.Lease().Offset)
-	return err
-}
-
-// rename gives an entry another name, or none. The old name can then be created
-// again, so it must have no holder, and the ledger must have its last token.
-func (x *index) rename(i int, e ondisk.Entry) error {
-	if old := x.Entry(i).Name; old != "" && old != e.Name {
-		use, err := x.checkIdle(old, x.AreaOf(i))
-		if err != nil {
-			return err
-		}
-		x.Drop(i, use.Lver)
-	}
-	return x.Set(i, e)
-}
 
 func (c *call) update() error {
 	name, offset, entryErr := parseEntry(c.values["-e"])

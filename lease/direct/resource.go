@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
@@ -123,4 +126,28 @@ func (r *resource) latestLeader() (latest ondisk.Leader, unanimous bool, err err
 		return cmp.Or(cmp.Compare(a.Lver, b.Lver), cmp.Compare(min(b.Timestamp, 1), min(a.Timestamp, 1)))
 	})
 	return latest, !slices.ContainsFunc(usable, func(l ondisk.Leader) bool { return l != latest }), nil
+}
+
+// checkSet refuses disks that are not a whole resource, by the given check if they
+// are several. It returns them as a ballot may use them.
+func (r *resource) checkSet(timeout time.Duration, check func(*diskset.Set) error) (disks []quorum.Disk, err error) {
+	var members []diskset.Disk
+	for _, d := range r.disks {
+		members, disks = append(members, d.member()), append(disks, quorum.Disk{Device: d.device(), Offset: d.Offset})
+	}
+	if len(members) == 1 {
+		if err = members[0].CheckWhole(timeout); !diskset.Refused(err) {
+			return disks, err
+		}
+	} else {
+		set := diskset.New(env.Real{}, r.Lockspace, r.Name, members, timeout)
+		for i := range disks {
+			disks[i].Device = set.Device(i)
+		}
+		err = check(set)
+	}
+	if err != nil {
+		return nil, coded{codeCopiesDiffer, fmt.Errorf("%q: %w", r.Name, err)}
+	}
+	return disks, nil
 }

@@ -179,3 +179,19 @@ func bySanlock(b ondisk.Block) bool { return b.Mbal != 0 && b.Tag.Generation == 
 func (a *area) stray() bool {
 	return a.flaw == nil && !a.cleared() && a.leader.Writer.Host != 0 && a.begun() >= 2 && a.leader.Lver <= a.begun()-2
 }
+
+// maySetBack reports whether the leader may be behind grants that only the
+// host's dblock recorded. Only a write for another host can land that late, and
+// its writer was granted nothing meanwhile.
+func maySetBack(l ondisk.Leader, host uint64) bool {
+	if l.Writer.Host == 0 {
+		return l.WriteTimestamp != 0 // repairLeader put it before a ballot
+	}
+	return l.Writer.Host != l.Owner.Host && l.Writer.Host != host
+}
+
+func (w writer) writeLeader(a *area, l ondisk.Leader) error {
+	sector := a.geometry.NewSector()
+	l.Encode(sector)
+	return w.replace(a.place, a.sector(0), sector)
+}

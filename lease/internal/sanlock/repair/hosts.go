@@ -78,8 +78,6 @@ func (s *space) joinedAs(h slots.Host) bool {
 	})
 }
 
-func (s *space) slotOf(id uint64) place { return s.at.plus(s.geometry.Sectors(int(id) - 1)) }
-
 // join takes a host ID by the protocol, so that nobody else can have it meanwhile.
 func (s *space) join(id uint64, why string) (*slots.Member, error) {
 	if i := slices.IndexFunc(s.members, func(m *slots.Member) bool { return m.Owner().Host == id }); i >= 0 {

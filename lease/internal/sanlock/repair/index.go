@@ -11,34 +11,6 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
-// catalog is one comparison of the index with its areas.
-type catalog struct {
-	*space
-	*rindex.Offline
-	header []byte
-	ledger ondisk.Ledger
-	names  map[string][]int // the entries with each
-
-	faults  []fault
-	lvers   map[int]uint64 // of the entries whose resource is sound
-	highest uint64         // lver of any area
-	deleted uint64         // the highest lver of a cleared area
-	used    int            // entries below this one may have had a resource
-	unsure  bool           // damage may hide a higher lver
-}
-
-// layout is that of the index, which must be there.
-func (s *space) layout() rindex.Layout {
-	storage := rindex.Storage{Device: s.index.Device, Geometry: s.geometry, Lockspace: s.name, Timeout: readTimeout}
-	return rindex.Layout{Storage: storage, Offset: s.index.offset, Entries: s.entries}
-}
-
-// indexCovers counts the index's lease too.
-func (s *space) indexCovers(at place) bool {
-	x := s.index
-	return x != nil && at.Device == x.Device && at.offset > x.offset && at.offset < s.layout().AreaOf(s.entries)
-}
-
 func (s *space) surveyIndex() ([]fault, error) {
 	if s.entries, s.listed = 0, map[string]place{}; s.index == nil {
 		return nil, nil
@@ -74,8 +46,6 @@ func (s *space) surveyIndex() ([]fault, error) {
 	c.checkLedger()
 	return c.faults, nil
 }
-
-func (c *catalog) areaOf(entry int) place { return place{c.index.Volume, c.AreaOf(entry)} }
 
 // load reads the index, and reports whether its entries can be believed.
 func (c *catalog) load() (usable bool, err error) {

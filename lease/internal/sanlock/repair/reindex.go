@@ -9,21 +9,23 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
-// repairIndex repairs those of the faults that are still there, now that the index stands still.
-func (s *space) repairIndex(due []*fault, w writer) error {
-	now, err := s.surveyIndex()
-	if err != nil {
-		return err
-	}
-	for _, f := range due {
-		if i := slices.IndexFunc(now, f.same); i < 0 {
-			f.Steps = string(errChanged)
-		} else if err := f.try(now[i], w); err != nil {
-			return err
-		}
-	}
-	return nil
+// catalog is one comparison of the index with its areas.
+type catalog struct {
+	*space
+	*rindex.Offline
+	header []byte
+	ledger ondisk.Ledger
+	names  map[string][]int // the entries with each
+
+	faults  []fault
+	lvers   map[int]uint64 // of the entries whose resource is sound
+	highest uint64         // lver of any area
+	deleted uint64         // the highest lver of a cleared area
+	used    int            // entries below this one may have had a resource
+	unsure  bool           // damage may hide a higher lver
 }
+
+func (c *catalog) areaOf(entry int) place { return place{c.index.Volume, c.AreaOf(entry)} }
 
 // editor changes the index through w.
 func (c *catalog) editor(w writer) rindex.Writer {

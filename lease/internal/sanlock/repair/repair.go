@@ -19,86 +19,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
-	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/env"
-	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
-
-// Volume is a file or a block device.
-type Volume struct {
-	Path   string
-	Device blockio.Device
-}
-
-// Options are those of check.Options, which describes them. That is no alias, so
-// that its fields show in the public documentation; its conversion keeps the two alike.
-type Options struct {
-	Save                   func(path string, offset int64, old []byte) error
-	HighestToken           *uint64
-	LongestIOTimeout       time.Duration
-	SanlockWatchdogTimeout time.Duration
-	Progress               func(message string)
-}
-
-// Finding is check.Finding.
-type Finding struct {
-	Lockspace, Record string
-	Path              string
-	Offset            int64
-	Problem           string
-	Done, Steps       string
-}
 
 // Report is the outcome of a run.
 type Report struct {
 	Lockspaces, Resources int
 	Findings              []Finding
 }
-
-// place is where a record or an area begins.
-type place struct {
-	Volume
-	offset int64
-}
-
-func (p place) plus(n int64) place { return place{p.Volume, p.offset + n} }
-
-func (p place) wrap(err error) error { return fmt.Errorf("%s at offset %d: %w", p.Path, p.offset, err) }
-
-func placeOf(s rindex.Site[Volume]) place { return place{s.Volume, s.Offset} }
-
-// cover is what a repair runs under, in the order in which they are made.
-type cover int
-
-const (
-	ownCover   cover = iota // it sees to that itself
-	indexLease              // the index's lease, or in another's lockspace an empty one
-	nobodyThere
-)
-
-// fault is a finding, and the way to repair it.
-type fault struct {
-	Finding
-	// evidence differs between two sightings unless the record has stood still.
-	evidence string
-	// passing says that a change to the index looks like this for a moment.
-	passing bool
-	cover   cover
-	repair  func(writer) (done string, err error) // nil if only Steps can
-}
-
-func (f fault) same(g fault) bool {
-	return f.Path == g.Path && f.Offset == g.Offset && f.Problem == g.Problem && f.evidence == g.evidence
-}
-
-// refusal says why a repair is not safe now, and what to do about that.
-type refusal string
-
-func (r refusal) Error() string { return string(r) }
-
-const errChanged = refusal("it changed during the repair; run check again")
 
 // passes bounds the rounds of a repair. One repaired record can show the next:
 // a slot, then a leader, then the index.
@@ -214,14 +143,18 @@ func (j *job) repair(faults []fault) (err error) {
 	return nil
 }
 
-// try runs the repair of a sighting of f. A refusal is an outcome, not an error.
-func (f *fault) try(sighting fault, w writer) (err error) {
-	f.Done, err = sighting.repair(w)
+// repairIndex repairs those of the faults that are still there, now that the index stands still.
+func (s *space) repairIndex(due []*fault, w writer) error {
+	now, err := s.surveyIndex()
 	if err != nil {
-		f.Done = ""
+		return err
 	}
-	if r, refused := errors.AsType[refusal](err); refused {
-		f.Steps, err = string(r), nil
+	for _, f := range due {
+		if i := slices.IndexFunc(now, f.same); i < 0 {
+			f.Steps = string(errChanged)
+		} else if err := f.try(now[i], w); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }

@@ -19,6 +19,16 @@ const (
 	poll        = 100 * time.Millisecond
 )
 
+// Options are those of check.Options, which describes them. That is no alias, so
+// that its fields show in the public documentation; its conversion keeps the two alike.
+type Options struct {
+	Save                   func(path string, offset int64, old []byte) error
+	HighestToken           *uint64
+	LongestIOTimeout       time.Duration
+	SanlockWatchdogTimeout time.Duration
+	Progress               func(message string)
+}
+
 // space is all that bears one lockspace's name.
 type space struct {
 	Options
@@ -64,19 +74,16 @@ func (s *space) read(at place, size int64) ([]byte, error) {
 	return buf, nil
 }
 
-func (s *space) fault(at place, record, problem string) fault {
-	return fault{Finding: Finding{Lockspace: s.name, Record: record, Path: at.Path, Offset: at.offset, Problem: problem}}
+// layout is that of the index, which must be there.
+func (s *space) layout() rindex.Layout {
+	storage := rindex.Storage{Device: s.index.Device, Geometry: s.geometry, Lockspace: s.name, Timeout: readTimeout}
+	return rindex.Layout{Storage: storage, Offset: s.index.offset, Entries: s.entries}
 }
 
-// manual is a fault that only the steps can repair.
-func (s *space) manual(at place, record, problem, steps string) fault {
-	f := s.fault(at, record, problem)
-	f.Steps = steps
-	return f
+// indexCovers counts the index's lease too.
+func (s *space) indexCovers(at place) bool {
+	x := s.index
+	return x != nil && at.Device == x.Device && at.offset > x.offset && at.offset < s.layout().AreaOf(s.entries)
 }
 
-const (
-	stepsNewer = "it may come from a newer leasefs or sanlock, and is never written; check it with that"
-	stepsShort = "the storage is cut short; check that all of it is attached. If the rest is lost, " + stepsAnew
-	stepsAnew  = "unmount on every host, and make a new lockspace with leasefs init --force; its tokens start again from 1"
-)
+func (s *space) slotOf(id uint64) place { return s.at.plus(s.geometry.Sectors(int(id) - 1)) }

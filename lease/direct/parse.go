@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"math/bits"
 	"os"
 	"slices"
 	"strconv"
@@ -199,3 +200,25 @@ func splitFields(text string) []string {
 }
 
 func unescape(field string) string { return strings.ReplaceAll(field, `\:`, ":") }
+
+func parseNumber(what, text string, most int) (int, error) {
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 0 || n > most {
+		return 0, fmt.Errorf("%w: %s is %q; use a number up to %d", errs.ErrInvalid, what, text, most)
+	}
+	return n, nil
+}
+
+// ParseSize reads a number of bytes, which may end in K, M, G or T, with or
+// without iB and in either case.
+func ParseSize(text string) (int64, error) {
+	digits := strings.TrimRight(text, "KMGTIBkmgtib")
+	shift, known := map[string]int{
+		"": 0, "K": 10, "KIB": 10, "M": 20, "MIB": 20, "G": 30, "GIB": 30, "T": 40, "TIB": 40,
+	}[strings.ToUpper(text[len(digits):])]
+	n, err := strconv.ParseUint(digits, 10, 62)
+	if !known || err != nil || bits.Len64(n)+shift > 62 {
+		return 0, fmt.Errorf("%w: %q is not a size such as 4096, 4K or 1MiB", errs.ErrInvalid, text)
+	}
+	return int64(n << shift), nil
+}
