@@ -1,9 +1,10 @@
-// Package plain keeps text from a disk or a user from steering a terminal,
-// starting a line, or breaking a format that needs UTF-8.
+// Package plain prints text from a disk or a user so that it cannot steer a terminal,
+// start a line, or break a format that needs UTF-8.
 package plain
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -29,3 +30,7 @@ func Message(s string) string {
 	}
 	return out.String()
 }
+
+// Say tells the user something that is not the command's result. Any path in it
+// may have come from a directory that others write.
+func Say(message string) { fmt.Fprintln(os.Stderr, "leasefs:", Message(message)) }
