@@ -165,6 +165,29 @@ func TestAcquireIDSkipsGenerationsThatAnUnconfirmedClaimMayHide(t *testing.T) {
 	s.want(0, "read_leader -s ls:1:@a:0", "owner_generation 36\n") // 68 s has room for 34 joins
 }
 
+func TestAcquireIDWritesOnlySanlocksRecordAndDoesNotRenew(t *testing.T) {
+	s := newSite(t)
+	s.join().Abandon(context.Canceled) // for a lockspace that has witnesses
+	before := read(t, s.path("a"))
+	var claimed []byte
+	clock := &hasty{waiting: func() {
+		if claimed == nil {
+			claimed = read(t, s.path("a"))
+		}
+	}}
+	if output, status := s.runIn(clock, "acquire_id -s ls:2:@a:0 -o 255"); status != 0 || output != "acquire_id done 0\n" {
+		t.Fatal(output)
+	}
+	after := read(t, s.path("a"))
+	if !bytes.Equal(after, claimed) || !ondisk.DecodeSlot(after[ondisk.MinSector:]).Held() {
+		t.Error("the claim was not left as it was written")
+	}
+	const slot, leaderSize = ondisk.MinSector, 200
+	if copy(before[slot:], after[slot:][:leaderSize]); !bytes.Equal(after, before) {
+		t.Error("more than sanlock's record was written")
+	}
+}
+
 func TestAcquireIDGivesWay(t *testing.T) {
 	s := newSite(t, "init -s ls:0:@a:0", "acquire_id -s ls:1:@a:0")
 	s.put("rival", "resource_name rival")
