@@ -14,25 +14,23 @@ import (
 
 // dumper prints areas without validating them.
 type dumper struct {
-	out        io.Writer
-	dev        blockio.Device
-	geometry   ondisk.Geometry
-	detail     int // -f
-	start, end int64
-	sized      bool // with a size, areas of unknown content are skipped rather than the end
+	disk
+	out      io.Writer
+	geometry ondisk.Geometry
+	detail   int // -f
+	end      int64
+	sized    bool // with a size, areas of unknown content are skipped rather than the end
 }
 
 func (c *call) dump() error {
-	d, path, err := c.newDumper()
+	d, err := c.newDumper()
 	if err != nil {
 		return err
 	}
-	file, err := blockio.Open(path, blockio.ReadOnly)
-	if err != nil {
-		return announced{fmt.Sprintf("Device %s not found.", path), err}
+	if d.err != nil {
+		return announced{fmt.Sprintf("Device %s not found.", d.Path), d.err}
 	}
-	defer file.Close()
-	if err := d.use(file); err != nil {
+	if err := d.measure(); err != nil {
 		return announced{"Cannot find sector_size and align_size, set with -A and -Z.", err}
 	}
 	return d.areas()
@@ -40,70 +38,61 @@ func (c *call) dump() error {
 
 // nextFree prints the distance to the first area that dump would stop at.
 func (c *call) nextFree() error {
-	d, path, err := c.newDumper()
-	if err != nil {
-		return err
+	d, err := c.newDumper()
+	if err != nil || d.err != nil {
+		return cmp.Or(err, d.err)
 	}
-	file, err := blockio.Open(path, blockio.ReadOnly)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	for at := d.start; ; at += d.geometry.Align {
-		l, err := leaderAt(file, at)
+	for at := d.Offset; ; at += d.geometry.Align {
+		l, err := leaderAt(d.file, at)
 		if err != nil && !errors.Is(err, blockio.ErrPastEnd) {
 			return err
 		}
 		if !isLeader(l.Magic) && l.Magic != ondisk.IndexMagic {
-			fmt.Fprintln(c.out, at-d.start)
+			fmt.Fprintln(c.out, at-d.Offset)
 			return nil
 		}
-		if err := d.use(file); err != nil {
+		if err := d.measure(); err != nil {
 			return fmt.Errorf("%w; give -Z and -A", err)
 		}
 	}
 }
 
-func (c *call) newDumper() (d *dumper, path string, err error) {
+func (c *call) newDumper() (d dumper, err error) {
 	place, size, rangeErr := parseRange(c.operand)
 	g, geometryErr := c.geometry()
 	detail, detailErr := c.number("-f", math.MaxInt32)
-	d = &dumper{out: c.out, geometry: g, detail: detail, start: place.Offset, end: math.MaxInt64, sized: size > 0}
+	if err := cmp.Or(rangeErr, geometryErr, detailErr); err != nil {
+		return d, err
+	}
+	d = dumper{disk: c.open(place, blockio.ReadOnly), out: c.out, geometry: g, detail: detail, end: math.MaxInt64, sized: size > 0}
 	if d.sized {
-		d.end = d.start + size
+		d.end = d.Offset + size
 	}
-	return d, place.Path, cmp.Or(rangeErr, geometryErr, detailErr)
+	return d, nil
 }
 
-// use takes the geometry from the storage, unless it was given.
-func (d *dumper) use(dev blockio.Device) (err error) {
-	if d.dev = dev; d.geometry == (ondisk.Geometry{}) {
-		d.geometry, err = d.findGeometry()
-	}
-	return err
-}
-
-func (d *dumper) findGeometry() (ondisk.Geometry, error) {
-	for at := d.start; at < d.end; at += ondisk.MiB {
-		leader, err := leaderAt(d.dev, at)
-		if errors.Is(err, blockio.ErrPastEnd) {
-			break
+// measure takes the geometry from the storage, unless it is known.
+func (d *dumper) measure() error {
+	for at := d.Offset; d.geometry == (ondisk.Geometry{}); at += ondisk.MiB {
+		leader, err := leaderAt(d.file, at)
+		if at >= d.end || errors.Is(err, blockio.ErrPastEnd) {
+			return errors.New("there is no lockspace or resource to take the geometry from")
 		} else if err != nil {
-			return ondisk.Geometry{}, err
+			return err
 		}
-		if g, err := leader.Geometry(); isLeader(leader.Magic) && err == nil {
-			return g, nil
+		if isLeader(leader.Magic) {
+			d.geometry, _ = leader.Geometry()
 		}
 	}
-	return ondisk.Geometry{}, errors.New("there is no lockspace or resource to take the geometry from")
+	return nil
 }
 
 func (d *dumper) areas() error {
 	fmt.Fprintf(d.out, "%8s %36s %48s %10s %4s %4s lver", "offset", "lockspace", "resource", "timestamp", "own", "gen")
 	d.endLine("/req/mode")
 	area := make([]byte, d.geometry.Align)
-	for at := d.start; at < d.end; at += d.geometry.Align {
-		if err := d.dev.Read(area, at, ioTimeout); errors.Is(err, blockio.ErrPastEnd) {
+	for at := d.Offset; at < d.end; at += d.geometry.Align {
+		if err := d.file.Read(area, at, ioTimeout); errors.Is(err, blockio.ErrPastEnd) {
 			break
 		} else if err != nil {
 			return err

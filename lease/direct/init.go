@@ -40,7 +40,13 @@ func (c *call) initLockspace(g ondisk.Geometry, timeout time.Duration) error {
 	if g, err = prepare(g, 1, ls.disk); err != nil {
 		return err
 	}
-	return writeLockspace(ls.file, ls.Offset, g, ondisk.NewLockspace(g, ls.Name, uint16(timeout/time.Second)))
+	// The first slot goes last: that makes the lockspace exist.
+	area, first := ondisk.NewLockspace(g, ls.Name, uint16(timeout/time.Second)), g.NewSector()
+	clear(area[:copy(first, area)])
+	if err := ls.file.Write(area, ls.Offset, ioTimeout); err != nil {
+		return err
+	}
+	return ls.file.Write(first, ls.Offset, ioTimeout)
 }
 
 func (c *call) initResource(g ondisk.Geometry, numHosts int, wipe bool) error {
@@ -72,17 +78,6 @@ func (c *call) initResource(g ondisk.Geometry, numHosts int, wipe bool) error {
 		return checkDistinct(r.disks, g)
 	}
 	return nil
-}
-
-// writeLockspace writes the first slot last: that makes the lockspace exist.
-func writeLockspace(dev blockio.Device, offset int64, g ondisk.Geometry, area []byte) error {
-	first := g.NewSector()
-	copy(first, area)
-	clear(g.Sector(area, 0))
-	if err := dev.Write(area, offset, ioTimeout); err != nil {
-		return err
-	}
-	return dev.Write(first, offset, ioTimeout)
 }
 
 // checkDistinct follows the formatting of several disks. Only their marks show
