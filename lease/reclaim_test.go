@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
@@ -151,5 +153,18 @@ func TestFormattingWaitsForNoWriteThatItCannotSee(t *testing.T) {
 		c.wantWords(c.format(FormatOptions{Force: true}), "add --forget")
 		again := n.machine.Restart()
 		c.must(formatDevice(again, c.disk.Attach(again), FormatOptions{Force: true, Align: align}))
+	})
+}
+
+func TestDirectTakesNoIDThatALateLeavingShowsFree(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		c.must(c.join(1)[0].Leave())
+		left := bytes.Clone(c.slot(1))
+		c.join(1)[0].machine.Crash()
+		copy(c.slot(1), left)
+		slot := ondisk.DecodeSlot(left)
+		g, _ := slot.Geometry()
+		plain := slots.Plain{Space: slots.NewSpace(c.Host, c.disk.Attach(c.Host), g, "jobs", delta.Timeouts{IO: ioLimit, Fence: fence}), ID: 1, Slot: slot, IO: ioLimit}
+		c.wantErr(plain.Join(background, slots.Config{Name: "direct", Timeouts: delta.Timeouts{IO: ioLimit}}), ErrNoHostID)
 	})
 }

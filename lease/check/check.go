@@ -1,9 +1,3 @@
-// Package check finds damaged records on lease storage, and repairs those that it
-// safely can. Hosts may go on working meanwhile.
-//
-// A repair never frees a lease that a live host may hold, never lowers a token,
-// and never writes a record of an unknown version. To know that, it may have to
-// watch a host for 8T + W, and to join the lockspace for a moment.
 package check
 
 import (

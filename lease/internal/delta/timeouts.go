@@ -28,6 +28,12 @@ func (t Timeouts) Fail() time.Duration  { return 8 * t.IO }
 func (t Timeouts) Kill() time.Duration  { return t.Fail() + t.Grace() }
 func (t Timeouts) Dead() time.Duration  { return t.Fail() + t.Fence }
 
+// Join is how long a claim on a host ID waits for a rival's to land.
+func (t Timeouts) Join() time.Duration { return 2 * t.IO }
+
+// Heard is within how long a host that lives is seen to renew.
+func (t Timeouts) Heard() time.Duration { return t.Renew() + t.IO }
+
 // Grace is from the holders' SIGTERM to their SIGKILL.
 func (t Timeouts) Grace() time.Duration { return t.Fence / 2 }
 

@@ -81,8 +81,8 @@ func (s *Storage) openGivenLockspace(l Given) error {
 	if err != nil {
 		return err
 	}
-	at := site{file, rindex.Area{Kind: rindex.LockspaceArea, Offset: l.Disks[0].Offset, Lockspace: l.Lockspace}}
-	if err := s.given.take(at.disk(), fmt.Sprintf("lockspace %q", l.Lockspace)); err != nil {
+	at := site{Volume: file, Area: rindex.Area{Kind: rindex.LockspaceArea, Offset: l.Disks[0].Offset, Lockspace: l.Lockspace}}
+	if err := s.given.take(diskOf(at), fmt.Sprintf("lockspace %q", l.Lockspace)); err != nil {
 		return err
 	}
 	// Damage is the lockspace's problem, but a wrong name or offset is the caller's.
@@ -90,7 +90,7 @@ func (s *Storage) openGivenLockspace(l Given) error {
 		return err
 	}
 	if found, err := (rindex.Scanner{Device: file, Timeout: s.timeout()}).Probe(at.Offset); err == nil && found.Kind != rindex.LockspaceArea {
-		return fmt.Errorf("%s: %w: that is in the middle of lockspace %q", at.disk().String(), errs.ErrNotLockspace, l.Lockspace)
+		return fmt.Errorf("%s: %w: that is in the middle of lockspace %q", diskOf(at).String(), errs.ErrNotLockspace, l.Lockspace)
 	}
 	if s.given.lockspaces = append(s.given.lockspaces, at); !slices.Contains(s.given.files, file) {
 		s.given.files = append(s.given.files, file)

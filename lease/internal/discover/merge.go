@@ -18,36 +18,22 @@ import (
 )
 
 // site is an area of a file.
-type site struct {
-	file *files.File
-	rindex.Area
-}
+type site = rindex.Site[*files.File]
 
-func (s site) disk() quorum.Disk { return quorum.Disk{Device: s.file, Offset: s.Offset} }
+func diskOf(s site) quorum.Disk { return quorum.Disk{Device: s.Volume, Offset: s.Offset} }
 
 // group is all that bears one lockspace's name.
 type group struct {
-	kept      *sanlock.Lockspace // that had the name, if it still does
-	areas     []site
-	indexes   []site
-	resources []grant.Resource
-	geometry  ondisk.Geometry // of any of its resources
-	slow      bool            // one of its areas is on storage that hangs
+	*rindex.Group[*files.File]
+	kept *sanlock.Lockspace // that had the name, if it still does
+	slow bool               // one of its areas is on storage that hangs
 }
 
-type groups map[string]*group
-
-func (gs groups) of(name string) *group {
-	if gs[name] == nil {
-		gs[name] = &group{}
+func (g *group) resources() (resources []grant.Resource) {
+	for _, at := range g.Resources {
+		resources = append(resources, grant.NewResource(at.Name, diskOf(at)))
 	}
-	return gs[name]
-}
-
-func (g *group) addArea(s site) {
-	if !slices.ContainsFunc(g.areas, func(o site) bool { return o.disk() == s.disk() }) {
-		g.areas = append(g.areas, s)
-	}
+	return resources
 }
 
 // merge makes the lockspaces follow the volumes. With retry it also tries again
@@ -72,7 +58,7 @@ func (s *Storage) merge(retry bool) {
 			last = old[i]
 		}
 		ls := s.lockspaceOf(name, g, last)
-		ls.SetFound(g.resources, g.rivalry(name))
+		ls.SetFound(g.resources(), g.rivalry(name))
 		spaces = append(spaces, ls)
 	}
 	s.mu.Lock()
@@ -81,38 +67,36 @@ func (s *Storage) merge(retry bool) {
 }
 
 // groups sorts the areas by lockspace, under s.mu.
-func (s *Storage) groups() groups {
-	gs := groups{}
+func (s *Storage) groups() map[string]*group {
+	areas, groups := rindex.Groups[*files.File]{}, map[string]*group{}
+	of := func(name string) *group {
+		groups[name] = cmp.Or(groups[name], &group{Group: areas.Of(name)})
+		return groups[name]
+	}
+	add := func(file *files.File, a rindex.Area) *group {
+		areas.Add(file, a)
+		return of(a.Lockspace)
+	}
 	for _, ls := range s.spaces {
-		if !isStandIn(ls) && s.keeps(ls) {
-			g := gs.of(ls.Info().Name)
-			g.kept = ls
-			g.addArea(site{ls.File, rindex.Area{Offset: ls.Info().Offset}})
+		if info := ls.Info(); !isStandIn(ls) && s.keeps(ls) {
+			add(ls.File, rindex.Area{Kind: rindex.LockspaceArea, Lockspace: info.Name, Offset: info.Offset}).kept = ls
 		}
 	}
 	for _, given := range s.given.lockspaces {
-		gs.of(given.Lockspace).addArea(given)
+		add(given.Volume, given.Area)
 	}
 	for name := range s.given.resources {
-		gs.of(name)
+		of(name)
 	}
 	for _, v := range s.volumes {
 		for _, a := range rindex.Shown(v.areas) {
-			if !v.whole && (a.Kind == rindex.LockspaceArea || !s.given.places(a.Lockspace)) {
-				continue
-			}
-			switch g, at := gs.of(a.Lockspace), (site{v.file, a}); a.Kind {
-			case rindex.LockspaceArea:
-				g.addArea(at)
-				g.slow = g.slow || v.slow && v.trouble != nil
-			case rindex.IndexArea:
-				g.indexes = append(g.indexes, at)
-			case rindex.ResourceArea:
-				g.resources, g.geometry = append(g.resources, grant.NewResource(a.Name, at.disk())), cmp.Or(g.geometry, a.Geometry)
+			if v.whole || a.Kind != rindex.LockspaceArea && s.given.places(a.Lockspace) {
+				g := add(v.file, a)
+				g.slow = g.slow || a.Kind == rindex.LockspaceArea && v.slow && v.trouble != nil
 			}
 		}
 	}
-	return gs
+	return groups
 }
 
 // keeps reports whether an open lockspace is still what it was. Damage does not
@@ -131,12 +115,12 @@ func (s *Storage) keeps(ls *sanlock.Lockspace) bool {
 }
 
 func (g *group) rivalry(name string) error {
-	if len(g.areas) < 2 {
+	if len(g.Lockspaces) < 2 {
 		return nil
 	}
 	var places []quorum.Disk
-	for _, a := range g.areas {
-		places = append(places, a.disk())
+	for _, a := range g.Lockspaces {
+		places = append(places, diskOf(a))
 	}
 	return sanlock.Ambiguity("lockspace", name, places)
 }
@@ -163,19 +147,19 @@ func (s *Storage) lockspaceOf(name string, g *group, last *sanlock.Lockspace) *s
 func (s *Storage) own(ls *sanlock.Lockspace) { ls.Surround(s, s.given.resources[ls.Info().Name]) }
 
 func (s *Storage) openGroup(name string, g *group) (*sanlock.Lockspace, error) {
-	if len(g.areas) == 0 {
+	if len(g.Lockspaces) == 0 {
 		return nil, fmt.Errorf("%w: the storage has resources of lockspace %q, but not the lockspace itself; name its storage too", errs.ErrNotLockspace, name)
 	}
-	at := g.areas[0]
+	at := g.Lockspaces[0]
 	s.mu.Lock()
-	made := s.made[at.file]
+	made := s.made[at.Volume]
 	s.mu.Unlock()
 	if made != nil {
 		return made, nil
 	}
 	ls, err := s.openSite(at)
-	if err == nil && len(g.indexes) == 1 {
-		err = ls.OpenDistantIndex(g.indexes[0].disk())
+	if err == nil && len(g.Indexes) == 1 {
+		err = ls.OpenDistantIndex(diskOf(g.Indexes[0]))
 	}
 	if err == nil && ls.BadIndex != nil {
 		s.Report(fmt.Sprintf("lockspace %q goes by the leaders of its resources, since its index is %v", name, ls.BadIndex))
@@ -184,27 +168,27 @@ func (s *Storage) openGroup(name string, g *group) (*sanlock.Lockspace, error) {
 }
 
 func (s *Storage) openSite(at site) (*sanlock.Lockspace, error) {
-	ls, err := sanlock.OpenAt(env.Real{}, at.disk(), s.options)
+	ls, err := sanlock.OpenAt(env.Real{}, diskOf(at), s.options)
 	if err == nil && ls.Info().Name != at.Lockspace {
 		err = fmt.Errorf("%w: it holds lockspace %q, not %q", errs.ErrNotLockspace, ls.Info().Name, at.Lockspace)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", at.disk().String(), err)
+		return nil, fmt.Errorf("%s: %w", diskOf(at).String(), err)
 	}
-	ls.File = at.file
+	ls.File = at.Volume
 	return ls, nil
 }
 
 // standIn returns a lockspace with no area, which shows the group's resources.
 func (s *Storage) standIn(name string, g *group, problem error) *sanlock.Lockspace {
 	info := format.Info{Name: name, IOTimeout: s.timeout(), Problem: problem}
-	if len(g.areas) > 0 {
-		at := g.areas[0]
-		if info.Path, info.Offset = at.file.Path(), at.Offset; at.UUID != [16]byte{} {
+	if len(g.Lockspaces) > 0 {
+		at := g.Lockspaces[0]
+		if info.Path, info.Offset = at.Volume.Path(), at.Offset; at.UUID != [16]byte{} {
 			info.UUID = sanlock.FormatUUID(at.UUID)
 		}
 	}
-	return sanlock.StandIn(info, g.geometry, s.options)
+	return sanlock.StandIn(info, g.Geometry(), s.options)
 }
 
 func isStandIn(ls *sanlock.Lockspace) bool { return ls.StandInFor() != nil }

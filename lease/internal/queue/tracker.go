@@ -58,7 +58,8 @@ type Progress struct {
 }
 
 // Seen reports whether the queue has moved since the last call, or one of the
-// waiters has shown life.
+// waiters has shown life. On several disks, a dead one's last write can pass for
+// that, if it reached only a minority.
 func (p *Progress) Seen(c *Conflict) bool {
 	stirred := p.beats != nil && c.Lver > p.lver && c.waiters[0].Beat != 0
 	last := p.beats

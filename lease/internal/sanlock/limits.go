@@ -10,6 +10,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // Limits on names and notes, in bytes.
@@ -22,11 +23,10 @@ const (
 // Defaults of a new lockspace.
 const (
 	DefaultHosts     = 64
-	DefaultIOTimeout = 10 * time.Second
+	DefaultIOTimeout = slots.DefaultIOTimeout
 )
 
 const (
-	maxIOTimeout    = 255 * time.Second
 	minFenceTimeout = 2 * time.Second
 	maxFenceTimeout = delta.DefaultFence
 	maxSanlockFence = time.Hour

@@ -25,7 +25,7 @@ import (
 // CheckOptions needs no lockspace.
 func CheckOptions(o format.Options) error {
 	return cmp.Or(
-		checkSeconds("the I/O timeout", o.IOTimeout, time.Second, maxIOTimeout),
+		checkSeconds("the I/O timeout", o.IOTimeout, time.Second, slots.MaxIOTimeout),
 		checkSeconds("the sanlock watchdog timeout", o.SanlockWatchdogTimeout, minFenceTimeout, maxSanlockFence),
 	)
 }
@@ -99,12 +99,12 @@ func (ls *Lockspace) checkUnchanged() error {
 	if ls.File != nil && ls.File.Denied != nil {
 		return ls.File.Denied
 	}
-	settings, err := ls.readSettings()
+	settings, _, err := ls.hostsArea().ReadSettings()
 	if err == nil && settings.UUID != ls.settings.UUID {
 		err = fmt.Errorf("%w: the storage was formatted again; its UUID is now %s, not %s",
 			errs.ErrNotLockspace, FormatUUID(settings.UUID), FormatUUID(ls.settings.UUID))
 	}
-	return err
+	return ls.explainShort(err, 1)
 }
 
 // FormatUUID gives the usual spelling.

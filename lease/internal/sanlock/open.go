@@ -40,22 +40,16 @@ func OpenAt(e env.Env, at quorum.Disk, o format.Options) (*Lockspace, error) {
 	if err := slot.CheckSlot(slot.Lockspace); err != nil {
 		ls.info.Problem = fmt.Errorf("lockspace %q is %w", slot.Lockspace, err)
 	}
-	if ls.settings, err = ls.readSettings(); err != nil {
-		return nil, err
+	hosts, err := ls.hostsArea().Open(e, slot, o.SanlockWatchdogTimeout)
+	if err != nil {
+		return nil, ls.explainShort(err, 1)
 	}
-	stored := slot.IOTimeout
-	if ls.ours() {
-		stored = ls.settings.IOTimeout
+	if ls.settings, ls.space = hosts.Settings, hosts.Space; ls.ours() {
 		ls.info.UUID, ls.info.Hosts = FormatUUID(ls.settings.UUID), int(ls.settings.Hosts)
 		ls.numHosts.Store(int64(ls.info.Hosts))
 	}
-	usual := min(cmp.Or(time.Duration(stored)*time.Second, DefaultIOTimeout), maxIOTimeout)
-	ls.info.IOTimeout = cmp.Or(o.IOTimeout, usual)
+	ls.info.IOTimeout = cmp.Or(o.IOTimeout, hosts.Usual.IO)
 	ls.storage.Timeout = ls.info.IOTimeout
-	ls.space = slots.NewSpace(e, dev, g, slot.Lockspace, delta.Timeouts{IO: usual, Fence: o.SanlockWatchdogTimeout}).At(at.Offset)
-	if ls.ours() {
-		ls.space.WithWitnesses(ls.info.Hosts)
-	}
 	return ls, ls.openIndex()
 }
 
@@ -77,23 +71,17 @@ func readFirstSlot(at quorum.Disk, timeout time.Duration) (ondisk.Leader, ondisk
 	return slot, g, err
 }
 
-// readSettings returns zero settings if there are none.
-func (ls *Lockspace) readSettings() (ondisk.Settings, error) {
-	g := ls.storage.Geometry
-	sector, err := ls.readLastSector(1)
-	settings, _ := ondisk.DecodeSettings(sector, g)
-	return settings, err
+func (ls *Lockspace) hostsArea() slots.Area {
+	s := ls.storage
+	return slots.Area{Device: s.Device, Offset: ls.info.Offset, Geometry: s.Geometry, Name: s.Lockspace, Timeout: s.Timeout}
 }
 
-// readLastSector reads the sector that ends the given number of areas.
-func (ls *Lockspace) readLastSector(areas int64) ([]byte, error) {
-	s := ls.storage
-	sector, size := s.Geometry.NewSector(), ls.info.Offset+areas*s.Geometry.Align
-	err := s.Device.Read(sector, size-s.Geometry.Sectors(1), s.Timeout)
+// explainShort takes the error of a read at the end of so many areas.
+func (ls *Lockspace) explainShort(err error, areas int64) error {
 	if errors.Is(err, blockio.ErrPastEnd) {
-		err = fmt.Errorf("%w: the storage is shorter than the %d bytes that its lockspace needs", errs.ErrDamaged, size)
+		return fmt.Errorf("%w: the storage is shorter than the %d bytes that its lockspace needs", errs.ErrDamaged, ls.info.Offset+areas*ls.info.Align)
 	}
-	return sector, err
+	return err
 }
 
 // openIndex opens the index in its usual place, after the lockspace.
@@ -112,8 +100,9 @@ func (ls *Lockspace) openIndex() (err error) {
 	if err != nil {
 		return err
 	}
-	if _, err := ls.readLastSector(rindex.FirstArea); err != nil {
-		return err
+	g := ls.storage.Geometry
+	if err := ls.storage.Device.Read(g.NewSector(), ls.info.Offset+rindex.FirstArea*g.Align-g.Sectors(1), ls.storage.Timeout); err != nil {
+		return ls.explainShort(err, rindex.FirstArea)
 	}
 	if ls.index == nil {
 		return fmt.Errorf("%w: there is no resource index at offset %d", errs.ErrDamaged, at)

@@ -1,7 +1,6 @@
 package sanlock
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,10 +27,10 @@ func (ls *Lockspace) Surround(around Surroundings, given map[string]grant.Resour
 // Give sets the resources that the caller has placed, by name, before any use.
 func (ls *Lockspace) Give(given map[string]grant.Resource) { ls.names.given = given }
 
-// StandIn returns a lockspace whose area cannot be had. guess, if set, sizes a first read.
+// StandIn returns a lockspace whose area cannot be had. guess sizes a first read.
 func StandIn(info format.Info, guess ondisk.Geometry, o format.Options) *Lockspace {
 	ls := &Lockspace{env: env.Real{}, lanes: quorum.Lanes{Env: env.Real{}}, options: o, info: info}
-	ls.storage.Geometry = cmp.Or(guess, ondisk.Geometry{SectorSize: ondisk.MaxSector, Align: 8 * ondisk.MiB})
+	ls.storage.Geometry = guess
 	ls.space = slots.Missing(ls.env, ls.storage.Geometry, fmt.Errorf("lockspace %q cannot be read", info.Name))
 	return ls
 }

@@ -26,7 +26,8 @@ func (c *Claim) Acquire(ctx context.Context) error {
 	return c.attempt(ctx, c.round)
 }
 
-// attempt runs rounds until one wins, fails or meets a conflict that will last.
+// attempt runs rounds until one wins, fails or meets a conflict that will last. So
+// even a try waits, up to T, for an owner that is about to become a sharer.
 func (c *Claim) attempt(ctx context.Context, round func(context.Context) error) error {
 	var progress queue.Progress
 	for began, aborts := c.env.Now(), 0; ; {

@@ -49,7 +49,7 @@ func (j *joiner) choose(ctx context.Context) (chosen Host, err error) {
 // is watched only to tell the user why it cannot be had.
 func (j *joiner) remaining(h Host) time.Duration {
 	if !j.entitled(h) {
-		return h.Timeouts.Renew() + h.Timeouts.IO - h.Silent
+		return h.Timeouts.Heard() - h.Silent
 	}
 	return h.Timeouts.Dead() - h.Silent
 }

@@ -131,7 +131,7 @@ func (j *joiner) claim(ctx context.Context, c claimant, from Host, read delta.In
 		return err
 	}
 	if !j.Private {
-		delay := 2 * stored.IO
+		delay := stored.Join()
 		if !j.plain {
 			j.report(fmt.Sprintf("claimed host ID %d; waiting %v to be sure that no other host did", from.ID, delay))
 		}

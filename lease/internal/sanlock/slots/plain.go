@@ -3,9 +3,11 @@ package slots
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
+	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
@@ -34,6 +36,12 @@ func (p *Plain) Join(ctx context.Context, c Config) error {
 	if err := p.checkJoin(); err != nil {
 		return err
 	}
+	// It heeds the witnesses of mounts, though it writes none.
+	settings, _, err := Area{Device: s.dev, Offset: s.start, Geometry: s.geometry, Timeout: c.Timeouts.IO}.ReadSettings()
+	if err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+		return err
+	}
+	s.WithWitnesses(int(settings.Hosts))
 	c.ID = p.ID
 	j := joiner{Config: c, space: s, origin: OriginOf(s.env, c.Shares), plain: true}
 	chosen, err := j.choose(ctx)
@@ -46,7 +54,7 @@ func (p *Plain) Join(ctx context.Context, c Config) error {
 	}
 	p.Slot = host.Slot
 	claim := p.renewed()
-	claim.Owner, claim.Name = ondisk.Owner{Host: p.ID, Generation: nextGeneration(p.Slot)}, c.Name
+	claim.Owner, claim.Name = ondisk.Owner{Host: p.ID, Generation: max(nextGeneration(p.Slot), host.Displaced.Generation+1)}, c.Name
 	// A claim that loses can land late, on the winner, who is then judged by it.
 	claim.IOTimeout = max(claim.IOTimeout, p.Slot.IOTimeout)
 	return j.claim(ctx, plainClaim{p, claim, c.Timeouts.IO}, host, read)
