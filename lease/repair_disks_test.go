@@ -112,7 +112,7 @@ func TestRepairFreesNoLeaseThatWasWonOnOtherDisks(t *testing.T) {
 	}
 }
 
-// restartCauses are the kinds of damage that only a restart mends.
+// restartCauses are the kinds of damage that only a restart repairs.
 var restartCauses = map[string]func(*cluster, Resource){
 	"leader and dblock": func(c *cluster, r Resource) {
 		scramble(c.disk.Sector(r.place().Offset))
@@ -198,8 +198,8 @@ func TestRepairRestartsNothingAwayFromTheLockspace(t *testing.T) {
 		device := leases.Attach(c.Host)
 		x, err := rindex.LoadOffline(rindex.Storage{Device: device, Geometry: simGeometry, Timeout: ioLimit}, 0, 1)
 		c.must(err)
-		x.Reset(ondisk.NewIndexHeader(simGeometry, "jobs", 0))
-		x.Set(0, ondisk.Entry{Offset: 2 * align, Name: "db"})
+		c.must(x.Reset(ondisk.NewIndexHeader(simGeometry, "jobs", 0)))
+		c.must(x.Set(0, ondisk.Entry{Offset: 2 * align, Name: "db"}))
 		c.must(x.Save())
 		c.must(device.Write(ondisk.NewResource(ondisk.NewResourceLeader(simGeometry, "jobs", ondisk.IndexLeaseName, 5), align), align, ioLimit))
 

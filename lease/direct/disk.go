@@ -3,11 +3,16 @@ package direct
 import (
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
+
+// ioTimeout limits each I/O where no protocol sets a limit.
+const ioTimeout = 60 * time.Second
 
 // disk is a Place, opened.
 type disk struct {
@@ -50,17 +55,6 @@ func leaderAt(dev blockio.Device, offset int64) (ondisk.Leader, error) {
 	return ondisk.DecodeLeader(sector), nil
 }
 
-// leaderSector encodes a record as the storage's smallest write. It is sized by
-// the storage and not by the record, so that no field can make it reach a neighbour.
-func leaderSector(dev blockio.Device, l ondisk.Leader) ([]byte, error) {
-	if int64(l.SectorSize) < int64(dev.SectorSize()) {
-		return nil, fmt.Errorf("%w: sector size %d is below the storage's %d", errs.ErrInvalid, l.SectorSize, dev.SectorSize())
-	}
-	sector := make([]byte, dev.SectorSize())
-	l.Encode(sector)
-	return sector, nil
-}
-
 func isLeader(magic uint32) bool { return magic == ondisk.DeltaMagic || magic == ondisk.ResourceMagic }
 
 func isSectorSize(size uint32) bool { return size == ondisk.MinSector || size == ondisk.MaxSector }
@@ -70,4 +64,24 @@ func describe(flaw error) error {
 		return nil
 	}
 	return fmt.Errorf("the record is %w", flaw)
+}
+
+// device stands in for a disk that could not be opened, which still counts towards the total.
+func (d disk) device() blockio.Device {
+	if d.err != nil {
+		return missing{d.err}
+	}
+	return d.file
+}
+
+type missing struct{ err error }
+
+func (m missing) Read([]byte, int64, time.Duration) error  { return m.err }
+func (m missing) Write([]byte, int64, time.Duration) error { return m.err }
+func (missing) Pending(int64, int64) bool                  { return false }
+func (missing) SectorSize() int                            { return ondisk.MinSector }
+func (missing) Capacity() int64                            { return 0 }
+
+func (d disk) member() diskset.Disk {
+	return diskset.Disk{Device: d.device(), Offset: d.Offset, Label: fmt.Sprintf("%s at offset %d", d.Path, d.Offset)}
 }

@@ -8,49 +8,11 @@ import (
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 // sanlockEntries is the size of an index that sanlock formats.
 const sanlockEntries = 4096
-
-// checkIdle refuses while the resource at an offset may be held. Where the
-// lockspace was not found there is no telling, and it passes as in sanlock.
-func (x *index) checkIdle(name string, offset int64) (rindex.Use, error) {
-	use, err := rindex.ReadUse(x.Storage, offset)
-	if err != nil || x.force || x.ls == nil {
-		return use, err
-	}
-	for _, owner := range use.Holders() {
-		if err := x.ls.checkGone(owner); err != nil {
-			return use, codedf(codeBusy, "%q is held by %s, and %v; use --force if nothing uses the lease", name, describeOwner(owner), err)
-		}
-	}
-	return use, nil
-}
-
-func (x *index) checkNotChanging() error {
-	_, err := x.checkIdle(ondisk.IndexLeaseName, x.LeaseOffset())
-	return err
-}
-
-// rename gives an entry another name, or none. The old name can then be created
-// again, so it must have no holder, and the ledger must have its last token.
-func (x *index) rename(i int, e ondisk.Entry) error {
-	if old := x.Entry(i).Name; old != "" && old != e.Name {
-		use, err := x.checkIdle(old, x.AreaOf(i))
-		if err != nil {
-			return err
-		}
-		x.Drop(i, use.Lver)
-	}
-	x.Set(i, e)
-	return nil
-}
-
-func (x *index) entryFor(i int, name string) ondisk.Entry {
-	return ondisk.Entry{Offset: uint64(x.AreaOf(i)), Name: name}
-}
 
 func (c *call) update() error {
 	name, offset, entryErr := parseEntry(c.values["-e"])
@@ -76,7 +38,7 @@ func (c *call) update() error {
 		if other, found := x.named(name); found && has != name {
 			return codedf(codeExists, "the index has %q already, at offset %d", name, x.AreaOf(other))
 		}
-		e = x.entryFor(i, name)
+		e = x.Named(i, name)
 	}
 	if err := cmp.Or(x.checkNotChanging(), x.rename(i, e)); err != nil {
 		return err
@@ -95,7 +57,7 @@ func (c *call) rebuild() error {
 	found := make([]ondisk.Entry, x.Entries)
 	err = x.Leaders(func(i int, l ondisk.Leader) {
 		if l.Magic == ondisk.ResourceMagic {
-			found[i] = x.entryFor(i, l.Name)
+			found[i] = x.Named(i, l.Name)
 		}
 	})
 	if err == nil {
@@ -192,18 +154,16 @@ func (x *index) format() error {
 	header, numHosts := ondisk.NewIndexHeader(g, x.Lockspace, x.Offset), 0
 	header.MaxResources = sanlockEntries
 	if x.ls != nil && x.ls.Offset == 0 && x.Offset == g.Align {
-		last, err := readRecord(x.Device, g.Align-g.Sectors(1))
+		settings, _, err := slots.Area{Device: x.Device, Geometry: g, Timeout: ioTimeout}.ReadSettings()
 		if err != nil {
 			return err
 		}
-		if settings, ours := ondisk.DecodeSettings(last, g); ours {
+		if settings.Hosts != 0 {
 			header.MaxResources, numHosts = uint32(g.MaxResources()), int(settings.Hosts)
 		}
 	}
-	lease := ondisk.NewResource(ondisk.NewResourceLeader(g, x.Lockspace, ondisk.IndexLeaseName, numHosts), g.Align)
-	if err := x.Device.Write(lease, x.LeaseOffset(), ioTimeout); err != nil {
+	if err := cmp.Or(x.Reset(header), x.FormatLease(numHosts)); err != nil {
 		return err
 	}
-	x.Reset(header)
 	return x.Save()
 }

@@ -40,10 +40,13 @@ func DecodeSlot(sector []byte) Slot {
 		s.Recovering, s.Machine, s.Floor = body[18]&slotRecovering != 0, le.Uint64(body[20:]), le.Uint64(body[28:])
 		s.Boot, s.Scope = le.Uint32(body[36:]), le.Uint32(body[40:])
 	} else {
-		s.Garbled = !Blank(sector[x.start:x.end])
+		s.Garbled = x.garbled(sector)
 	}
 	return s
 }
+
+// SlotIsNewer reports whether a slot is Garbled by a record of an unknown version.
+func SlotIsNewer(sector []byte) bool { return slotExtension().newer(sector) }
 
 // Encode writes the slot with an empty host bitmap.
 func (s Slot) Encode(sector []byte) {
@@ -98,7 +101,10 @@ func NewLockspace(g Geometry, name string, ioTimeout uint16) []byte {
 	return area
 }
 
-// Settings mark a lockspace as made by leasefs. They are in its last sector.
+// SettingsAt is where the settings are in the lockspace's area: its last sector.
+func (g Geometry) SettingsAt() int64 { return g.Align - g.Sectors(1) }
+
+// Settings mark a lockspace as made by leasefs.
 type Settings struct {
 	UUID      [16]byte
 	Hosts     uint32 // the highest host ID, and num_hosts of new resources
@@ -118,6 +124,13 @@ func DecodeSettings(sector []byte, g Geometry) (Settings, bool) {
 		return Settings{}, false
 	}
 	return s, true
+}
+
+// SettingsDamaged reports whether a sector with no usable settings once had some,
+// as opposed to being what another product left there.
+func SettingsDamaged(sector []byte) bool {
+	x := settingsExtension()
+	return Magic(sector[x.start:]) == x.magic || x.garbled(sector) && Blank(sector[:x.start])
 }
 
 // Encode writes the settings.

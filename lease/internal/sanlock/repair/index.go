@@ -11,27 +11,6 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
-// catalog is one comparison of the index with its areas.
-type catalog struct {
-	*space
-	*rindex.Offline
-	header []byte
-	ledger ondisk.Ledger
-	names  map[string][]int // the entries with each
-
-	faults  []fault
-	lvers   map[int]uint64 // of the entries whose resource is sound
-	highest uint64         // lver of any area
-	deleted uint64         // the highest lver of a cleared area
-	used    int            // entries below this one may have had a resource
-	unsure  bool           // damage may hide a higher lver
-}
-
-func (s *space) indexCovers(at place) bool {
-	x := s.index
-	return x != nil && at.Device == x.Device && at.offset > x.offset && at.offset < x.offset+int64(2+s.entries)*s.geometry.Align
-}
-
 func (s *space) surveyIndex() ([]fault, error) {
 	if s.entries, s.listed = 0, map[string]place{}; s.index == nil {
 		return nil, nil
@@ -40,7 +19,7 @@ func (s *space) surveyIndex() ([]fault, error) {
 	if usable, err := c.load(); !usable {
 		return c.faults, err
 	}
-	lease, err := s.readArea(s.index.plus(s.geometry.Align))
+	lease, err := s.readArea(place{s.index.Volume, c.Lease().Offset})
 	if err != nil {
 		return nil, err
 	}
@@ -68,8 +47,6 @@ func (s *space) surveyIndex() ([]fault, error) {
 	return c.faults, nil
 }
 
-func (c *catalog) areaOf(entry int) place { return place{c.index.Volume, c.AreaOf(entry)} }
-
 // load reads the index, and reports whether its entries can be believed.
 func (c *catalog) load() (usable bool, err error) {
 	g, at := c.geometry, *c.index
@@ -88,14 +65,13 @@ func (c *catalog) load() (usable bool, err error) {
 		case !c.ours():
 			f.Steps = "stop every host, and make it again with leasefs direct rebuild, or with the product that made it"
 		default:
-			f.cover, f.mend, entries = indexLease, c.mendHeader, g.MaxResources()
+			f.cover, f.repair, entries = indexLease, c.repairHeader, g.MaxResources()
 		}
-		if c.faults = append(c.faults, f); f.mend == nil {
+		if c.faults = append(c.faults, f); f.repair == nil {
 			return false, nil
 		}
 	}
-	storage := rindex.Storage{Device: at.Device, Geometry: g, Lockspace: c.name, Timeout: readTimeout}
-	if c.Offline, err = rindex.LoadOffline(storage, at.offset, entries); err != nil {
+	if c.Offline, err = rindex.LoadOffline(c.layout().Storage, at.offset, entries); err != nil {
 		return false, fmt.Errorf("%s: the index: %w", at.Path, err)
 	}
 	c.entries = entries
@@ -153,9 +129,9 @@ func (c *catalog) compare(i int, a *area) error {
 	return nil
 }
 
-func (c *catalog) entryFault(i int, problem, evidence string, mend func(writer) (string, error)) *fault {
+func (c *catalog) entryFault(i int, problem, evidence string, repair func(writer) (string, error)) *fault {
 	f := c.fault(c.index.plus(c.geometry.Sectors(1)+int64(i)*ondisk.EntrySize), fmt.Sprintf("entry %d of the index", i), problem)
-	f.evidence, f.passing, f.cover, f.mend = evidence, true, indexLease, mend
+	f.evidence, f.passing, f.cover, f.repair = evidence, true, indexLease, repair
 	c.faults = append(c.faults, f)
 	return &c.faults[len(c.faults)-1]
 }
@@ -192,22 +168,18 @@ func (c *catalog) findTwins() {
 
 func (c *catalog) checkLedger() {
 	_, found := ondisk.DecodeLedger(c.header)
-	f := c.fault(c.index.plus(extensionAt), "ledger of the index", "damaged: it fails its checksum")
+	f := c.fault(c.index.plus(ondisk.LedgerAt), "ledger of the index", "damaged: it fails its checksum")
 	switch {
-	case c.ledgerIsNewer():
+	case ondisk.LedgerIsNewer(c.header):
 		f.Problem, f.Steps = "unsupported: its version is unknown", stepsNewer
 	case found && c.ledger.Lver < c.deleted:
 		f.Problem = fmt.Sprintf("it has lver %d, but a deleted resource reached %d", c.ledger.Lver, c.deleted)
 		fallthrough
-	case !found && !ondisk.Blank(c.header[extensionAt:ondisk.MinSector]):
+	case ondisk.LedgerDamaged(c.header):
 		f.passing, f.cover = true, indexLease
-		f.mend = func(w writer) (string, error) { return "wrote it from the areas", c.raiseLedger(w, c.deleted) }
+		f.repair = func(w writer) (string, error) { return "wrote it from the areas", c.raiseLedger(w, c.deleted) }
 	default:
 		return
 	}
 	c.faults = append(c.faults, f)
-}
-
-func (c *catalog) ledgerIsNewer() bool {
-	return newer(c.header, extensionAt, "LFSL", func(b []byte) bool { _, ok := ondisk.DecodeLedger(b); return ok })
 }

@@ -4,21 +4,30 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
 const (
 	// readTimeout does not follow T, since nothing is decided by how long a read takes.
 	readTimeout = time.Minute
-	usualIO     = 10 * time.Second
 	poll        = 100 * time.Millisecond
 )
+
+// Options are those of check.Options, which describes them. That is no alias, so
+// that its fields show in the public documentation; its conversion keeps the two alike.
+type Options struct {
+	Save                   func(path string, offset int64, old []byte) error
+	HighestToken           *uint64
+	LongestIOTimeout       time.Duration
+	SanlockWatchdogTimeout time.Duration
+	Progress               func(message string)
+}
 
 // space is all that bears one lockspace's name.
 type space struct {
@@ -33,10 +42,7 @@ type space struct {
 	usual    delta.Timeouts
 	hosts    *slots.Space
 	index    *place
-	unlisted []site // resources that were found by their leaders
-	// standing are faults of the layout, and unmendable what they mean for repairs.
-	standing   []fault
-	unmendable error
+	unlisted []rindex.Site[Volume] // resources that were found by their leaders
 
 	// From the latest survey.
 	resources   int
@@ -63,39 +69,21 @@ func (s *space) pause() error { return env.Sleep(s.ctx, s.env, poll) }
 func (s *space) read(at place, size int64) ([]byte, error) {
 	buf := make([]byte, size)
 	if err := cmp.Or(context.Cause(s.ctx), at.Device.Read(buf, at.offset, readTimeout)); err != nil {
-		return buf, fmt.Errorf("%s at offset %d: %w", at.Path, at.offset, err)
+		return buf, at.wrap(err)
 	}
 	return buf, nil
 }
 
-func (s *space) fault(at place, record, problem string) fault {
-	return fault{Finding: Finding{Lockspace: s.name, Record: record, Path: at.Path, Offset: at.offset, Problem: problem}}
+// layout is that of the index, which must be there.
+func (s *space) layout() rindex.Layout {
+	storage := rindex.Storage{Device: s.index.Device, Geometry: s.geometry, Lockspace: s.name, Timeout: readTimeout}
+	return rindex.Layout{Storage: storage, Offset: s.index.offset, Entries: s.entries}
 }
 
-// manual is a fault that only the steps can mend.
-func (s *space) manual(at place, record, problem, steps string) fault {
-	f := s.fault(at, record, problem)
-	f.Steps = steps
-	return f
+// indexCovers counts the index's lease too.
+func (s *space) indexCovers(at place) bool {
+	x := s.index
+	return x != nil && at.Device == x.Device && at.offset > x.offset && at.offset < s.layout().AreaOf(s.entries)
 }
 
-const (
-	stepsNewer = "it may come from a newer leasefs or sanlock, and is never written; check it with that"
-	stepsShort = "the storage is cut short; check that all of it is attached. If the rest is lost, " + stepsAnew
-	stepsAnew  = "unmount on every host, and make a new lockspace with leasefs init --force; its tokens start again from 1"
-)
-
-// extensionAt is where the settings and the ledger are in their sectors.
-const extensionAt = 256
-
-// newer reports whether one of leasefs's own records has another version, as
-// opposed to a version field that is all that is damaged.
-func newer(sector []byte, at int, magic string, decodes func([]byte) bool) bool {
-	const version = "\x01\x00\x00\x00"
-	if string(sector[at:at+4]) != magic || string(sector[at+4:at+8]) == version {
-		return false
-	}
-	mended := slices.Clone(sector)
-	copy(mended[at+4:], version)
-	return !decodes(mended)
-}
+func (s *space) slotOf(id uint64) place { return s.at.plus(s.geometry.Sectors(int(id) - 1)) }

@@ -21,7 +21,7 @@ type writer struct {
 }
 
 // replace saves a sector's bytes and then, if it still has them, writes others.
-func (w writer) replace(at place, old, mended []byte) error {
+func (w writer) replace(at place, old, repaired []byte) error {
 	if err := w.Save(at.Path, at.offset, old); err != nil {
 		return err
 	}
@@ -32,10 +32,8 @@ func (w writer) replace(at place, old, mended []byte) error {
 			return err
 		}
 	}
-	if now, err := w.read(at, int64(len(old))); err != nil {
+	if err := w.checkUnchanged(at, old); err != nil {
 		return err
-	} else if !bytes.Equal(now, old) {
-		return errChanged
 	}
 	left, dev := began+window-w.env.Now(), at.Device
 	if left <= 0 {
@@ -44,8 +42,16 @@ func (w writer) replace(at place, old, mended []byte) error {
 	if w.member != nil {
 		dev = w.member.Gate(dev)
 	}
-	if err := dev.Write(mended, at.offset, left); err != nil {
+	if err := dev.Write(repaired, at.offset, left); err != nil {
 		return fmt.Errorf("writing %s at offset %d, which may be old or new now: %w", at.Path, at.offset, err)
 	}
 	return nil
+}
+
+func (s *space) checkUnchanged(at place, old []byte) error {
+	now, err := s.read(at, int64(len(old)))
+	if err == nil && !bytes.Equal(now, old) {
+		return errChanged
+	}
+	return err
 }
