@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
@@ -36,7 +37,7 @@ func (t *Table) newTracker(cause holders.Cause, occasion string, log *slog.Logge
 	steps := map[unix.Signal]string{unix.SIGTERM: "terminating holders", unix.SIGKILL: "killing holders"}
 	return holders.NewTracker(holders.Scope{
 		Lineage: t.lineage, Blocks: t.blocks, Cause: cause, Daemon: t.daemon,
-		HandedOn: func(g *holders.Grant) { t.entries[g.Number].handedOn.Store(true) },
+		HandedOn: func(g *holders.Grant) *atomic.Bool { return &t.entries[g.Number].handedOn },
 		Signalled: func(sig unix.Signal, lease string, names []string) {
 			log.Warn(steps[sig]+occasion, "name", lease, "signal", unix.SignalName(sig), "cause", cause.String(), "holders", names)
 		},

@@ -263,7 +263,7 @@ func (e *entry) read() (g holders.Grant, inUse bool) {
 		return g, false
 	}
 	g = e.grant
-	g.Pending, g.Closed, g.HandedOn = e.pending.Load(), e.closed.Load(), e.handedOn.Load()
+	g.Pending, g.Closed = e.pending.Load(), e.closed.Load()
 	return g, e.version.Load() == version
 }
 

@@ -31,8 +31,6 @@ type Grant struct {
 	// Pending says that the taker has not been answered yet, so it may have no
 	// descriptor to show. Closed says that nobody has one any more.
 	Pending, Closed bool
-	// HandedOn says that the descriptor has been seen in a process other than the Takers.
-	HandedOn bool
 	// Number is the caller's.
 	Number int
 }

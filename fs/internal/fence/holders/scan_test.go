@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"unsafe"
 
@@ -62,7 +63,7 @@ func TestHolderThatCannotBeLookedAtIsFoundByItsTag(t *testing.T) {
 	must(t, err)
 	g := Grant{File: File{1, 1}, Name: NameOf("r")}
 	must(t, lineage.TagTaker(&g, holder, holder.PID, nil))
-	tracker := NewTracker(Scope{Lineage: lineage, Cause: Storage, HandedOn: func(*Grant) {}})
+	tracker := NewTracker(Scope{Lineage: lineage, Cause: Storage, HandedOn: func(*Grant) *atomic.Bool { return new(atomic.Bool) }})
 	defer tracker.Close()
 	tracker.scanner.looking.Store(holder.PID, true)
 	if tracker.Scan([]Grant{g}) || len(tracker.Describe()) != 1 || CauseOf(holder.PID) != Storage {

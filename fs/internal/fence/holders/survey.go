@@ -143,9 +143,9 @@ func (s *survey) consider(p *sighting) {
 			if leases = append(leases, g); g.maySignal(p.PID) {
 				permitted, missing = true, append(missing, g.Tag)
 			}
-			if !g.HandedOn && !slices.Contains(g.Takers[:], p.ID) {
-				g.HandedOn = true
-				s.HandedOn(g)
+			// Another sharer's descriptor looks the same, but that has not inherited the tag.
+			if p.cause == 0 && s.trace(p.tag).tags[g.Tag] && !slices.Contains(g.Takers[:], p.ID) {
+				s.HandedOn(g).Store(true)
 			}
 		}
 	}
@@ -176,7 +176,8 @@ func (s *survey) grantsOn(f proc.File) []*Grant {
 func (s *survey) excused(p *sighting, g *Grant) bool {
 	for at, steps := p, len(s.seen); at != nil && at.cause == 0 && !g.Pending && steps >= 0; at, steps = s.parent(at), steps-1 {
 		if slices.Contains(g.Takers[:], at.ID) {
-			return at.hasClosed(g) && (at == p || g.HandedOn) || !s.settling
+			handedOn := s.HandedOn(g).Load()
+			return !s.settling || at.hasClosed(g, handedOn) && (at == p || handedOn)
 		} else if !s.settling && at.Parent > 1 && s.seen[at.Parent] == nil {
 			return true // until the settling can tell
 		}
@@ -185,8 +186,8 @@ func (s *survey) excused(p *sighting, g *Grant) bool {
 }
 
 // hasClosed takes a descriptor without the mark for the holding one, unless that is elsewhere.
-func (p *sighting) hasClosed(g *Grant) bool {
-	return p.readable && !slices.ContainsFunc(p.files, func(f proc.File) bool { return g.isHeldBy(f) || !g.HandedOn && g.isOpenIn(f) })
+func (p *sighting) hasClosed(g *Grant, handedOn bool) bool {
+	return p.readable && !slices.ContainsFunc(p.files, func(f proc.File) bool { return g.isHeldBy(f) || !handedOn && g.isOpenIn(f) })
 }
 
 // record tracks a holder, and tags it so that its orphans are found too.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
@@ -16,8 +17,9 @@ type Scope struct {
 	Cause   Cause
 	// Daemon is never signalled, nor is descent traced from it.
 	Daemon proc.ID
-	// HandedOn is told when that turns out to be true of a grant, for later scans to know.
-	HandedOn func(*Grant)
+	// HandedOn is where all who stop a grant's holders note that its descriptor has been
+	// seen in a process other than the Takers. Their signals remove that evidence.
+	HandedOn func(*Grant) *atomic.Bool
 	// Signalled is told of the holders of each lease that have had a signal.
 	Signalled func(sig unix.Signal, lease string, holders []string)
 }
