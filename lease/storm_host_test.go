@@ -184,12 +184,16 @@ func (s *storm) startAdmin() {
 		ls, err := open(h, dev, Options{})
 		for ; err == nil; h.Sleep(4 * s.ioTimeout) {
 			hosts, _ := ls.sanlock().Slots().Hosts(s.hostIDs, s.ioTimeout)
+			var forgetting []<-chan struct{} // side by side: each takes over a minute
 			for _, host := range hosts {
 				// A leaving that has landed twice shows free, and the refused hosts' errors name the ID.
 				if host.Liveness == delta.Dead || host.Liveness == delta.Free && s.witness(host.ID).Generation > host.Slot.Owner.Generation {
-					s.log("admin", fmt.Sprintf("forgets host %d: %v", host.ID, ls.Forget(background, int(host.ID), nil)))
+					forgetting = append(forgetting, h.Go(func() {
+						s.log("admin", fmt.Sprintf("forgets host %d: %v", host.ID, ls.Forget(background, int(host.ID), nil)))
+					}))
 				}
 			}
+			h.Await(forgetting...)
 		}
 	})
 }
