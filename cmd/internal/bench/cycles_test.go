@@ -59,7 +59,6 @@ func defaultFormats(b *testing.B, r *report, newStorage func(*testing.B, int) st
 	d := newDuel(b, newStorage, ourHosts, theirHosts)
 	open, flock := d.ours("open, close", "open"), d.ours("open, flock, close", "flock")
 	theirs, floor := d.theirs(""), bare(b, newStorage(b, 1), ourHosts)
-	// Closes that follow each other save a write, which LOCK_UN cannot.
 	unlock := d.ours("open, flock, unlock, close", "unlock")
 	// A resource's last holder may skip a phase. Hosts that take turns cannot.
 	inTurn := &contender{name: "leasefs, two hosts in turn", driver: startDriver(b, nil, "unlock", d.path, d.other)}

@@ -40,7 +40,10 @@ func Main(m *testing.M) int {
 	if err == nil {
 		err = build(filepath.Join(dir, "leasefs"))
 	}
-	if err = cmp.Or(err, os.Setenv("LEASEFS_RUN_DIR", filepath.Join(dir, "run"))); err != nil {
+	// In memory, as by default: each grant writes there.
+	memory, memoryErr := os.MkdirTemp("/dev/shm", "leasefs-test-")
+	defer os.RemoveAll(memory)
+	if err = cmp.Or(err, memoryErr, os.Setenv("LEASEFS_RUN_DIR", memory)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}
