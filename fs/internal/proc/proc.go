@@ -73,6 +73,12 @@ func (s Status) Process() Process {
 	return Process{ID: ID{PID: s.PID()}, Parent: int(first(numbers(string(s), "PPid", 10))), Command: name}
 }
 
+// IsInit reports whether the thread is the first of its PID namespace.
+func (s Status) IsInit() bool {
+	pids := numbers(string(s), "NSpid", 10)
+	return len(pids) > 0 && pids[len(pids)-1] == 1
+}
+
 // HasMemory is false from early in a thread's exit, before it closes its files.
 func (s Status) HasMemory() bool { return strings.Contains(string(s), "\nVmSize:") }
 

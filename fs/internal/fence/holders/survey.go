@@ -21,6 +21,8 @@ type survey struct {
 	takers map[proc.ID]bool
 	mounts *proc.Mounts
 	prefix uint64
+	// hasty goes by names, and so misses a descriptor of a file that is bound under another.
+	hasty bool
 
 	mu       sync.Mutex // among the looks, which end with the settling
 	settling bool
@@ -36,6 +38,8 @@ type sighting struct {
 	files []proc.File
 	// readable says that it has no others, and was not exiting, which closes them all.
 	readable bool
+	// adopts says that it is a container's init, whose children may be anyone's orphans.
+	adopts bool
 }
 
 // trace is where a tag leads.
@@ -65,13 +69,12 @@ func (s *survey) look(pid int) bool {
 		return err == unix.EACCES || err == unix.EPERM // hidden from us, and so given no lease
 	}
 	p := &sighting{Process: process, label: labelOf(pid, s.prefix)}
-	var named func(string) bool
-	if p.tag == 0 { // as most are
-		named = func(name string) bool { return s.byName[name] != nil }
+	if !s.hasty || p.tag != 0 || s.hasNamedFile(pid) {
+		p.files, p.readable = s.mounts.Files(pid, nil)
 	}
-	if p.files, p.readable = s.mounts.Files(pid, named); p.readable && s.takers[p.ID] {
+	if s.takers[p.ID] {
 		status, err := proc.ReadStatus(pid)
-		p.readable = err == nil && status.HasMemory()
+		p.readable, p.adopts = p.readable && err == nil && status.HasMemory(), status.IsInit()
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -80,6 +83,11 @@ func (s *survey) look(pid int) bool {
 		s.consider(p)
 	}
 	return true
+}
+
+func (s *survey) hasNamedFile(pid int) bool {
+	files, _ := s.mounts.Files(pid, func(name string) bool { return s.byName[name] != nil })
+	return len(files) > 0
 }
 
 // parent returns nil if that has not been seen, or is one from which descent is not traced.
@@ -144,7 +152,7 @@ func (s *survey) consider(p *sighting) {
 				permitted, missing = true, append(missing, g.Tag)
 			}
 			// Another sharer's descriptor looks the same, but that has not inherited the tag.
-			if p.cause == 0 && s.trace(p.tag).tags[g.Tag] && !slices.Contains(g.Takers[:], p.ID) {
+			if (len(s.grantsOn(f)) == 1 || p.cause == 0 && s.trace(p.tag).tags[g.Tag]) && !slices.Contains(g.Takers[:], p.ID) {
 				s.HandedOn(g).Store(true)
 			}
 		}
@@ -177,7 +185,7 @@ func (s *survey) excused(p *sighting, g *Grant) bool {
 	for at, steps := p, len(s.seen); at != nil && at.cause == 0 && !g.Pending && steps >= 0; at, steps = s.parent(at), steps-1 {
 		if slices.Contains(g.Takers[:], at.ID) {
 			handedOn := s.HandedOn(g).Load()
-			return !s.settling || at.hasClosed(g, handedOn) && (at == p || handedOn)
+			return !s.settling || at.hasClosed(g, handedOn) && (at == p || handedOn && !at.adopts)
 		} else if !s.settling && at.Parent > 1 && s.seen[at.Parent] == nil {
 			return true // until the settling can tell
 		}
@@ -200,7 +208,7 @@ func (s *survey) record(p *sighting, leases []*Grant, permitted bool, missing []
 			return
 		}
 		slices.SortFunc(leases, func(a, b *Grant) int { return cmp.Compare(a.Tag, b.Tag) })
-		t = &tracked{Process: p.Process, pidfd: pidfd, leases: slices.Compact(leases)}
+		t = &tracked{Process: p.Process, pidfd: pidfd, leases: slices.Compact(leases), open: map[File]bool{}}
 		s.tracked[p.PID] = t
 	}
 	if t.permitted = t.permitted || permitted; !t.permitted {
@@ -216,7 +224,7 @@ func (s *survey) record(p *sighting, leases []*Grant, permitted bool, missing []
 		_ = s.Lineage.apply(p.PID, p.label, p.tag, s.Cause)
 		p.cause = s.Cause
 	}
-	s.blockOthers(p)
+	s.blockOthers(p, t)
 	if s.killing {
 		s.signal(t, unix.SIGKILL)
 	}
@@ -239,13 +247,20 @@ func (p *sighting) open(prefix uint64) (int, error) {
 }
 
 // blockOthers keeps a holder's other leases from being released.
-func (s *survey) blockOthers(p *sighting) {
+func (s *survey) blockOthers(p *sighting, t *tracked) {
 	for _, f := range s.trace(p.tag).others {
 		s.block(f)
 	}
+	// No tag tells of a descriptor that was received, so its holder's children are told here.
 	for _, f := range p.files {
-		if file := (File{f.Device, f.Inode}); f.Device != 0 && ShowsHolder(f.Flags) && s.byFile[file] == nil {
-			s.block(file)
+		if file := (File{f.Device, f.Inode}); f.Device != 0 && ShowsHolder(f.Flags) && s.byFile[file] == nil && !s.Resting {
+			t.open[file] = true
 		}
+	}
+	if parent := s.parent(p); parent != nil && s.tracked[parent.PID] != nil {
+		maps.Copy(t.open, s.tracked[parent.PID].open)
+	}
+	for f := range t.open {
+		s.block(f)
 	}
 }

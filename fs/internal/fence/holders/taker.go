@@ -28,14 +28,19 @@ func (l *Lineage) TagTaker(g *Grant, taker proc.Process, thread int, opened *Ope
 		} else if first != taker {
 			thread, others = first.PID, []int{taker.PID}
 		}
-		others = append(others, startedSince(thread, opened.At)...)
+		others = append(others, g.heirs(thread, opened.At)...)
 	}
 	g.Takers = [2]proc.ID{taker.ID, first.ID}
 
 	l.tagging.Lock()
 	defer l.tagging.Unlock()
 	was := labelOf(first.PID, l.prefix)
-	parents := l.nearest(func(e entry) bool { return handedOn(first.ID, thread, e) }, was.tag)
+	dropped := false // a lease that only this process has left
+	parents := l.nearest(func(e entry) bool {
+		left := handedOn(first.ID, thread, e)
+		dropped = dropped || left
+		return left
+	}, was.tag)
 	if g.Tag, err = l.add(entry{parents, g.File, g.Takers}, was.tag); err != nil || first.PID == os.Getpid() {
 		return err
 	}
@@ -45,7 +50,7 @@ func (l *Lineage) TagTaker(g *Grant, taker proc.Process, thread int, opened *Ope
 	}
 	// One that cannot be tagged is still found as a descendant.
 	for _, pid := range others {
-		if theirs := labelOf(pid, l.prefix); theirs.tag == was.tag {
+		if theirs := labelOf(pid, l.prefix); theirs.tag == was.tag && !dropped {
 			_ = l.apply(pid, theirs, g.Tag, 0)
 		} else if theirs.tag != g.Tag {
 			_ = l.extend(pid, theirs, 0, g.Tag)
@@ -67,15 +72,18 @@ func (g *Grant) oldestWithDescriptor(p proc.Process, openerThread int) proc.Proc
 	return p
 }
 
-// startedSince returns the descendants of a thread that can have inherited a descriptor.
-func startedSince(thread int, opened time.Duration) (pids []int) {
+// heirs returns the descendants of a thread that have inherited the descriptor.
+func (g *Grant) heirs(thread int, opened time.Duration) (pids []int) {
 	const tick = 10 * time.Millisecond
 	for _, pid := range slices.Backward(proc.Children(thread)) {
 		child, err := proc.Read(pid)
 		if err == nil && child.Start < uint64(opened/tick) {
 			break
 		}
-		pids = append(append(pids, pid), startedSince(pid, opened)...)
+		if files, _ := proc.Descriptors(pid, nil); slices.ContainsFunc(files, g.isOpenIn) {
+			pids = append(pids, pid)
+		}
+		pids = append(pids, g.heirs(pid, opened)...)
 	}
 	return pids
 }

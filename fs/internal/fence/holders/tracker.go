@@ -33,6 +33,7 @@ type Tracker struct {
 
 	scanner  scanner
 	self     int
+	scans    int
 	killing  bool
 	tracked  map[int]*tracked
 	entries  map[Tag]entry
@@ -44,8 +45,9 @@ type tracked struct {
 	proc.Process
 	pidfd     int
 	leases    []*Grant
-	permitted bool        // it may be signalled
-	had       unix.Signal // the last
+	open      map[File]bool // the other leases whose descriptors it or an ancestor has had
+	permitted bool          // it may be signalled
+	had       unix.Signal   // the last
 }
 
 // NewTracker returns a tracker that has recorded nobody.
@@ -74,6 +76,9 @@ func (t *Tracker) Scan(grants []Grant) (none bool) {
 		t.blocked[f]++
 	}
 	s := t.newSurvey(grants)
+	// Signals wait for a scan. So only the second is thorough, and those that may be the last.
+	t.scans++
+	s.hasty = t.scans == 1 || t.scans > 2 && before > 0
 	stuck, sure := t.scanner.scan(patience, s.look)
 	s.settle(stuck)
 	sure = sure && !s.blind
@@ -87,7 +92,7 @@ func (t *Tracker) Scan(grants []Grant) (none bool) {
 			delete(t.blocked, f)
 		}
 	}
-	return sure && before == 0 && len(t.tracked) == 0
+	return sure && !s.hasty && before == 0 && len(t.tracked) == 0
 }
 
 func (t *Tracker) block(f File) {
