@@ -70,3 +70,17 @@ func TestGuardSendsTheSIGTERMThatTheDaemonOwes(t *testing.T) {
 	rig.Must(t, unix.Prlimit(h.PID, unix.RLIMIT_NOFILE, &limit, nil))
 	h.Want(0)
 }
+
+// A holder on another mount, whose SIGKILL is due sooner, shows that ours was not waited for.
+func TestMountAfterACrashWaitsForNoHolderThatHasGone(t *testing.T) {
+	t.Parallel()
+	h, slow := newMount(t, rig.Binary(), "--fence-timeout", "60"), newMount(t, rig.Binary(), "--fence-timeout", "50")
+	holder, stubborn := h.Hold("r"), rig.Start(t, ignoresTerm, slow.Path("r")).AwaitOutput("held")
+	slow.Signal(syscall.SIGKILL)
+	h.Signal(syscall.SIGKILL)
+	h.Wait()
+	holder.Want(143)
+	h.Restart()
+	wantEqual(t, "the holder that has 25 s to end lives", stubborn.Running(), true)
+	stubborn.Signal(syscall.SIGKILL)
+}
