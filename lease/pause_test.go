@@ -193,3 +193,23 @@ func TestPauseUsesUpTheGraceOfAHostThatHasFailed(t *testing.T) {
 		a.wantKilledWithin(2*grant.VerifyPeriod, "it was told to")
 	})
 }
+
+// Nothing tells it of the pause, and its slot never shows that it is back.
+func TestHostThatFailsRightAfterAPauseNoticesALaterTakeover(t *testing.T) {
+	simulate(t, 1, layout{}, func(c *cluster) {
+		a, b := c.boot(Options{}), c.boot(Options{})
+		var err error
+		a.Host, err = a.ls.Join(background, JoinOptions{HostID: 1, HostName: "a", FenceTimeout: 20 * time.Second})
+		c.must(errors.Join(err, b.join(2)))
+		r := a.create("r")
+		a.machine.Pause(time.Minute)
+		c.Sleep(time.Minute)
+		a.take(r)
+		a.Abandon(errors.New("it was told to"))
+		c.Sleep(4 * time.Second)
+		if c.must(b.tryErr(r)); a.Health().Grace == 0 {
+			t.Fatal("its holders had no time left anyway")
+		}
+		a.wantKilledWithin(2*grant.VerifyPeriod, "it was told to")
+	})
+}

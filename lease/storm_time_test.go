@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/grant"
 )
 
 // These faults leave every clock none the wiser. An overlap cannot be prevented
@@ -33,15 +35,20 @@ func (s *storm) overtake(u *use) bool {
 		return false
 	}
 	u.overtaken = true
-	s.stopsInTime(u)
+	// One that has failed before renewing again still looks dead, and is overtaken at any time.
+	var notice time.Duration
+	if health := u.life.Health(); health.Err != nil && health.SinceRenewal >= s.world.Now()-u.life.process.pausedUntil {
+		notice = 2 * grant.VerifyPeriod
+	}
+	s.stopsInTime(u, notice)
 	return true
 }
 
-func (s *storm) stopsInTime(u *use) {
+func (s *storm) stopsInTime(u *use, notice time.Duration) {
 	resumes := u.life.process.pausedUntil
-	s.world.After(max(0, resumes+killWithin-s.world.Now()), func() {
+	s.world.After(max(notice, resumes+killWithin-s.world.Now()), func() {
 		if u.life.process.pausedUntil != resumes {
-			s.stopsInTime(u)
+			s.stopsInTime(u, 0)
 		} else if u.holding {
 			s.violate("paused hosts", fmt.Sprintf("%v still holds %s, which it lost while it was paused", u.life, u.name))
 		}
