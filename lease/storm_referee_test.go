@@ -47,6 +47,7 @@ type use struct {
 	unsure                     bool // its last write of the value may still land
 	overtaken                  bool // another has the lease, and its job is about to be stopped
 	cutShort                   bool // its host left, perhaps just as it had won
+	gaveUp                     bool // its deletion failed, but may have left a tombstone
 }
 
 func (s *storm) violate(rule, what string) {
@@ -147,6 +148,9 @@ func (s *storm) granted(u *use, l *Lease) {
 		s.violate("one resource per name", fmt.Sprintf("%v got %s, which the index does not list there", u.life, u.name))
 	}
 	for _, o := range s.uses {
+		if o.name == u.name {
+			o.gaveUp = false // no lease follows a tombstone, so it left none
+		}
 		if o != u && o.name == u.name && !(o.shared && u.shared) && o.active() {
 			s.violate("no conflicting holders", fmt.Sprintf("%v got %s while %v holds it", u.life, u.name, o.life))
 		}
@@ -182,7 +186,7 @@ func (s *storm) checkValue(u *use, value string) {
 }
 
 // judgeTries wants a reason for each "held" of a storm without faults: a caller
-// that held the lease in a conflicting mode, or waited for it.
+// that held the lease in a conflicting mode, waited for it, or was deleting it.
 func (s *storm) judgeTries() {
 	for _, u := range s.uses {
 		reason := func(o *use) bool {
@@ -242,6 +246,17 @@ func (s *storm) checkEntries(from *sim.Device, old, sector []byte) {
 			s.violate("one resource per name", fmt.Sprintf("%s has taken %s out of the index, which nobody was deleting", from.Name, gone))
 		case slices.ContainsFunc(s.uses, func(u *use) bool { return u.name == gone && u.active() && !s.overtake(u) }):
 			s.violate("no conflicting holders", fmt.Sprintf("%s has deleted %s while it is held", from.Name, gone))
+		default:
+			s.endDeletions(gone)
+		}
+	}
+}
+
+// endDeletions extends an interrupted deletion to now, when somebody has finished it.
+func (s *storm) endDeletions(name string) {
+	for _, u := range s.uses {
+		if u.gaveUp && u.name == name {
+			u.gaveUp, u.ended = false, s.world.Now()
 		}
 	}
 }

@@ -129,7 +129,10 @@ func (l *life) delete(ctx context.Context, name string) {
 	u := p.beginUse(l, name, AcquireOptions{})
 	u.deleting = true
 	p.log(p.label, fmt.Sprintf("deletes %s", name))
-	p.expected("delete "+name, l.Delete(ctx, name), ErrNotFound)
+	err := l.Delete(ctx, name)
+	p.expected("delete "+name, err, ErrNotFound)
+	_, held := errors.AsType[*HeldError](err)
+	u.gaveUp = err != nil && !held && !errors.Is(err, ErrNotFound)
 	p.endUse(u, nil)
 }
 
