@@ -401,6 +401,30 @@ func TestRivalsForASlotHaveTheSameGeneration(t *testing.T) {
 	})
 }
 
+// Without witnesses, the winner that a claim lands on is judged by the claim alone.
+func TestClaimShowsCautiousTimeoutsUntilItIsConfirmed(t *testing.T) {
+	simulate(t, 1, layout{hosts: 250, ioTimeout: 3 * ioLimit}, func(c *cluster) {
+		type shown struct {
+			unconfirmed bool
+			io, fence   time.Duration
+		}
+		var got []shown
+		n := c.boot(Options{IOTimeout: ioLimit})
+		n.device.Fate = func(io sim.IO) sim.Fate {
+			if io.Write && io.Offset == 0 {
+				s := ondisk.DecodeSlot(io.Bytes)
+				got = append(got, shown{s.Unconfirmed, time.Duration(s.IOTimeout) * time.Second, time.Duration(s.FenceTimeout) * time.Second})
+			}
+			return sim.Fate{}
+		}
+		c.must(n.join(1))
+		want := []shown{{true, 3 * ioLimit, time.Minute}, {false, ioLimit, fence}}
+		if got = slices.Compact(got); !slices.Equal(got, want) {
+			t.Errorf("the slot showed %+v, want %+v", got, want)
+		}
+	})
+}
+
 func TestTimeoutsThatALateClaimCouldCutAreRefused(t *testing.T) {
 	simulate(t, 1, layout{hosts: 250}, func(c *cluster) { // too many for witnesses
 		for id, want := range []error{nil, ErrInvalid} {

@@ -42,7 +42,6 @@ var bugs = []bug{
 	{"generation ignored", "sanlock/slots/table.go", "case host.Slot.Owner.Generation == generation:", "case host.Slot.Owner.Generation == generation || BUG:", 1000},
 	{"hosts judged by the usual T", "sanlock/slots/table.go", "if slot.IOTimeout != 0 {", "if slot.IOTimeout != 0 && !BUG {", 1000},
 	{"no join delay", "sanlock/slots/join.go", "	if !j.Private {", "	if !j.Private && !BUG {", 1000},
-	{"a claim shows its own timeouts", "sanlock/slots/member.go", "	if m.unconfirmed {", "	if m.unconfirmed && !BUG {", 30000},
 	{"a generation comes twice", "sanlock/slots/member.go", "	if p := c.Previous; p != nil", "if BUG {\nm.owner.Generation = from.Slot.Owner.Generation + 1\n}\n	if p := c.Previous; p != nil", 30000},
 	{"writes go on after 8T", "delta/gate.go", "	if err == nil {\n		err = g.Device", "	if err == nil || BUG {\n		err = g.Device", 1000},
 	{"tokens restart with the name", "sanlock/rindex/format.go", "	if floor > 0 {", "	if floor > 0 && !BUG {", 1000},
