@@ -173,17 +173,23 @@ func TestLateClaimIsNotTakenForARestore(t *testing.T) {
 	})
 }
 
+// restoreAreaBesideSanlock undoes three grants while a sanlock host is joined, and returns the last token.
+func (c *cluster) restoreAreaBesideSanlock() (n *node, r Resource, token uint64) {
+	editLeader(c.slot(3), func(l *ondisk.Leader) { l.Owner, l.Timestamp = ondisk.Owner{Host: 3, Generation: 1}, 1 })
+	n = c.join(1)[0]
+	r = n.create("r")
+	restore := c.copyArea(r)
+	n.cycle(r)
+	n.cycle(r)
+	token = n.cycle(r)
+	restore()
+	return n, r, token
+}
+
 // It would go on with the next lver, and a late raise could then pass its hold.
 func TestTokensRiseWithoutASkipWhileSanlockIsJoined(t *testing.T) {
 	simulate(t, 1, layout{}, func(c *cluster) {
-		editLeader(c.slot(3), func(l *ondisk.Leader) { l.Owner, l.Timestamp = ondisk.Owner{Host: 3, Generation: 1}, 1 })
-		n := c.join(1)[0]
-		r := n.create("r")
-		restore := c.copyArea(r)
-		n.cycle(r)
-		n.cycle(r)
-		token := n.cycle(r)
-		restore()
+		n, r, token := c.restoreAreaBesideSanlock()
 		n.device.Fate = func(io sim.IO) sim.Fate {
 			if io.Write && commit(io) && ondisk.DecodeLeader(io.Bytes).Lver > c.leader(r).Lver+1 {
 				t.Errorf("lver %d follows %d", ondisk.DecodeLeader(io.Bytes).Lver, c.leader(r).Lver)
@@ -248,14 +254,7 @@ func TestRestoreUnderARenewalShowsInAnotherHostsSlot(t *testing.T) {
 
 func TestLastStepThatIsAbortedGivesNoOldToken(t *testing.T) {
 	simulate(t, 1, layout{}, func(c *cluster) {
-		editLeader(c.slot(3), func(l *ondisk.Leader) { l.Owner, l.Timestamp = ondisk.Owner{Host: 3, Generation: 1}, 1 })
-		n := c.join(1)[0]
-		r := n.create("r")
-		restore := c.copyArea(r)
-		n.cycle(r)
-		n.cycle(r)
-		token := n.cycle(r)
-		restore()
+		n, r, token := c.restoreAreaBesideSanlock()
 		n.device.Fate = func(io sim.IO) sim.Fate {
 			if b, _ := ondisk.DecodeBlock(io.Bytes); phase2(io) && io.Offset > r.place().Offset && b.Lver == token {
 				n.device.Fate = nil

@@ -12,6 +12,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/sanlock"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
@@ -50,9 +51,8 @@ func (c *call) acquireID() error {
 
 // randomHostName is sanlock's default: a UUID, a dot and the start of the machine's name.
 func randomHostName(e env.Env) string {
-	u := slots.NewNonce(e)
 	machine, _ := os.Hostname() // it only makes the name more telling
-	name := fmt.Sprintf("%x-%x-%x-%x-%x.%s", u[:4], u[4:6], u[6:8], u[8:10], u[10:], machine)
+	name := sanlock.FormatUUID(slots.NewNonce(e)) + "." + machine
 	return name[:min(len(name), ondisk.MaxShortName)]
 }
 

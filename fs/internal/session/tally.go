@@ -3,7 +3,6 @@ package session
 import (
 	"context"
 	"errors"
-	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -43,11 +42,9 @@ func failureOf(err error) metrics.Failure {
 
 // count records the outcome of a call for a lease.
 func (s *Space) count(m Mode, began time.Time, waited bool, err error) {
-	switch {
-	case errors.Is(err, os.ErrExist): // another creator came first
-	case err != nil:
+	if err != nil {
 		s.tally.Failures[failureOf(err)].Add(1)
-	default:
+	} else {
 		s.tally.Granted(m == Shared, waited, time.Since(began))
 	}
 }

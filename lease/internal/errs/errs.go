@@ -25,6 +25,9 @@ var (
 	ErrNotJoined    = errors.New("this host is out of the lockspace")
 )
 
+// IsFlaw reports whether the storage was read, and its bytes cannot be used.
+func IsFlaw(err error) bool { return errors.Is(err, ErrDamaged) || errors.Is(err, ErrUnsupported) }
+
 // HeldError reports that a live host has the resource, or is ahead in its queue.
 type HeldError struct {
 	Resource   string

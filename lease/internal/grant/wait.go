@@ -19,7 +19,7 @@ func (a *attempt) ridesOut(ctx context.Context, err error) bool {
 }
 
 func transient(err error) bool {
-	return !errors.Is(err, errs.ErrDamaged) && !errors.Is(err, errs.ErrUnsupported) && !errors.Is(err, errs.ErrNotJoined) && !errors.Is(err, errs.ErrNotFound)
+	return !errs.IsFlaw(err) && !errors.Is(err, errs.ErrNotJoined) && !errors.Is(err, errs.ErrNotFound)
 }
 
 // lookPeriod is how often a waiter sees whether the holder lives, and the resource exists.

@@ -109,7 +109,7 @@ func (t *tally) add(disk int, err error) {
 	}
 	if err == nil {
 		t.Done = append(t.Done, disk)
-	} else if t.failures = append(t.failures, err); isFlaw(err) {
+	} else if t.failures = append(t.failures, err); errs.IsFlaw(err) {
 		t.Flawed = append(t.Flawed, disk)
 	}
 	if IsMajority(len(t.Done), t.disks) || len(t.Done)+len(t.failures) == t.disks {
@@ -124,13 +124,9 @@ func (t *tally) err() error {
 		return t.failures[0]
 	}
 	// Bad bytes are the cause only if they leave no majority by themselves.
-	failures := slices.DeleteFunc(slices.Clone(t.failures), isFlaw)
+	failures := slices.DeleteFunc(slices.Clone(t.failures), errs.IsFlaw)
 	if !IsMajority(len(failures)+len(t.Done), t.disks) {
 		failures = t.failures
 	}
 	return fmt.Errorf("only %d of its %d disks work: %w", len(t.Done), t.disks, errors.Join(failures...))
-}
-
-func isFlaw(err error) bool {
-	return errors.Is(err, errs.ErrDamaged) || errors.Is(err, errs.ErrUnsupported)
 }

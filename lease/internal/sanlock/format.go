@@ -49,7 +49,7 @@ func Format(ctx context.Context, e env.Env, dev blockio.Device, reserve func(off
 	}
 	// The first sector makes the lockspace exist, so it goes first and comes last.
 	area := ondisk.NewLockspace(g, name, settings.IOTimeout)
-	settings.Encode(area[g.Align-g.Sectors(1):])
+	settings.Encode(area[g.SettingsAt():])
 	if err := dev.Write(g.NewSector(), 0, formatTimeout); err != nil {
 		return err
 	}

@@ -28,7 +28,7 @@ func (ls *Lockspace) Inspect(r grant.Resource) (format.Status, error) {
 	if unusable != nil {
 		found.Holds, found.Waiters, err = nil, nil, unusable
 	}
-	if err != nil && !errors.Is(err, errs.ErrUnsupported) && !errors.Is(err, errs.ErrDamaged) {
+	if err != nil && !errs.IsFlaw(err) {
 		return format.Status{}, err
 	}
 	s := format.Status{Leader: fields(found.Leader.ResourceFields()), Problem: err}

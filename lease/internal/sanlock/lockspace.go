@@ -1,6 +1,9 @@
 // Package sanlock is the format that leasefs shares with sanlock. This package is its
 // catalogue of names, and ties the parts together: slots has the hosts, paxos the
 // leases, rindex the index, and ondisk the bytes.
+//
+// A lockspace is made in format.go, opened in open.go and joined in join.go. Names are
+// looked up in names.go and changed in change.go, and claim.go takes a lease.
 package sanlock
 
 import (

@@ -88,7 +88,7 @@ func (ls *Lockspace) explainShort(err error, areas int64) error {
 func (ls *Lockspace) openIndex() (err error) {
 	at := ls.info.Offset + ls.info.Align
 	if ls.index, err = rindex.Open(ls.storage, at); !ls.ours() {
-		if errors.Is(err, errs.ErrDamaged) || errors.Is(err, errs.ErrUnsupported) {
+		if errs.IsFlaw(err) {
 			ls.BadIndex = err // the leaders still tell what resources there are
 			return nil
 		}

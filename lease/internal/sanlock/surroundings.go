@@ -2,7 +2,6 @@ package sanlock
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/leasefs/leasefs/blockio"
@@ -59,7 +58,7 @@ func (ls *Lockspace) OpenDistantIndex(at quorum.Disk) (err error) {
 	storage.Device = at.Device
 	if ls.index, err = rindex.Open(storage, at.Offset); ls.index != nil {
 		ls.index.Guest, ls.BadIndex = true, nil
-	} else if errors.Is(err, errs.ErrDamaged) || errors.Is(err, errs.ErrUnsupported) {
+	} else if errs.IsFlaw(err) {
 		ls.BadIndex, err = err, nil
 	}
 	return err

@@ -28,7 +28,7 @@ func (s *space) awaitIndex() (settled bool, err error) {
 	var lver uint64
 	for began := s.env.Now(); ; {
 		lease, err := s.indexLease().Inspect()
-		if errors.Is(err, errs.ErrDamaged) || errors.Is(err, errs.ErrUnsupported) {
+		if errs.IsFlaw(err) {
 			return true, nil // nobody can begin one
 		} else if err != nil {
 			return false, err
@@ -76,7 +76,7 @@ func (s *space) withIndex(c cover, change func(writer) error) error {
 
 func (s *space) withIndexLease(change func(writer) error) error {
 	lease := s.indexLease()
-	if _, err := lease.Inspect(); errors.Is(err, errs.ErrDamaged) || errors.Is(err, errs.ErrUnsupported) {
+	if _, err := lease.Inspect(); errs.IsFlaw(err) {
 		return refusal("first mend the lease of the index")
 	}
 	m, err := s.joinAny("no host ID is free for taking the index's lease")

@@ -39,21 +39,22 @@ type Member struct {
 }
 
 // nextGeneration is that of a host which claims the slot. Rivals must agree on
-// it, so it comes from the slot's bytes alone.
-func nextGeneration(slot ondisk.Slot) uint64 {
+// it, so it comes from the slot's bytes and its witness alone.
+func (h Host) nextGeneration() uint64 {
+	slot := h.Slot
 	next := slot.Owner.Generation + 1
 	if slot.Unconfirmed {
 		// It may have landed on a later generation, which must not come twice. The
 		// witness tells which; without one, allow for as many joins as fit in 8T + W.
 		next += uint64(TimeoutsOf(slot, delta.Timeouts{}).Dead() / shortestJoin)
 	}
-	return next
+	return max(next, h.Displaced.Generation+1)
 }
 
 func (j *joiner) newMember(from Host) *Member {
 	s, c := j.space, j.Config
 	m := &Member{space: s, name: c.Name, origin: j.origin, nonce: NewNonce(s.env), Term: delta.NewTerm(s.env, c.Timeouts, s.dev), unconfirmed: !c.Private, slots: c.Limit, record: from.Slot.Leader}
-	m.owner = ondisk.Owner{Host: from.ID, Generation: max(nextGeneration(from.Slot), from.Displaced.Generation+1)}
+	m.owner = ondisk.Owner{Host: from.ID, Generation: from.nextGeneration()}
 	if p := c.Previous; p != nil && p.owner.Host == from.ID {
 		// Resources in other files remember the generations that a restore has taken from the slot.
 		m.owner.Generation = max(m.owner.Generation, p.owner.Generation+1)

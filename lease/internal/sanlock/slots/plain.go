@@ -54,7 +54,7 @@ func (p *Plain) Join(ctx context.Context, c Config) error {
 	}
 	p.Slot = host.Slot
 	claim := p.renewed()
-	claim.Owner, claim.Name = ondisk.Owner{Host: p.ID, Generation: max(nextGeneration(p.Slot), host.Displaced.Generation+1)}, c.Name
+	claim.Owner, claim.Name = ondisk.Owner{Host: p.ID, Generation: host.nextGeneration()}, c.Name
 	// A claim that loses can land late, on the winner, who is then judged by it.
 	claim.IOTimeout = max(claim.IOTimeout, p.Slot.IOTimeout)
 	return j.claim(ctx, plainClaim{p, claim, c.Timeouts.IO}, host, read)
