@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/leasefs/leasefs/cmd/internal/rig"
@@ -42,4 +43,47 @@ func TestDirectoriesCanBeWalkedButNotLocked(t *testing.T) {
 		return err
 	}))
 	wantEqual(t, "the resource and its value", found, 2)
+}
+
+// lockDirs prints the directories that it could lock, however it opened them.
+const lockDirs = `use Fcntl qw(:DEFAULT :flock);
+for $path (@ARGV) { for $flags (0, O_DIRECTORY) { for $mode (LOCK_EX, LOCK_SH) {
+	sysopen D, $path, $flags or die "$path: $!";
+	opendir E, $path and closedir E or die; # another open and close change nothing
+	print "locked $path\n" if flock D, $mode | LOCK_NB;
+	close D;
+}}}
+print "tried all\n"`
+
+func TestNoProgramGetsALockOnADirectory(t *testing.T) {
+	root := debian(t)
+	t.Parallel()
+	rig.NeedProgram(t, "perl")
+	for who, script := range map[string]string{"root": `as=; mount=${mount#"` + asNobody + `"}`, "a user": `as="` + asNobody + `"`} {
+		t.Run(who, func(t *testing.T) {
+			t.Parallel()
+			r := rig.OnMachine(t, userMachine+script+`
+				$mount; $as perl -e "$1" mnt mnt/jobs mnt/jobs/.lvb mnt/jobs/.hosts
+				await $as fusermount3 -qu mnt; await test ! -e pid`, root, lockDirs).Want(0)
+			wantEqual(t, "the output", r.Stdout, "tried all\n")
+		})
+	}
+}
+
+func TestListingDelaysNoUnmountAndNoDeath(t *testing.T) {
+	t.Parallel()
+	rig.NeedProgram(t, "python3")
+	h := newMount(t, rig.Binary())
+	rig.Start(t, `exec python3 -c 'import ctypes, os, sys; os.listdir(sys.argv[1]); sys.exit(ctypes.CDLL(None).umount(sys.argv[1].encode()))' "$1"`, h.Mountpoint).Want(0)
+	h.Want(0)
+
+	// Some of these are killed within their own open of a directory.
+	for range 8 {
+		h := rig.StartMount(t, rig.Storage(t), "--read-only").Ready()
+		lister := rig.Start(t, `exec python3 -uc 'import os, sys
+while True: os.close(os.open(sys.argv[1], 0)); print("opened")' "$1"`, h.Mountpoint).AwaitOutput("opened")
+		h.Signal(syscall.SIGKILL)
+		h.Want(137)
+		lister.Want(1)
+	}
 }

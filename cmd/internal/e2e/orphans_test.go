@@ -44,15 +44,19 @@ func (c cast) want(t *testing.T) {
 	}
 }
 
+// crash kills the daemon, and returns when its guard has finished.
+func crash(t *testing.T, h *rig.Host) {
+	t.Helper()
+	guard := h.Guard()
+	h.Signal(syscall.SIGKILL)
+	rig.Eventually(t, "the guard has finished", func() bool { return !rig.Alive(guard) })
+}
+
 func TestAllThatAHolderStartedIsStoppedAndNothingElse(t *testing.T) {
 	t.Parallel()
 	rig.NeedProgram(t, "python3")
 	for name, stop := range map[string]func(*testing.T, *rig.Host){
-		"crash": func(t *testing.T, h *rig.Host) {
-			guard := h.Guard()
-			h.Signal(syscall.SIGKILL)
-			rig.Eventually(t, "the guard has finished", func() bool { return !rig.Alive(guard) })
-		},
+		"crash":   crash,
 		"unmount": func(t *testing.T, h *rig.Host) { rig.Leasefs(t, "umount", "--force", h.Mountpoint).Want(0) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -72,6 +76,12 @@ func TestAllThatAHolderStartedIsStoppedAndNothingElse(t *testing.T) {
 				"dies-inner":                  `exec flock j bash -c 'flock "$0" flock "$0.2" bash -c "orphan dies-inner"; sleep 600' ` + other.Path("j"),
 				"dies-nobody":                 `exec ` + asNobody + `flock k bash -c 'orphan dies-nobody; sleep 600'`,
 				"dies-limited":                `ulimit -x 1000; exec 9>l; ulimit -Sm hard; orphan dies-limited; exec sleep 600`,
+				"dies-pooled":                 `( until [ -e n.locked ]; do sleep 0.05; done; orphan dies-pooled; exec sleep 600 ) & exec 9>n; touch n.locked; wait`,
+				"dies-retired":                `( until [ -e o.locked ]; do sleep 0.05; done; orphan dies-retired ) & exec 9>o; touch o.locked; exec sleep 600`,
+				"servers":                     `( ( until [ -e p.locked ]; do sleep 0.05; done; orphan servers ) & ); exec 9>p; touch p.locked; exec sleep 600`,
+				"dies-reset":                  `exec 9>q; ( ulimit -x 1000; orphan dies-reset ); exec sleep 600`,
+				"dies-reset-left":             `exec 9>s; ( ulimit -x 1000; orphan dies-reset-left ); sleep 600 &`,
+				"dies-reset-nested":           `exec 9>t; ( ulimit -x 1000; flock ` + other.Path("t") + ` bash -c 'orphan dies-reset-nested' ); exec sleep 600`,
 				"elsewhere":                   `exec 9>` + other.Path("m") + `; orphan elsewhere; exec sleep 600`,
 			} {
 				c.start(t, h, script, strings.Fields(names)...)
@@ -102,14 +112,16 @@ func TestRequestStopsOnlyWhatWasStartedUnderThatLease(t *testing.T) {
 
 func TestMountThatWasStartedUnderALeaseOutlivesIt(t *testing.T) {
 	t.Parallel()
-	outer, dir := newMount(t, rig.Binary()), rig.Dir(t)
-	inner := filepath.Join(dir, "mnt")
-	t.Cleanup(func() { rig.Leasefs(t, "umount", "--force", inner).Wait() })
-	holder := rig.Start(t, `exec 9>"$1"; "$LEASEFS" mount --create jobs --io-timeout 1 --log-file "$2/log" "$2/img" "$2/mnt" && echo held && exec sleep 600`, outer.Path("r"), dir)
-	holder.AwaitOutput("held")
-	rig.Leasefs(t, "umount", "--force", outer.Mountpoint).Want(0)
-	holder.Want(143)
-	rig.Start(t, `flock -n "$1/jobs/r" true`, inner).Want(0)
+	for _, reset := range []string{"", "ulimit -x 1000;"} {
+		outer, dir := newMount(t, rig.Binary()), rig.Dir(t)
+		inner := filepath.Join(dir, "mnt")
+		t.Cleanup(func() { rig.Leasefs(t, "umount", "--force", inner).Wait() })
+		holder := rig.Start(t, `exec 9>"$1"; ( `+reset+` "$LEASEFS" mount --create jobs --io-timeout 1 --log-file "$2/log" "$2/img" "$2/mnt" ) && echo held && exec sleep 600`, outer.Path("r"), dir)
+		holder.AwaitOutput("held")
+		rig.Leasefs(t, "umount", "--force", outer.Mountpoint).Want(0)
+		holder.Want(143)
+		rig.Start(t, `flock -n "$1/jobs/r" true`, inner).Want(0)
+	}
 }
 
 func TestCallerWithNoRoomForATagGetsNoLease(t *testing.T) {
@@ -150,9 +162,7 @@ try:
         open("busy", "w")
 except OSError:
     time.sleep(200)'`, "dies-worker").AwaitBlocked()
-	guard := h.Guard()
-	h.Signal(syscall.SIGKILL)
-	rig.Eventually(t, "the guard has finished", func() bool { return !rig.Alive(guard) })
+	crash(t, h)
 	c.want(t)
 }
 

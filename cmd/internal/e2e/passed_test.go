@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"syscall"
 	"testing"
 	"time"
 
@@ -25,6 +24,42 @@ func TestContainersInitShieldsNoOrphanOfAJob(t *testing.T) {
 	c.start(t, h, `worker() { read pid _ </proc/self/stat; echo dies-orphan $pid; exec sleep 200; }; export -f worker
 		exec unshare -pf --kill-child bash -c 'exec 9>r; ( ( exec 9>&-; worker & ); echo adopted; exec sleep 600 ) & exec 9>&-; sleep 600; :'`, "dies-orphan").AwaitOutput("adopted")
 	rig.Start(t, `"$LEASEFS" request --force "$1" && flock "$1" true`, h.Path("r")).Want(0)
+	c.want(t)
+}
+
+func TestSubreaperShieldsNoOrphanOfAJob(t *testing.T) {
+	t.Parallel()
+	rig.NeedProgram(t, "python3")
+	for _, own := range []string{"own", "dies-own"} {
+		h, c := newMount(t, rig.Binary()), cast{}
+		c.start(t, h, `exec python3 -u -c '
+import ctypes, os, subprocess, time
+PR_SET_CHILD_SUBREAPER = 36
+ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+os.dup2(fd := os.open("r", os.O_WRONLY | os.O_CREAT), 9); os.close(fd)
+subprocess.Popen(["bash", "-c", "orphan dies-orphan; echo dies-job $$; exec sleep 600"], pass_fds=[9]); os.close(9)
+print("`+own+`", subprocess.Popen(["sleep", "200"]).pid); print("taker", os.getpid()); time.sleep(200)'`, "dies-orphan", "dies-job", own, "taker")
+		if own == "dies-own" {
+			h.ReplaceGuard() // which has not seen the forks, so the taker's own child looks like the orphan
+		}
+		crash(t, h)
+		c.want(t)
+	}
+}
+
+func TestOrphansOfAServerThatWasSentTheDescriptorAreStopped(t *testing.T) {
+	t.Parallel()
+	rig.NeedProgram(t, "python3")
+	h, c := newMount(t, rig.Binary()), cast{}
+	c.start(t, h, `exec python3 -u -c '
+import os, socket, subprocess, time
+subprocess.run(["bash", "-c", "orphan earlier"])
+x, y = socket.socketpair()
+if os.fork() == 0:
+    socket.send_fds(y, [b"x"], [os.open("r", os.O_WRONLY | os.O_CREAT)]); os._exit(0)
+socket.recv_fds(x, 1, 1); os.wait()
+subprocess.run(["bash", "-c", "orphan dies-orphan"]); print("dies-server", os.getpid()); time.sleep(200)'`, "earlier", "dies-orphan", "dies-server")
+	crash(t, h)
 	c.want(t)
 }
 
@@ -67,8 +102,6 @@ if os.fork() == 0:
     socket.send_fds(y, [b"x"], [os.open(sys.argv[1], os.O_WRONLY)]); os._exit(0)
 socket.recv_fds(x, 1, 1); os.wait()
 print("dies-server", os.getpid()); time.sleep(200)'`, "dies-server")
-	guard := h.Guard()
-	h.Signal(syscall.SIGKILL)
-	rig.Eventually(t, "the guard has finished", func() bool { return !rig.Alive(guard) })
+	crash(t, h)
 	c.want(t)
 }

@@ -37,7 +37,7 @@ func Open(log *slog.Logger, guardLog guard.Log) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	guard.Protect()
+	guard.Protect(runDir)
 	return &Machine{log: log, guardLog: guardLog, runDir: runDir, protection: "guard"}, nil
 }
 

@@ -59,9 +59,10 @@ var ErrClosed = errors.New("the FUSE connection has ended")
 type Conn struct {
 	// Device is st_dev of the mount's files.
 	Device uint64
+	// Path is where it was mounted.
+	Path string
 
 	file      *os.File
-	path      string
 	unmountFD int
 	ctx       context.Context
 	end       context.CancelCauseFunc
@@ -89,7 +90,7 @@ func Mount(source, path string, readOnly bool) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{Device: device, file: file, path: path, unmountFD: -1, idle: make(chan func()), requests: map[uint64]*Request{}}
+	c := &Conn{Device: device, file: file, Path: path, unmountFD: -1, idle: make(chan func()), requests: map[uint64]*Request{}}
 	c.ctx, c.end = context.WithCancelCause(context.Background())
 	return c, nil
 }

@@ -12,11 +12,11 @@ func (c *Conn) Detach() error {
 	if c.Unmounted(0) {
 		return nil // its device number may be another mount's by now
 	}
-	m, err := mounts.Find(c.path)
+	m, err := mounts.Find(c.Path)
 	if err != nil || m == nil || unix.Mkdev(uint32(m.Major), uint32(m.Minor)) != c.Device {
 		return err
 	}
-	return mounts.Detach(c.path)
+	return mounts.Detach(c.Path)
 }
 
 // watchUnmount asks the kernel to tell when the file system is shut down. It
@@ -26,7 +26,7 @@ func (c *Conn) watchUnmount() {
 	if err != nil {
 		return
 	}
-	if _, err := unix.InotifyAddWatch(fd, c.path, unix.IN_UNMOUNT); err != nil {
+	if _, err := unix.InotifyAddWatch(fd, c.Path, unix.IN_UNMOUNT); err != nil {
 		unix.Close(fd)
 		return
 	}

@@ -3,10 +3,12 @@ package fuseops
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"strconv"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/dirlock"
 	"github.com/leasefs/leasefs/fs/internal/session"
 	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
@@ -62,14 +64,34 @@ func listSpace(s *session.Space, dir tree.Kind) (children []child, err error) {
 
 func (f *FS) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	dir := f.nodes.get(in.NodeId)
-	if threadOf(&in.InHeader).OpensToLock(in.Flags) {
+	switch {
+	case f.dirLocks.IsOurs(int(in.Pid)):
+		return fuse.OK // with no handle
+	case dirlock.OpensToLock(int(in.Pid), in.Flags):
 		return status(f.log, errDirLock, syscall.ENOLCK, "lock", cmp.Or(dir.Name, "/"))
+	}
+	// A directory that we cannot reach, since it was removed or detached, can still be listed.
+	if err := f.dirLocks.Add(dir.id, dir.dirPath()); err != nil && in.Flags&syscall.O_DIRECTORY == 0 {
+		f.dirLocks.Remove(dir.id)
+		return status(f.log, fmt.Errorf("keeping it from being locked: %v", err), syscall.ENOLCK, "open", cmp.Or(dir.Name, "/"))
 	}
 	out.Fh = f.handles.add(&handle{node: dir})
 	return fuse.OK
 }
 
-func (f *FS) ReleaseDir(in *fuse.ReleaseIn) { f.handles.remove(in.Fh) }
+func (f *FS) ReleaseDir(in *fuse.ReleaseIn) {
+	if h := f.handles.remove(in.Fh); h != nil {
+		f.conn.Go(func() { f.dirLocks.Remove(h.id) })
+	}
+}
+
+// dirPath is from the top of the mount.
+func (p place) dirPath() string {
+	if p.Kind == tree.RootDir || p.Kind == tree.SpaceDir {
+		return p.Name
+	}
+	return p.space.Name + "/" + p.Name
+}
 
 // ReadDirPlus is the only kind of listing that the kernel asks of us.
 func (f *FS) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/caller"
+	"github.com/leasefs/leasefs/fs/internal/dirlock"
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
 	"github.com/leasefs/leasefs/fs/internal/session"
 )
@@ -23,9 +24,10 @@ type FS struct {
 	log     *slog.Logger
 	mounted time.Time
 
-	nodes   *nodeTable
-	handles handleTable
-	retries retryTable
+	nodes    *nodeTable
+	handles  handleTable
+	retries  retryTable
+	dirLocks *dirlock.Locks
 
 	left     chan struct{} // closed once leaveErr is set
 	leaveErr error
@@ -35,7 +37,7 @@ type FS struct {
 func Serve(conn *fuseconn.Conn, spaces *session.Spaces, owner caller.Owner, log *slog.Logger) *FS {
 	f := &FS{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(), conn: conn, spaces: spaces, owner: owner, log: log,
-		mounted: time.Now(), nodes: newNodeTable(), left: make(chan struct{}),
+		mounted: time.Now(), nodes: newNodeTable(), dirLocks: dirlock.New(conn.Context(), conn.Path, conn.Device), left: make(chan struct{}),
 	}
 	conn.Serve(f, slog.NewLogLogger(log.Handler(), slog.LevelDebug))
 	return f

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,6 +18,12 @@ type ID struct {
 	PID   int
 	Start uint64 // in clock ticks since boot
 }
+
+// Started returns its start as a time since the boot, rounded down.
+func (id ID) Started() time.Duration { return time.Duration(id.Start) * Tick }
+
+// Tick is the unit of a start.
+const Tick = 10 * time.Millisecond
 
 // Process is a process's place in the tree.
 type Process struct {
@@ -71,12 +78,6 @@ func (s Status) PID() int { return int(first(numbers(string(s), "Tgid", 10))) }
 func (s Status) Process() Process {
 	name, _, _ := strings.Cut(strings.TrimPrefix(string(s), "Name:\t"), "\n")
 	return Process{ID: ID{PID: s.PID()}, Parent: int(first(numbers(string(s), "PPid", 10))), Command: name}
-}
-
-// IsInit reports whether the thread is the first of its PID namespace.
-func (s Status) IsInit() bool {
-	pids := numbers(string(s), "NSpid", 10)
-	return len(pids) > 0 && pids[len(pids)-1] == 1
 }
 
 // HasMemory is false from early in a thread's exit, before it closes its files.

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
@@ -70,7 +71,7 @@ func Main(open OpenLog) {
 func run(log *slog.Logger) error {
 	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE)
 	_ = os.WriteFile("/proc/self/comm", []byte(name), 0) // only for ps
-	Protect()
+	Protect(filepath.Dir(os.Getenv(tableVariable)))
 	raisePriority()
 	t, err := mapTable(os.NewFile(tableFD, "table"), os.Getenv(tableVariable))
 	if err != nil {

@@ -6,14 +6,16 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/leasefs/leasefs/fs/internal/fence/births"
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 	"golang.org/x/sys/unix"
 )
 
 // Protect keeps this process from the end of its starter's lease, and where that is allowed
 // from the OOM killer and from swap. It has to act on time when the machine is at its worst.
-func Protect() {
-	holders.ShedTags()
+func Protect(runDir string) {
+	holders.ShedTags(runDir)
+	births.Watch()
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0)
 
 	// Under a limit, locking future memory would make allocations fail.

@@ -1,10 +1,10 @@
 // Package holders finds and stops the processes that hold leases.
 //
 // At a grant the taker gets a tag, which all that it starts from then on inherits.
-// A holder is a process that has the tag or the descriptor, or descends from one
-// that does.
+// A holder is a process that has the tag or the descriptor, descends from one that
+// does, or was started by one since the grant.
 //
-// It works from /proc alone, and never touches the mount or the storage.
+// It works from /proc and package births, and never touches the mount or the storage.
 package holders
 
 import (

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/leasefs/leasefs/fs/internal/fence/births"
 	"github.com/leasefs/leasefs/fs/internal/mounts"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
@@ -18,7 +19,7 @@ type survey struct {
 	byTag  map[Tag]*Grant
 	byFile map[File][]*Grant
 	byName map[string][]*Grant
-	takers map[proc.ID]bool
+	takers map[int][]*Grant // by PID
 	mounts *proc.Mounts
 	prefix uint64
 	// hasty goes by names, and so misses a descriptor of a file that is bound under another.
@@ -38,8 +39,7 @@ type sighting struct {
 	files []proc.File
 	// readable says that it has no others, and was not exiting, which closes them all.
 	readable bool
-	// adopts says that it is a container's init, whose children may be anyone's orphans.
-	adopts bool
+	birth    *births.Birth
 }
 
 // trace is where a tag leads.
@@ -52,11 +52,13 @@ type trace struct {
 func (t *Tracker) newSurvey(grants []Grant) *survey {
 	s := &survey{
 		Tracker: t, prefix: t.Lineage.prefix, byTag: map[Tag]*Grant{}, byFile: map[File][]*Grant{}, byName: map[string][]*Grant{},
-		takers: map[proc.ID]bool{}, mounts: proc.NewMounts(mounts.Type), seen: map[int]*sighting{}, traced: map[Tag]*trace{},
+		takers: map[int][]*Grant{}, mounts: proc.NewMounts(mounts.Type), seen: map[int]*sighting{}, traced: map[Tag]*trace{},
 	}
 	for i := range grants {
 		g := &grants[i]
-		s.takers[g.Takers[0]], s.takers[g.Takers[1]] = true, true
+		for _, taker := range g.Takers {
+			s.takers[taker.PID] = append(s.takers[taker.PID], g)
+		}
 		s.byTag[g.Tag], s.byFile[g.File], s.byName[g.Name.String()] = g, append(s.byFile[g.File], g), append(s.byName[g.Name.String()], g)
 	}
 	return s
@@ -68,13 +70,13 @@ func (s *survey) look(pid int) bool {
 	if err != nil {
 		return err == unix.EACCES || err == unix.EPERM // hidden from us, and so given no lease
 	}
-	p := &sighting{Process: process, label: labelOf(pid, s.prefix)}
+	p := &sighting{Process: process, label: labelOf(pid, s.prefix), birth: births.Of(process.ID)}
 	if !s.hasty || p.tag != 0 || s.hasNamedFile(pid) {
 		p.files, p.readable = s.mounts.Files(pid, nil)
 	}
-	if s.takers[p.ID] {
+	if s.takers[pid] != nil {
 		status, err := proc.ReadStatus(pid)
-		p.readable, p.adopts = p.readable && err == nil && status.HasMemory(), status.IsInit()
+		p.readable = p.readable && err == nil && status.HasMemory()
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -89,16 +91,6 @@ func (s *survey) hasNamedFile(pid int) bool {
 	files, _ := s.mounts.Files(pid, func(name string) bool { return s.byName[name] != nil })
 	return len(files) > 0
 }
-
-// parent returns nil if that has not been seen, or is one from which descent is not traced.
-func (s *survey) parent(p *sighting) *sighting {
-	if parent := s.seen[p.Parent]; parent != nil && (parent.Start <= p.Start || p.Start == 0) && !s.spared(parent) {
-		return parent
-	}
-	return nil
-}
-
-func (s *survey) spared(p *sighting) bool { return p.PID == 1 || p.PID == s.self || p.ID == s.Daemon }
 
 func (s *survey) trace(tag Tag) *trace {
 	if s.traced[tag] == nil {
@@ -167,6 +159,11 @@ func (s *survey) consider(p *sighting) {
 			permitted, missing = true, append(missing, parent.tag)
 		}
 	}
+	if len(leases) == 0 {
+		for _, g := range s.startedUnder(p) {
+			permitted, leases, missing = true, append(leases, g), append(missing, g.Tag)
+		}
+	}
 	if len(leases) > 0 || s.tracked[p.PID] != nil {
 		s.record(p, leases, permitted, missing)
 	}
@@ -177,25 +174,6 @@ func (s *survey) grantsOn(f proc.File) []*Grant {
 		return s.byName[f.Name]
 	}
 	return s.byFile[File{f.Device, f.Inode}]
-}
-
-// excused reports whether a process with a grant's tag is no holder all the same: a taker
-// that has closed its descriptor, and if that has handed the lease on, its descendants.
-func (s *survey) excused(p *sighting, g *Grant) bool {
-	for at, steps := p, len(s.seen); at != nil && at.cause == 0 && !g.Pending && steps >= 0; at, steps = s.parent(at), steps-1 {
-		if slices.Contains(g.Takers[:], at.ID) {
-			handedOn := s.HandedOn(g).Load()
-			return !s.settling || at.hasClosed(g, handedOn) && (at == p || handedOn && !at.adopts)
-		} else if !s.settling && at.Parent > 1 && s.seen[at.Parent] == nil {
-			return true // until the settling can tell
-		}
-	}
-	return false
-}
-
-// hasClosed takes a descriptor without the mark for the holding one, unless that is elsewhere.
-func (p *sighting) hasClosed(g *Grant, handedOn bool) bool {
-	return p.readable && !slices.ContainsFunc(p.files, func(f proc.File) bool { return g.isHeldBy(f) || !handedOn && g.isOpenIn(f) })
 }
 
 // record tracks a holder, and tags it so that its orphans are found too.

@@ -3,6 +3,8 @@ package holders
 import (
 	"hash/crc32"
 	"os"
+	"slices"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/proc"
@@ -39,6 +41,11 @@ func prefixOf(dir string) uint64 {
 
 func tagForNow(prefix uint64) Tag {
 	return Tag(prefix<<timeBits | ^uint64(shared.Now().Microseconds())*tagStride%(1<<timeBits))
+}
+
+// time returns when the tag was made, since the boot.
+func (t Tag) time() time.Duration {
+	return time.Duration(^uint64(t)%(1<<timeBits)/tagStride) * time.Microsecond
 }
 
 // Cause is why holders are being stopped. It is how far their soft limit is below the tag.
@@ -90,10 +97,22 @@ func labelOf(pid int, prefix uint64) label {
 
 // ShedTags takes this process out of the job that started it. A daemon that was
 // killed with that job would leave its own holders unguarded.
-func ShedTags() {
+func ShedTags(runDir string) {
+	// Without a tag to step down from, it would be taken for a job that has lost its own.
+	if own := labelOf(os.Getpid(), prefixOf(runDir)); own.tag == 0 && own.resource >= 0 {
+		tag := uint64(tagForNow(prefixOf(runDir)))
+		_ = unix.Setrlimit(own.resource, &unix.Rlimit{Cur: tag, Max: tag}) // lowering a limit cannot fail
+	}
 	for _, resource := range tagLimits {
 		stepDown(resource, leftAll)
 	}
+}
+
+func hasShedTags(pid int) bool {
+	return slices.ContainsFunc(tagLimits[:], func(resource int) bool {
+		limit := proc.Limit(pid, resource).Max
+		return isTag(limit) && limit%tagStride == leftAll
+	})
 }
 
 // TakeForOthers comes before this process takes a lease. It returns what takes

@@ -74,10 +74,9 @@ func (g *Grant) oldestWithDescriptor(p proc.Process, openerThread int) proc.Proc
 
 // heirs returns the descendants of a thread that have inherited the descriptor.
 func (g *Grant) heirs(thread int, opened time.Duration) (pids []int) {
-	const tick = 10 * time.Millisecond
 	for _, pid := range slices.Backward(proc.Children(thread)) {
 		child, err := proc.Read(pid)
-		if err == nil && child.Start < uint64(opened/tick) {
+		if err == nil && child.Started()+proc.Tick <= opened {
 			break
 		}
 		if files, _ := proc.Descriptors(pid, nil); slices.ContainsFunc(files, g.isOpenIn) {

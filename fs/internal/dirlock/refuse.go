@@ -1,4 +1,4 @@
-package caller
+package dirlock
 
 import (
 	"fmt"
@@ -12,13 +12,13 @@ import (
 // list a directory they pass O_DIRECTORY.
 var lockers = regexp.MustCompile(`^(flock|busybox|toybox|(a|ba|da|k|mk|z)?sh)([^a-z]|$)`)
 
-// OpensToLock tells whether a directory is being opened for flock, which the
-// kernel would grant without asking us. The flags alone do not tell: grep -r opens
-// it just as flock(1) does, and Java as a shell does.
-func (t Thread) OpensToLock(flags uint32) bool {
+// OpensToLock picks out the callers that are better refused than left to wait for
+// the daemon's lock. The flags alone do not tell: grep -r opens a directory just as
+// flock(1) does, and Java as a shell does.
+func OpensToLock(tid int, flags uint32) bool {
 	if flags&syscall.O_DIRECTORY != 0 {
 		return false
 	}
-	program, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", t.TID))
+	program, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", tid))
 	return err == nil && lockers.MatchString(filepath.Base(program))
 }

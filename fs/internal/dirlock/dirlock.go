@@ -1,0 +1,92 @@
+// Package dirlock keeps programs from locking a mount's directories. The kernel grants
+// flock on one without asking us, and so on every host at once. Therefore the daemon holds
+// that lock itself, for as long as anyone has the directory open.
+package dirlock
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// Locks are the daemon's locks on one mount.
+type Locks struct {
+	mountpoint string
+	device     uint64
+	thread     *thread
+	held       map[uint64]*lock // by inode; only the thread uses it
+}
+
+type lock struct {
+	fds   []int
+	users int
+}
+
+// New returns Locks that last as long as the context.
+func New(ctx context.Context, mountpoint string, device uint64) *Locks {
+	return &Locks{mountpoint: mountpoint, device: device, thread: newThread(ctx), held: map[uint64]*lock{}}
+}
+
+// IsOurs reports whether a thread's request comes from Add.
+func (l *Locks) IsOurs(tid int) bool { return tid == l.thread.id }
+
+// Add comes before someone has a directory open. Its path is from the top of the mount.
+// Remove must follow, even after an error.
+func (l *Locks) Add(inode uint64, path string) error {
+	return l.thread.call(func() (err error) {
+		if l.held[inode] == nil {
+			l.held[inode] = &lock{}
+		}
+		k := l.held[inode]
+		if k.users++; k.fds == nil {
+			k.fds, err = l.take(inode, filepath.Join(l.mountpoint, path))
+		}
+		return err
+	})
+}
+
+// Remove says that they have closed it.
+func (l *Locks) Remove(inode uint64) {
+	_ = l.thread.call(func() error { // it fails only once all the locks have gone
+		k := l.held[inode]
+		if k.users--; k.users == 0 {
+			closeAll(k.fds)
+			delete(l.held, inode)
+		}
+		return nil
+	})
+}
+
+var errMoved = errors.New("it is no longer where it was mounted")
+
+func (l *Locks) take(inode uint64, path string) (fds []int, err error) {
+	// Root goes through a copy of the mount, so that an unmount never has to wait for Remove.
+	from := unix.AT_FDCWD
+	if copied, err := unix.OpenTree(from, path, unix.OPEN_TREE_CLONE); err == nil {
+		fds, from, path = append(fds, copied), copied, "."
+	}
+	var st unix.Statx_t
+	fd, err := unix.Openat(from, path, unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err == nil {
+		fds, err = append(fds, fd), unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st)
+	}
+	if err == nil && (unix.Mkdev(st.Dev_major, st.Dev_minor) != l.device || st.Ino != inode) {
+		err = errMoved
+	}
+	if err == nil {
+		err = unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB)
+	}
+	if err != nil {
+		closeAll(fds)
+		return nil, err
+	}
+	return fds, nil
+}
+
+func closeAll(fds []int) {
+	for _, fd := range fds {
+		unix.Close(fd)
+	}
+}

@@ -1,0 +1,72 @@
+package holders
+
+import (
+	"slices"
+
+	"github.com/leasefs/leasefs/fs/internal/fence/births"
+	"github.com/leasefs/leasefs/fs/internal/proc"
+)
+
+// parent returns nil if that has not been seen, or is one from which descent is not traced.
+func (s *survey) parent(p *sighting) *sighting {
+	if parent := s.seen[p.Parent]; parent != nil && (parent.Start <= p.Start || p.Start == 0) && !s.spared(parent) {
+		return parent
+	}
+	return nil
+}
+
+func (s *survey) spared(p *sighting) bool { return p.PID == 1 || p.PID == s.self || p.ID == s.Daemon }
+
+// startedUnder finds the orphans that tags miss: those whose limits were reset, as by PAM,
+// and those of holders that never had the tag. It returns the leases under which a process's
+// ancestors started it.
+func (s *survey) startedUnder(p *sighting) (leases []*Grant) {
+	if p.birth == nil {
+		return nil
+	}
+	for below, child := p.birth, p.birth; child.Parent != nil && !child.Parent.Is(s.Daemon); below, child = child, child.Parent {
+		ancestor, began := child.Parent, child.At
+		// A child from before the grant may have started this one since, and exited.
+		if !s.isAlive(child) {
+			began = below.At
+		}
+		if t := s.tracked[ancestor.PID]; t != nil && t.permitted && ancestor.Is(t.ID) {
+			leases = append(leases, slices.DeleteFunc(slices.Clone(t.leases), func(g *Grant) bool { return began < g.Tag.time() })...)
+		}
+		for _, g := range s.takers[ancestor.PID] {
+			// With a later tag, it was started after the taker had left the lease.
+			if slices.ContainsFunc(g.Takers[:], ancestor.Is) && began >= g.Tag.time() && (p.tag == 0 || p.tag.time() < g.Tag.time()) && !s.excused(p, g) {
+				leases = append(leases, g)
+			}
+		}
+	}
+	if len(leases) == 0 || hasShedTags(p.PID) {
+		return nil
+	}
+	return leases
+}
+
+// isAlive says yes until the settling can tell.
+func (s *survey) isAlive(b *births.Birth) bool {
+	return !s.settling || s.seen[b.PID] != nil && b.Is(s.seen[b.PID].ID)
+}
+
+// excused reports whether a process that was started under a grant is no holder all the same: a
+// taker that has closed its descriptor, and if that has handed the lease on, its descendants.
+// A taker may have adopted the job's orphans, so only children that it is known to have started count.
+func (s *survey) excused(p *sighting, g *Grant) bool {
+	for below, at, steps := p, p, len(s.seen); at != nil && at.cause == 0 && !g.Pending && steps >= 0; below, at, steps = at, s.parent(at), steps-1 {
+		if slices.Contains(g.Takers[:], at.ID) {
+			handedOn := s.HandedOn(g).Load()
+			return !s.settling || at.hasClosed(g, handedOn) && (at == p || handedOn && below.birth != nil && below.birth.Parent.Is(at.ID))
+		} else if !s.settling && at.Parent > 1 && s.seen[at.Parent] == nil {
+			return true // until the settling can tell
+		}
+	}
+	return false
+}
+
+// hasClosed takes a descriptor without the mark for the holding one, unless that is elsewhere.
+func (p *sighting) hasClosed(g *Grant, handedOn bool) bool {
+	return p.readable && !slices.ContainsFunc(p.files, func(f proc.File) bool { return g.isHeldBy(f) || !handedOn && g.isOpenIn(f) })
+}
