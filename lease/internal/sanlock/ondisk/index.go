@@ -12,7 +12,7 @@ const (
 	// EntrySize is the size of an index entry. Entries follow the header's sector.
 	EntrySize = 64
 	// LedgerAt is where the ledger is in the header's sector.
-	LedgerAt = 256
+	LedgerAt = extensionAt
 	// IndexLeaseName names the resource that guards changes to an index.
 	IndexLeaseName = "rindex_lease"
 )
@@ -96,33 +96,27 @@ type Ledger struct {
 	LastDeleted uint32 // the entry whose area should be reused last
 }
 
-func ledgerExtension() extension {
-	return extension{magic: 0x4c53464c, start: LedgerAt, end: 512, from: LedgerAt} // "LFSL"
-}
-
 // DecodeLedger returns the ledger, if the sector has one.
 func DecodeLedger(sector []byte) (Ledger, bool) {
-	x := ledgerExtension()
-	if !x.present(sector) {
+	if !ledgerExtension.present(sector) {
 		return Ledger{}, false
 	}
-	body := x.body(sector)
+	body := ledgerExtension.body(sector)
 	return Ledger{le.Uint64(body), le.Uint32(body[8:]), le.Uint32(body[12:])}, true
 }
 
 // LedgerDamaged reports whether other bytes stand in the ledger's place.
-func LedgerDamaged(sector []byte) bool { return ledgerExtension().garbled(sector) }
+func LedgerDamaged(sector []byte) bool { return ledgerExtension.garbled(sector) }
 
 // LedgerIsNewer reports whether those bytes are a ledger of an unknown version.
-func LedgerIsNewer(sector []byte) bool { return ledgerExtension().newer(sector) }
+func LedgerIsNewer(sector []byte) bool { return ledgerExtension.newer(sector) }
 
 // Encode writes the ledger into the header's sector, and keeps the header.
 func (l Ledger) Encode(sector []byte) {
-	x := ledgerExtension()
-	body := x.body(sector)
+	body := ledgerExtension.body(sector)
 	clear(body)
 	le.PutUint64(body, l.Lver)
 	le.PutUint32(body[8:], l.Used)
 	le.PutUint32(body[12:], l.LastDeleted)
-	x.seal(sector)
+	ledgerExtension.seal(sector)
 }

@@ -41,16 +41,11 @@ func (j Journal) Unfinished() bool { return j.Writer != Owner{} }
 // ValueSum is the checksum by which a Journal knows a value's sector.
 func ValueSum(sector []byte) uint32 { return checksum(sector) }
 
-func journalExtension() extension {
-	return extension{magic: 0x4a53464c, start: 144, end: 256, from: 144} // "LFSJ"
-}
-
 func (b *Block) decodeJournal(sector []byte) {
-	x := journalExtension()
-	if !x.present(sector) {
+	if !journalExtension.present(sector) {
 		return
 	}
-	body := x.body(sector)
+	body := journalExtension.body(sector)
 	b.Evicted = le.Uint64(body[0:])
 	b.Journal = Journal{
 		Lver:    le.Uint64(body[8:]),
@@ -67,11 +62,11 @@ func (b *Block) decodeJournal(sector []byte) {
 }
 
 func (b Block) encodeJournal(sector []byte) {
-	j, x := b.Journal, journalExtension()
+	j := b.Journal
 	if j == (Journal{}) && b.Evicted == 0 {
 		return
 	}
-	body := x.body(sector)
+	body := journalExtension.body(sector)
 	le.PutUint64(body[0:], b.Evicted)
 	le.PutUint64(body[8:], j.Lver)
 	le.PutUint64(body[16:], j.Writer.Generation)
@@ -82,5 +77,5 @@ func (b Block) encodeJournal(sector []byte) {
 	le.PutUint16(body[44:], uint16(j.Writer.Host))
 	body[46], body[47], body[48] = byte(j.Change), j.Home, j.Target
 	putName(body[52:], j.Name)
-	x.seal(sector)
+	journalExtension.seal(sector)
 }

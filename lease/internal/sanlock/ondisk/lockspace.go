@@ -26,34 +26,28 @@ const (
 	slotRecovering  = 0x2
 )
 
-// The checksum covers the whole leader, which ties the record to the generation
-// and protects io_timeout.
-func slotExtension() extension { return extension{magic: 0x4853464c, start: 200, end: 256} } // "LFSH"
-
 // DecodeSlot decodes without judging; see CheckSlot.
 func DecodeSlot(sector []byte) Slot {
 	s := Slot{Leader: DecodeLeader(sector)}
-	x := slotExtension()
-	if x.present(sector) {
-		body := x.body(sector)
+	if slotExtension.present(sector) {
+		body := slotExtension.body(sector)
 		s.Nonce, s.FenceTimeout, s.Unconfirmed = Nonce(body), le.Uint16(body[16:]), body[18]&slotUnconfirmed != 0
 		s.Recovering, s.Machine, s.Floor = body[18]&slotRecovering != 0, le.Uint64(body[20:]), le.Uint64(body[28:])
 		s.Boot, s.Scope = le.Uint32(body[36:]), le.Uint32(body[40:])
 	} else {
-		s.Garbled = x.garbled(sector)
+		s.Garbled = slotExtension.garbled(sector)
 	}
 	return s
 }
 
 // SlotIsNewer reports whether a slot is Garbled by a record of an unknown version.
-func SlotIsNewer(sector []byte) bool { return slotExtension().newer(sector) }
+func SlotIsNewer(sector []byte) bool { return slotExtension.newer(sector) }
 
 // Encode writes the slot with an empty host bitmap.
 func (s Slot) Encode(sector []byte) {
 	s.Leader.Encode(sector)
 	if s.FenceTimeout != 0 {
-		x := slotExtension()
-		body := x.body(sector)
+		body := slotExtension.body(sector)
 		copy(body, s.Nonce[:])
 		le.PutUint16(body[16:], s.FenceTimeout)
 		if s.Unconfirmed {
@@ -66,7 +60,7 @@ func (s Slot) Encode(sector []byte) {
 		le.PutUint64(body[28:], s.Floor)
 		le.PutUint32(body[36:], s.Boot)
 		le.PutUint32(body[40:], s.Scope)
-		x.seal(sector)
+		slotExtension.seal(sector)
 	}
 }
 
@@ -111,16 +105,11 @@ type Settings struct {
 	IOTimeout uint16 // the default T, in seconds
 }
 
-func settingsExtension() extension {
-	return extension{magic: 0x5353464c, start: 256, end: 512, from: 256} // "LFSS"
-}
-
 // DecodeSettings returns the settings, if the sector has usable ones.
 func DecodeSettings(sector []byte, g Geometry) (Settings, bool) {
-	x := settingsExtension()
-	body := x.body(sector)
+	body := settingsExtension.body(sector)
 	s := Settings{UUID: [16]byte(body), Hosts: le.Uint32(body[16:]), IOTimeout: le.Uint16(body[20:])}
-	if !x.present(sector) || s.Hosts < 1 || s.Hosts > uint32(g.MaxHosts()) || s.IOTimeout < 1 || s.IOTimeout > 255 {
+	if !settingsExtension.present(sector) || s.Hosts < 1 || s.Hosts > uint32(g.MaxHosts()) || s.IOTimeout < 1 || s.IOTimeout > 255 {
 		return Settings{}, false
 	}
 	return s, true
@@ -129,16 +118,14 @@ func DecodeSettings(sector []byte, g Geometry) (Settings, bool) {
 // SettingsDamaged reports whether a sector with no usable settings once had some,
 // as opposed to being what another product left there.
 func SettingsDamaged(sector []byte) bool {
-	x := settingsExtension()
-	return Magic(sector[x.start:]) == x.magic || x.garbled(sector) && Blank(sector[:x.start])
+	return Magic(sector[extensionAt:]) == uint32(settingsExtension) || settingsExtension.garbled(sector) && Blank(sector[:extensionAt])
 }
 
 // Encode writes the settings.
 func (s Settings) Encode(sector []byte) {
-	x := settingsExtension()
-	body := x.body(sector)
+	body := settingsExtension.body(sector)
 	copy(body, s.UUID[:])
 	le.PutUint32(body[16:], s.Hosts)
 	le.PutUint16(body[20:], s.IOTimeout)
-	x.seal(sector)
+	settingsExtension.seal(sector)
 }

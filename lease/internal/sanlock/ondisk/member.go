@@ -20,28 +20,23 @@ type Member struct {
 
 const memberComplete = 0x1
 
-func memberExtension() extension {
-	return extension{magic: 0x4d53464c, start: 256, end: 512, from: 256} // "LFSM"
-}
-
 // MemberOffset is where the sector with an area's mark begins.
 func (g Geometry) MemberOffset() int64 { return g.Align - g.Sectors(1) }
 
 // DecodeMember returns the mark in a sector, if any. One that is damaged does not
 // count as absent, or its disk would pass for a whole resource.
 func DecodeMember(sector []byte) (Member, error) {
-	x := memberExtension()
-	if Magic(sector[x.start:]) != x.magic {
+	if Magic(sector[extensionAt:]) != uint32(memberExtension) {
 		return Member{}, nil
 	}
-	body := x.body(sector)
+	body := memberExtension.body(sector)
 	m := Member{
 		Set:      [16]byte(body),
 		Disk:     le.Uint64(body[16:]),
 		Disks:    int(le.Uint16(body[24:])),
 		Complete: le.Uint16(body[26:])&memberComplete != 0,
 	}
-	if !x.present(sector) || m.Disks < 2 {
+	if !memberExtension.present(sector) || m.Disks < 2 {
 		return Member{}, fmt.Errorf("%w: its mark as one of several disks cannot be read", errs.ErrDamaged)
 	}
 	return m, nil
@@ -49,13 +44,12 @@ func DecodeMember(sector []byte) (Member, error) {
 
 // Encode writes the mark.
 func (m Member) Encode(sector []byte) {
-	x := memberExtension()
-	body := x.body(sector)
+	body := memberExtension.body(sector)
 	copy(body, m.Set[:])
 	le.PutUint64(body[16:], m.Disk)
 	le.PutUint16(body[24:], uint16(m.Disks))
 	if m.Complete {
 		le.PutUint16(body[26:], memberComplete)
 	}
-	x.seal(sector)
+	memberExtension.seal(sector)
 }

@@ -90,8 +90,6 @@ const (
 	queueContended = 0x2
 )
 
-func tagExtension() extension { return extension{magic: 0x5453464c, start: 256, end: 512, from: 256} } // "LFST"
-
 // DecodeBlock decodes a host's sector, and reports whether its dblock is intact.
 func DecodeBlock(sector []byte) (Block, bool) {
 	b := Block{
@@ -104,8 +102,8 @@ func DecodeBlock(sector []byte) (Block, bool) {
 		Shared:           le.Uint32(sector[128:])&flagShared != 0,
 		SharedGeneration: le.Uint64(sector[136:]),
 	}
-	if x := tagExtension(); x.present(sector) && le.Uint64(x.body(sector)) != 0 {
-		body := x.body(sector)
+	if tagExtension.present(sector) && le.Uint64(tagExtension.body(sector)) != 0 {
+		body := tagExtension.body(sector)
 		b.Tag = Tag{
 			Generation: le.Uint64(body[0:]),
 			Lver:       le.Uint64(body[8:]),
@@ -142,8 +140,7 @@ func (b Block) Encode(sector []byte) {
 	}
 	b.encodeJournal(sector)
 	if t := b.Tag; t.Generation != 0 {
-		x := tagExtension()
-		body := x.body(sector)
+		body := tagExtension.body(sector)
 		le.PutUint64(body[0:], t.Generation)
 		le.PutUint64(body[8:], t.Lver)
 		le.PutUint32(body[16:], t.PID)
@@ -160,6 +157,6 @@ func (b Block) Encode(sector []byte) {
 		if b.Queue.Contended {
 			body[200] |= queueContended
 		}
-		x.seal(sector)
+		tagExtension.seal(sector)
 	}
 }

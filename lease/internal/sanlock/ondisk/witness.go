@@ -16,25 +16,19 @@ func WitnessEnd(g Geometry, hosts int) (sector int, ok bool) {
 	return end, HeadSectors(hosts)+hosts <= end
 }
 
-func witnessExtension() extension {
-	return extension{magic: 0x5753464c, start: 256, end: 512, from: 256} // "LFSW"
-}
-
 // DecodeWitness returns the zero Witness if the sector has none.
 func DecodeWitness(sector []byte) Witness {
-	x := witnessExtension()
-	if !x.present(sector) {
+	if !witnessExtension.present(sector) {
 		return Witness{}
 	}
-	body := x.body(sector)
+	body := witnessExtension.body(sector)
 	origin := Origin{le.Uint64(body[24:]), le.Uint32(body[36:]), le.Uint32(body[40:])}
 	return Witness{le.Uint64(body), Nonce(body[8:]), origin, le.Uint16(body[32:]), le.Uint16(body[34:])}
 }
 
 // Encode writes the witness.
 func (w Witness) Encode(sector []byte) {
-	x := witnessExtension()
-	body := x.body(sector)
+	body := witnessExtension.body(sector)
 	le.PutUint64(body, w.Generation)
 	copy(body[8:], w.Nonce[:])
 	le.PutUint64(body[24:], w.Machine)
@@ -42,5 +36,5 @@ func (w Witness) Encode(sector []byte) {
 	le.PutUint16(body[34:], w.FenceTimeout)
 	le.PutUint32(body[36:], w.Boot)
 	le.PutUint32(body[40:], w.Scope)
-	x.seal(sector)
+	witnessExtension.seal(sector)
 }
