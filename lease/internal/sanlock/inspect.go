@@ -31,7 +31,7 @@ func (ls *Lockspace) Inspect(r grant.Resource) (format.Status, error) {
 	if err != nil && !errs.IsFlaw(err) {
 		return format.Status{}, err
 	}
-	s := format.Status{Leader: fields(found.Leader.ResourceFields()), Problem: err}
+	s := format.Status{Leader: found.Leader.ResourceFields(), Problem: err}
 	for _, hold := range found.Holds {
 		liveness, host, err := ls.space.Judge(hold.Owner, ls.info.IOTimeout)
 		if errors.Is(err, errs.ErrDamaged) {
@@ -70,14 +70,6 @@ func heldFor(l ondisk.Leader, hold paxos.Hold, host slots.Host) time.Duration {
 		return 0
 	}
 	return time.Duration(renewed-l.Timestamp) * time.Second
-}
-
-func fields(from []ondisk.Field) []format.Field {
-	to := make([]format.Field, len(from))
-	for i, f := range from {
-		to[i] = format.Field(f)
-	}
-	return to
 }
 
 func (ls *Lockspace) Value(r grant.Resource) ([]byte, error) {

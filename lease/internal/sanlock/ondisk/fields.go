@@ -6,12 +6,11 @@ import (
 	"strings"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/format"
 )
 
 // Field is one line of a record, as "sanlock direct read_leader" prints it.
-type Field struct {
-	Label, Value string
-}
+type Field = format.Field
 
 // ResourceFields lists the record as a resource's leader.
 func (l Leader) ResourceFields() []Field {
@@ -24,23 +23,23 @@ func (l Leader) SlotFields() []Field { return l.fields("extra1", "extra2", "extr
 func (l Leader) fields(extra1, extra2, extra3 string) []Field {
 	hex := func(v uint32) string { return fmt.Sprintf("%#x", v) }
 	return []Field{
-		{"magic", hex(l.Magic)},
-		{"version", hex(l.Version)},
-		{"flags", hex(l.Flags)},
-		{"sector_size", fmt.Sprint(l.SectorSize)},
-		{"num_hosts", fmt.Sprint(l.NumHosts)},
-		{"max_hosts", fmt.Sprint(l.MaxHosts)},
-		{"owner_id", fmt.Sprint(l.Owner.Host)},
-		{"owner_generation", fmt.Sprint(l.Owner.Generation)},
-		{"lver", fmt.Sprint(l.Lver)},
-		{"space_name", l.Lockspace},
-		{"resource_name", l.Name},
-		{"timestamp", fmt.Sprint(l.Timestamp)},
-		{"checksum", hex(l.Checksum)},
-		{"io_timeout", fmt.Sprint(l.IOTimeout)},
-		{extra1, fmt.Sprint(l.Writer.Host)},
-		{extra2, fmt.Sprint(l.Writer.Generation)},
-		{extra3, fmt.Sprint(l.WriteTimestamp)},
+		{Label: "magic", Value: hex(l.Magic)},
+		{Label: "version", Value: hex(l.Version)},
+		{Label: "flags", Value: hex(l.Flags)},
+		{Label: "sector_size", Value: fmt.Sprint(l.SectorSize)},
+		{Label: "num_hosts", Value: fmt.Sprint(l.NumHosts)},
+		{Label: "max_hosts", Value: fmt.Sprint(l.MaxHosts)},
+		{Label: "owner_id", Value: fmt.Sprint(l.Owner.Host)},
+		{Label: "owner_generation", Value: fmt.Sprint(l.Owner.Generation)},
+		{Label: "lver", Value: fmt.Sprint(l.Lver)},
+		{Label: "space_name", Value: l.Lockspace},
+		{Label: "resource_name", Value: l.Name},
+		{Label: "timestamp", Value: fmt.Sprint(l.Timestamp)},
+		{Label: "checksum", Value: hex(l.Checksum)},
+		{Label: "io_timeout", Value: fmt.Sprint(l.IOTimeout)},
+		{Label: extra1, Value: fmt.Sprint(l.Writer.Host)},
+		{Label: extra2, Value: fmt.Sprint(l.Writer.Generation)},
+		{Label: extra3, Value: fmt.Sprint(l.WriteTimestamp)},
 	}
 }
 
