@@ -150,14 +150,13 @@ func (d *dumper) resource(at int64, area []byte) {
 	d.leader(at, l)
 	fmt.Fprintf(d.out, " %d", l.Lver)
 	d.endLine(fmt.Sprintf("/%d/%d", request.Lver, request.ForceMode))
-	for host := uint64(1); host <= min(l.NumHosts, uint64(d.geometry.MaxHosts())); host++ {
-		b, _ := ondisk.DecodeBlock(d.geometry.Sector(area, ondisk.BlockSector(host)))
+	for b := range d.geometry.Written(area, 1, min(l.NumHosts, uint64(d.geometry.MaxHosts()))) {
 		if v := b.Value; d.detail >= 2 && b.Mbal|v.Owner.Host|b.Lver != 0 {
 			fmt.Fprintf(d.out, "dblock[%04d] mbal %d bal %d inp %d inp2 %d inp3 %d lver %d sum %x\n",
-				host-1, b.Mbal, b.Bal, v.Owner.Host, v.Owner.Generation, v.Timestamp, b.Lver, b.Checksum)
+				b.Host-1, b.Mbal, b.Bal, v.Owner.Host, v.Owner.Generation, v.Timestamp, b.Lver, b.Checksum)
 		}
 		if b.Shared {
-			fmt.Fprintf(d.out, "%106s%04d %04d SH\n", "", host, b.SharedGeneration)
+			fmt.Fprintf(d.out, "%106s%04d %04d SH\n", "", b.Host, b.SharedGeneration)
 		}
 	}
 }

@@ -23,8 +23,8 @@ type history struct {
 
 func newHistory(l ondisk.Leader, g ondisk.Geometry, head []byte) history {
 	h := history{leader: grant{l.Lver, l.Owner}, begun: l.Lver}
-	for host := uint64(1); host <= l.NumHosts; host++ {
-		switch b, intact := ondisk.DecodeBlock(g.Sector(head, ondisk.BlockSector(host))); {
+	for b, intact := range g.Written(head, 1, l.NumHosts) {
+		switch {
 		case !intact:
 			h.damaged = true
 		case b.Lver != 0:

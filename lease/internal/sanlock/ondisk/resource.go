@@ -1,5 +1,7 @@
 package ondisk
 
+import "iter"
+
 const (
 	dblockSummed = 48
 	flagReleased = 0x1
@@ -159,4 +161,64 @@ func (b Block) Encode(sector []byte) {
 		}
 		tagExtension.seal(sector)
 	}
+}
+
+// HostBlock is a block, and the host whose sector has it.
+type HostBlock struct {
+	Host uint64
+	Block
+}
+
+// Written yields the blocks of hosts first to last in the head of an area, each with
+// whether it is intact. It leaves out those that were never written.
+func (g Geometry) Written(head []byte, first, last uint64) iter.Seq2[HostBlock, bool] {
+	return func(yield func(HostBlock, bool) bool) {
+		for host := first; host <= last; host++ {
+			sector := g.Sector(head, BlockSector(host))
+			if Blank(sector[:MinSector]) {
+				continue
+			}
+			if b, intact := DecodeBlock(sector); !yield(HostBlock{host, b}, intact) {
+				return
+			}
+		}
+	}
+}
+
+// Blocks are those of a resource that were written and are sound, by host ID.
+type Blocks []HostBlock
+
+// Block returns a host's, or the zero Block.
+func (bs Blocks) Block(host uint64) Block {
+	for _, b := range bs {
+		if b.Host == host {
+			return b.Block
+		}
+	}
+	return Block{}
+}
+
+// HighestLver is the latest instance that any host has begun.
+func (bs Blocks) HighestLver() (lver uint64) {
+	for _, b := range bs {
+		lver = max(lver, b.Lver)
+	}
+	return lver
+}
+
+// Sharers lists the hosts whose mode block says SHARED, alive or not.
+func (bs Blocks) Sharers() (owners []Owner) {
+	for _, b := range bs {
+		if b.Shared && b.SharedGeneration != 0 {
+			owners = append(owners, Owner{Host: b.Host, Generation: b.SharedGeneration})
+		}
+	}
+	return owners
+}
+
+// Stray reports whether a misnamed leader is a late write for the area's earlier
+// resource. A new resource starts two lvers above the old one, and no ballot is that
+// far ahead of its own leader.
+func (bs Blocks) Stray(l Leader) bool {
+	return l.Writer.Host != 0 && bs.HighestLver() >= 2 && l.Lver <= bs.HighestLver()-2
 }

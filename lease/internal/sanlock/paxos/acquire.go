@@ -81,7 +81,7 @@ func (c *Claim) round(ctx context.Context) error {
 		return cmp.Or(c.writeLeader(c.commit(scan.leader, value, lver)), errLost)
 	}
 	// Only a ballot that we finished ourselves gives us the lease.
-	if value.Owner != c.me || c.Lver() != lver || scan.block(c.me.Host).Released {
+	if value.Owner != c.me || c.Lver() != lver || scan.Block(c.me.Host).Released {
 		return c.yield(ctx, value, lver)
 	}
 	if c.mark == sharing {
@@ -90,7 +90,7 @@ func (c *Claim) round(ctx context.Context) error {
 		}
 	}
 	c.win()
-	c.known, c.journals = known{scan.leader, scan.block(c.me.Host), began, !c.area.replicated()}, scan.journals()
+	c.known, c.journals = known{scan.leader, scan.Block(c.me.Host), began, !c.area.replicated()}, scan.journals()
 	if !c.Deleting {
 		if err := c.takeOver(scan); err != nil {
 			return err
@@ -150,7 +150,7 @@ func (c *Claim) firstRead() (v view, whole bool, err error) {
 	c.known.ok = false
 	if c.rounds == 0 && c.area.scanSize() > smallRead {
 		v, err = c.area.read(c.me.Host)
-		if err != nil || c.wonLast(v, v.leader.Lver+1) && !v.block(c.me.Host).Queue.Contended {
+		if err != nil || c.wonLast(v, v.leader.Lver+1) && !v.Block(c.me.Host).Queue.Contended {
 			return v, false, err
 		}
 	}
@@ -172,7 +172,7 @@ func (c *Claim) yield(ctx context.Context, value ondisk.Value, lver uint64) erro
 		if err != nil {
 			return err
 		}
-		if v.leader.Lver >= lver || v.highestLver() != lver {
+		if v.leader.Lver >= lver || v.HighestLver() != lver {
 			return errLost
 		}
 		waited := c.env.Now() - began
@@ -191,7 +191,7 @@ func (c *Claim) commitFor(v view, value ondisk.Value, lver uint64, finished bool
 		value.Timestamp = 0 // peers ignore RELEASED when the owner is the writer
 	}
 	l := c.commit(v.leader, value, lver)
-	if !finished && v.block(value.Owner.Host).Queue.Shared {
+	if !finished && v.Block(value.Owner.Host).Queue.Shared {
 		l.Flags |= ondisk.FlagShortHold
 	}
 	if err := c.area.writeLeader(l); err != nil {

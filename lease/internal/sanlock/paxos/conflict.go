@@ -39,7 +39,7 @@ func (c *Claim) nextLver(v view) (uint64, error) {
 		return 0, fmt.Errorf("%w: its lver cannot rise any further", errs.ErrDamaged)
 	}
 	lver := l.Lver + 1
-	switch own := v.block(c.me.Host); {
+	switch own := v.Block(c.me.Host); {
 	case v.ended() && !c.Deleting:
 		return 0, ErrEnded
 	case !l.Held(), v.ended(): // deleters have the index's lease, so the last one has finished
@@ -51,13 +51,13 @@ func (c *Claim) nextLver(v view) (uint64, error) {
 		}
 	}
 	// A late write can set the leader back. Join the latest instance; never pass it.
-	return max(lver, v.highestLver()), c.checkSharers(v)
+	return max(lver, v.HighestLver()), c.checkSharers(v)
 }
 
 func (c *Claim) checkOwner(v view) error {
 	l := v.leader
 	trustFlag := v.flagCounts() || l.Owner.Host == c.me.Host
-	overtaken := v.highestLver() > l.Lver
+	overtaken := v.HighestLver() > l.Lver
 	if trustFlag || overtaken {
 		b, err := c.blockOf(l.Owner)
 		// A leader that its owner's block knows nothing of is a late write, from
@@ -79,7 +79,7 @@ func (c *Claim) checkOwner(v view) error {
 // flag in the same read as the leader might be older than the leader.
 func (c *Claim) blockOf(owner ondisk.Owner) (ondisk.Block, error) {
 	v, err := c.area.read(owner.Host)
-	return v.block(owner.Host), err
+	return v.Block(owner.Host), err
 }
 
 // finished reports whether the owner chosen for lver will make no more use of it.
@@ -94,7 +94,7 @@ func (c *Claim) finished(owner ondisk.Owner, lver uint64) (bool, error) {
 // checkSharers passes over dead sharers and leaves their sectors alone: our
 // write could land after the host has come back.
 func (c *Claim) checkSharers(v view) error {
-	for _, owner := range v.sharers() {
+	for _, owner := range v.Sharers() {
 		// A sharer minds only an earlier user of its own sector, whose mark it would replace.
 		if c.Shared && owner.Host != c.me.Host || c.mark == sharing && owner == c.me {
 			continue

@@ -19,10 +19,10 @@ var ErrEnded = errors.New("the resource is being deleted")
 func afterTombstone() ondisk.Value { return ondisk.Value{Timestamp: ondisk.Tombstone} }
 
 func (v view) ended() bool {
-	l, latest := v.leader, v.highestLver()
+	l, latest := v.leader, v.HighestLver()
 	// One that is two lvers behind is a late commit, for the area's earlier resource.
 	if l.Timestamp == ondisk.Tombstone && latest < l.Lver+2 {
 		return true
 	}
-	return latest > l.Lver && slices.ContainsFunc(v.blocks, func(b hostBlock) bool { return b.Lver == latest && b.Value == afterTombstone() })
+	return latest > l.Lver && slices.ContainsFunc(v.Blocks, func(b ondisk.HostBlock) bool { return b.Lver == latest && b.Value == afterTombstone() })
 }

@@ -27,14 +27,14 @@ func (a *Area) Inspect() (Status, error) {
 		return s, err
 	}
 	if l := v.leader; l.Held() {
-		b := v.block(l.Owner.Host)
+		b := v.Block(l.Owner.Host)
 		if b.Released || b.Lver != l.Lver {
 			// The block may have been read before the leader was written.
 			again, err := a.read(l.Owner.Host)
 			if err != nil {
 				return s, err
 			}
-			b = again.block(l.Owner.Host)
+			b = again.Block(l.Owner.Host)
 		}
 		released := b.Released && v.flagCounts() || b.Lver > l.Lver
 		if b.Tag.Generation != l.Owner.Generation || b.Tag.Lver != l.Lver {
@@ -44,8 +44,8 @@ func (a *Area) Inspect() (Status, error) {
 			s.Holds = append(s.Holds, Hold{l.Owner, l.Flags&ondisk.FlagShortHold != 0, b.Tag})
 		}
 	}
-	for _, owner := range v.sharers() {
-		tag := v.block(owner.Host).Tag
+	for _, owner := range v.Sharers() {
+		tag := v.Block(owner.Host).Tag
 		if tag.Generation != owner.Generation {
 			tag = ondisk.Tag{}
 		}

@@ -42,7 +42,7 @@ func (c *Claim) announcing(own ondisk.Block) bool { return own.Journal.Writer ==
 func (c *Claim) Journals() []ondisk.Journal { return c.journals }
 
 func (v view) journals() (journals []ondisk.Journal) {
-	for _, b := range v.blocks {
+	for _, b := range v.Blocks {
 		if b.Journal.Change != ondisk.NoChange {
 			journals = append(journals, b.Journal)
 		}

@@ -20,7 +20,7 @@ var errOvertaken = errors.New("another host has taken the lease over, as after t
 func (c *Claim) Verify(doubt bool) error {
 	if !doubt && c.area.scanSize() > smallRead && c.verified != (ondisk.Leader{}) {
 		v, err := c.area.read(c.me.Host)
-		if err == nil && v.leader == c.verified && c.holds(v.block(c.me.Host)) {
+		if err == nil && v.leader == c.verified && c.holds(v.Block(c.me.Host)) {
 			return nil
 		}
 	}
@@ -43,7 +43,7 @@ func (c *Claim) scanHeld() (view, error) {
 }
 
 func (c *Claim) checkHeld(v view) error {
-	switch held := c.holds(v.block(c.me.Host)); {
+	switch held := c.holds(v.Block(c.me.Host)); {
 	case held && c.stage != won: // a sharer
 		if v.evicted() > c.since || v.grantsAfter(c.since) {
 			return c.lose(errOvertaken)
@@ -70,7 +70,7 @@ func (c *Claim) lose(why error) error {
 
 // evicted is the latest lver at which some host passed a sharer.
 func (v view) evicted() (lver uint64) {
-	for _, b := range v.blocks {
+	for _, b := range v.Blocks {
 		lver = max(lver, b.Evicted)
 	}
 	return lver
@@ -80,7 +80,7 @@ func (v view) evicted() (lver uint64) {
 // commits before it looks for sharers, so its leaders prove nothing.
 func (v view) grantsAfter(lver uint64) bool {
 	l := v.leader
-	return l.Held() && l.Lver > lver && l.Writer == l.Owner && v.block(l.Owner.Host).Tag.Generation == l.Owner.Generation
+	return l.Held() && l.Lver > lver && l.Writer == l.Owner && v.Block(l.Owner.Host).Tag.Generation == l.Owner.Generation
 }
 
 // tellPassed leaves word for the hosts whose holds a winning scan has passed, in
@@ -88,7 +88,7 @@ func (v view) grantsAfter(lver uint64) bool {
 func (c *Claim) tellPassed(scan view) error {
 	evicts := false
 	for _, owner := range scan.holders() {
-		b := scan.block(owner.Host)
+		b := scan.Block(owner.Host)
 		sharer := b.Shared && b.SharedGeneration == owner.Generation
 		if owner.Host == c.me.Host || sharer && (c.Shared || b.Lver < scan.evicted()) {
 			continue

@@ -21,12 +21,12 @@ func merge(copies []view, done []int) (view, error) {
 		if c.leader.Lver > v.leader.Lver || c.leader.Lver == v.leader.Lver && !c.leader.Held() {
 			v.leader = c.leader
 		}
-		for _, b := range c.blocks {
-			i, found := slices.BinarySearchFunc(v.blocks, b.host, func(o hostBlock, host uint64) int { return cmp.Compare(o.host, host) })
+		for _, b := range c.Blocks {
+			i, found := slices.BinarySearchFunc(v.Blocks, b.Host, func(o ondisk.HostBlock, host uint64) int { return cmp.Compare(o.Host, host) })
 			if found {
-				v.blocks[i].Block = later(v.blocks[i].Block, b.Block)
+				v.Blocks[i].Block = later(v.Blocks[i].Block, b.Block)
 			} else {
-				v.blocks = slices.Insert(v.blocks, i, b)
+				v.Blocks = slices.Insert(v.Blocks, i, b)
 			}
 		}
 	}

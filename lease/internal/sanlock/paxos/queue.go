@@ -29,29 +29,29 @@ func (p *place) publish(now time.Duration, old ondisk.Queue, shared bool) ondisk
 	}
 }
 
-func (b hostBlock) waiter() queue.Waiter {
-	return queue.Waiter{Owner: b.owner(), Ticket: b.Queue.Ticket, Shared: b.Queue.Shared, Beat: b.Queue.Beat, Lver: b.Lver}
+func waiterOf(b ondisk.HostBlock) queue.Waiter {
+	return queue.Waiter{Owner: writerOf(b), Ticket: b.Queue.Ticket, Shared: b.Queue.Shared, Beat: b.Queue.Beat, Lver: b.Lver}
 }
 
 // queue also returns the sanlock hosts whose last ballot has not given them the
 // lease. They take no ticket, but try again within a second.
 func (v view) queue() (q queue.View, turnedAway []queue.Waiter) {
 	var passedLver uint64
-	for _, b := range v.blocks {
+	for _, b := range v.Blocks {
 		q.Passed, passedLver = max(q.Passed, b.Queue.Passed), max(passedLver, b.Queue.PassedLver)
 		q.Highest = max(q.Highest, q.Passed, b.Queue.Ticket)
 	}
-	for _, b := range v.blocks {
-		served := b.owner() == v.leader.Owner && b.Lver == v.leader.Lver && !b.Released
+	for _, b := range v.Blocks {
+		served := writerOf(b) == v.leader.Owner && b.Lver == v.leader.Lver && !b.Released
 		if b.Queue.Ticket > q.Passed && !served {
-			q.Waiters = append(q.Waiters, b.waiter())
+			q.Waiters = append(q.Waiters, waiterOf(b))
 		}
 		if b.Tag.Generation == 0 && b.Mbal != 0 && b.Lver > passedLver && !b.Released && !b.Shared {
-			turnedAway = append(turnedAway, b.waiter())
+			turnedAway = append(turnedAway, waiterOf(b))
 		}
 	}
 	slices.SortFunc(q.Waiters, func(a, b queue.Waiter) int { return cmp.Compare(a.Ticket, b.Ticket) })
-	last := v.block(v.leader.Owner.Host)
+	last := v.Block(v.leader.Owner.Host)
 	if q.Lver = v.leader.Lver; last.Tag.Generation != 0 { // sanlock hosts and we take turns
 		q.Ticketless = turnedAway
 	}
@@ -85,7 +85,7 @@ func (c *Claim) giveWay(v view, held error) error {
 // would wait for, and keeps our ticket showing.
 func (c *Claim) standBy(v view, why error) error {
 	conflict, _ := errors.AsType[*queue.Conflict](why)
-	switch p, own := c.place, v.block(c.me.Host); {
+	switch p, own := c.place, v.Block(c.me.Host); {
 	case conflict == nil:
 	case c.stage == won:
 		conflict.Lver = c.lver // our own grant is no sign that the queue moves

@@ -136,7 +136,7 @@ func (c *Claim) reread() (view, ondisk.Block, error) {
 	if flaw, ok := errors.AsType[*ondisk.Flaw](err); ok && flaw.Replaced {
 		err = ErrReplaced
 	}
-	return v, v.block(c.me.Host), err
+	return v, v.Block(c.me.Host), err
 }
 
 // rereadHeld is reread for a lease that is held, in either mode.

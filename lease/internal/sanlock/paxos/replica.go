@@ -158,20 +158,18 @@ func (r *replica) decode(buf []byte, host uint64) (view, error) {
 	if host == everyHost {
 		first = 1
 	}
-	for id := first; id <= last; id++ {
-		sector := g.Sector(buf, ondisk.BlockSector(id))
-		if ondisk.Blank(sector[:ondisk.MinSector]) {
-			continue
-		}
-		b, intact := ondisk.DecodeBlock(sector)
+	for b, intact := range g.Written(buf, first, last) {
 		if !intact {
 			// Never skipped: it could hide a higher ballot, the decision or a sharer.
-			return v, cmp.Or(misnamed, fmt.Errorf("%w: the dblock of host %d fails its checksum", errs.ErrDamaged, id))
+			return v, cmp.Or(misnamed, fmt.Errorf("%w: the dblock of host %d fails its checksum", errs.ErrDamaged, b.Host))
 		}
-		v.blocks = append(v.blocks, hostBlock{id, b})
+		v.Blocks = append(v.Blocks, b)
 	}
-	if misnamed != nil && !r.adoptStray(&v) {
-		return v, misnamed
+	if misnamed != nil {
+		if r.replicated() || !v.Stray(v.leader) {
+			return v, misnamed
+		}
+		v.leader = r.asOurs(v.leader) // the catalog must still vouch for the name before a ballot
 	}
 	return v, nil
 }
@@ -185,16 +183,4 @@ func isMisnamed(err error) bool {
 func (r *replica) asOurs(l ondisk.Leader) ondisk.Leader {
 	l.Magic, l.Name, l.Owner, l.Timestamp = ondisk.ResourceMagic, r.Name, ondisk.Owner{}, 0
 	return l
-}
-
-// adoptStray passes over a late commit or clearing for the area's earlier resource. A new
-// resource starts two lvers above the old one, and no ballot is that far ahead
-// of its own leader. The catalog must still vouch for the name before a ballot.
-func (r *replica) adoptStray(v *view) bool {
-	l := &v.leader
-	if r.replicated() || l.Writer.Host == 0 || v.highestLver() < 2 || l.Lver > v.highestLver()-2 {
-		return false
-	}
-	*l = r.asOurs(*l)
-	return true
 }

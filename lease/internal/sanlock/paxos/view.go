@@ -12,45 +12,22 @@ import (
 // view is what one read showed. Its sectors were not read at one instant.
 type view struct {
 	leader    ondisk.Leader
-	unanimous bool        // every disk that was read has this leader
-	blocks    []hostBlock // those ever written, by host ID
+	unanimous bool // every disk that was read has this leader
+	ondisk.Blocks
 }
 
-type hostBlock struct {
-	host uint64
-	ondisk.Block
-}
-
-// owner is the life of the host that wrote the block; a sanlock host's generation is 0.
-func (b hostBlock) owner() ondisk.Owner {
-	return ondisk.Owner{Host: b.host, Generation: b.Tag.Generation}
-}
-
-func (v view) block(host uint64) ondisk.Block {
-	for _, b := range v.blocks {
-		if b.host == host {
-			return b.Block
-		}
-	}
-	return ondisk.Block{}
-}
-
-// highestLver is the latest instance that any host has begun.
-func (v view) highestLver() uint64 {
-	var lver uint64
-	for _, b := range v.blocks {
-		lver = max(lver, b.Lver)
-	}
-	return lver
+// writerOf is the life of the host that wrote a block; a sanlock host's generation is 0.
+func writerOf(b ondisk.HostBlock) ondisk.Owner {
+	return ondisk.Owner{Host: b.Host, Generation: b.Tag.Generation}
 }
 
 // reached is the latest instance that any record shows.
-func (v view) reached() uint64 { return max(v.leader.Lver, v.highestLver()) }
+func (v view) reached() uint64 { return max(v.leader.Lver, v.HighestLver()) }
 
 // nextMbal is the host's ballot number in the round after the highest seen.
 func (v view) nextMbal(host uint64) (uint64, error) {
 	var top uint64
-	for _, b := range v.blocks {
+	for _, b := range v.Blocks {
 		top = max(top, b.Mbal)
 	}
 	stride := v.leader.MaxHosts
@@ -65,7 +42,7 @@ func (v view) nextMbal(host uint64) (uint64, error) {
 
 // outranks reports whether some host has begun a later ballot than b's.
 func (v view) outranks(b ondisk.Block) bool {
-	return slices.ContainsFunc(v.blocks, func(o hostBlock) bool {
+	return slices.ContainsFunc(v.Blocks, func(o ondisk.HostBlock) bool {
 		return o.Lver > b.Lver || o.Lver == b.Lver && o.Mbal > b.Mbal
 	})
 }
@@ -74,13 +51,13 @@ func (v view) outranks(b ondisk.Block) bool {
 // for lver, or the zero Value. A tie goes to the lowest host ID, as in sanlock.
 func (v view) accepted(lver uint64) (ondisk.Value, error) {
 	var best ondisk.Block
-	for _, b := range v.blocks {
+	for _, b := range v.Blocks {
 		if b.Lver != lver || b.Value.Owner.Host == 0 {
 			continue
 		}
 		if b.Value.Owner.Host > v.leader.NumHosts {
 			return ondisk.Value{}, fmt.Errorf("%w: the dblock of host %d proposes host %d; num_hosts is %d",
-				errs.ErrDamaged, b.host, b.Value.Owner.Host, v.leader.NumHosts)
+				errs.ErrDamaged, b.Host, b.Value.Owner.Host, v.leader.NumHosts)
 		}
 		if b.Bal > best.Bal {
 			best = b.Block
@@ -89,23 +66,12 @@ func (v view) accepted(lver uint64) (ondisk.Value, error) {
 	return best.Value, nil
 }
 
-// sharers lists the hosts whose mode block says SHARED, alive or not.
-func (v view) sharers() []ondisk.Owner {
-	var owners []ondisk.Owner
-	for _, b := range v.blocks {
-		if b.Shared && b.SharedGeneration != 0 {
-			owners = append(owners, ondisk.Owner{Host: b.host, Generation: b.SharedGeneration})
-		}
-	}
-	return owners
-}
-
 // holders is the sharers, and the owner of a leader that is held.
 func (v view) holders() []ondisk.Owner {
 	if v.leader.Held() {
-		return append(v.sharers(), v.leader.Owner)
+		return append(v.Sharers(), v.leader.Owner)
 	}
-	return v.sharers()
+	return v.Sharers()
 }
 
 // flagCounts reports whether the owner's RELEASED flag frees a leader that is

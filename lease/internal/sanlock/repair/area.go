@@ -17,10 +17,11 @@ type area struct {
 	head     []byte
 	leader   ondisk.Leader
 	// flaw is why the leader is not a sound one of any resource, present or cleared.
-	flaw   error
-	short  bool           // the storage ends within it
-	blocks []ondisk.Block // by host ID less 1; zero where damaged
-	bad    []uint64       // the hosts whose dblock is damaged
+	flaw  error
+	short bool // the storage ends within it
+	hosts int  // whose dblocks were read
+	ondisk.Blocks
+	bad []uint64 // the hosts whose dblock is damaged
 }
 
 // readLeader reads an area's first sector.
@@ -67,19 +68,14 @@ func (s *space) readBlocks(a *area) error {
 		return err
 	}
 	copy(a.sector(0), leader)
-	a.blocks = make([]ondisk.Block, hosts)
-	for host := uint64(1); host <= uint64(hosts); host++ {
-		sector := a.sector(ondisk.BlockSector(host))
-		if ondisk.Blank(sector[:ondisk.MinSector]) {
-			continue
-		}
-		b, intact := ondisk.DecodeBlock(sector)
-		s.saw(ondisk.Owner{Host: host, Generation: b.Tag.Generation}) // which has its own checksum
+	a.hosts = hosts
+	for b, intact := range a.geometry.Written(a.head, 1, uint64(hosts)) {
+		s.saw(ondisk.Owner{Host: b.Host, Generation: b.Tag.Generation}) // which has its own checksum
 		if !intact || a.flaw == nil && b.Lver > a.leader.Lver && b.Value.Owner.Host > uint64(hosts) {
-			a.bad = append(a.bad, host)
+			a.bad = append(a.bad, b.Host)
 			continue
 		}
-		a.blocks[host-1] = b
+		a.Blocks = append(a.Blocks, b)
 	}
 	for _, owner := range a.holders() {
 		s.saw(owner)
@@ -102,41 +98,26 @@ func (a *area) sectorAt(n int) place { return a.plus(a.geometry.Sectors(n)) }
 func (a *area) unsupported() bool    { return errors.Is(a.flaw, errs.ErrUnsupported) }
 func (a *area) cleared() bool        { return a.flaw == nil && a.leader.Magic == ondisk.ClearedMagic }
 
-func (a *area) block(host uint64) ondisk.Block {
-	if host < 1 || host > uint64(len(a.blocks)) {
-		return ondisk.Block{}
-	}
-	return a.blocks[host-1]
-}
-
-// begun is the latest lver in any sound dblock.
-func (a *area) begun() (lver uint64) {
-	for _, b := range a.blocks {
-		lver = max(lver, b.Lver)
-	}
-	return lver
-}
-
 // lver is the highest in any sound record.
 func (a *area) lver() uint64 {
 	if a.flaw != nil {
-		return a.begun()
+		return a.HighestLver()
 	}
-	return max(a.leader.Lver, a.begun())
+	return max(a.leader.Lver, a.HighestLver())
 }
 
 // owners lists who may hold it exclusively, or may yet be told so, alive or not.
 // A leasefs host has a lease only while its own dblock says so.
 func (a *area) owners() (owners []ondisk.Owner) {
-	if a.flaw == nil && a.leader.Held() && !a.block(a.leader.Owner.Host).Released {
+	if a.flaw == nil && a.leader.Held() && !a.Block(a.leader.Owner.Host).Released {
 		owners = append(owners, a.leader.Owner)
 	}
-	begun := a.begun()
-	for i, b := range a.blocks {
+	begun := a.HighestLver()
+	for _, b := range a.Blocks {
 		o := b.Value.Owner
-		own := a.block(o.Host)
+		own := a.Block(o.Host)
 		finished := own.Lver > b.Lver || own.Lver == b.Lver && own.Released
-		if o.Host != 0 && !finished && (b.Lver == begun || o.Host == uint64(i+1)) && !slices.Contains(owners, o) {
+		if o.Host != 0 && !finished && (b.Lver == begun || o.Host == b.Host) && !slices.Contains(owners, o) {
 			owners = append(owners, o)
 		}
 	}
@@ -144,41 +125,27 @@ func (a *area) owners() (owners []ondisk.Owner) {
 }
 
 // holders is the owners and the sharers.
-func (a *area) holders() []ondisk.Owner {
-	holders := a.owners()
-	for i, b := range a.blocks {
-		if b.Shared && b.SharedGeneration != 0 {
-			holders = append(holders, ondisk.Owner{Host: uint64(i + 1), Generation: b.SharedGeneration})
-		}
-	}
-	return holders
-}
+func (a *area) holders() []ondisk.Owner { return append(a.owners(), a.Sharers()...) }
 
 // finished reports whether no host can hold or win the latest lver any more, once
 // the owners are gone. An accepted value does not show that: the area may be one of
 // several disks, and have missed how the ballot ended. l is the leader as formatted.
 func (a *area) finished(l ondisk.Leader) bool {
-	l.Lver = a.begun()
+	l.Lver = a.HighestLver()
 	was := func(owner ondisk.Owner, timestamp uint64) bool {
 		sector := a.geometry.NewSector()
 		l.Owner, l.Timestamp = owner, timestamp
 		l.Encode(sector)
 		return ondisk.DecodeLeader(sector).Checksum == a.leader.Checksum
 	}
-	return l.Lver == 0 || slices.ContainsFunc(a.blocks, func(b ondisk.Block) bool {
+	return l.Lver == 0 || slices.ContainsFunc(a.Blocks, func(b ondisk.HostBlock) bool {
 		floor := b.Mbal == 0
 		// sanlock keeps its lver under RELEASED only if it has won.
 		return b.Lver == l.Lver && (floor || bySanlock(b) && b.Released || was(b.Value.Owner, 0) || was(b.Value.Owner, b.Value.Timestamp))
 	})
 }
 
-func bySanlock(b ondisk.Block) bool { return b.Mbal != 0 && b.Tag.Generation == 0 }
-
-// stray reports whether a misnamed leader is a late commit for the area's earlier
-// resource, which ballots pass over.
-func (a *area) stray() bool {
-	return a.flaw == nil && !a.cleared() && a.leader.Writer.Host != 0 && a.begun() >= 2 && a.leader.Lver <= a.begun()-2
-}
+func bySanlock(b ondisk.HostBlock) bool { return b.Mbal != 0 && b.Tag.Generation == 0 }
 
 // maySetBack reports whether the leader may be behind grants that only the
 // host's dblock recorded. Only a write for another host can land that late, and

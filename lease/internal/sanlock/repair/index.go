@@ -105,7 +105,7 @@ func (c *catalog) compare(i int, a *area) error {
 		c.deleted = max(c.deleted, l.Lver)
 	case free:
 		c.disagree(i, a, fmt.Sprintf("it is free, but its area has resource %q", l.Name))
-	case local && !a.cleared() && (l.Name == e.Name || e.Name != "" && a.stray()), a.flaw != nil && placed && e.Name != "", a.unsupported():
+	case local && !a.cleared() && (l.Name == e.Name || e.Name != "" && a.Stray(l)), a.flaw != nil && placed && e.Name != "", a.unsupported():
 		c.resources++
 		c.listed[e.Name] = a.place
 		faults := c.resourceFaults(a, e.Name, true)

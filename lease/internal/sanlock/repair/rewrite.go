@@ -17,16 +17,16 @@ const errLeaderFirst = refusal("first mend the resource's leader")
 // repairLeader works the leader out from the dblocks. A ballot that ended before
 // the damage is in them, and none can end while it lasts.
 func (s *space) repairLeader(w writer, a *area, name string) (string, error) {
-	l := ondisk.NewResourceLeader(a.geometry, s.name, name, len(a.blocks))
+	l := ondisk.NewResourceLeader(a.geometry, s.name, name, a.hosts)
 	// Zeros pass for a dblock that was never written, so damage that goes past the
 	// leader may hide some. And sanlock does not always leave its lver in its own.
-	erased := s.sanlock && (a.leader.Lver > a.begun() || a.leader.Name != name && a.leader.Lockspace != s.name)
+	erased := s.sanlock && (a.leader.Lver > a.HighestLver() || a.leader.Name != name && a.leader.Lockspace != s.name)
 	// Its release zeroes it, and the damaged leader's own lver proves nothing.
-	erased = erased || slices.ContainsFunc(a.blocks, func(b ondisk.Block) bool { return b.Released && b.Lver == 0 })
+	erased = erased || slices.ContainsFunc(a.Blocks, func(b ondisk.HostBlock) bool { return b.Released && b.Lver == 0 })
 	if len(a.bad) > 0 || !ondisk.IsRequest(a.sector(ondisk.RequestSector)) || erased {
 		return s.restart(a, l, true)
 	}
-	if b := a.block(rindex.RestartHost); rindex.IsRestart(b) && b.Lver == a.begun() {
+	if b := a.Block(rindex.RestartHost); rindex.IsRestart(b) && b.Lver == a.HighestLver() {
 		// The mark may have landed late, behind a host that has this as one of several disks.
 		var err error
 		if w, err = s.alone("a restart of this resource may be unfinished"); err != nil {
@@ -39,20 +39,20 @@ func (s *space) repairLeader(w writer, a *area, name string) (string, error) {
 	// The wait proves nothing about a ballot that ran during it.
 	if now, err := s.readArea(a.place); err != nil {
 		return "", err
-	} else if now.flaw == nil || len(now.bad) > 0 || now.begun() != a.begun() || !slices.Equal(now.owners(), a.owners()) {
+	} else if now.flaw == nil || len(now.bad) > 0 || now.HighestLver() != a.HighestLver() || !slices.Equal(now.owners(), a.owners()) {
 		return "", errChanged
 	}
 	switch {
 	case a.finished(l):
-		l.Lver = a.begun()
-	case s.sanlock || slices.ContainsFunc(a.blocks, bySanlock):
+		l.Lver = a.HighestLver()
+	case s.sanlock || slices.ContainsFunc(a.Blocks, bySanlock):
 		// sanlock zeroes the dblock of whichever host ID it has, so it could win that
 		// lver again. It can also hold a lease that no dblock gives it.
 		return s.restart(a, l, true)
 	default:
 		// The leader goes before that ballot, and the next host finishes it. Should a
 		// late write repair the leader before ours lands, the ballot can still be won.
-		l.Lver, l.WriteTimestamp = a.begun()-1, 1
+		l.Lver, l.WriteTimestamp = a.HighestLver()-1, 1
 	}
 	return fmt.Sprintf("wrote it free, at lver %d", l.Lver), w.writeLeader(a, l)
 }

@@ -43,15 +43,14 @@ func ReadUse(s Storage, offset int64) (Use, error) {
 	if err != nil {
 		return u, err
 	}
-	for host := uint64(1); host <= uint64(hosts); host++ {
-		b, intact := ondisk.DecodeBlock(s.Geometry.Sector(head, ondisk.BlockSector(host)))
+	for b, intact := range s.Geometry.Written(head, 1, uint64(hosts)) {
 		if !intact {
 			continue
 		}
 		u.Lver = max(u.Lver, b.Lver)
 		if b.Shared {
-			u.Sharers = append(u.Sharers, ondisk.Owner{Host: host, Generation: b.SharedGeneration})
-		} else if !sound && b.Value.Owner.Host == host && !b.Released {
+			u.Sharers = append(u.Sharers, ondisk.Owner{Host: b.Host, Generation: b.SharedGeneration})
+		} else if !sound && b.Value.Owner.Host == b.Host && !b.Released {
 			u.Owners = append(u.Owners, b.Value.Owner)
 		}
 	}
