@@ -19,11 +19,7 @@ import (
 
 // readStart reads the first size bytes, or zeros where the storage has none.
 func readStart(dev blockio.Device, size int64) ([]byte, error) {
-	buf := make([]byte, min(size, dev.Capacity()))
-	if err := dev.Read(buf, 0, formatTimeout); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
-		return nil, err
-	}
-	return buf, nil
+	return rindex.ReadPadded(dev, 0, min(size, dev.Capacity()), formatTimeout)
 }
 
 // checkBlank looks at all that formatting writes, and at the start of each area

@@ -129,8 +129,8 @@ func (s *Set) markOf(d Disk, g ondisk.Geometry) (ondisk.Member, error) {
 // leader returns the first record, which is blank if the storage ends before it.
 func (d Disk) leader(timeout time.Duration) (l ondisk.Leader, err error) {
 	for range rereads {
-		sector := make([]byte, d.Device.SectorSize())
-		if err := d.Device.Read(sector, d.Offset, timeout); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+		sector, err := rindex.ReadPadded(d.Device, d.Offset, int64(d.Device.SectorSize()), timeout)
+		if err != nil {
 			return l, err
 		}
 		if l = ondisk.DecodeLeader(sector); l.Intact() {

@@ -51,8 +51,8 @@ func discover(ctx context.Context, e env.Env, volumes []Volume, o Options) ([]*j
 // Where leasefs made the storage, the index stands for all that follows it,
 // whatever names the damage has left there.
 func scan(ctx context.Context, v Volume) ([]rindex.Area, error) {
-	start := make([]byte, 64*ondisk.MaxSector)
-	if err := v.Device.Read(start, 0, readTimeout); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+	start, err := rindex.ReadPadded(v.Device, 0, 64*ondisk.MaxSector, readTimeout)
+	if err != nil {
 		return nil, err
 	}
 	var first []rindex.Area

@@ -8,6 +8,7 @@
 package rindex
 
 import (
+	"errors"
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
@@ -28,6 +29,14 @@ type Storage struct {
 	Timeout   time.Duration
 }
 
+// ReadPadded reads size bytes, of which those past the end of the storage are zeros.
+func ReadPadded(dev blockio.Device, off, size int64, timeout time.Duration) ([]byte, error) {
+	buf := make([]byte, size)
+	if err := dev.Read(buf, off, timeout); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+		return nil, err
+	}
+	return buf, nil
+}
 func (s Storage) readSectors(off int64, count int) ([]byte, error) {
 	buf := make([]byte, s.Geometry.Sectors(count))
 	return buf, s.Device.Read(buf, off, s.Timeout)

@@ -23,11 +23,11 @@ type Offline struct {
 // LoadOffline reads the area of an index with that many entries. It does not
 // check the header. What lies past the end of the storage is blank.
 func LoadOffline(s Storage, offset int64, entries int) (*Offline, error) {
-	x := &Offline{Layout: Layout{s, offset, entries}, stored: make([]byte, s.Geometry.Align)}
-	if err := s.Device.Read(x.stored, offset, s.Timeout); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+	stored, err := ReadPadded(s.Device, offset, s.Geometry.Align, s.Timeout)
+	if err != nil {
 		return nil, err
 	}
-	x.area = slices.Clone(x.stored)
+	x := &Offline{Layout: Layout{s, offset, entries}, stored: stored, area: slices.Clone(stored)}
 	x.ledger, x.hadLedger = ondisk.DecodeLedger(x.stored)
 	return x, nil
 }

@@ -29,8 +29,8 @@ var ErrRestarted = errors.New("was taken for a whole resource by a repair, which
 // know that of an area with no mark as a member, and older releases read no marks.
 func CheckCopy(dev blockio.Device, offset int64, timeout time.Duration) error {
 	n := ondisk.BlockSector(RestartHost)
-	head := make([]byte, (n+1)*ondisk.MaxSector)
-	if err := dev.Read(head, offset, timeout); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+	head, err := ReadPadded(dev, offset, int64(n+1)*ondisk.MaxSector, timeout)
+	if err != nil {
 		return err
 	}
 	// Both places, since the leader that tells the sector size may be damaged.

@@ -168,8 +168,8 @@ func (s Scanner) probeLockspace(a Area, first ondisk.Leader) (Area, error) {
 // offset: damage to one must not shut out every other host. If none does, it
 // returns the first record, and no geometry.
 func (s Scanner) FirstSlot(offset int64) (ondisk.Leader, ondisk.Geometry, error) {
-	buf := make([]byte, 4*ondisk.MaxSector)
-	if err := s.Device.Read(buf, offset, s.Timeout); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
+	buf, err := ReadPadded(s.Device, offset, 4*ondisk.MaxSector, s.Timeout)
+	if err != nil {
 		return ondisk.Leader{}, ondisk.Geometry{}, err
 	}
 	// The first sector is written last, so without it the formatting was cut short.

@@ -57,11 +57,7 @@ func ReadUse(s Storage, offset int64) (Use, error) {
 	return u, nil
 }
 
-// readHead reads an area's leader and dblocks, which are blank past the end of the storage.
+// readHead reads an area's leader and dblocks.
 func (s Storage) readHead(offset int64, hosts int) ([]byte, error) {
-	head, err := s.readSectors(offset, ondisk.HeadSectors(hosts))
-	if errors.Is(err, blockio.ErrPastEnd) {
-		err = nil
-	}
-	return head, err
+	return ReadPadded(s.Device, offset, s.Geometry.Sectors(ondisk.HeadSectors(hosts)), s.Timeout)
 }
