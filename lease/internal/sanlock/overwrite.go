@@ -53,21 +53,25 @@ func awaitSilence(ctx context.Context, e env.Env, dev blockio.Device, o FormatOp
 	if err != nil || len(first) == 0 {
 		return err
 	}
-	since, wait := e.Now(), time.Duration(0)
+	var slowest delta.Timeouts
 	for _, slot := range first {
 		if err := slot.CheckSlot(slot.Lockspace); errors.Is(err, errs.ErrUnsupported) {
 			return fmt.Errorf("%w: host %q has not left, and its silence proves nothing: its slot is %v", errs.ErrRefused, slot.Name, err)
 		}
-		wait = max(wait, slots.TimeoutsOf(slot, delta.Timeouts{IO: DefaultIOTimeout, Fence: delta.DefaultFence}).Dead())
+		if t := slots.TimeoutsOf(slot, delta.Timeouts{IO: DefaultIOTimeout, Fence: delta.DefaultFence}); t.Dead() > slowest.Dead() {
+			slowest = t
+		}
 	}
+	var watch delta.Watch
+	watch.Change(delta.Record{Joined: true, Timeouts: slowest}, delta.Never, e.Now())
 	if o.Progress != nil {
-		o.Progress(fmt.Sprintf("host %q has not left; watching for a sign of life for %v", first[0].Name, wait))
+		o.Progress(fmt.Sprintf("host %q has not left; watching for a sign of life for %v", first[0].Name, slowest.Dead()))
 	}
 	for last := false; !last; {
 		if err := env.Sleep(ctx, e, 500*time.Millisecond); err != nil {
 			return err
 		}
-		last = e.Now()-since > wait
+		last = watch.Judge(e.Now()).Liveness == delta.Dead // as of before the read
 		now, err := readBusySlots(dev)
 		if err != nil || len(now) == 0 {
 			return err
