@@ -141,10 +141,7 @@ func (r *resource) checkSet(timeout time.Duration, check func(*diskset.Set) erro
 		}
 	} else {
 		set := diskset.New(env.Real{}, r.Lockspace, r.Name, members, timeout)
-		for i := range disks {
-			disks[i].Device = set.Device(i)
-		}
-		err = check(set)
+		disks, err = set.Disks(), check(set)
 	}
 	if err != nil {
 		return nil, coded{codeCopiesDiffer, fmt.Errorf("%q: %w", r.Name, err)}

@@ -79,14 +79,10 @@ func (ls *Lockspace) setOf(r grant.Resource) *diskset.Set {
 
 // ballotDisks returns r's disks such that only the members of its set work.
 func (ls *Lockspace) ballotDisks(r grant.Resource) []quorum.Disk {
-	disks := r.Copies()
 	if r.Replicated() {
-		set := ls.setOf(r)
-		for i := range disks {
-			disks[i].Device = set.Device(i)
-		}
+		return ls.setOf(r).Disks()
 	}
-	return disks
+	return r.Copies()
 }
 
 // checkWhole fails if r is a single area that is, or may be, one of several disks.

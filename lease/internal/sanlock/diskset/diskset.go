@@ -56,7 +56,7 @@ type Set struct {
 	lockspace, name string
 	disks           []Disk
 	timeout         time.Duration
-	guards          []*guard
+	guarded         []quorum.Disk
 	reviews         env.Line
 
 	mu        sync.Mutex
@@ -87,14 +87,14 @@ func New(e env.Env, lockspace, name string, disks []Disk, timeout time.Duration)
 	s := &Set{env: e, lockspace: lockspace, name: name, disks: disks, timeout: timeout, strangers: map[int]bool{}}
 	s.known = knowledge{marks: make([]ondisk.Member, len(disks)), admitted: make([]bool, len(disks))}
 	for i, d := range disks {
-		s.guards = append(s.guards, &guard{d.Device, s, i})
+		s.guarded = append(s.guarded, quorum.Disk{Device: &guard{d.Device, s, i}, Offset: d.Offset})
 	}
 	return s
 }
 
-// Device returns the device of disk i for ballots, on which reads and writes fail
-// unless the disk is seen to be a member. A write must follow a read that worked.
-func (s *Set) Device(i int) blockio.Device { return s.guards[i] }
+// Disks returns the disks for ballots. Reads and writes fail on one unless it is seen
+// to be a member. A write must follow a read that worked.
+func (s *Set) Disks() []quorum.Disk { return slices.Clone(s.guarded) }
 
 // Check reads the disks anew. It returns a *Refusal, or another error if they have
 // no marks and those that can be read leave it open whether they are one set.
