@@ -19,12 +19,9 @@ import (
 
 // readHostSlot reads the slot that -s names.
 func (c *call) readHostSlot() (*slots.Plain, *lockspace, error) {
-	timeout, err := c.timeout()
-	if err != nil {
+	timeout, timeoutErr := c.timeout()
+	if err := cmp.Or(timeoutErr, sanlock.CheckLength("host name", c.values["-e"], ondisk.MaxShortName)); err != nil {
 		return nil, nil, err
-	}
-	if name := c.values["-e"]; len(name) > ondisk.MaxShortName {
-		return nil, nil, fmt.Errorf("%w: host name %q is %d bytes; the limit is %d", errs.ErrTooLong, name, len(name), ondisk.MaxShortName)
 	}
 	ls, err := c.openSlot(blockio.ReadWrite)
 	if err != nil {

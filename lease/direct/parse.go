@@ -12,6 +12,7 @@ import (
 
 	"github.com/leasefs/leasefs/lease"
 	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/sanlock"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
@@ -178,8 +179,8 @@ func checkColons(fields []string, first int) error {
 }
 
 func checkName(name string) error {
-	if len(name) > ondisk.NameSize {
-		return fmt.Errorf("%w: name %q is %d bytes; the limit is %d", errs.ErrTooLong, name, len(name), ondisk.NameSize)
+	if err := sanlock.CheckLength("name", name, ondisk.NameSize); err != nil {
+		return err
 	}
 	if strings.Contains(name, "\x00") {
 		return fmt.Errorf("%w: name %q has a NUL", errs.ErrInvalid, name)

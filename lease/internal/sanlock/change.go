@@ -59,7 +59,7 @@ func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Reso
 	if r, err := h.ls.lookup(name, LookupMemory); !errors.Is(err, errs.ErrNotFound) {
 		return r, false, err
 	}
-	err = h.withIndex(ctx, func(index *rindex.Editor, _ *grant.Lease) error {
+	err = h.withIndex(ctx, grant.Options{}, func(index *rindex.Editor, _ *grant.Lease) error {
 		if offsets := index.Recall(name); len(offsets) > 0 {
 			r = h.ls.resourceOf(rindex.Resource{Name: name, Offset: offsets[0]})
 			return nil
@@ -84,7 +84,7 @@ func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Reso
 }
 
 func (h *Host) Delete(ctx context.Context, name string) error {
-	err := h.withIndex(ctx, func(index *rindex.Editor, _ *grant.Lease) error {
+	err := h.withIndex(ctx, grant.Options{}, func(index *rindex.Editor, _ *grant.Lease) error {
 		r, err := h.ls.Lookup(name)
 		if err != nil {
 			return err
@@ -98,7 +98,7 @@ func (h *Host) Delete(ctx context.Context, name string) error {
 }
 
 func (h *Host) DeleteAfter(ctx context.Context, r grant.Resource, token uint64) error {
-	err := h.withIndex(ctx, func(index *rindex.Editor, _ *grant.Lease) error {
+	err := h.withIndex(ctx, grant.Options{}, func(index *rindex.Editor, _ *grant.Lease) error {
 		if err := h.ls.checkExists(r); err != nil {
 			return err
 		}
@@ -139,7 +139,7 @@ func (h *Host) finishDeletion(ctx context.Context, r grant.Resource, o grant.Opt
 	if err := h.ls.checkExists(r); err != nil {
 		return err
 	}
-	err := h.withIndexIf(ctx, grant.Options{NoWait: o.NoWait, Waiting: o.Waiting}, func(index *rindex.Editor, _ *grant.Lease) error {
+	err := h.withIndex(ctx, grant.Options{NoWait: o.NoWait, Waiting: o.Waiting}, func(index *rindex.Editor, _ *grant.Lease) error {
 		if err := h.ls.checkExists(r); err != nil {
 			return err
 		}
@@ -165,12 +165,8 @@ func (h *Host) finishDeletion(ctx context.Context, r grant.Resource, o grant.Opt
 }
 
 // withIndex runs change with the index's lease, on the index as it is under that.
-func (h *Host) withIndex(ctx context.Context, change func(*rindex.Editor, *grant.Lease) error) error {
-	return h.withIndexIf(ctx, grant.Options{}, change)
-}
-
-// withIndexIf is withIndex for a caller that may not wait, or wants to know when it does.
-func (h *Host) withIndexIf(ctx context.Context, o grant.Options, change func(*rindex.Editor, *grant.Lease) error) error {
+// o is for a caller that may not wait, or wants to know when it does.
+func (h *Host) withIndex(ctx context.Context, o grant.Options, change func(*rindex.Editor, *grant.Lease) error) error {
 	if h.ls.index == nil {
 		return cmp.Or(h.ls.BadIndex, errs.ErrNoIndex)
 	}

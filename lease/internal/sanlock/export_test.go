@@ -8,7 +8,7 @@ import (
 )
 
 func (h *Host) WithIndex(change func(*rindex.Editor) error) error {
-	return h.withIndex(context.Background(), func(index *rindex.Editor, _ *grant.Lease) error { return change(index) })
+	return h.withIndex(context.Background(), grant.Options{}, func(index *rindex.Editor, _ *grant.Lease) error { return change(index) })
 }
 
 func (h *Host) Lockspace() *Lockspace      { return h.ls }

@@ -25,13 +25,6 @@ type Host struct {
 	warnings []error
 }
 
-func newHost(ls *Lockspace, m *slots.Member, o format.JoinOptions) *Host {
-	h := &Host{Member: m, ls: ls, options: o}
-	h.grants = grant.NewHost(ls.env, m.Term, h)
-	h.grants.Go(h.keepTidying)
-	return h
-}
-
 func (h *Host) Grants() *grant.Host { return h.grants }
 
 // Signs counts the times that time has jumped, a taker has called, or a file has appeared.

@@ -10,6 +10,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/format"
+	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
@@ -40,7 +41,7 @@ func CheckJoinOptions(o format.JoinOptions, open format.Options) error {
 		return fmt.Errorf("%w: the fence timeout is %gs, but sanlock hosts would take our leases after their watchdog timeout of %gs",
 			errs.ErrInvalid, o.FenceTimeout.Seconds(), limit.Seconds())
 	}
-	return checkLength("host name", o.HostName, MaxShortName)
+	return CheckLength("host name", o.HostName, MaxShortName)
 }
 
 func (ls *Lockspace) Join(ctx context.Context, o format.JoinOptions) (format.Host, error) {
@@ -66,7 +67,10 @@ func (ls *Lockspace) join(ctx context.Context, o format.JoinOptions, c slots.Con
 	if err != nil {
 		return nil, err
 	}
-	return newHost(ls, member, o), nil
+	h := &Host{Member: member, ls: ls, options: o}
+	h.grants = grant.NewHost(ls.env, member.Term, h)
+	h.grants.Go(h.keepTidying)
+	return h, nil
 }
 
 // configure fills in the defaults of o, and c from those.

@@ -32,7 +32,8 @@ const (
 	maxSanlockFence = time.Hour
 )
 
-func checkLength(what, s string, limit int) error {
+// CheckLength fails with errs.ErrTooLong if s has more bytes than the limit.
+func CheckLength(what, s string, limit int) error {
 	if len(s) > limit {
 		return fmt.Errorf("%w: %s %q is %d bytes; the limit is %d", errs.ErrTooLong, what, s, len(s), limit)
 	}
@@ -44,11 +45,11 @@ func checkResourceName(name string) error {
 	if name == "" || strings.Contains(name, "\x00") {
 		return fmt.Errorf("%w: resource name %q is empty or has a NUL", errs.ErrInvalid, name)
 	}
-	return checkLength("resource name", name, MaxResourceName)
+	return CheckLength("resource name", name, MaxResourceName)
 }
 
-// checkName admits names that can be part of a file's.
-func checkName(what, name string, limit int) error {
+// CheckLockspaceName is for the name of a new one, which can be part of a file's.
+func CheckLockspaceName(name string) error {
 	reason := ""
 	switch {
 	case name == "":
@@ -58,9 +59,9 @@ func checkName(what, name string, limit int) error {
 	case strings.ContainsFunc(name, func(r rune) bool { return r == '/' || unicode.IsControl(r) }):
 		reason = "has a slash or a control character"
 	default:
-		return checkLength(what, name, limit)
+		return CheckLength("lockspace name", name, MaxShortName)
 	}
-	return fmt.Errorf("%w: %s %q %s", errs.ErrInvalid, what, name, reason)
+	return fmt.Errorf("%w: lockspace name %q %s", errs.ErrInvalid, name, reason)
 }
 
 // checkSeconds passes 0, which means the default.
@@ -71,10 +72,7 @@ func checkSeconds(what string, d, least, most time.Duration) error {
 	return nil
 }
 
-// CheckLockspaceName is for the name of a new one.
-func CheckLockspaceName(name string) error { return checkName("lockspace name", name, MaxShortName) }
-
 // CheckNames is for a resource that is on the storage already.
 func CheckNames(lockspace, resource string) error {
-	return cmp.Or(checkResourceName(resource), checkLength("lockspace name", lockspace, ondisk.NameSize))
+	return cmp.Or(checkResourceName(resource), CheckLength("lockspace name", lockspace, ondisk.NameSize))
 }

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,7 +21,6 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/sanlock/paxos"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
@@ -59,7 +59,7 @@ type Lockspace struct {
 	BadIndex error         // why one that is there cannot be used
 	names    names
 	memory   memory
-	scratch  paxos.Scratch
+	scratch  sync.Pool
 	lanes    quorum.Lanes
 	sets     sets
 	numHosts atomic.Int64 // of the last resource read, and so the guess for the next

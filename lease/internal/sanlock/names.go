@@ -98,18 +98,18 @@ func (ls *Lockspace) claims(name string) (claims []grant.Resource) {
 	}
 	claims = append(claims, ls.names.foundAs(name)...)
 	if given, ok := ls.names.given[name]; ok {
-		claims = slices.Insert(slices.DeleteFunc(claims, func(r grant.Resource) bool { return includes(given, r) }), 0, given)
+		claims = slices.Insert(slices.DeleteFunc(claims, func(r grant.Resource) bool { return includes(given, r.Place()) }), 0, given)
 	}
 	return claims
 }
 
 // includes reports whether an area that was seen by itself is one of r's copies.
-func includes(r, area grant.Resource) bool {
+func includes(r grant.Resource, area quorum.Disk) bool {
 	return slices.ContainsFunc(r.Copies(), func(d quorum.Disk) bool {
 		if late, ok := d.Device.(*files.Late); ok {
 			d.Device = late.File()
 		}
-		return d == area.Place()
+		return d == area
 	})
 }
 
@@ -207,7 +207,7 @@ func (ls *Lockspace) Lookup(name string) (grant.Resource, error) { return ls.loo
 
 // lookup believes a read of the index that is younger than memory.
 func (ls *Lockspace) lookup(name string, memory time.Duration) (grant.Resource, error) {
-	if err := checkLength("resource name", name, MaxResourceName); err != nil {
+	if err := CheckLength("resource name", name, MaxResourceName); err != nil {
 		return grant.Resource{}, err
 	}
 	check := ls.beginCheck()

@@ -31,7 +31,7 @@ func (ls *Lockspace) CheckRemove() error {
 
 func (h *Host) RemoveLockspace(ctx context.Context) error {
 	ls := h.ls
-	err := h.withIndex(ctx, func(index *rindex.Editor, l *grant.Lease) error {
+	err := h.withIndex(ctx, grant.Options{}, func(index *rindex.Editor, l *grant.Lease) error {
 		if err := ls.CheckRemove(); err != nil {
 			return err
 		}

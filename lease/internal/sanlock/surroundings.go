@@ -100,22 +100,14 @@ func (ls *Lockspace) scanOwnDevice() error {
 	return nil
 }
 
-// offsetsOn returns where r's copies on one device begin.
-func offsetsOn(r grant.Resource, dev blockio.Device) (offsets []int64) {
-	for _, d := range r.Copies() {
-		if includes(r, grant.NewResource(r.Name, quorum.Disk{Device: dev, Offset: d.Offset})) {
-			offsets = append(offsets, d.Offset)
-		}
-	}
-	return offsets
-}
-
 // givenOffsets returns where given resources begin and end on the index's device.
 // One that is not aligned lies in two areas.
 func (ls *Lockspace) givenOffsets() (offsets []int64) {
 	for _, r := range ls.names.given {
-		for _, start := range offsetsOn(r, ls.index.Device) {
-			offsets = append(offsets, start, start+ls.info.Align-1)
+		for _, d := range r.Copies() {
+			if includes(r, quorum.Disk{Device: ls.index.Device, Offset: d.Offset}) {
+				offsets = append(offsets, d.Offset, d.Offset+ls.info.Align-1)
+			}
 		}
 	}
 	return offsets

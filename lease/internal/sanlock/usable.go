@@ -35,7 +35,7 @@ func (ls *Lockspace) checkName(r grant.Resource) error {
 	if dev := r.Place().Device; dev != ls.storage.Device && ls.names.given[r.Name] != r && (ls.around == nil || !ls.around.Owns(dev)) {
 		return fmt.Errorf("%w: resource %q was found through another Lockspace", errs.ErrInvalid, r.Name)
 	}
-	if given, ok := ls.names.given[r.Name]; ok && given != r && includes(given, r) {
+	if given, ok := ls.names.given[r.Name]; ok && given != r && includes(given, r.Place()) {
 		return fmt.Errorf("%w: %q is on several disks", errs.ErrNotFound, r.Name)
 	}
 	if err := ls.names.rivalry(); err != nil {

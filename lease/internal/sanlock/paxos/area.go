@@ -14,6 +14,8 @@
 package paxos
 
 import (
+	"cmp"
+	"sync"
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
@@ -39,8 +41,8 @@ type Area struct {
 	Observe func(lver uint64, holders []ondisk.Owner)
 	// Gate, if set, wraps the device of each write.
 	Gate func(blockio.Device) blockio.Device
-	// Scratch, if set, saves allocating for each read.
-	Scratch *Scratch
+	// Scratch, if set, is memory for reads that areas share.
+	Scratch *sync.Pool
 	// Lanes, if set, works on all disks at once, and waits only for a majority.
 	Lanes *quorum.Lanes
 
@@ -71,6 +73,7 @@ func (a *Area) run(s step) (v view, err error) {
 	}
 	if a.sound == nil {
 		a.sound = make([]ondisk.Geometry, len(a.Disks))
+		a.Scratch = cmp.Or(a.Scratch, new(sync.Pool))
 	}
 	now, copies := *a, make([]view, len(a.Disks)) // a slow disk's step outlasts this call
 	outcome, err := a.Lanes.Run(a.Disks, a.Timeout, func(i int) (err error) {
@@ -94,13 +97,6 @@ func (a *Area) run(s step) (v view, err error) {
 
 // read returns the leader and the block of one host, of everyHost, or of noHost.
 func (a *Area) read(host uint64) (view, error) { return a.run(step{read: true, host: host}) }
-
-// blockStep returns a write of one host's block.
-func (a *Area) blockStep(host uint64, b ondisk.Block) step {
-	s := step{sector: a.Geometry.NewSector(), at: ondisk.BlockSector(host)}
-	b.Encode(s.sector)
-	return s
-}
 
 func (a *Area) write(s step) error {
 	_, err := a.run(s)

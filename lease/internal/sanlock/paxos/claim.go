@@ -88,7 +88,9 @@ func (c *Claim) blockStep(b *ondisk.Block) step {
 	}
 	b.Tag, b.Queue = c.tag, c.place.publish(c.env.Now(), b.Queue, c.Shared)
 	b.Tag.Generation = c.me.Generation
-	return c.area.blockStep(c.me.Host, *b)
+	sector := c.area.Geometry.NewSector()
+	b.Encode(sector)
+	return step{sector: sector, at: ondisk.BlockSector(c.me.Host)}
 }
 
 func (c *Claim) writeBlock(b ondisk.Block) error {

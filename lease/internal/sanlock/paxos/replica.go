@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
@@ -19,26 +18,6 @@ const (
 	// smallRead is the size up to which one read beats two of a sector each.
 	smallRead = 64 << 10
 )
-
-// Scratch is memory for reads, which areas can share.
-type Scratch struct {
-	pool sync.Pool
-}
-
-func (s *Scratch) get() *[]byte {
-	if s != nil {
-		if buf, ok := s.pool.Get().(*[]byte); ok {
-			return buf
-		}
-	}
-	return new([]byte)
-}
-
-func (s *Scratch) put(buf *[]byte) {
-	if s != nil {
-		s.pool.Put(buf)
-	}
-}
 
 // replica is one disk's copy of an area. It has its own Area, since its I/O may
 // outlast the call that began it.
@@ -86,8 +65,11 @@ func (r *replica) writeThenRead(s step) (view, error) {
 }
 
 func (r *replica) read(host uint64) (v view, err error) {
-	scratch := r.Scratch.get()
-	defer r.Scratch.put(scratch)
+	scratch, ok := r.Scratch.Get().(*[]byte)
+	if !ok {
+		scratch = new([]byte)
+	}
+	defer r.Scratch.Put(scratch)
 	// The shape is a guess, from the lockspace, which may be on other storage.
 	r.Geometry.SectorSize = max(r.Geometry.SectorSize, r.disk.Device.SectorSize())
 	for range rereads {

@@ -32,9 +32,6 @@ func (m *Member) Call(host Host) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.until == nil {
-		c.until = map[uint64]time.Duration{}
-	}
 	c.until[host.ID] = m.space.env.Now() + m.Timeouts.AtLeast(host.Timeouts).Warn()
 	c.urgent.Ring()
 }
@@ -61,9 +58,6 @@ func (c *calls) hear(me uint64, hosts []Host) {
 	for i := range hosts {
 		h := &hosts[i]
 		if h.Problem == nil && slices.Contains(h.Calls, int(me)) && c.heard[h.ID] != h.Slot.Timestamp {
-			if c.heard == nil {
-				c.heard = map[uint64]uint64{}
-			}
 			c.heard[h.ID] = h.Slot.Timestamp
 			c.count.Add(1)
 			c.called.Ring()

@@ -132,7 +132,7 @@ func (j *joiner) refusal(hosts []Host, first map[uint64]slotBytes) error {
 	case j.Forget:
 		return fmt.Errorf("%w: host %d (%q) is alive; unmount it instead", errs.ErrNoHostID, hosts[0].ID, hosts[0].Slot.Name)
 	}
-	return inUse(hosts[0])
+	return &InUseError{hosts[0]}
 }
 
 // InUseError reports that another host has the slot. It is errs.ErrNoHostID.
@@ -143,5 +143,3 @@ func (e *InUseError) Error() string {
 }
 
 func (e *InUseError) Unwrap() error { return errs.ErrNoHostID }
-
-func inUse(h Host) error { return &InUseError{h} }

@@ -114,7 +114,7 @@ func (j *joiner) recheck(chosen Host) (host Host, read delta.Interval, err error
 	case host.Problem != nil:
 		err = host.Problem
 	case host.Liveness != delta.Free && !j.inherits(host) && (chosen.Liveness != delta.Dead || host.raw != chosen.raw || !j.reclaims(host)):
-		err = inUse(host)
+		err = &InUseError{host}
 	}
 	return host, read, err
 }
@@ -191,7 +191,7 @@ func (m *Member) rewriteClaim() error {
 	if host := hosts[m.owner.Host-1]; host.Problem != nil {
 		return host.Problem
 	} else if !m.owns(host) {
-		return inUse(host)
+		return &InUseError{host}
 	}
 	return m.space.writeWithin(m.owner.Host, read.Began, m.verifyLimit, m.writeClaim)
 }

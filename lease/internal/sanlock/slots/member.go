@@ -59,6 +59,7 @@ func (j *joiner) newMember(from Host) *Member {
 		// Resources in other files remember the generations that a restore has taken from the slot.
 		m.owner.Generation = max(m.owner.Generation, p.owner.Generation+1)
 	}
+	m.calls.heard, m.calls.until = map[uint64]uint64{}, map[uint64]time.Duration{}
 	m.verifyLimit = min(s.stored(from.Slot).IO, c.Timeouts.IO)
 	m.record.Owner, m.record.Name, m.record.Timestamp = m.owner, c.Name, 0
 	m.record.Writer, m.record.WriteTimestamp = ondisk.Owner{}, 0 // an old event would go out again with our calls

@@ -82,7 +82,7 @@ func (c plainClaim) confirm(ctx context.Context, until time.Duration) error {
 	case err != nil, host.Problem != nil:
 		return cmp.Or(err, host.Problem)
 	case host.Slot != c.Slot:
-		return inUse(host)
+		return &InUseError{host}
 	case s.stored(c.Slot).IO > c.IO:
 		c.ReadAt = read.Began
 		return c.Renew()

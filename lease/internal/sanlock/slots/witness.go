@@ -62,7 +62,7 @@ func (m *Member) testify() error {
 	}
 	host, err := s.Host(m.owner.Host, m.Timeouts.IO)
 	if err == nil && !m.owns(host) {
-		err = cmp.Or(host.Problem, inUse(host))
+		err = cmp.Or[error](host.Problem, &InUseError{host})
 	}
 	return err
 }
