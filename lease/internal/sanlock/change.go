@@ -8,11 +8,10 @@ import (
 	"os"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/grant"
-	"github.com/leasefs/leasefs/lease/internal/queue"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
@@ -83,6 +82,35 @@ func (h *Host) create(ctx context.Context, name string, prepare func(rindex.Reso
 	return r, made, nil
 }
 
+// checkNothingUnread refuses a creation while the name may belong to a resource
+// in storage that has never been read. A lockspace that leasefs made is taken to
+// have none outside its index, so that one bad file does not stop all the others.
+func (ls *Lockspace) checkNothingUnread() error {
+	ls.names.mu.Lock()
+	scattered := len(ls.names.found) > 0
+	ls.names.mu.Unlock()
+	if ls.around == nil || ls.ours() && !scattered {
+		return nil
+	}
+	if err := ls.around.Unread(); err != nil {
+		return fmt.Errorf("it may exist in storage that has not been read: %v", err)
+	}
+	return nil
+}
+
+// givenOffsets returns where given resources begin and end on the index's device.
+// One that is not aligned lies in two areas.
+func (ls *Lockspace) givenOffsets() (offsets []int64) {
+	for _, r := range ls.names.given {
+		for _, d := range r.Copies() {
+			if includes(r, quorum.Disk{Device: ls.index.Device, Offset: d.Offset}) {
+				offsets = append(offsets, d.Offset, d.Offset+ls.info.Align-1)
+			}
+		}
+	}
+	return offsets
+}
+
 func (h *Host) Delete(ctx context.Context, name string) error {
 	err := h.withIndex(ctx, grant.Options{}, func(index *rindex.Editor, _ *grant.Lease) error {
 		r, err := h.ls.Lookup(name)
@@ -133,37 +161,6 @@ func (h *Host) delete(ctx context.Context, index *rindex.Editor, r grant.Resourc
 	return nil
 }
 
-// finishDeletion sees through the deletion of a resource that has a tombstone. It
-// returns ErrNotFound once that is done, and nil if Acquire should start over.
-func (h *Host) finishDeletion(ctx context.Context, r grant.Resource, o grant.Options) error {
-	if err := h.ls.checkExists(r); err != nil {
-		return err
-	}
-	err := h.withIndex(ctx, grant.Options{NoWait: o.NoWait, Waiting: o.Waiting}, func(index *rindex.Editor, _ *grant.Lease) error {
-		if err := h.ls.checkExists(r); err != nil {
-			return err
-		}
-		// The name may have been made again, in the same area.
-		if found, err := h.ls.area(r).Inspect(); err != nil || !found.Ended {
-			return err
-		}
-		return h.delete(ctx, index, r, 0)
-	})
-	if gone := h.ls.checkExists(r); gone != nil {
-		return gone
-	}
-	held, isHeld := errors.AsType[*errs.HeldError](err)
-	switch {
-	case isHeld && o.NoWait:
-		return &errs.HeldError{Resource: r.Name, HostID: held.HostID, Generation: held.Generation}
-	case isHeld: // by callers that have yet to find the tombstone
-		return h.grants.SleepUntil(ctx, h.ls.env.Now()+env.Jitter(h.ls.env, queue.MaxPoll))
-	case err != nil:
-		return fmt.Errorf("resource %q: finishing its deletion: %w", r.Name, err)
-	}
-	return nil
-}
-
 // withIndex runs change with the index's lease, on the index as it is under that.
 // o is for a caller that may not wait, or wants to know when it does.
 func (h *Host) withIndex(ctx context.Context, o grant.Options, change func(*rindex.Editor, *grant.Lease) error) error {
@@ -205,4 +202,21 @@ func (h *Host) withIndex(ctx context.Context, o grant.Options, change func(*rind
 		}
 	}
 	return change(editor, l)
+}
+
+// cancelRemoval opens an index that was closed for a removal, under its lease.
+func (ls *Lockspace) cancelRemoval(index *rindex.Editor) error {
+	if ls.File == nil {
+		return files.ErrNotRemovable
+	}
+	if err := ls.File.Removable(ls.info.IOTimeout); err != nil {
+		return cmp.Or(ls.Check(), fmt.Errorf("create a resource through a mount of its directory: %v", err))
+	}
+	if err := ls.File.CancelRemoval(ls.info.UUID, ls.info.IOTimeout); err != nil {
+		return err
+	}
+	if err := ls.Check(); err != nil {
+		return err
+	}
+	return index.SetClosed(false)
 }

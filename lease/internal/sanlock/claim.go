@@ -34,22 +34,6 @@ type claim struct {
 	seen     sighting // from before the latest try began
 }
 
-// Acquire takes a lease for a caller, finishing any deletion that it finds.
-func (h *Host) Acquire(ctx context.Context, r grant.Resource, o grant.Options) (*grant.Lease, error) {
-	if err := h.ls.usable(r); err != nil {
-		return nil, err
-	}
-	for {
-		l, err := h.newClaim(r, o, purpose{}).take(ctx, o)
-		if !errors.Is(err, paxos.ErrEnded) {
-			return l, err
-		}
-		if err := h.finishDeletion(ctx, r, o); err != nil {
-			return nil, err
-		}
-	}
-}
-
 func (h *Host) newClaim(r grant.Resource, o grant.Options, p purpose) *claim {
 	c := &claim{purpose: p, host: h, resource: r, area: h.area(r)}
 	if c.area.Allow = c.allow; !p.unlisted {

@@ -2,11 +2,14 @@ package sanlock
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/grant"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/paxos"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
@@ -53,4 +56,33 @@ func (h *Host) warn(err error) {
 	if len(h.warnings) < maxWarnings {
 		h.warnings = append(h.warnings, err)
 	}
+}
+
+// checkProgress takes the lver that a resource shows, and the sighting from before
+// that read.
+func (h *Host) checkProgress(name string, reached uint64, before sighting) error {
+	ls, now := h.ls, h.ls.env.Now()
+	if reached < before.lver {
+		expiry := ls.space.LongestExpiry()
+		ls.memory.change(name, func(s *sighting) {
+			if s.held {
+				s.held, s.barredTill = false, now+expiry
+			}
+			if s.reported < before.lver {
+				s.reported = before.lver
+				h.warn(fmt.Errorf("%w, or resource %q was formatted: its lver is %d, and was %d", errs.ErrWentBack, name, reached, before.lver))
+			}
+		})
+	}
+	if now < ls.memory.recall(name).barredTill {
+		return fmt.Errorf("%w; the resource is not granted until its last holder must have stopped", errs.ErrWentBack)
+	}
+	return nil
+}
+
+// area refuses writes once the membership has ended.
+func (h *Host) area(r grant.Resource) *paxos.Area {
+	a := h.ls.area(r)
+	a.Gate = h.Gate
+	return a
 }

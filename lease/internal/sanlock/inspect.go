@@ -2,6 +2,7 @@ package sanlock
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
@@ -12,6 +13,57 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sanlock/paxos"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
+
+// area returns the resource as ballots see it.
+func (ls *Lockspace) area(r grant.Resource) *paxos.Area {
+	return &paxos.Area{
+		Disks:     ls.ballotDisks(r),
+		Lockspace: ls.info.Name,
+		Name:      r.Name,
+		Timeout:   ls.info.IOTimeout,
+		Geometry:  ls.storage.Geometry,
+		Lanes:     &ls.lanes,
+		Scratch:   &ls.scratch,
+		NumHosts:  int(ls.numHosts.Load()),
+	}
+}
+
+// onArea runs an operation on r's area, and looks r up if the area is not r's:
+// what is left of a deleted resource looks like damage.
+func onArea(exists func() error, op func() error) error {
+	// The name can be made again in the same area, between the two.
+	const tries = 3
+	for try := 1; ; try++ {
+		err := op()
+		if !errors.Is(err, errs.ErrDamaged) {
+			return err
+		}
+		if gone := exists(); errors.Is(gone, errs.ErrNotFound) {
+			return gone
+		}
+		if flaw, ok := errors.AsType[*ondisk.Flaw](err); !ok || !flaw.Replaced || try == tries {
+			return err
+		}
+	}
+}
+
+// onArea is the same for a resource that the catalog lists.
+func (ls *Lockspace) onArea(r grant.Resource, op func() error) error {
+	return onArea(func() error { return ls.checkExists(r) }, op)
+}
+
+// observer returns what notes the reads of a resource.
+func (ls *Lockspace) observer(name string) func(uint64, []ondisk.Owner) {
+	return func(lver uint64, holders []ondisk.Owner) {
+		ls.space.SawLver(lver)
+		held := slices.ContainsFunc(holders, func(o ondisk.Owner) bool { return !ls.space.IsOurs(o) })
+		ls.memory.change(name, func(s *sighting) {
+			if lver >= s.lver {
+				s.lver, s.held = lver, held
+			}
+		})
+	}
+}
 
 func (ls *Lockspace) Inspect(r grant.Resource) (format.Status, error) {
 	unusable := ls.usable(r)

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
+	"maps"
+	"slices"
 
+	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/format"
@@ -24,24 +27,6 @@ func (ls *Lockspace) CheckJoin(o format.JoinOptions) error {
 		return fmt.Errorf("%w: host ID %d; lockspace %q allows 1 to %d", errs.ErrInvalid, o.HostID, ls.info.Name, ls.info.Hosts)
 	}
 	return cmp.Or(CheckJoinOptions(o, ls.options), ls.checkTimeouts(o))
-}
-
-// CheckJoinOptions is the part of CheckJoin that needs no lockspace yet.
-func CheckJoinOptions(o format.JoinOptions, open format.Options) error {
-	switch {
-	case open.ReadOnly:
-		return fmt.Errorf("%w: a lockspace opened read-only cannot be joined", errs.ErrInvalid)
-	case o.HostName == "" || strings.Contains(o.HostName, "\x00"):
-		return fmt.Errorf("%w: host name %q is empty or has a NUL", errs.ErrInvalid, o.HostName)
-	}
-	if err := checkSeconds("the fence timeout", o.FenceTimeout, minFenceTimeout, maxFenceTimeout); err != nil {
-		return err
-	}
-	if limit := cmp.Or(open.SanlockWatchdogTimeout, delta.DefaultFence); o.FenceTimeout > limit {
-		return fmt.Errorf("%w: the fence timeout is %gs, but sanlock hosts would take our leases after their watchdog timeout of %gs",
-			errs.ErrInvalid, o.FenceTimeout.Seconds(), limit.Seconds())
-	}
-	return CheckLength("host name", o.HostName, MaxShortName)
 }
 
 func (ls *Lockspace) Join(ctx context.Context, o format.JoinOptions) (format.Host, error) {
@@ -105,3 +90,58 @@ func (ls *Lockspace) checkTimeouts(o format.JoinOptions) error {
 	return fmt.Errorf("%w: with an I/O timeout of %gs and a fence timeout of %gs a lease lasts %gs, but lockspace %q, whose I/O timeout is %gs, guarantees only %gs; lower one of them, or format it with a longer one",
 		errs.ErrInvalid, ours.IO.Seconds(), ours.Fence.Seconds(), ours.Dead().Seconds(), ls.info.Name, claims.IO.Seconds(), claims.Dead().Seconds())
 }
+
+// forgetterName is what a slot shows of Forget.
+const forgetterName = "leasefs-forget"
+
+func (ls *Lockspace) Forget(ctx context.Context, hostID int, progress func(message string)) error {
+	host, err := ls.Peer(hostID)
+	if err != nil || host.Liveness == delta.Free {
+		return err
+	}
+	return ls.free(ctx, format.JoinOptions{HostID: hostID, HostName: forgetterName, Progress: progress}, true)
+}
+
+// free joins and leaves, since a plain write of the slot could land on its next user.
+func (ls *Lockspace) free(ctx context.Context, o format.JoinOptions, forget bool) error {
+	c := slots.Config{Forget: forget}
+	if err := ls.configure(&o, &c); err != nil {
+		return err
+	}
+	c.Verify = ls.checkUnchanged
+	m, err := slots.Join(ctx, ls.space.Fork(), c)
+	if err != nil {
+		return err
+	}
+	return m.Leave()
+}
+
+// keepTidying frees the IDs that this host has left behind in crashes. Nobody else may.
+func (h *Host) keepTidying() {
+	for env.Sleep(h.grants.Context(), h.ls.env, h.Timeouts.Renew()) == nil {
+		if id, ok := h.LeftBehind(); ok {
+			o := h.options
+			o.HostID, o.Progress = int(id), nil
+			_ = h.ls.free(h.grants.Context(), o, false) // a failure leaves the ID with this machine
+		}
+	}
+}
+
+// devices lists all that has the lockspace or one of its resources.
+func (ls *Lockspace) devices() []blockio.Device {
+	ls.names.mu.Lock()
+	resources := slices.Concat(slices.Collect(maps.Values(ls.names.found))...)
+	ls.names.mu.Unlock()
+	devices := map[blockio.Device]bool{ls.storage.Device: true}
+	if ls.index != nil {
+		devices[ls.index.Device] = true
+	}
+	for _, r := range slices.AppendSeq(resources, maps.Values(ls.names.given)) {
+		for _, d := range r.Copies() {
+			devices[d.Device] = true
+		}
+	}
+	return slices.Collect(maps.Keys(devices))
+}
+
+func (ls *Lockspace) drain() error { return files.Drain(ls.info.IOTimeout, ls.devices()...) }

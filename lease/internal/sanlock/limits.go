@@ -9,6 +9,7 @@ import (
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
@@ -75,4 +76,30 @@ func checkSeconds(what string, d, least, most time.Duration) error {
 // CheckNames is for a resource that is on the storage already.
 func CheckNames(lockspace, resource string) error {
 	return cmp.Or(checkResourceName(resource), CheckLength("lockspace name", lockspace, ondisk.NameSize))
+}
+
+// CheckOptions needs no lockspace.
+func CheckOptions(o format.Options) error {
+	return cmp.Or(
+		checkSeconds("the I/O timeout", o.IOTimeout, time.Second, slots.MaxIOTimeout),
+		checkSeconds("the sanlock watchdog timeout", o.SanlockWatchdogTimeout, minFenceTimeout, maxSanlockFence),
+	)
+}
+
+// CheckJoinOptions is the part of CheckJoin that needs no lockspace yet.
+func CheckJoinOptions(o format.JoinOptions, open format.Options) error {
+	switch {
+	case open.ReadOnly:
+		return fmt.Errorf("%w: a lockspace opened read-only cannot be joined", errs.ErrInvalid)
+	case o.HostName == "" || strings.Contains(o.HostName, "\x00"):
+		return fmt.Errorf("%w: host name %q is empty or has a NUL", errs.ErrInvalid, o.HostName)
+	}
+	if err := checkSeconds("the fence timeout", o.FenceTimeout, minFenceTimeout, maxFenceTimeout); err != nil {
+		return err
+	}
+	if limit := cmp.Or(open.SanlockWatchdogTimeout, delta.DefaultFence); o.FenceTimeout > limit {
+		return fmt.Errorf("%w: the fence timeout is %gs, but sanlock hosts would take our leases after their watchdog timeout of %gs",
+			errs.ErrInvalid, o.FenceTimeout.Seconds(), limit.Seconds())
+	}
+	return CheckLength("host name", o.HostName, MaxShortName)
 }

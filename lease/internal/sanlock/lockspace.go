@@ -2,8 +2,11 @@
 // catalogue of names, and ties the parts together: slots has the hosts, paxos the
 // leases, rindex the index, and ondisk the bytes.
 //
-// A lockspace is made in format.go, opened in open.go and joined in join.go. Names are
-// looked up in names.go and changed in change.go, and claim.go takes a lease.
+// A file refers only to those that come later here:
+//
+//   - A member: join.go; acquire.go and remove.go; change.go, for names; claim.go; host.go.
+//   - A reader: open.go, peers.go and inspect.go; usable.go; names.go; sets.go; lockspace.go; memory.go.
+//   - Without a lockspace: format.go, which makes one; limits.go.
 package sanlock
 
 import (
@@ -12,26 +15,18 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/format"
+	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
-
-// CheckOptions needs no lockspace.
-func CheckOptions(o format.Options) error {
-	return cmp.Or(
-		checkSeconds("the I/O timeout", o.IOTimeout, time.Second, slots.MaxIOTimeout),
-		checkSeconds("the sanlock watchdog timeout", o.SanlockWatchdogTimeout, minFenceTimeout, maxSanlockFence),
-	)
-}
 
 // Surroundings are the rest of the storage in which a lockspace was discovered.
 type Surroundings interface {
@@ -73,6 +68,9 @@ func (ls *Lockspace) Info() format.Info {
 	return info
 }
 
+// Slots returns the hosts' area, for the simulator.
+func (ls *Lockspace) Slots() *slots.Space { return ls.space }
+
 func (ls *Lockspace) Check() error { return ls.beginCheck()() }
 
 // beginCheck is Check in two steps, so that a read can go on meanwhile.
@@ -108,6 +106,32 @@ func (ls *Lockspace) checkUnchanged() error {
 			errs.ErrNotLockspace, FormatUUID(settings.UUID), FormatUUID(ls.settings.UUID))
 	}
 	return ls.explainShort(err, 1)
+}
+
+func (ls *Lockspace) hostsArea() slots.Area {
+	s := ls.storage
+	return slots.Area{Device: s.Device, Offset: ls.info.Offset, Geometry: s.Geometry, Name: s.Lockspace, Timeout: s.Timeout}
+}
+
+// explainShort takes the error of a read at the end of so many areas.
+func (ls *Lockspace) explainShort(err error, areas int64) error {
+	if errors.Is(err, blockio.ErrPastEnd) {
+		return fmt.Errorf("%w: the storage is shorter than the %d bytes that its lockspace needs", errs.ErrDamaged, ls.info.Offset+areas*ls.info.Align)
+	}
+	return err
+}
+
+func (ls *Lockspace) resourceOf(e rindex.Resource) grant.Resource {
+	return grant.NewResource(e.Name, quorum.Disk{Device: ls.index.Device, Offset: e.Offset})
+}
+
+func entryOf(r grant.Resource) rindex.Resource {
+	return rindex.Resource{Name: r.Name, Offset: r.Place().Offset}
+}
+
+// indexed reports whether r is in an area that the index hands out.
+func (ls *Lockspace) indexed(r grant.Resource) bool {
+	return ls.index != nil && !r.Replicated() && r.Place().Device == ls.index.Device && ls.index.Covers(r.Place().Offset)
 }
 
 // FormatUUID gives the usual spelling.

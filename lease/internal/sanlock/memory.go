@@ -1,14 +1,82 @@
 package sanlock
 
 import (
-	"fmt"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/errs"
-	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/grant"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
 )
+
+// names remembers where resources were, beside the index's own memory, so that a
+// look-up reads one sector. Nothing here is believed unchecked.
+type names struct {
+	// given are those that the caller has placed, by name.
+	given map[string]grant.Resource
+	// rescan brings found up to date. It is nil if only an index can have resources.
+	rescan func() error
+	// appeared counts the resources that have turned up in other files.
+	appeared atomic.Uint64
+
+	mu       sync.Mutex
+	found    map[string][]grant.Resource      // by their leaders
+	readyAt  map[grant.Resource]time.Duration // of those that have appeared in other files
+	rival    error                            // set while another area claims the lockspace's name
+	loaded   bool
+	loadedAt time.Duration // when the latest read of the index began
+}
+
+func (n *names) rivalry() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.rival
+}
+
+func (n *names) foundAs(name string) []grant.Resource {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.found[name]
+}
+
+func (n *names) ready(r grant.Resource) time.Duration {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.readyAt[r]
+}
+
+// sets remembers which areas are one of several disks, and which are not.
+type sets struct {
+	mu      sync.Mutex
+	several map[grant.Resource]*diskset.Set
+	// whole is by the areas' descriptions: a device would keep a removed file open.
+	whole map[string]seenWhole
+}
+
+type seenWhole struct {
+	name string
+	at   time.Duration
+}
+
+// recall returns when r was last seen to be whole.
+func (s *sets) recall(r grant.Resource) (at time.Duration, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	seen, ok := s.whole[r.Place().String()]
+	return seen.at, ok && seen.name == r.Name
+}
+
+func (s *sets) note(r grant.Resource, at time.Duration, whole bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.whole == nil {
+		s.whole = map[string]seenWhole{}
+	}
+	area := r.Place().String()
+	if delete(s.whole, area); whole {
+		s.whole[area] = seenWhole{r.Name, at}
+	}
+}
 
 // maxRemembered bounds the names in a memory, which then starts afresh.
 const maxRemembered = 1 << 14
@@ -42,39 +110,4 @@ func (m *memory) change(name string, change func(*sighting)) {
 	}
 	change(&s)
 	m.names[name] = s
-}
-
-// observer returns what notes the reads of a resource.
-func (ls *Lockspace) observer(name string) func(uint64, []ondisk.Owner) {
-	return func(lver uint64, holders []ondisk.Owner) {
-		ls.space.SawLver(lver)
-		held := slices.ContainsFunc(holders, func(o ondisk.Owner) bool { return !ls.space.IsOurs(o) })
-		ls.memory.change(name, func(s *sighting) {
-			if lver >= s.lver {
-				s.lver, s.held = lver, held
-			}
-		})
-	}
-}
-
-// checkProgress takes the lver that a resource shows, and the sighting from before
-// that read.
-func (h *Host) checkProgress(name string, reached uint64, before sighting) error {
-	ls, now := h.ls, h.ls.env.Now()
-	if reached < before.lver {
-		expiry := ls.space.LongestExpiry()
-		ls.memory.change(name, func(s *sighting) {
-			if s.held {
-				s.held, s.barredTill = false, now+expiry
-			}
-			if s.reported < before.lver {
-				s.reported = before.lver
-				h.warn(fmt.Errorf("%w, or resource %q was formatted: its lver is %d, and was %d", errs.ErrWentBack, name, reached, before.lver))
-			}
-		})
-	}
-	if now < ls.memory.recall(name).barredTill {
-		return fmt.Errorf("%w; the resource is not granted until its last holder must have stopped", errs.ErrWentBack)
-	}
-	return nil
 }

@@ -2,12 +2,11 @@ package sanlock
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
@@ -18,35 +17,10 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
-// names remembers where resources were, beside the index's own memory, so that a
-// look-up reads one sector. Nothing here is believed unchecked.
-type names struct {
-	// given are those that the caller has placed, by name.
-	given map[string]grant.Resource
-	// rescan brings found up to date. It is nil if only an index can have resources.
-	rescan func() error
-	// appeared counts the resources that have turned up in other files.
-	appeared atomic.Uint64
-
-	mu       sync.Mutex
-	found    map[string][]grant.Resource      // by their leaders
-	readyAt  map[grant.Resource]time.Duration // of those that have appeared in other files
-	rival    error                            // set while another area claims the lockspace's name
-	loaded   bool
-	loadedAt time.Duration // when the latest read of the index began
-}
-
-func (n *names) rivalry() error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.rival
-}
-
-func (n *names) foundAs(name string) []grant.Resource {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.found[name]
-}
+// newFileDelay is how long a new file gives no lease. It may stand in for one that
+// was just removed, whose holders are killed once their hosts have noticed. No
+// join is shorter, so this matters only to a file that needs none.
+const newFileDelay = 2 * time.Second
 
 // SetFound takes the result of a scan. Where there is an index, it has the last word.
 func (ls *Lockspace) SetFound(resources []grant.Resource, rival error) {
@@ -70,23 +44,24 @@ func (ls *Lockspace) SetFound(resources []grant.Resource, rival error) {
 	ls.names.found, ls.names.readyAt, ls.names.rival = found, readyAt, rival
 }
 
-func (n *names) ready(r grant.Resource) time.Duration {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.readyAt[r]
+func (ls *Lockspace) scanner(dev blockio.Device) rindex.Scanner {
+	return rindex.Scanner{Device: dev, Timeout: ls.info.IOTimeout}
 }
 
-func (ls *Lockspace) resourceOf(e rindex.Resource) grant.Resource {
-	return grant.NewResource(e.Name, quorum.Disk{Device: ls.index.Device, Offset: e.Offset})
-}
-
-func entryOf(r grant.Resource) rindex.Resource {
-	return rindex.Resource{Name: r.Name, Offset: r.Place().Offset}
-}
-
-// indexed reports whether r is in an area that the index hands out.
-func (ls *Lockspace) indexed(r grant.Resource) bool {
-	return ls.index != nil && !r.Replicated() && r.Place().Device == ls.index.Device && ls.index.Covers(r.Place().Offset)
+// scanOwnDevice is the rescan of a lockspace that was opened by itself.
+func (ls *Lockspace) scanOwnDevice() error {
+	areas, err := ls.scanner(ls.storage.Device).Scan(context.Background(), nil)
+	if err != nil {
+		return err
+	}
+	var found []grant.Resource
+	for _, a := range rindex.Shown(areas) {
+		if a.Kind == rindex.ResourceArea && a.Lockspace == ls.info.Name {
+			found = append(found, grant.NewResource(a.Name, quorum.Disk{Device: ls.storage.Device, Offset: a.Offset}))
+		}
+	}
+	ls.SetFound(found, nil)
+	return nil
 }
 
 // claims returns what had the name when last seen, without I/O.

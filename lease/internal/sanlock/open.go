@@ -2,7 +2,6 @@ package sanlock
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/format"
+	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
@@ -71,19 +71,6 @@ func readFirstSlot(at quorum.Disk, timeout time.Duration) (ondisk.Leader, ondisk
 	return slot, g, err
 }
 
-func (ls *Lockspace) hostsArea() slots.Area {
-	s := ls.storage
-	return slots.Area{Device: s.Device, Offset: ls.info.Offset, Geometry: s.Geometry, Name: s.Lockspace, Timeout: s.Timeout}
-}
-
-// explainShort takes the error of a read at the end of so many areas.
-func (ls *Lockspace) explainShort(err error, areas int64) error {
-	if errors.Is(err, blockio.ErrPastEnd) {
-		return fmt.Errorf("%w: the storage is shorter than the %d bytes that its lockspace needs", errs.ErrDamaged, ls.info.Offset+areas*ls.info.Align)
-	}
-	return err
-}
-
 // openIndex opens the index in its usual place, after the lockspace.
 func (ls *Lockspace) openIndex() (err error) {
 	at := ls.info.Offset + ls.info.Align
@@ -108,4 +95,53 @@ func (ls *Lockspace) openIndex() (err error) {
 		return fmt.Errorf("%w: there is no resource index at offset %d", errs.ErrDamaged, at)
 	}
 	return nil
+}
+
+// Surround tells a lockspace what storage it is part of. Only the first call counts.
+func (ls *Lockspace) Surround(around Surroundings, given map[string]grant.Resource) {
+	if ls.around == nil {
+		ls.around, ls.names.rescan = around, around.Rescan
+		ls.Give(given)
+	}
+}
+
+// Give sets the resources that the caller has placed, by name, before any use.
+func (ls *Lockspace) Give(given map[string]grant.Resource) { ls.names.given = given }
+
+// StandIn returns a lockspace whose area cannot be had. guess sizes a first read.
+func StandIn(info format.Info, guess ondisk.Geometry, o format.Options) *Lockspace {
+	ls := &Lockspace{env: env.Real{}, lanes: quorum.Lanes{Env: env.Real{}}, options: o, info: info}
+	ls.storage.Geometry = guess
+	ls.space = slots.Missing(ls.env, ls.storage.Geometry, fmt.Errorf("lockspace %q cannot be read", info.Name))
+	return ls
+}
+
+// StandInFor returns why the area cannot be had, or nil if it has been opened.
+func (ls *Lockspace) StandInFor() error {
+	if ls.storage.Device != nil {
+		return nil
+	}
+	return ls.info.Problem
+}
+
+// Is reports whether a scan has found this very lockspace. A host must not go over
+// to one that was formatted under it, so only a reader minds the UUID.
+func (ls *Lockspace) Is(a rindex.Area) bool {
+	same := a.UUID == ls.settings.UUID || !ls.options.ReadOnly
+	return same && a.Kind == rindex.LockspaceArea && a.Lockspace == ls.info.Name && a.Geometry == ls.storage.Geometry
+}
+
+// OpenDistantIndex opens an index that does not follow its lockspace, unless it has one.
+func (ls *Lockspace) OpenDistantIndex(at quorum.Disk) (err error) {
+	if ls.index != nil {
+		return nil
+	}
+	storage := ls.storage
+	storage.Device = at.Device
+	if ls.index, err = rindex.Open(storage, at.Offset); ls.index != nil {
+		ls.index.Guest, ls.BadIndex = true, nil
+	} else if errs.IsFlaw(err) {
+		ls.BadIndex, err = err, nil
+	}
+	return err
 }

@@ -7,7 +7,6 @@ import (
 	"os"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
-	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
@@ -52,21 +51,4 @@ func (h *Host) RemoveLockspace(ctx context.Context) error {
 	}
 	ls.around.Relist()
 	return nil
-}
-
-// cancelRemoval opens an index that was closed for a removal, under its lease.
-func (ls *Lockspace) cancelRemoval(index *rindex.Editor) error {
-	if ls.File == nil {
-		return files.ErrNotRemovable
-	}
-	if err := ls.File.Removable(ls.info.IOTimeout); err != nil {
-		return cmp.Or(ls.Check(), fmt.Errorf("create a resource through a mount of its directory: %v", err))
-	}
-	if err := ls.File.CancelRemoval(ls.info.UUID, ls.info.IOTimeout); err != nil {
-		return err
-	}
-	if err := ls.Check(); err != nil {
-		return err
-	}
-	return index.SetClosed(false)
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/env"
@@ -16,39 +15,6 @@ import (
 // wholeMemory is how long an area outside the index passes for a whole resource,
 // other than for a ballot.
 const wholeMemory = time.Second
-
-// sets remembers which areas are one of several disks, and which are not.
-type sets struct {
-	mu      sync.Mutex
-	several map[grant.Resource]*diskset.Set
-	// whole is by the areas' descriptions: a device would keep a removed file open.
-	whole map[string]seenWhole
-}
-
-type seenWhole struct {
-	name string
-	at   time.Duration
-}
-
-// recall returns when r was last seen to be whole.
-func (s *sets) recall(r grant.Resource) (at time.Duration, ok bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	seen, ok := s.whole[r.Place().String()]
-	return seen.at, ok && seen.name == r.Name
-}
-
-func (s *sets) note(r grant.Resource, at time.Duration, whole bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.whole == nil {
-		s.whole = map[string]seenWhole{}
-	}
-	area := r.Place().String()
-	if delete(s.whole, area); whole {
-		s.whole[area] = seenWhole{r.Name, at}
-	}
-}
 
 func labelled(d quorum.Disk) diskset.Disk {
 	return diskset.Disk{Device: d.Device, Offset: d.Offset, Label: d.String()}
@@ -100,6 +66,10 @@ func (ls *Lockspace) checkWhole(r grant.Resource, memory time.Duration) error {
 	ls.sets.note(r, now, err == nil)
 	return err
 }
+
+// AssumeWhole spares the read which shows that r is not one of several disks. It is
+// for the simulator, which sets scenes that discovery cannot.
+func (ls *Lockspace) AssumeWhole(r grant.Resource) { ls.sets.note(r, 0, true) }
 
 // checkCopies fails if the disks given for a resource are seen not to be a whole
 // set, and marks those that have no marks. Disks that fail or hang do not keep the

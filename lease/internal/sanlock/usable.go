@@ -76,3 +76,17 @@ func Ambiguity(what, name string, places []quorum.Disk) error {
 	return fmt.Errorf("%w: %d areas claim to be %s %q, and hosts might not choose the same one: %s",
 		errs.ErrDamaged, len(places), what, name, strings.Join(where, " and "))
 }
+
+// replaced reports whether r has gone, and another resource has its name. A holder
+// may remove r's file, but its lease excludes nobody from a new one.
+func (ls *Lockspace) replaced(r grant.Resource) bool {
+	if ls.names.given[r.Name] == r && !r.Replicated() && r.Place().Device != ls.storage.Device {
+		// Nothing looks for such a resource anywhere else.
+		return errors.Is(files.BeginCheckReplaced(r.Place().Device, ls.info.IOTimeout)(), files.ErrReplaced)
+	}
+	if has, err := ls.has(r); has || err != nil {
+		return false
+	}
+	successor, err := ls.Lookup(r.Name)
+	return err == nil && successor != r
+}
