@@ -1,6 +1,9 @@
 package ondisk
 
-import "iter"
+import (
+	"iter"
+	"math"
+)
 
 const (
 	dblockSummed = 48
@@ -42,10 +45,68 @@ func NewResource(leader Leader, size int64) []byte {
 	return area
 }
 
+const (
+	requestMagic   = 0x08292011
+	requestVersion = 0x00010001
+
+	// RequestSector holds a resource's request record.
+	RequestSector = 1
+)
+
+// What a request asks of the holder's processes.
+const (
+	RequestForce    = 1 // SIGKILL
+	RequestGraceful = 2 // SIGTERM
+)
+
+// Request asks a resource's owner to let go.
+type Request struct {
+	Lver      uint64 // the one that the requester wants
+	ForceMode uint32 // 0 for no request
+}
+
+// IsRequest reports whether the sector has a request record of a known version.
+func IsRequest(sector []byte) bool {
+	return Magic(sector) == requestMagic && le.Uint32(sector[4:])>>16 == requestVersion>>16
+}
+
+// DecodeRequest decodes without judging; see IsRequest.
+func DecodeRequest(sector []byte) Request {
+	return Request{le.Uint64(sector[8:]), le.Uint32(sector[16:])}
+}
+
+// Encode writes the record.
+func (r Request) Encode(sector []byte) {
+	le.PutUint32(sector[0:], requestMagic)
+	le.PutUint32(sector[4:], requestVersion)
+	le.PutUint64(sector[8:], r.Lver)
+	le.PutUint32(sector[16:], r.ForceMode)
+}
+
 // Value is what a ballot decides: the next owner, and when it asked.
 type Value struct {
 	Owner     Owner
 	Timestamp uint64
+}
+
+// A ballot can decide two things besides an owner. Both ride in the value's
+// timestamp, which sanlock copies and otherwise only tests for zero.
+const (
+	// Tombstone is the timestamp of a value that deletes the resource.
+	Tombstone = math.MaxUint64
+	// raiseBit marks one that grants nothing, and moves the lver on to its other bits.
+	raiseBit = 1 << 63
+	// MaxRaise is the highest lver that can be moved on to.
+	MaxRaise = 1 << 62
+)
+
+// Raise returns the timestamp of a value that moves the lver on.
+func Raise(to uint64) uint64 { return raiseBit | to }
+
+// Raises returns the lver that a value with this timestamp moves on to, if it does.
+func Raises(timestamp uint64) (to uint64, ok bool) {
+	to = timestamp &^ raiseBit
+	return to, timestamp&raiseBit != 0 && to <= MaxRaise
 }
 
 // Block is a host's sector of a resource: its dblock, its mode block and its tag.
