@@ -3,7 +3,6 @@ package rindex
 import (
 	"errors"
 
-	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
@@ -94,6 +93,21 @@ func (e *Editor) Delete(r Resource, lver uint64) error {
 	})
 }
 
+// SetClosed marks that a removal has begun, or has been cancelled.
+func (e *Editor) SetClosed(closed bool) error {
+	header, magic, change := e.usage().header, uint32(ondisk.IndexMagic), ondisk.OpenIndex
+	if closed {
+		if err := e.checkHeaderStays(); err != nil {
+			return err
+		}
+		magic, change = closedMagic, ondisk.CloseIndex
+	}
+	if err := e.announce(change, 0, ""); err != nil {
+		return err
+	}
+	return Writer{e.Layout, func(at int64, change func([]byte) error) error { return e.store(at, header, change) }}.setMagic(magic)
+}
+
 // ledger returns the ledger, brought up to date with the entries. If there is
 // none (nothing was deleted yet, or sanlock rebuilt the index) the areas of
 // free entries tell the same story. If it is damaged, all the areas do.
@@ -124,13 +138,4 @@ func (s Storage) recall(ledger *ondisk.Ledger, entry int, l ondisk.Leader, damag
 	if l.Intact() && l.Lockspace == s.Lockspace && (l.Magic == ondisk.ClearedMagic || damaged && l.Magic == ondisk.ResourceMagic) {
 		ledger.Lver, ledger.Used = max(ledger.Lver, l.Lver), max(ledger.Used, uint32(entry+1))
 	}
-}
-
-// readOrBlank reads one sector, which is blank if the storage ends before it.
-func (s Storage) readOrBlank(off int64) ([]byte, error) {
-	sector, err := s.readSectors(off, 1)
-	if errors.Is(err, blockio.ErrPastEnd) {
-		return s.Geometry.NewSector(), nil
-	}
-	return sector, err
 }

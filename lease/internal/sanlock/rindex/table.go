@@ -145,6 +145,13 @@ func (x *Index) RecallAll() []Resource {
 	return resources
 }
 
+// Closed reports whether, at the last Load, a removal of the file had begun.
+func (x *Index) Closed() bool {
+	x.table.mu.Lock()
+	defer x.table.mu.Unlock()
+	return ondisk.Magic(x.table.bytes) == closedMagic
+}
+
 // usage is what a change needs of the table.
 type usage struct {
 	index  *Index
