@@ -1,6 +1,9 @@
 package repair
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 // Finding is check.Finding.
 type Finding struct {
@@ -56,4 +59,16 @@ func (f *fault) try(sighting fault, w writer) (err error) {
 		f.Steps, err = string(r), nil
 	}
 	return err
+}
+
+const (
+	stepsNewer = "it may come from a newer leasefs or sanlock, and is never written; check it with that"
+	stepsShort = "the storage is cut short; check that all of it is attached. If the rest is lost, " + stepsAnew
+	stepsAnew  = "unmount on every host, and make a new lockspace with leasefs init --force; its tokens start again from 1"
+)
+
+const stepsTwins = "if they are disks of one resource, check each by itself; otherwise remove one while nobody holds either"
+
+func sameName(other place) string {
+	return fmt.Sprintf("%s at offset %d has the same name", other.Path, other.offset)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
@@ -28,6 +29,24 @@ type Options struct {
 	SanlockWatchdogTimeout time.Duration
 	Progress               func(message string)
 }
+
+// Volume is a file or a block device.
+type Volume struct {
+	Path   string
+	Device blockio.Device
+}
+
+// place is where a record or an area begins.
+type place struct {
+	Volume
+	offset int64
+}
+
+func (p place) plus(n int64) place { return place{p.Volume, p.offset + n} }
+
+func (p place) wrap(err error) error { return fmt.Errorf("%s at offset %d: %w", p.Path, p.offset, err) }
+
+func placeOf(s rindex.Site[Volume]) place { return place{s.Volume, s.Offset} }
 
 // space is all that bears one lockspace's name.
 type space struct {

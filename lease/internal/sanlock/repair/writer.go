@@ -8,6 +8,13 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
+// refusal says why a repair is not safe now, and what to do about that.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+
+const errChanged = refusal("it changed during the repair; run check again")
+
 // writer is the only way in which a repair writes.
 type writer struct {
 	*space
