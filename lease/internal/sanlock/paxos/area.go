@@ -14,7 +14,6 @@
 package paxos
 
 import (
-	"cmp"
 	"sync"
 	"time"
 
@@ -73,7 +72,9 @@ func (a *Area) run(s step) (v view, err error) {
 	}
 	if a.sound == nil {
 		a.sound = make([]ondisk.Geometry, len(a.Disks))
-		a.Scratch = cmp.Or(a.Scratch, new(sync.Pool))
+	}
+	if a.Scratch == nil {
+		a.Scratch = new(sync.Pool)
 	}
 	now, copies := *a, make([]view, len(a.Disks)) // a slow disk's step outlasts this call
 	outcome, err := a.Lanes.Run(a.Disks, a.Timeout, func(i int) (err error) {
