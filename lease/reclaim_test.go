@@ -164,7 +164,7 @@ func TestDirectTakesNoIDThatALateLeavingShowsFree(t *testing.T) {
 		copy(c.slot(1), left)
 		slot := ondisk.DecodeSlot(left)
 		g, _ := slot.Geometry()
-		plain := slots.Plain{Space: slots.NewSpace(c.Host, c.disk.Attach(c.Host), g, "jobs", delta.Timeouts{IO: ioLimit, Fence: fence}), ID: 1, Slot: slot, IO: ioLimit}
+		plain := slots.Plain{Space: slots.NewSpace(c.Host, slots.Area{Device: c.disk.Attach(c.Host), Geometry: g, Name: "jobs"}, delta.Timeouts{IO: ioLimit, Fence: fence}), ID: 1, Slot: slot, IO: ioLimit}
 		c.wantErr(plain.Join(background, slots.Config{Name: "direct", Timeouts: delta.Timeouts{IO: ioLimit}}), ErrNoHostID)
 	})
 }

@@ -30,7 +30,7 @@ func (c *call) readHostSlot() (*slots.Plain, *lockspace, error) {
 	p := &slots.Plain{ID: ls.hostID, ReadAt: c.env.Now(), IO: timeout}
 	p.Slot, err = ls.slot(ls.hostID)
 	g, _ := p.Slot.Geometry()
-	p.Space = slots.NewSpace(c.env, ls.file, g, ls.Name, delta.Timeouts{IO: timeout}.Cautious()).At(ls.Offset)
+	p.Space = slots.NewSpace(c.env, slots.Area{Device: ls.file, Offset: ls.Offset, Geometry: g, Name: ls.Name}, delta.Timeouts{IO: timeout}.Cautious())
 	return p, ls, err
 }
 

@@ -154,7 +154,7 @@ func (x *index) format() error {
 	header, numHosts := ondisk.NewIndexHeader(g, x.Lockspace, x.Offset), 0
 	header.MaxResources = sanlockEntries
 	if x.ls != nil && x.ls.Offset == 0 && x.Offset == g.Align {
-		settings, _, err := slots.Area{Device: x.Device, Geometry: g, Timeout: ioTimeout}.ReadSettings()
+		settings, _, err := slots.Area{Device: x.Device, Geometry: g}.ReadSettings(ioTimeout)
 		if err != nil {
 			return err
 		}

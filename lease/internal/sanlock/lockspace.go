@@ -100,7 +100,7 @@ func (ls *Lockspace) checkUnchanged() error {
 	if ls.File != nil && ls.File.Denied != nil {
 		return ls.File.Denied
 	}
-	settings, _, err := ls.hostsArea().ReadSettings()
+	settings, _, err := ls.hostsArea().ReadSettings(ls.storage.Timeout)
 	if err == nil && settings.UUID != ls.settings.UUID {
 		err = fmt.Errorf("%w: the storage was formatted again; its UUID is now %s, not %s",
 			errs.ErrNotLockspace, FormatUUID(settings.UUID), FormatUUID(ls.settings.UUID))
@@ -110,7 +110,7 @@ func (ls *Lockspace) checkUnchanged() error {
 
 func (ls *Lockspace) hostsArea() slots.Area {
 	s := ls.storage
-	return slots.Area{Device: s.Device, Offset: ls.info.Offset, Geometry: s.Geometry, Name: s.Lockspace, Timeout: s.Timeout}
+	return slots.Area{Device: s.Device, Offset: ls.info.Offset, Geometry: s.Geometry, Name: s.Lockspace}
 }
 
 // explainShort takes the error of a read at the end of so many areas.

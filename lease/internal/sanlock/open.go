@@ -40,7 +40,7 @@ func OpenAt(e env.Env, at quorum.Disk, o format.Options) (*Lockspace, error) {
 	if err := slot.CheckSlot(slot.Lockspace); err != nil {
 		ls.info.Problem = fmt.Errorf("lockspace %q is %w", slot.Lockspace, err)
 	}
-	hosts, err := ls.hostsArea().Open(e, slot, o.SanlockWatchdogTimeout)
+	hosts, err := ls.hostsArea().Open(e, slot, o.SanlockWatchdogTimeout, ls.storage.Timeout)
 	if err != nil {
 		return nil, ls.explainShort(err, 1)
 	}

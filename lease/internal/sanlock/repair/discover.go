@@ -63,7 +63,7 @@ func scan(ctx context.Context, v Volume) ([]rindex.Area, error) {
 			continue
 		}
 		first = []rindex.Area{{Kind: rindex.LockspaceArea, Lockspace: l.Lockspace, Geometry: g}}
-		if settings, _, err := (slots.Area{Device: v.Device, Geometry: g, Timeout: readTimeout}).ReadSettings(); settings.Hosts != 0 {
+		if settings, _, err := (slots.Area{Device: v.Device, Geometry: g}).ReadSettings(readTimeout); settings.Hosts != 0 {
 			return first, nil
 		} else if err != nil && !errors.Is(err, blockio.ErrPastEnd) {
 			return nil, err
@@ -125,7 +125,7 @@ func (j *job) openHosts(at place) error {
 	if !first.Intact() {
 		first = ondisk.Leader{}
 	}
-	ls, err := slots.Area{Device: at.Device, Offset: at.offset, Geometry: g, Name: j.name, Timeout: readTimeout}.Open(j.env, first, j.SanlockWatchdogTimeout)
+	ls, err := slots.Area{Device: at.Device, Offset: at.offset, Geometry: g, Name: j.name}.Open(j.env, first, j.SanlockWatchdogTimeout, readTimeout)
 	if err != nil {
 		return at.wrap(err)
 	}

@@ -56,7 +56,7 @@ func (h Host) nextGeneration() uint64 {
 
 func (j *joiner) newMember(from Host) *Member {
 	s, c := j.space, j.Config
-	m := &Member{space: s, name: c.Name, origin: j.origin, nonce: NewNonce(s.env), Term: delta.NewTerm(s.env, c.Timeouts, s.dev), unconfirmed: !c.Private, slots: c.Limit, record: from.Slot.Leader}
+	m := &Member{space: s, name: c.Name, origin: j.origin, nonce: NewNonce(s.env), Term: delta.NewTerm(s.env, c.Timeouts, s.area.Device), unconfirmed: !c.Private, slots: c.Limit, record: from.Slot.Leader}
 	m.owner = ondisk.Owner{Host: from.ID, Generation: from.nextGeneration()}
 	if p := c.Previous; p != nil && p.owner.Host == from.ID {
 		// Resources in other files remember the generations that a restore has taken from the slot.
@@ -159,7 +159,7 @@ func nextTimestamp(e env.Env, last ondisk.Leader) uint64 {
 func (m *Member) write(timestamp uint64, timeout time.Duration) error {
 	s := m.space
 	m.record.Timestamp = timestamp
-	sector := s.geometry.NewSector()
+	sector := s.area.Geometry.NewSector()
 	m.slot().Encode(sector)
 	began := s.env.Now()
 	if timestamp != 0 {
@@ -168,7 +168,7 @@ func (m *Member) write(timestamp uint64, timeout time.Duration) error {
 	m.mu.Lock()
 	m.writtenAt = math.MaxInt64
 	m.mu.Unlock()
-	if err := s.dev.Write(sector, s.offset(m.owner.Host), timeout); err != nil {
+	if err := s.area.Device.Write(sector, s.offset(m.owner.Host), timeout); err != nil {
 		return err
 	}
 	s.wrote(m.owner.Host, sector)

@@ -37,7 +37,7 @@ func (p *Plain) Join(ctx context.Context, c Config) error {
 		return err
 	}
 	// It heeds the witnesses of mounts, though it writes none.
-	settings, _, err := Area{Device: s.dev, Offset: s.start, Geometry: s.geometry, Timeout: c.Timeouts.IO}.ReadSettings()
+	settings, _, err := s.area.ReadSettings(c.Timeouts.IO)
 	if err != nil && !errors.Is(err, blockio.ErrPastEnd) {
 		return err
 	}
@@ -66,7 +66,7 @@ func (p *Plain) checkJoin() error {
 	if most := MaxIOTimeout / time.Second; p.Slot.IOTimeout > uint16(most) {
 		tooSlow = fmt.Errorf("%w: the slot's io_timeout is %d, and joining would wait twice that; the limit is %d", errs.ErrInvalid, p.Slot.IOTimeout, most)
 	}
-	_, unwritable := p.Slot.Sector(p.Space.dev.SectorSize())
+	_, unwritable := p.Slot.Sector(p.Space.area.Device.SectorSize())
 	return cmp.Or(checkClaim(p.ID, p.Slot), tooSlow, unwritable)
 }
 
@@ -111,10 +111,10 @@ func (p *Plain) replace(l ondisk.Leader) error {
 }
 
 func (p *Plain) write(l ondisk.Leader, timeout time.Duration) error {
-	sector, err := l.Sector(p.Space.dev.SectorSize())
+	sector, err := l.Sector(p.Space.area.Device.SectorSize())
 	if err != nil {
 		return err
 	}
 	p.Slot = ondisk.DecodeSlot(sector)
-	return p.Space.dev.Write(sector, p.Space.offset(p.ID), timeout)
+	return p.Space.area.Device.Write(sector, p.Space.offset(p.ID), timeout)
 }

@@ -27,14 +27,13 @@ type Area struct {
 	Offset   int64
 	Geometry ondisk.Geometry
 	Name     string
-	Timeout  time.Duration // of a read
 }
 
 // ReadSettings returns zero settings unless leasefs made the lockspace. damaged says
 // that it did, but that they are lost. A short area gives blockio.ErrPastEnd.
-func (a Area) ReadSettings() (s ondisk.Settings, damaged bool, err error) {
+func (a Area) ReadSettings(timeout time.Duration) (s ondisk.Settings, damaged bool, err error) {
 	sector := a.Geometry.NewSector()
-	if err := a.Device.Read(sector, a.Offset+a.Geometry.SettingsAt(), a.Timeout); err != nil {
+	if err := a.Device.Read(sector, a.Offset+a.Geometry.SettingsAt(), timeout); err != nil {
 		return s, false, err
 	}
 	s, ours := ondisk.DecodeSettings(sector, a.Geometry)
@@ -51,22 +50,20 @@ type Lockspace struct {
 
 // Open reads the settings. Without them, the usual T is the one in first, a
 // sound slot or zero. fence is the W of sanlock hosts, or 0 for the default.
-func (a Area) Open(e env.Env, first ondisk.Leader, fence time.Duration) (l Lockspace, err error) {
-	if l.Settings, l.SettingsDamaged, err = a.ReadSettings(); err != nil {
+func (a Area) Open(e env.Env, first ondisk.Leader, fence, timeout time.Duration) (l Lockspace, err error) {
+	if l.Settings, l.SettingsDamaged, err = a.ReadSettings(timeout); err != nil {
 		return l, err
 	}
 	stored := time.Duration(cmp.Or(l.Settings.IOTimeout, first.IOTimeout)) * time.Second
 	l.Usual = delta.Timeouts{IO: min(cmp.Or(stored, DefaultIOTimeout), MaxIOTimeout), Fence: cmp.Or(fence, delta.DefaultFence)}
-	l.Space = NewSpace(e, a.Device, a.Geometry, a.Name, l.Usual).At(a.Offset).WithWitnesses(int(l.Settings.Hosts))
+	l.Space = NewSpace(e, a, l.Usual).WithWitnesses(int(l.Settings.Hosts))
 	return l, nil
 }
 
 // Space is a lockspace area, and this host's memory of the slots in it.
 type Space struct {
 	env        env.Env
-	dev        blockio.Device
-	start      int64
-	geometry   ondisk.Geometry
+	area       Area
 	witnessed  uint64 // host IDs up to this one have a witness
 	witnessEnd int64
 	missing    error // why there is no area to read
@@ -78,21 +75,15 @@ type Space struct {
 
 // NewSpace returns a Space that has read nothing yet. assumed are the timeouts
 // of a host that publishes none.
-func NewSpace(e env.Env, dev blockio.Device, g ondisk.Geometry, name string, assumed delta.Timeouts) *Space {
-	return &Space{env: e, dev: dev, geometry: g, table: newTable(name, assumed)}
-}
-
-// At places a new Space at an offset other than 0.
-func (s *Space) At(offset int64) *Space {
-	s.start = offset
-	return s
+func NewSpace(e env.Env, a Area, assumed delta.Timeouts) *Space {
+	return &Space{env: e, area: a, table: newTable(a.Name, assumed)}
 }
 
 // Fork returns a Space that knows what s does of the hosts, for a second membership.
 func (s *Space) Fork() *Space {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	fork := NewSpace(s.env, s.dev, s.geometry, s.table.lockspace, s.table.assumed).At(s.start)
+	fork := NewSpace(s.env, s.area, s.table.assumed)
 	fork.witnessed, fork.witnessEnd = s.witnessed, s.witnessEnd
 	for id, h := range s.table.slots {
 		fork.table.slots[id] = new(*h)
@@ -102,7 +93,7 @@ func (s *Space) Fork() *Space {
 
 // Missing returns a Space whose area cannot be had, so that nothing is known of any host.
 func Missing(e env.Env, g ondisk.Geometry, why error) *Space {
-	return &Space{env: e, geometry: g, missing: why}
+	return &Space{env: e, area: Area{Geometry: g}, missing: why}
 }
 
 // ClaimTimeouts are the least that an unconfirmed claim publishes.
@@ -165,8 +156,8 @@ func (s *Space) Judge(owner ondisk.Owner, timeout time.Duration) (delta.Liveness
 const rereads = 3
 
 func (s *Space) readOne(id uint64, timeout time.Duration) (Host, delta.Interval, error) {
-	if id < 1 || id > uint64(s.geometry.MaxHosts()) {
-		return Host{}, delta.Interval{}, fmt.Errorf("%w: host ID %d is outside 1 to %d", errs.ErrDamaged, id, s.geometry.MaxHosts())
+	if id < 1 || id > uint64(s.area.Geometry.MaxHosts()) {
+		return Host{}, delta.Interval{}, fmt.Errorf("%w: host ID %d is outside 1 to %d", errs.ErrDamaged, id, s.area.Geometry.MaxHosts())
 	}
 	for try := 1; ; try++ {
 		hosts, read, err := s.read(id, 1, timeout)
@@ -188,9 +179,9 @@ func (s *Space) read(first uint64, count int, timeout time.Duration) ([]Host, de
 		}
 		return hosts, delta.Interval{}, nil
 	}
-	buf := make([]byte, s.geometry.Sectors(count))
+	buf := make([]byte, s.area.Geometry.Sectors(count))
 	read := delta.Interval{Began: s.env.Now()}
-	if err := s.dev.Read(buf, s.offset(first), timeout); err != nil {
+	if err := s.area.Device.Read(buf, s.offset(first), timeout); err != nil {
 		return nil, read, err
 	}
 	read.Ended = s.env.Now()
@@ -198,7 +189,7 @@ func (s *Space) read(first uint64, count int, timeout time.Duration) ([]Host, de
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := range hosts {
-		hosts[i] = s.table.observe(first+uint64(i), s.geometry.Sector(buf, i), read)
+		hosts[i] = s.table.observe(first+uint64(i), s.area.Geometry.Sector(buf, i), read)
 		if s.recovery.notice(hosts[i], read) || s.table.setBack {
 			s.table.setBack = false
 			s.beginRecovery()
@@ -217,7 +208,7 @@ func (s *Space) wrote(id uint64, sector []byte) {
 	s.table.setBack = false
 }
 
-func (s *Space) offset(id uint64) int64 { return s.start + s.geometry.Sectors(int(id)-1) }
+func (s *Space) offset(id uint64) int64 { return s.area.Offset + s.area.Geometry.Sectors(int(id)-1) }
 
 // outlived reports whether any earlier user of a slot has stopped, given that
 // the slot has been ours for this long.

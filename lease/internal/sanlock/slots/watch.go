@@ -30,7 +30,7 @@ func (s *Space) AwaitGone(ctx context.Context, owners []ondisk.Owner, timeout ti
 	err = s.watch(ctx, watchPeriod, func(again bool) (bool, error) {
 		var silent *Host
 		for _, owner := range owners {
-			if owner.Host < 1 || owner.Host > uint64(s.geometry.MaxHosts()) {
+			if owner.Host < 1 || owner.Host > uint64(s.area.Geometry.MaxHosts()) {
 				continue // no host can have that ID
 			}
 			switch liveness, host, err := s.Judge(owner, timeout); {

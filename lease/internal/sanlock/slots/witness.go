@@ -18,8 +18,8 @@ import (
 // WithWitnesses says for how many hosts leasefs made the lockspace, or 0 if it did not.
 func (s *Space) WithWitnesses(hosts int) *Space {
 	const indexLease = 2 // the area
-	if end, ok := ondisk.WitnessEnd(s.geometry, hosts); ok {
-		s.witnessed, s.witnessEnd = uint64(hosts), s.start+indexLease*s.geometry.Align+s.geometry.Sectors(end)
+	if end, ok := ondisk.WitnessEnd(s.area.Geometry, hosts); ok {
+		s.witnessed, s.witnessEnd = uint64(hosts), s.area.Offset+indexLease*s.area.Geometry.Align+s.area.Geometry.Sectors(end)
 	}
 	return s
 }
@@ -27,14 +27,14 @@ func (s *Space) WithWitnesses(hosts int) *Space {
 // HasWitnesses reports whether a late claim leaves the winner's timeouts on record.
 func (s *Space) HasWitnesses() bool { return s.witnessed != 0 }
 
-func (s *Space) witnessAt(id uint64) int64 { return s.witnessEnd - s.geometry.Sectors(int(id)) }
+func (s *Space) witnessAt(id uint64) int64 { return s.witnessEnd - s.area.Geometry.Sectors(int(id)) }
 
 func (s *Space) readWitness(id uint64, timeout time.Duration) (ondisk.Witness, error) {
 	if id > s.witnessed {
 		return ondisk.Witness{}, nil
 	}
-	sector := s.geometry.NewSector()
-	err := s.dev.Read(sector, s.witnessAt(id), timeout)
+	sector := s.area.Geometry.NewSector()
+	err := s.area.Device.Read(sector, s.witnessAt(id), timeout)
 	return ondisk.DecodeWitness(sector), err
 }
 
@@ -55,9 +55,9 @@ func (m *Member) testify() error {
 	if m.owner.Host > s.witnessed {
 		return nil
 	}
-	sector := s.geometry.NewSector()
+	sector := s.area.Geometry.NewSector()
 	ondisk.Witness{Generation: m.owner.Generation, Nonce: m.nonce, Origin: slot.Origin, IOTimeout: slot.IOTimeout, FenceTimeout: slot.FenceTimeout}.Encode(sector)
-	if err := m.Gate(s.dev).Write(sector, s.witnessAt(m.owner.Host), m.Timeouts.IO); err != nil {
+	if err := m.Gate(s.area.Device).Write(sector, s.witnessAt(m.owner.Host), m.Timeouts.IO); err != nil {
 		return err
 	}
 	host, err := s.Host(m.owner.Host, m.Timeouts.IO)
