@@ -224,6 +224,45 @@ func (b Block) Encode(sector []byte) {
 	}
 }
 
+func (b *Block) decodeJournal(sector []byte) {
+	if !journalExtension.present(sector) {
+		return
+	}
+	body := journalExtension.body(sector)
+	b.Evicted = le.Uint64(body[0:])
+	b.Journal = Journal{
+		Lver:    le.Uint64(body[8:]),
+		Writer:  Owner{Host: uint64(le.Uint16(body[44:])), Generation: le.Uint64(body[16:])},
+		Deleted: le.Uint64(body[24:]),
+		Entry:   le.Uint32(body[32:]),
+		Sum:     le.Uint32(body[36:]),
+		OldSum:  le.Uint32(body[40:]),
+		Change:  Change(body[46]),
+		Home:    min(body[47], SpareValues),
+		Target:  min(body[48], SpareValues),
+		Name:    getName(body[52:]),
+	}
+}
+
+func (b Block) encodeJournal(sector []byte) {
+	j := b.Journal
+	if j == (Journal{}) && b.Evicted == 0 {
+		return
+	}
+	body := journalExtension.body(sector)
+	le.PutUint64(body[0:], b.Evicted)
+	le.PutUint64(body[8:], j.Lver)
+	le.PutUint64(body[16:], j.Writer.Generation)
+	le.PutUint64(body[24:], j.Deleted)
+	le.PutUint32(body[32:], j.Entry)
+	le.PutUint32(body[36:], j.Sum)
+	le.PutUint32(body[40:], j.OldSum)
+	le.PutUint16(body[44:], uint16(j.Writer.Host))
+	body[46], body[47], body[48] = byte(j.Change), j.Home, j.Target
+	putName(body[52:], j.Name)
+	journalExtension.seal(sector)
+}
+
 // HostBlock is a block, and the host whose sector has it.
 type HostBlock struct {
 	Host uint64

@@ -1,28 +1,9 @@
 package rindex
 
 import (
-	"errors"
-
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
-
-// LverMargin is how far past a resource's last grant a stalled host's write can
-// reach: one for a ballot under way, and one that newer sanlocks skip.
-const LverMargin = 2
-
-// New describes a resource to make.
-type New struct {
-	Name     string
-	NumHosts int
-	Creator  uint64 // the caller's host ID
-	// Reserved are offsets within resources that may have no entry. Their areas are not used.
-	Reserved []int64
-}
-
-// errChanged says that someone has changed the index without its lease, as
-// "sanlock direct update" does.
-var errChanged = errors.New("the index was changed without its lease; try again")
 
 // Create makes a resource under a name that the index does not have. prepare gets
 // it when it is formatted, but no other host can use it yet.
@@ -47,20 +28,6 @@ func (e *Editor) Create(n New, prepare func(Resource) error) (Resource, error) {
 		return Resource{}, err
 	}
 	return r, e.add(entry, n.Name)
-}
-
-func (e *Editor) add(entry int, name string) error {
-	if err := e.announce(ondisk.AddEntry, entry, name); err != nil {
-		return err
-	}
-	added := e.Named(entry, name)
-	return e.writer().SetEntry(entry, added, func(old ondisk.Entry) error {
-		// A lost holder's write of the same entry may just have landed.
-		if old != (ondisk.Entry{}) && old != added {
-			return errChanged
-		}
-		return nil
-	})
 }
 
 // CheckDelete returns why r's entry cannot be removed now.

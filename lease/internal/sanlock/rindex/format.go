@@ -11,6 +11,19 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
+// LverMargin is how far past a resource's last grant a stalled host's write can
+// reach: one for a ballot under way, and one that newer sanlocks skip.
+const LverMargin = 2
+
+// New describes a resource to make.
+type New struct {
+	Name     string
+	NumHosts int
+	Creator  uint64 // the caller's host ID
+	// Reserved are offsets within resources that may have no entry. Their areas are not used.
+	Reserved []int64
+}
+
 // formatFreeArea puts a resource in an area that was never used or, failing
 // that, in one freed long ago: a stalled host may still write to a deleted one.
 func (e *Editor) formatFreeArea(taken []bool, ledger ondisk.Ledger, n New) (int, error) {

@@ -1,121 +1,14 @@
-// Package rindex maps resource names to areas: by sanlock's resource index, or
-// where there is none by a scan of the leaders.
-//
-// Reading needs no lease. Changes need the index's own lease, which the caller
-// holds, and an Editor. The entry is the truth: a resource exists exactly while an entry names
-// it, and each change takes effect with one sector write, so a crash at any
-// step leaves the name either wholly there or wholly absent.
 package rindex
 
 import (
+	"bytes"
 	"errors"
-	"time"
+	"slices"
+	"sync"
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
-
-// Resource is a name and the offset of its area.
-type Resource struct {
-	Name   string
-	Offset int64
-}
-
-// Storage is a device with areas of a lockspace.
-type Storage struct {
-	Device    blockio.Device
-	Geometry  ondisk.Geometry
-	Lockspace string
-	Timeout   time.Duration
-}
-
-// ReadPadded reads size bytes, of which those past the end of the storage are zeros.
-func ReadPadded(dev blockio.Device, off, size int64, timeout time.Duration) ([]byte, error) {
-	buf := make([]byte, size)
-	if err := dev.Read(buf, off, timeout); err != nil && !errors.Is(err, blockio.ErrPastEnd) {
-		return nil, err
-	}
-	return buf, nil
-}
-func (s Storage) readSectors(off int64, count int) ([]byte, error) {
-	buf := make([]byte, s.Geometry.Sectors(count))
-	return buf, s.Device.Read(buf, off, s.Timeout)
-}
-
-// readOrBlank reads one sector, which is blank if the storage ends before it.
-func (s Storage) readOrBlank(off int64) ([]byte, error) {
-	sector, err := s.readSectors(off, 1)
-	if errors.Is(err, blockio.ErrPastEnd) {
-		return s.Geometry.NewSector(), nil
-	}
-	return sector, err
-}
-
-func (s Storage) write(p []byte, off int64) error { return s.Device.Write(p, off, s.Timeout) }
-
-// The areas of an index, counted in align sizes from its header.
-const (
-	leaseArea    = 1
-	resourceArea = 2
-)
-
-// FirstArea is the first resource's on storage that begins with the lockspace
-// and its index, and so the size of such storage while it has none.
-const FirstArea = 1 + resourceArea
-
-// Layout is where the parts of an index are.
-type Layout struct {
-	Storage
-	Offset  int64
-	Entries int
-}
-
-// Lease returns the resource that guards changes.
-func (x Layout) Lease() Resource {
-	return Resource{ondisk.IndexLeaseName, x.Offset + leaseArea*x.Geometry.Align}
-}
-
-// AreaOf is where the resource of an entry is.
-func (x Layout) AreaOf(entry int) int64 { return x.Offset + int64(resourceArea+entry)*x.Geometry.Align }
-
-// EntryOf returns the entry whose area has that offset, which the index must cover.
-func (x Layout) EntryOf(offset int64) int {
-	return int((offset-x.Offset)/x.Geometry.Align) - resourceArea
-}
-
-// Covers reports whether an offset is in an area that the index hands out.
-func (x Layout) Covers(offset int64) bool {
-	return offset >= x.AreaOf(0) && offset < x.AreaOf(x.Entries)
-}
-
-// Named returns what an entry holds when its resource has that name.
-func (x Layout) Named(entry int, name string) ondisk.Entry {
-	return ondisk.Entry{Offset: uint64(x.AreaOf(entry)), Name: name}
-}
-
-// locate returns the offset of an entry's sector in the index, and the entry's in it.
-func (x Layout) locate(entry int) (sector, within int64) {
-	size := x.Geometry.Sectors(1)
-	at := size + int64(entry)*ondisk.EntrySize
-	return at - at%size, at % size
-}
-
-// closedMagic ("LFSX") stands in the header of an index whose file is being
-// removed. It is not an extension, so that sanlock makes no resource there either.
-const closedMagic = 0x5853464c
-
-func isHeader(sector []byte) bool {
-	return ondisk.Magic(sector) == ondisk.IndexMagic || ondisk.Magic(sector) == closedMagic
-}
-
-// DecodeHeader takes a closed index for a sound one: the next change opens it again.
-func DecodeHeader(sector []byte) ondisk.IndexHeader {
-	h := ondisk.DecodeIndexHeader(sector)
-	if h.Magic == closedMagic {
-		h.Magic = ondisk.IndexMagic
-	}
-	return h
-}
 
 // Index is sanlock's resource index. Copies share what they have read.
 type Index struct {
@@ -149,4 +42,160 @@ func (x *Index) Has(r Resource) (bool, error) {
 	sectorAt, within := x.locate(x.EntryOf(r.Offset))
 	sector, err := x.readSectors(x.Offset+sectorAt, 1)
 	return err == nil && ondisk.DecodeEntry(sector[within:]).Name == r.Name, err
+}
+
+// table is the index as last read. Only the sectors that have changed are
+// decoded again, so that a read costs the same however many names there are.
+type table struct {
+	buffers sync.Pool
+
+	mu      sync.Mutex
+	begun   uint64 // counts reads and writes
+	current uint64 // the one that the table shows
+	bytes   []byte
+	taken   []bool
+	byName  map[string][]int // the entries, in order
+	// quietAt is an lver at which the index's lease was free before the read, or unknown.
+	quietAt uint64
+}
+
+const unknown = ^uint64(0)
+
+// Load reads the whole index.
+func (x *Index) Load() error {
+	// Trouble with the lease is for those who need it.
+	quietAt := unknown
+	sector, err := x.readOrBlank(x.Lease().Offset)
+	if errors.Is(err, blockio.ErrTimeout) {
+		return err
+	}
+	if l := ondisk.DecodeLeader(sector); err == nil && !l.Held() && l.CheckResource(x.Lockspace, ondisk.IndexLeaseName) == nil {
+		quietAt = l.Lver
+	}
+	t := x.table
+	t.mu.Lock()
+	t.begun++
+	read := t.begun
+	t.mu.Unlock()
+
+	buf, ok := t.buffers.Get().(*[]byte)
+	if !ok {
+		last, _ := x.locate(x.Entries - 1)
+		buf = new(make([]byte, last+x.Geometry.Sectors(1)))
+	}
+	defer t.buffers.Put(buf)
+	if err := x.Device.Read(*buf, x.Offset, x.Timeout); err != nil {
+		return err
+	}
+	if _, err := x.checkHeader(*buf); err != nil {
+		return err
+	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.bytes == nil {
+		t.bytes, t.taken, t.byName = make([]byte, len(*buf)), make([]bool, x.Entries), map[string][]int{}
+	}
+	if read > t.current { // else the table shows something later
+		t.current, t.quietAt = read, quietAt
+		t.update(x, 0, *buf)
+	}
+	return nil
+}
+
+// loadedAfter reports whether the index's lease was free at that lver when the table was read.
+func (t *table) loadedAfter(lver uint64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.bytes != nil && t.quietAt == lver
+}
+
+// wrote shows the table a write by the holder of the index's lease.
+func (t *table) wrote(x *Index, at int64, sector []byte) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.bytes != nil {
+		t.begun++
+		t.current, t.quietAt = t.begun, unknown
+		t.update(x, at, sector)
+	}
+}
+
+// update takes sectors from the given offset in the index, under t.mu.
+func (t *table) update(x *Index, at int64, sectors []byte) {
+	size := x.Geometry.SectorSize
+	for sector := range slices.Chunk(sectors, size) {
+		old := t.bytes[at:][:size]
+		if !bytes.Equal(old, sector) {
+			first := (int(at) - size) / ondisk.EntrySize
+			for i, within := first, 0; at > 0 && i < x.Entries && within < size; i, within = i+1, within+ondisk.EntrySize {
+				t.change(i, ondisk.DecodeEntry(old[within:]), ondisk.DecodeEntry(sector[within:]))
+			}
+			copy(old, sector)
+		}
+		at += int64(size)
+	}
+}
+
+func (t *table) change(i int, from, to ondisk.Entry) {
+	if t.taken[i] = (to != ondisk.Entry{}); from.Name == to.Name {
+		return
+	}
+	if t.byName[from.Name] = slices.DeleteFunc(t.byName[from.Name], func(j int) bool { return j == i }); len(t.byName[from.Name]) == 0 {
+		delete(t.byName, from.Name)
+	}
+	if to.Name != "" {
+		t.byName[to.Name] = append(t.byName[to.Name], i)
+		slices.Sort(t.byName[to.Name])
+	}
+}
+
+// Recall returns the offsets that had the name at the last Load, without I/O.
+// sanlock lets a name be made twice.
+func (x *Index) Recall(name string) (offsets []int64) {
+	x.table.mu.Lock()
+	defer x.table.mu.Unlock()
+	for _, i := range x.table.byName[name] {
+		offsets = append(offsets, x.AreaOf(i))
+	}
+	return offsets
+}
+
+// RecallAll returns the resources of the last Load, in the order of their entries.
+func (x *Index) RecallAll() []Resource {
+	t := x.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	resources := make([]Resource, 0, len(t.byName))
+	for i, taken := range t.taken {
+		if !taken {
+			continue
+		}
+		sector, within := x.locate(i)
+		if name := ondisk.DecodeEntry(t.bytes[sector+within:]).Name; name != "" {
+			resources = append(resources, Resource{name, x.AreaOf(i)})
+		}
+	}
+	return resources
+}
+
+// Closed reports whether, at the last Load, a removal of the file had begun.
+func (x *Index) Closed() bool {
+	x.table.mu.Lock()
+	defer x.table.mu.Unlock()
+	return ondisk.Magic(x.table.bytes) == closedMagic
+}
+
+// usage is what a change needs of the table.
+type usage struct {
+	index  *Index
+	header []byte
+	taken  []bool
+}
+
+func (x *Index) usage() usage {
+	t := x.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return usage{x, slices.Clone(x.Geometry.Sector(t.bytes, 0)), slices.Clone(t.taken)}
 }

@@ -83,6 +83,24 @@ func (e *Editor) finishLost() error {
 	return e.add(int(j.Entry), j.Name)
 }
 
+// errChanged says that someone has changed the index without its lease, as
+// "sanlock direct update" does.
+var errChanged = errors.New("the index was changed without its lease; try again")
+
+func (e *Editor) add(entry int, name string) error {
+	if err := e.announce(ondisk.AddEntry, entry, name); err != nil {
+		return err
+	}
+	added := e.Named(entry, name)
+	return e.writer().SetEntry(entry, added, func(old ondisk.Entry) error {
+		// A lost holder's write of the same entry may just have landed.
+		if old != (ondisk.Entry{}) && old != added {
+			return errChanged
+		}
+		return nil
+	})
+}
+
 func (e *Editor) announce(change ondisk.Change, entry int, name string) error {
 	return e.lease.Announce(ondisk.Journal{Change: change, Entry: uint32(entry), Name: name, Deleted: e.deleted})
 }
