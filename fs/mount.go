@@ -10,7 +10,6 @@ import (
 	"github.com/leasefs/leasefs/fs/internal/fence/guard"
 	"github.com/leasefs/leasefs/fs/internal/fuseconn"
 	"github.com/leasefs/leasefs/fs/internal/fuseops"
-	"github.com/leasefs/leasefs/fs/internal/metrics"
 	"github.com/leasefs/leasefs/fs/internal/mounts"
 	"github.com/leasefs/leasefs/fs/internal/session"
 )
@@ -124,10 +123,4 @@ func (s *Server) Wait() error {
 
 // Metrics returns the mount's metrics in Prometheus's text format. It does no
 // I/O, so it answers whatever the storage does.
-func (s *Server) Metrics() []byte {
-	var lockspaces []metrics.Snapshot
-	for _, space := range s.spaces.List() {
-		lockspaces = append(lockspaces, space.Snapshot())
-	}
-	return metrics.Text(lockspaces)
-}
+func (s *Server) Metrics() []byte { return s.spaces.Metrics() }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/control"
 	"github.com/leasefs/leasefs/fs/internal/tree"
@@ -103,12 +102,10 @@ func (h *handle) renderStatus() page {
 	p.add("protection", now.Protection)
 	p.add("last_renewal_seconds", fmt.Sprint(int(health.SinceRenewal.Seconds())))
 	p.add("offset", fmt.Sprint(info.Offset))
-	var left time.Duration
 	if now.Renewing() {
-		left = health.FailsIn
-		p.add("fencing_in_seconds", fmt.Sprint(int(left.Seconds())))
+		p.add("fencing_in_seconds", fmt.Sprint(int(now.FencingIn.Seconds())))
 	}
-	h.details.Store(&control.Details{FencingIn: left})
+	h.details.Store(&control.Details{FencingIn: now.FencingIn})
 	for _, r := range now.Renewals {
 		outcome := "ok"
 		if r.Failed {

@@ -198,7 +198,7 @@ func (l *life) serve(session *session) {
 		l.setState(leaving, nil)
 		return
 	}
-	l.tally.Losses.Add(1)
+	l.tally.losses.Add(1)
 	l.setState(fencing, reason)
 	l.Log.Error("the lockspace has failed, and its leases are lost", "error", reason)
 }

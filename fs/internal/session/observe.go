@@ -27,8 +27,8 @@ func (s *Space) observe(session *session) {
 		}
 		recent, count := session.host.Renewals()
 		for _, r := range recent[len(recent)-int(min(count-counted, uint64(len(recent)))):] {
-			if s.tally.Renewal.Observe(r.Took); r.Failed {
-				s.tally.FailedRenewals.Add(1)
+			if s.tally.renewal.Observe(r.Took); r.Failed {
+				s.tally.failedRenewals.Add(1)
 			}
 		}
 		counted = count

@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/metrics"
 	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
@@ -27,7 +26,7 @@ type Space struct {
 	known    lastKnown
 	releases releaseTable
 	waiters  waiterTable
-	tally    metrics.Tally
+	tally    tally
 
 	// ctx ends with the mount, or when the lockspace is retired, and then done is closed.
 	ctx  context.Context

@@ -1,7 +1,8 @@
 package session
 
 import (
-	"github.com/leasefs/leasefs/fs/internal/metrics"
+	"time"
+
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -33,6 +34,7 @@ type Standing struct {
 	State      Shown
 	Problem    error
 	Health     lease.HostHealth // of the latest host
+	FencingIn  time.Duration    // until holders are stopped; 0 unless it is Renewing
 	Renewals   []lease.Renewal
 	HostName   string
 	Protection string
@@ -40,7 +42,7 @@ type Standing struct {
 	session *session // nil before the first join
 }
 
-// Renewing reports whether Health.FailsIn is the time until holders are stopped.
+// Renewing reports whether it has a host that has not failed.
 func (now Standing) Renewing() bool { return now.State == Joined || now.State == Failing }
 
 // Standing does no I/O, so it answers whatever the storage does.
@@ -64,21 +66,8 @@ func (s *Space) Standing() Standing {
 	case now.Health.Recovering != nil:
 		now.Problem = now.Health.Recovering
 	}
-	return now
-}
-
-// Snapshot is the standing for the metrics.
-func (s *Space) Snapshot() metrics.Snapshot {
-	now := s.Standing()
-	m := metrics.Snapshot{
-		Name: s.Name, State: string(now.State), IOTimeout: s.Lockspace.Info().IOTimeout,
-		Waiters: s.waiters.count(), Hosts: s.Lockspace.KnownHosts(), Tally: &s.tally,
-	}
-	if now.session != nil {
-		m.HasJoined, m.Grants = true, now.session.count((*grant).inTable)
-	}
 	if now.Renewing() {
-		m.FencingIn = max(0, now.Health.FailsIn)
+		now.FencingIn = now.Health.FailsIn
 	}
-	return m
+	return now
 }

@@ -62,15 +62,25 @@ func unescape(file string) (string, bool) {
 }
 
 func escape(name string) string {
+	return spell(name, "%%%02X", func(at int, c string) bool { return strings.ContainsFunc(c, unfit) || c == "%" || c == "." && at == 0 })
+}
+
+// Label spells a file name in printable UTF-8, and keeps names distinct.
+func Label(file string) string {
+	return spell(lease.Printable(file), `\x%02x`, func(_ int, c string) bool { return !utf8.ValidString(c) })
+}
+
+// spell writes each byte of the chosen characters in the format.
+func spell(name, format string, chosen func(at int, c string) bool) string {
 	var out strings.Builder
 	for at := 0; at < len(name); {
-		r, size := utf8.DecodeRuneInString(name[at:])
-		if unfit(r) || r == '%' || r == '.' && at == 0 {
+		_, size := utf8.DecodeRuneInString(name[at:])
+		if c := name[at : at+size]; chosen(at, c) {
 			for i := range size {
-				fmt.Fprintf(&out, "%%%02X", name[at+i])
+				fmt.Fprintf(&out, format, c[i])
 			}
 		} else {
-			out.WriteString(name[at : at+size])
+			out.WriteString(c)
 		}
 		at += size
 	}

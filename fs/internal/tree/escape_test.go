@@ -32,3 +32,9 @@ func TestOnlyNamesThatNeedItAreEscaped(t *testing.T) {
 		}
 	}
 }
+
+func TestLabelsAreUTF8(t *testing.T) {
+	if got, want := Label("é\ufffd\xff\\xff"), "é\ufffd"+`\xff\x5cxff`; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

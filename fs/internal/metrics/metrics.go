@@ -1,6 +1,5 @@
-// Package metrics counts what a lockspace does, and writes that in Prometheus's text
-// format. Even its smallest library for that, expfmt, would add 3 MB to an executable
-// that the daemon and each guard lock in memory.
+// Package metrics writes Prometheus's text format. Even its smallest library for that,
+// expfmt, would add 3 MB to an executable that the daemon and each guard lock in memory.
 package metrics
 
 import (
@@ -31,26 +30,29 @@ func (h *Histogram) Observe(d time.Duration) {
 	h.sum += d.Seconds()
 }
 
-// page collects samples in any order, and writes each family's together.
-type page struct {
+// Page collects samples in any order, and writes each family's together. The zero value is empty.
+type Page struct {
 	order    []string
 	families map[string][]byte
 }
 
-// labelList is a list of labels, formatted.
-type labelList string
+// Labels is a list of labels, formatted.
+type Labels string
 
-// with adds a label. Its value must be UTF-8.
-func (l labelList) with(name, value string) labelList {
+// With adds a label. Its value must be UTF-8.
+func (l Labels) With(name, value string) Labels {
 	if l != "" {
 		l += ","
 	}
-	return l + labelList(name+`="`+escaper.Replace(value)+`"`)
+	return l + Labels(name+`="`+escaper.Replace(value)+`"`)
 }
 
 var escaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
-func (p *page) add(kind, name, help, suffix string, labels labelList, value float64) {
+func (p *Page) add(kind, name, help, suffix string, labels Labels, value float64) {
+	if p.families == nil {
+		p.families = map[string][]byte{}
+	}
 	text, known := p.families[name]
 	if !known {
 		p.order, text = append(p.order, name), fmt.Appendf(nil, "# HELP %s %s\n# TYPE %[1]s %[3]s\n", name, help, kind)
@@ -60,15 +62,15 @@ func (p *page) add(kind, name, help, suffix string, labels labelList, value floa
 
 func number(v float64) string { return strconv.FormatFloat(v, 'f', -1, 64) }
 
-func (p *page) gauge(name, help string, labels labelList, value float64) {
+func (p *Page) Gauge(name, help string, labels Labels, value float64) {
 	p.add("gauge", name, help, "", labels, value)
 }
 
-func (p *page) counter(name, help string, labels labelList, value uint64) {
+func (p *Page) Counter(name, help string, labels Labels, value uint64) {
 	p.add("counter", name, help, "", labels, float64(value))
 }
 
-func (p *page) histogram(name, help string, labels labelList, h *Histogram) {
+func (p *Page) Histogram(name, help string, labels Labels, h *Histogram) {
 	h.mu.Lock()
 	counts, sum := h.counts, h.sum
 	h.mu.Unlock()
@@ -78,8 +80,16 @@ func (p *page) histogram(name, help string, labels labelList, h *Histogram) {
 		if total += count; i < len(bounds) {
 			bound = number(bounds[i])
 		}
-		p.add("histogram", name, help, "_bucket", labels.with("le", bound), float64(total))
+		p.add("histogram", name, help, "_bucket", labels.With("le", bound), float64(total))
 	}
 	p.add("histogram", name, help, "_sum", labels, sum)
 	p.add("histogram", name, help, "_count", labels, float64(total))
+}
+
+// Text returns the page.
+func (p *Page) Text() (text []byte) {
+	for _, name := range p.order {
+		text = append(text, p.families[name]...)
+	}
+	return text
 }
