@@ -54,7 +54,9 @@ type tally struct {
 
 // count records the outcome of a call for a lease.
 func (s *Space) count(m Mode, began time.Time, waited bool, err error) {
-	if err != nil {
+	if errors.Is(err, ErrExists) {
+		return // O_EXCL found the name taken, so there was no lease to ask for
+	} else if err != nil {
 		s.tally.failures[failureOf(err)].Add(1)
 		return
 	}
