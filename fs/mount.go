@@ -27,11 +27,7 @@ type Server struct {
 // stay the caller's to close, after [Server.Wait].
 func Mount(ctx context.Context, mountpoint string, lockspaces []Lockspace, o Options) (*Server, error) {
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	var configs []session.Config
-	for _, l := range lockspaces {
-		configs = append(configs, session.Config(l))
-	}
-	conn, machine, err := attach(ctx, mountpoint, configs, o)
+	conn, machine, err := attach(ctx, mountpoint, lockspaces, o)
 	if err != nil {
 		for _, l := range lockspaces {
 			if l.Host != nil {
@@ -45,7 +41,7 @@ func Mount(ctx context.Context, mountpoint string, lockspaces []Lockspace, o Opt
 		machine.Mounted(conn.Device, conn.Go)
 		mount.Fence = machine
 	}
-	s := &Server{spaces: session.New(mount, configs, o.Discovery.forSession()), done: make(chan struct{})}
+	s := &Server{spaces: session.New(mount, lockspaces, *cmp.Or(o.Discovery, &Discovery{})), done: make(chan struct{})}
 	joined := s.spaces.Start()
 	ops := fuseops.Serve(conn, s.spaces, mount.Owner, o.Logger)
 	go func() {
@@ -63,26 +59,26 @@ func Mount(ctx context.Context, mountpoint string, lockspaces []Lockspace, o Opt
 }
 
 // attach mounts, with a fence unless the mount joins nothing.
-func attach(ctx context.Context, mountpoint string, configs []session.Config, o Options) (conn *fuseconn.Conn, machine *fence.Machine, err error) {
-	joins, err := session.Check(configs)
+func attach(ctx context.Context, mountpoint string, lockspaces []Lockspace, o Options) (conn *fuseconn.Conn, machine *fence.Machine, err error) {
+	joins, err := session.Check(lockspaces)
 	if err != nil {
 		return nil, nil, err
 	}
 	path, release, err := mounts.Claim(mountpoint)
 	defer release()
 	if err == nil && joins {
-		machine, err = openFence(ctx, configs, o)
+		machine, err = openFence(ctx, lockspaces, o)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	if conn, err = fuseconn.Mount(o.source(configs), path, !joins); err != nil {
+	if conn, err = fuseconn.Mount(o.source(lockspaces), path, !joins); err != nil {
 		return nil, nil, errors.Join(err, machine.Close())
 	}
 	return conn, machine, nil
 }
 
-func openFence(ctx context.Context, configs []session.Config, o Options) (*fence.Machine, error) {
+func openFence(ctx context.Context, lockspaces []Lockspace, o Options) (*fence.Machine, error) {
 	if err := fuseconn.CheckNoTimeout(); err != nil {
 		return nil, err
 	}
@@ -92,15 +88,15 @@ func openFence(ctx context.Context, configs []session.Config, o Options) (*fence
 	}
 	var joining []fence.Lockspace
 	progress := func(message string) { o.Logger.Info(message) }
-	for i, c := range configs {
+	for i, c := range lockspaces {
 		if c.Join == nil || c.Lockspace.CheckJoin(*c.Join) != nil {
 			continue
 		}
-		if joining = append(joining, c.ForFence(i, o.Logger)); c.Join.Progress != nil {
+		if joining = append(joining, session.ForFence(c, i, o.Logger)); c.Join.Progress != nil {
 			progress = c.Join.Progress
 		}
 	}
-	return machine, machine.Arm(ctx, o.Watchdog, len(configs), joining, progress)
+	return machine, machine.Arm(ctx, o.Watchdog, len(lockspaces), joining, progress)
 }
 
 // CheckMountpoint returns the error that Mount would give for the mountpoint.

@@ -2,7 +2,6 @@ package fs
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"log/slog"
 	"os"
@@ -10,19 +9,14 @@ import (
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/session"
-	"github.com/leasefs/leasefs/lease"
 )
 
-// Lockspace is a lockspace to serve.
-type Lockspace struct {
-	Lockspace *lease.Lockspace
-	// Storage says where it is, for people to read, if its Info does not.
-	Storage string
-	// Join says how to join it, and is nil to only browse.
-	Join *lease.JoinOptions
-	// Host is set if it is joined already, with those options. Mount takes it over.
-	Host *lease.Host
-}
+// Lockspace is a lockspace to serve. Its fields are:
+//   - Lockspace, a [*lease.Lockspace].
+//   - Storage, a string that says where it is, for people to read, if its Info does not.
+//   - Join, the [*lease.JoinOptions] with which to join it, or nil to only browse.
+//   - Host, a [*lease.Host] if it is joined already, with those options. Mount takes it over.
+type Lockspace = session.Config
 
 // Options say how to mount. The zero value gives the defaults.
 type Options struct {
@@ -40,34 +34,13 @@ type Options struct {
 	GuardLog GuardLog
 }
 
-// Discovery has a mount follow its storage, so that lockspaces come and go.
-type Discovery struct {
-	// Storage is where the mount's lockspaces came from.
-	Storage *lease.Storage
-	// Admit says how to serve a lockspace that appears, or with false to leave it
-	// out. A mount that joins nothing at first only ever browses.
-	Admit func(*lease.Lockspace) (Lockspace, bool)
-	// Create, if set, serves mkdir at the top, through [lease.Storage.Create].
-	Create func(ctx context.Context, name string) (Lockspace, error)
-}
-
-func (d *Discovery) forSession() (inner session.Discovery) {
-	if d == nil {
-		return inner
-	}
-	inner.Storage = d.Storage
-	inner.Admit = func(ls *lease.Lockspace) (session.Config, bool) {
-		l, ok := d.Admit(ls)
-		return session.Config(l), ok
-	}
-	if d.Create != nil {
-		inner.Create = func(ctx context.Context, name string) (session.Config, error) {
-			l, err := d.Create(ctx, name)
-			return session.Config(l), err
-		}
-	}
-	return inner
-}
+// Discovery has a mount follow its storage, so that lockspaces come and go. Its fields are:
+//   - Storage, the [*lease.Storage] that the mount's lockspaces came from.
+//   - Admit, a func(*lease.Lockspace) (Lockspace, bool). It says how to serve a lockspace that
+//     appears, or with false to leave it out. A mount that joins nothing at first only ever browses.
+//   - Create, a func(ctx context.Context, name string) (Lockspace, error). If set, it serves
+//     mkdir at the top, through [lease.Storage.Create].
+type Discovery = session.Discovery
 
 func (o Options) owner() caller.Owner {
 	owner := caller.Owner{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
@@ -77,10 +50,10 @@ func (o Options) owner() caller.Owner {
 	return owner
 }
 
-func (o Options) source(configs []session.Config) string {
+func (o Options) source(lockspaces []Lockspace) string {
 	var paths []string
-	for _, c := range configs {
-		paths = append(paths, c.Where())
+	for _, c := range lockspaces {
+		paths = append(paths, session.Where(c))
 	}
 	if o.Discovery != nil {
 		paths = []string{o.Discovery.Storage.String()}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/leasefs/leasefs/fs/internal/control"
+	"github.com/leasefs/leasefs/fs/internal/session"
 	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
@@ -96,7 +97,7 @@ func (h *handle) renderStatus() page {
 	p.add("host_id", fmt.Sprint(health.ID))
 	p.add("generation", fmt.Sprint(health.Generation))
 	p.add("host_name", now.HostName)
-	p.add("storage", h.space.Where())
+	p.add("storage", session.Where(h.space.Config))
 	p.add("io_timeout", fmt.Sprint(info.IOTimeout.Seconds()))
 	p.add("fence_timeout", fmt.Sprint(health.FenceTimeout.Seconds()))
 	p.add("protection", now.Protection)

@@ -14,7 +14,8 @@ import (
 	"github.com/leasefs/leasefs/lease"
 )
 
-// Config is a lockspace to serve. Package fs explains the fields, in its Lockspace.
+// Config is a lockspace to serve. It is fs.Lockspace, which explains the fields, so it may
+// export nothing else.
 type Config struct {
 	Lockspace *lease.Lockspace
 	Storage   string
@@ -22,16 +23,15 @@ type Config struct {
 	Host      *lease.Host
 }
 
-// Name returns that of its directory.
-func (c Config) Name() string { return tree.FileName(c.Lockspace.Info().Name) }
+func (c Config) dirName() string { return tree.FileName(c.Lockspace.Info().Name) }
 
 // Where says where it is, for people to read.
-func (c Config) Where() string { return cmp.Or(c.Lockspace.Info().Path, c.Storage) }
+func Where(c Config) string { return cmp.Or(c.Lockspace.Info().Path, c.Storage) }
 
 // ForFence describes one that is to be joined.
-func (c Config) ForFence(number int, log *slog.Logger) fence.Lockspace {
+func ForFence(c Config, number int, log *slog.Logger) fence.Lockspace {
 	info := c.Lockspace.Info()
-	return fence.Lockspace{Name: c.Name(), UUID: info.UUID, Number: number, IOTimeout: info.IOTimeout, FenceTimeout: c.Join.FenceTimeout, Log: log}
+	return fence.Lockspace{Name: c.dirName(), UUID: info.UUID, Number: number, IOTimeout: info.IOTimeout, FenceTimeout: c.Join.FenceTimeout, Log: log}
 }
 
 // Check returns why these lockspaces cannot be mounted, as far as that shows without
@@ -43,10 +43,10 @@ func Check(configs []Config) (joins bool, err error) {
 	var outcomes []error
 	named := map[string]Config{}
 	for _, c := range configs {
-		if other, taken := named[c.Name()]; taken {
-			return false, fmt.Errorf("%w: %s and %s both hold a lockspace %q", lease.ErrInvalid, other.Where(), c.Where(), c.Name())
+		if other, taken := named[c.dirName()]; taken {
+			return false, fmt.Errorf("%w: %s and %s both hold a lockspace %q", lease.ErrInvalid, Where(other), Where(c), c.dirName())
 		}
-		if named[c.Name()] = c; c.Join != nil {
+		if named[c.dirName()] = c; c.Join != nil {
 			outcomes = append(outcomes, cmp.Or(c.Lockspace.Info().Problem, c.Lockspace.CheckJoin(*c.Join)))
 		}
 	}

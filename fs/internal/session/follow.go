@@ -8,8 +8,8 @@ import (
 	"github.com/leasefs/leasefs/lease"
 )
 
-// Discovery has lockspaces come and go with the storage's, unless it is zero. Package
-// fs explains the fields.
+// Discovery has lockspaces come and go with the storage's, unless it is zero. It is
+// fs.Discovery, which explains the fields.
 type Discovery struct {
 	Storage *lease.Storage
 	Admit   func(*lease.Lockspace) (Config, bool)

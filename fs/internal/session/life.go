@@ -220,7 +220,7 @@ func (l *life) leave(session *session) error {
 	return nil
 }
 
-func (l *life) forFence() fence.Lockspace { return l.ForFence(l.number, l.Log) }
+func (l *life) forFence() fence.Lockspace { return ForFence(l.Config, l.number, l.Log) }
 
 func (l *life) setGuard(fresh fence.Guard) {
 	if l.guard != nil {

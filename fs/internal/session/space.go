@@ -46,7 +46,7 @@ type Space struct {
 }
 
 func newSpace(ctx context.Context, m Mount, c Config) *Space {
-	s := &Space{Config: c, Name: c.Name(), mount: m, state: joining, changed: make(chan struct{}), done: make(chan struct{})}
+	s := &Space{Config: c, Name: c.dirName(), mount: m, state: joining, changed: make(chan struct{}), done: make(chan struct{})}
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	s.Log = m.Log.With("lockspace", s.Name)
 	if c.Join == nil {
