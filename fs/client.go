@@ -1,50 +1,83 @@
 package fs
 
 import (
+	"errors"
+	"fmt"
 	"os"
-	"time"
+	"path/filepath"
+	"syscall"
 
 	"github.com/leasefs/leasefs/fs/internal/control"
+	"github.com/leasefs/leasefs/fs/internal/mounts"
+	"github.com/leasefs/leasefs/lease"
 )
-
-// ErrBusy is returned by Unmount while leases are held.
-var ErrBusy = control.ErrBusy
-
-// Unmount asks the process that serves a mount to leave and unmount, and returns
-// that process's ID once it has, or 0 if it was dead. With force it stops any
-// holders first. It needs root or the mounting user.
-func Unmount(mountpoint string, force bool) (pid int, err error) {
-	return control.Unmount(mountpoint, force)
-}
-
-// Request asks whoever holds a mounted resource exclusively, on any host, to
-// stop: by SIGTERM or, with force, SIGKILL. It returns that host's ID, or 0 if
-// there is none, and does not wait. It needs root or the mounting user.
-func Request(file string, force bool) (hostID int, err error) { return control.Request(file, force) }
 
 // SetCommand names the command for which a descriptor of a resource is about to take
 // the lease. Its first 15 bytes are shown in place of the caller's own name.
 func SetCommand(fd int, command string) error { return control.SetCommand(fd, command) }
 
 // Details go with the last read of a resource, a host or .status on a mount. They are not
-// in the file, whose text would then change while nothing else does.
-type Details struct {
-	// Held is how long each host has had the resource, by host ID, where that is known.
-	Held map[int]time.Duration `json:"held,omitempty"`
-	// Waiting is how many calls on this mount wait for it, and Waiters the PIDs of the first 64.
-	Waiting int   `json:"waiting,omitempty"`
-	Waiters []int `json:"waiters,omitempty"`
-	// Commands are those of the Waiters, by PID. As bytes, none can outgrow the reply.
-	Commands map[int][]byte `json:"commands,omitempty"`
-	// Silent and Expiry are those of [lease.HostStatus].
-	Silent time.Duration `json:"silent,omitempty"`
-	Expiry time.Duration `json:"expiry,omitempty"`
-	// FencingIn is fencing_in_seconds of .status, not rounded.
-	FencingIn time.Duration `json:"fencing_in,omitempty"`
-}
+// in the file, whose text would then change while nothing else does. The fields are:
+//   - Held, a map from host ID to how long it has had the resource, where that is known.
+//   - Waiting, how many calls on this mount wait for it, and Waiters, the PIDs of the first 64.
+//   - Commands, a map from those PIDs to their commands. As bytes, none can outgrow the reply.
+//   - Silent and Expiry, those of [lease.HostStatus].
+//   - FencingIn, fencing_in_seconds of .status as a duration, not rounded.
+type Details = control.Details
 
 // DetailsOf asks about a file that has just been read. Anyone may.
-func DetailsOf(file *os.File) (Details, error) {
-	d, err := control.DetailsOf(file)
-	return Details(d), err
+func DetailsOf(file *os.File) (d Details, err error) {
+	err = control.AskOpen(int(file.Fd()), control.OpDetails, &d)
+	return d, err
 }
+
+// Request asks whoever holds a mounted resource exclusively, on any host, to
+// stop: by SIGTERM or, with force, SIGKILL. It returns that host's ID, or 0 if
+// there is none, and does not wait. It needs root or the mounting user.
+func Request(file string, force bool) (hostID int, err error) {
+	path, err := mounts.Resolve(file)
+	if errors.Is(err, os.ErrPermission) {
+		path, err = filepath.Abs(file) // root cannot look into a user's mount
+	}
+	if err != nil {
+		return 0, requestError(file, err)
+	}
+	m, err := mounts.Containing(path)
+	if err != nil {
+		return 0, err
+	}
+	if m == nil || m.FSType != mounts.Type {
+		return 0, requestError(file, syscall.ENOTTY)
+	}
+	op := control.OpRequest
+	if force {
+		op = control.OpRequestNow
+	}
+	var reply control.RequestReply
+	switch err := control.Ask(m, path, op, &reply); {
+	case err != nil:
+		return 0, requestError(file, err)
+	case reply.Unusable:
+		return 0, unusable(reply.Error)
+	case reply.Error != "":
+		return 0, errors.New(reply.Error)
+	}
+	return reply.HostID, nil
+}
+
+func requestError(file string, err error) error {
+	switch {
+	case errors.Is(err, syscall.ENOTTY):
+		return fmt.Errorf("%w: %s is not a resource on a leasefs mount", lease.ErrInvalid, file)
+	case errors.Is(err, os.ErrNotExist), errors.Is(err, syscall.ENOTDIR), errors.Is(err, syscall.ENAMETOOLONG):
+		return fmt.Errorf("%w: %s: %w", lease.ErrInvalid, file, err)
+	}
+	return &os.PathError{Op: "request", Path: file, Err: err}
+}
+
+// unusable is a daemon's account of a record that it cannot use.
+type unusable string
+
+func (u unusable) Error() string { return string(u) }
+
+func (unusable) Unwrap() error { return lease.ErrDamaged }

@@ -1,5 +1,5 @@
-// Package control carries requests from the leasefs command to the daemon. Each
-// file has both halves of one: the call, and the reply that the daemon makes for it.
+// Package control carries requests from the leasefs command to the daemon. Package
+// fs makes them, and package fuseops answers.
 //
 // They are ioctls, since the kernel then vouches for the caller. The daemon may be
 // of another release, so the numbers and the replies' fields must stay.
@@ -47,19 +47,20 @@ func Encode[R Reply](out []byte, reply R) bool {
 	return err == nil && copy(out, text) == len(text)
 }
 
-// ask sends a request to the daemon that serves path, which is on m.
-func ask[R Reply](m *mountinfo.Info, path string, op Op, reply *R) error {
+// Ask sends a request to the daemon that serves path, which is on m.
+func Ask[R Reply](m *mountinfo.Info, path string, op Op, reply *R) error {
 	return mounts.AsOwner(m, func() error {
 		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err
 		}
 		defer unix.Close(fd)
-		return askOpen(fd, op, reply)
+		return AskOpen(fd, op, reply)
 	})
 }
 
-func askOpen[R Reply](fd int, op Op, reply *R) error {
+// AskOpen is Ask for a file that is open.
+func AskOpen[R Reply](fd int, op Op, reply *R) error {
 	var buf [replySize]byte
 	if err := ioctl(fd, op, buf[:]); err != nil {
 		return err
@@ -73,3 +74,13 @@ func ioctl(fd int, op Op, buf []byte) error {
 	}
 	return nil
 }
+
+// SetCommand names the command for which a descriptor is about to take the lease.
+func SetCommand(fd int, command string) error {
+	var buf [commandSize]byte
+	copy(buf[:commandSize-1], command)
+	return ioctl(fd, OpCommand, buf[:])
+}
+
+// DecodeCommand returns what SetCommand sent.
+func DecodeCommand(in []byte) string { return unix.ByteSliceToString(in[:min(len(in), commandSize-1)]) }

@@ -71,7 +71,7 @@ func (h *handle) lastDetails() (d control.Details) {
 		d = *last
 	}
 	if h.file != nil {
-		d.SetWaiters(h.file.Waiters())
+		control.SetWaiters(&d, h.file.Waiters())
 	}
 	return d
 }

@@ -1,15 +1,14 @@
-package control
+package fs
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
 	"strings"
 
+	"github.com/leasefs/leasefs/fs/internal/control"
 	"github.com/leasefs/leasefs/fs/internal/fence/guard"
 	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/mounts"
@@ -18,19 +17,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const maxNamedHolds = 8
-
-// UnmountReply answers OpUnmount.
-type UnmountReply struct {
-	PID   int      `json:"pid"`
-	Holds []string `json:"holds,omitempty"`
-	Error string   `json:"error,omitempty"`
-}
-
 // ErrBusy is returned by Unmount while leases are held.
 var ErrBusy = errors.New("leases are held")
 
-// Unmount returns the daemon's PID once it has left and unmounted, or 0 if it was dead.
+// Unmount asks the process that serves a mount to leave and unmount, and returns
+// that process's ID once it has, or 0 if it was dead. With force it stops any
+// holders first. It needs root or the mounting user.
 func Unmount(mountpoint string, force bool) (pid int, err error) {
 	path, err := mounts.Resolve(mountpoint)
 	if err != nil {
@@ -43,12 +35,12 @@ func Unmount(mountpoint string, force bool) (pid int, err error) {
 	if m == nil || m.FSType != mounts.Type {
 		return 0, fmt.Errorf("%w: %s is not a leasefs mount", lease.ErrInvalid, mountpoint)
 	}
-	var reply UnmountReply
-	op := OpUnmount
+	var reply control.UnmountReply
+	op := control.OpUnmount
 	if force {
-		op = OpUnmountNow
+		op = control.OpUnmountNow
 	}
-	err = ask(m, path, op, &reply)
+	err = control.Ask(m, path, op, &reply)
 	switch {
 	case mounts.Disconnected(err):
 		return 0, detachDead(m)
@@ -70,31 +62,8 @@ func detachDead(m *mountinfo.Info) error {
 	}
 	// A new mount may have taken its place during that wait.
 	now, findErr := mounts.Find(m.Mountpoint)
-	if now == nil || now.ID != m.ID || !mounts.Disconnected(ask(now, now.Mountpoint, OpDetails, new(Details))) {
+	if now == nil || now.ID != m.ID || !mounts.Disconnected(control.Ask(now, now.Mountpoint, control.OpDetails, new(Details))) {
 		return errors.Join(err, findErr)
 	}
 	return errors.Join(err, mounts.Detach(m.Mountpoint))
-}
-
-// Busy is the reply while leases are held. It names as many as fit, where a byte can take up six.
-func Busy(holds []string) UnmountReply {
-	slices.Sort(holds)
-	room := replySize - 100 // less the other fields, and the count
-	for i, hold := range holds {
-		text, _ := json.Marshal(hold) // no string fails
-		if room -= len(text) + 1; room < 0 || i == maxNamedHolds {
-			holds = append(holds[:i], fmt.Sprintf("and %d more", len(holds)-i))
-			break
-		}
-	}
-	return UnmountReply{PID: os.Getpid(), Holds: holds}
-}
-
-// Unmounted is the reply once the mount has gone, with the outcome of leaving.
-func Unmounted(err error) UnmountReply {
-	reply := UnmountReply{PID: os.Getpid()}
-	if err != nil {
-		reply.Error = fmt.Sprintf("%.600s", err)
-	}
-	return reply
 }
