@@ -1,6 +1,7 @@
 package manual
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -29,8 +30,8 @@ Examples:
   mount -t fuse.leasefs -o group=ops /dev/mapper/shared /mnt/leases
   /dev/mapper/shared /mnt/leases fuse.leasefs _netdev,nofail,x-systemd.mount-timeout=infinity 0 0`
 
-// layout is urfave/cli's template for a page. Its own has no date, and no place for
-// the sections after the options, which are in ArgsUsage here.
+// layout is urfave/cli's template for a page. Its own has no date, and shows each value
+// as "". The sections from the options on are in ArgsUsage here.
 const layout = `% {{.App.HelpName}} {{.SectionNum}} {{.App.Version}}
 
 # NAME
@@ -41,10 +42,7 @@ const layout = `% {{.App.HelpName}} {{.SectionNum}} {{.App.Version}}
 {{with .App.Description}}
 # DESCRIPTION
 {{.}}
-{{end}}{{with .GlobalArgs}}
-# OPTIONS
-{{range .}}
-{{.}}{{end}}{{end}}
+{{end}}
 {{.App.ArgsUsage}}`
 
 // indented finds the lines whose layout is to be kept.
@@ -58,7 +56,7 @@ func pages(app *cli.App, date time.Time) (files map[string]string, err error) {
 		description, examples, _ := strings.Cut(indented.ReplaceAllString(c.Description+"\n", "```\n$0```\n"), "Examples:\n")
 		page := &cli.App{
 			Name: name, HelpName: strings.ToUpper(name), Version: fmt.Sprintf(`%s "leasefs %s"`, date.UTC().Format(time.DateOnly), version),
-			Usage: c.Usage, UsageText: c.UsageText, Description: description, Flags: c.Flags,
+			Usage: c.Usage, UsageText: c.UsageText, Description: description,
 			ArgsUsage: lists + "\n# EXAMPLES\n" + examples + "\n# SEE ALSO\n" + seeAlso + "\n",
 		}
 		text, failed := page.ToManWithSection(section)
@@ -66,7 +64,7 @@ func pages(app *cli.App, date time.Time) (files map[string]string, err error) {
 	}
 	commands, statuses, mountOptions := "# COMMANDS\n", "# EXIT STATUS\n", "# OPTIONS\n"
 	for _, c := range app.VisibleCommands() {
-		add("leasefs-"+c.Name, 1, c, "", "leasefs(1)")
+		add("leasefs-"+c.Name, 1, c, optionList(c), "leasefs(1)")
 		commands += item(c.Name, fmt.Sprintf("%s; see leasefs-%s(1)", c.Usage, c.Name))
 	}
 	for _, status := range slices.Sorted(maps.Keys(exit.Meanings)) {
@@ -82,6 +80,13 @@ func pages(app *cli.App, date time.Time) (files map[string]string, err error) {
 	add(mount.HelperName, 8, &cli.Command{Usage: "mount leasefs with mount(8) or from fstab", UsageText: "mount -t fuse.leasefs [-o OPTIONS] STORAGE MOUNTPOINT", Description: helperDescription},
 		mountOptions+item("storage=PATH", "search a further STORAGE; may be repeated"), "leasefs(1), leasefs-mount(1), fstab(5), systemd.mount(5), mount(8)")
 	return files, err
+}
+
+func optionList(c *cli.Command) (list string) {
+	for _, o := range options(c) {
+		list = cmp.Or(list, "# OPTIONS\n") + item(strings.TrimSpace(strings.Join(o.names, ", ")+" "+o.value), o.help)
+	}
+	return list
 }
 
 func item(term, text string) string { return fmt.Sprintf("**%s**: %s\n\n", term, text) }
