@@ -24,9 +24,8 @@ func FitProcs(ctx context.Context) {
 		return
 	}
 	samples := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}, {Name: "/sched/goroutines/not-in-go:goroutines"}}
-	tick := time.NewTicker(procsTick)
-	defer tick.Stop()
-	for left := 0; ctx.Err() == nil; <-tick.C {
+	tick := time.Tick(procsTick)
+	for left := 0; ctx.Err() == nil; <-tick {
 		metrics.Read(samples)
 		procs := usual
 		if left = max(left-1, 0); samples[0].Value.Uint64()+samples[1].Value.Uint64() >= busyQueued {

@@ -2,9 +2,7 @@ package session
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"sync"
 	"time"
 )
 
@@ -64,19 +62,16 @@ func (s *session) stopHolders(lost bool) bool {
 
 // keepUpdating takes over from watch while holders are stopped, whose scans may be slow.
 func (s *session) keepUpdating() (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var updating sync.WaitGroup
-	updating.Go(func() {
-		for ctx.Err() == nil {
+	stopped := make(chan struct{})
+	go func() {
+		for {
 			s.guard.Update()
 			select {
-			case <-ctx.Done():
+			case stopped <- struct{}{}:
+				return
 			case <-time.After(watchTick):
 			}
 		}
-	})
-	return func() {
-		cancel()
-		updating.Wait()
-	}
+	}()
+	return func() { <-stopped }
 }

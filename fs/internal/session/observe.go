@@ -14,14 +14,13 @@ const observeTick = time.Second
 // observe counts renewals and logs what other hosts do, until the session ends.
 // It is apart from watch, which nothing may hold up.
 func (s *Space) observe(session *session) {
-	tick := time.NewTicker(observeTick)
-	defer tick.Stop()
+	tick := time.Tick(observeTick)
 	var counted uint64
 	var peers map[int]lease.HostStatus
 	for ended, recovering := false, false; !ended; {
 		peers, recovering = s.logPeers(session.host, peers), s.logStorage(session.host, recovering)
 		select {
-		case <-tick.C:
+		case <-tick:
 		case <-session.ctx.Done():
 			ended = true
 		}

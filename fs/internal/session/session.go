@@ -44,8 +44,7 @@ func newSession(ctx context.Context, host *lease.Host, guard fence.Guard, conn C
 
 // watch keeps the guard informed, until there is a reason to stop.
 func (s *session) watch() error {
-	tick := time.NewTicker(watchTick)
-	defer tick.Stop()
+	tick := time.Tick(watchTick)
 	for failing := false; ; {
 		health := s.guard.Update()
 		switch {
@@ -61,7 +60,7 @@ func (s *session) watch() error {
 		}
 		failing = health.Failing
 		select {
-		case <-tick.C:
+		case <-tick:
 		case <-s.host.Context().Done():
 		case <-s.ctx.Done():
 			return context.Cause(s.ctx)

@@ -143,22 +143,18 @@ func (w *Watchdog) Feed() error {
 
 // KeepFed feeds until stop is called, and passes on the outcome of each feeding.
 func (w *Watchdog) KeepFed(outcome func(error)) (stop func()) {
-	quit, done := make(chan struct{}), make(chan struct{})
+	stopped := make(chan struct{})
 	go func() {
-		defer close(done)
 		for {
 			outcome(w.Feed())
 			select {
-			case <-quit:
+			case stopped <- struct{}{}:
 				return
 			case <-time.After(feedInterval):
 			}
 		}
 	}()
-	return func() {
-		close(quit)
-		<-done
-	}
+	return func() { <-stopped }
 }
 
 // Disarm lets the machine run on once every process has closed the watchdog,
