@@ -74,7 +74,7 @@ func TestLVMLayoutIsBrowsed(t *testing.T) {
 		dir := layOut(t, rig.Dir(t), geometry+lvmLayout)
 		before := checksums(t, dir)
 		browse(t, rig.Mount(t, dir+"/lvmlock"), lvmTree)
-		browse(t, rig.Mount(t, rig.ReadOnlyLoop(t, dir+"/lvmlock", sectorSize)), lvmTree)
+		browse(t, rig.Mount(t, rig.Loop(t, dir+"/lvmlock", sectorSize, "--read-only")), lvmTree)
 		wantEqual(t, "the checksums", checksums(t, dir), before)
 	}
 }
@@ -98,7 +98,7 @@ func TestOVirtLayoutsAreBrowsed(t *testing.T) {
 
 	var volumes []string
 	for _, name := range []string{"xleases", "ids", "leases"} {
-		volumes = append(volumes, rig.ReadOnlyLoop(t, domain+"/dom_md/"+name, 512))
+		volumes = append(volumes, rig.Loop(t, domain+"/dom_md/"+name, 512, "--read-only"))
 	}
 	browse(t, rig.Mount(t, volumes[0], volumes[1:]...), "dom/ dom/SDM dom/vm-1 dom/vm-2 dom/vol-a dom/vol-b")
 	wantEqual(t, "the checksums", checksums(t, dir), before)

@@ -30,32 +30,16 @@ func Blank(t testing.TB, size int64) string {
 
 // Loop returns a block device over a file. Each has a page cache of its own, so
 // two over one file agree only through direct I/O, as two machines would.
-func Loop(t testing.TB, file string, sectorSize int) string {
+func Loop(t testing.TB, file string, sectorSize int, flags ...string) string {
 	t.Helper()
-	return loop(t, "--sector-size", strconv.Itoa(sectorSize), file)
-}
-
-// ReadOnlyLoop is Loop for a device that cannot be written.
-func ReadOnlyLoop(t testing.TB, file string, sectorSize int) string {
-	t.Helper()
-	return loop(t, "--read-only", "--sector-size", strconv.Itoa(sectorSize), file)
+	return CachedLoop(t, file, append(flags, "--direct-io=on", "--sector-size", strconv.Itoa(sectorSize))...)
 }
 
 // CachedLoop is a loop device as losetup makes it by default, without direct I/O.
 func CachedLoop(t testing.TB, file string, flags ...string) string {
 	t.Helper()
-	return attach(t, append(flags, file)...)
-}
-
-func loop(t testing.TB, args ...string) string {
-	t.Helper()
-	return attach(t, append([]string{"--direct-io=on"}, args...)...)
-}
-
-func attach(t testing.TB, args ...string) string {
-	t.Helper()
 	NeedRoot(t)
-	device := Run(t, "losetup", append([]string{"--find", "--show"}, args...)...)
+	device := Run(t, "losetup", append(flags, "--find", "--show", file)...)
 	t.Cleanup(func() {
 		// The read-only flag would outlive the device.
 		Run(t, "blockdev", "--setrw", device)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -20,23 +19,27 @@ import (
 // leasefs remembers a watchdog that was left armed by the two together.
 var served atomic.Uint64
 
-// serveFile makes a node appear as a file, until the test ends.
-func serveFile(t testing.TB, node gofs.InodeEmbedder) string {
+// serve mounts a tree until the test ends, and returns where. onAdd may be nil.
+func serve(t testing.TB, root gofs.InodeEmbedder, onAdd func(context.Context)) string {
 	t.Helper()
 	NeedRoot(t)
-	dir, root := Dir(t), &gofs.Inode{}
-	server, err := gofs.Mount(dir, root, &gofs.Options{
-		MountOptions: fuse.MountOptions{DirectMountStrict: true, DisableXAttrs: true, DisableSplice: true},
-		OnAdd: func(ctx context.Context) {
-			root.AddChild("file", root.NewPersistentInode(ctx, node, gofs.StableAttr{Ino: 1 + served.Add(1)}), false)
-		},
-	})
+	dir := Dir(t)
+	server, err := gofs.Mount(dir, root, &gofs.Options{MountOptions: fuse.MountOptions{DirectMountStrict: true, DisableXAttrs: true, DisableSplice: true}, OnAdd: onAdd})
 	Must(t, err)
 	t.Cleanup(func() {
 		_ = server.Unmount() // it may be busy with a process that is exiting
 		_ = syscall.Unmount(dir, syscall.MNT_DETACH|syscall.MNT_FORCE)
 	})
-	return filepath.Join(dir, "file")
+	return dir
+}
+
+// serveFile makes a node appear as a file, until the test ends.
+func serveFile(t testing.TB, node gofs.InodeEmbedder) string {
+	t.Helper()
+	root := &gofs.Inode{}
+	return serve(t, root, func(ctx context.Context) {
+		root.AddChild("file", root.NewPersistentInode(ctx, node, gofs.StableAttr{Ino: 1 + served.Add(1)}), false)
+	}) + "/file"
 }
 
 // Fault is how storage misbehaves.

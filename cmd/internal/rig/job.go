@@ -75,17 +75,22 @@ func (j *Job) Stdout() string { return Read(filepath.Join(j.dir, "stdout")) }
 // Stderr returns what it has complained of so far.
 func (j *Job) Stderr() string { return Read(filepath.Join(j.dir, "stderr")) }
 
+// await is Eventually for what the job must bring about before it ends.
+func (j *Job) await(what string, holds func() bool) {
+	j.t.Helper()
+	Eventually(j.t, what, func() bool {
+		running, held := j.Running(), holds()
+		if !held && !running {
+			j.t.Fatalf("%s\nended before %s: %+v", j.script, what, j.Wait())
+		}
+		return held
+	})
+}
+
 // AwaitOutput waits for the job to print something.
 func (j *Job) AwaitOutput(text string) *Job {
 	j.t.Helper()
-	Eventually(j.t, "the job prints "+text, func() bool {
-		running := j.Running()
-		found := strings.Contains(j.Stdout(), text)
-		if !found && !running {
-			j.t.Fatalf("%s\nended without printing %q: %+v", j.script, text, j.Wait())
-		}
-		return found
-	})
+	j.await("the job prints "+text, func() bool { return strings.Contains(j.Stdout(), text) })
 	return j
 }
 

@@ -80,12 +80,7 @@ func (h *Host) start(t testing.TB) {
 // Ready waits until leases can be taken.
 func (h *Host) Ready() *Host {
 	h.t.Helper()
-	Eventually(h.t, "the mount is ready", func() bool {
-		if !h.Running() {
-			h.t.Fatalf("mount: %+v", h.Wait())
-		}
-		return atoi(Read(h.pidFile)) == h.PID
-	})
+	h.await("the mount is ready", func() bool { return h.Running() && atoi(Read(h.pidFile)) == h.PID })
 	return h
 }
 

@@ -148,7 +148,7 @@ func Confined(t *testing.T, setup func() []string, body func(paths []string)) {
 		body(filepath.SplitList(paths))
 		return
 	}
-	args := []string{joinList(setup()), os.Args[0], "-test.run=^" + t.Name() + "$"}
+	args := []string{strings.Join(setup(), string(filepath.ListSeparator)), os.Args[0], "-test.run=^" + t.Name() + "$"}
 	flag.Visit(func(f *flag.Flag) {
 		if !strings.HasPrefix(f.Name, "test.") {
 			args = append(args, fmt.Sprintf("-%s=%s", f.Name, f.Value))
@@ -159,5 +159,3 @@ func Confined(t *testing.T, setup func() []string, body func(paths []string)) {
 		t.Errorf("exit status %d\n%s%s", r.Status, r.Stdout, r.Stderr)
 	}
 }
-
-func joinList(paths []string) string { return strings.Join(paths, string(filepath.ListSeparator)) }

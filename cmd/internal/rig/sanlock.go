@@ -24,12 +24,8 @@ func StartSanlock(t testing.TB, hostName string) *Sanlock {
 	NeedProgram(t, "sanlock")
 	s := &Sanlock{t: t, dir: Dir(t)}
 	s.Env = append(os.Environ(), "SANLOCK_RUN_DIR="+s.dir, "SANLOCK_PRIVILEGED=0")
-	daemon := s.Start(`exec sanlock daemon -D -w 0 -l 0 -h 0 -L -1 -S -1 -U "$(id -un)" -G "$(id -gn)" -e "$1"`, hostName)
-	s.Daemon = daemon
-	Eventually(t, "sanlock answers", func() bool {
-		if !daemon.Running() {
-			t.Fatalf("sanlock: %+v", daemon.Wait())
-		}
+	s.Daemon = s.Start(`exec sanlock daemon -D -w 0 -l 0 -h 0 -L -1 -S -1 -U "$(id -un)" -G "$(id -gn)" -e "$1"`, hostName)
+	s.Daemon.await("sanlock answers", func() bool {
 		status := exec.Command("sanlock", "client", "status")
 		status.Env = s.Env
 		return status.Run() == nil

@@ -18,16 +18,8 @@ import (
 // that descriptor is open, stays as .nfsXXXX until it is closed.
 func Share(t testing.TB, dir string) string {
 	t.Helper()
-	NeedRoot(t)
 	root := &shareNode{&gofs.LoopbackNode{RootData: &gofs.LoopbackRoot{Path: dir}}, &shareFiles{byPath: map[string]*shareFile{}}}
-	point := Dir(t)
-	server, err := gofs.Mount(point, root, &gofs.Options{MountOptions: fuse.MountOptions{DirectMountStrict: true, DisableXAttrs: true, DisableSplice: true}})
-	Must(t, err)
-	t.Cleanup(func() {
-		_ = server.Unmount() // it may be busy with a process that is exiting
-		_ = syscall.Unmount(point, syscall.MNT_DETACH|syscall.MNT_FORCE)
-	})
-	return point
+	return serve(t, root, nil)
 }
 
 type shareFiles struct {

@@ -125,12 +125,9 @@ func (w *Watchdog) StartWdmd(t testing.TB) (daemon *Job, script string) {
 		for real in /dev/watchdog*; do [ ! -e "$real" ] || mount --bind /dev/null "$real"; done
 		mount -t tmpfs none /dev/shm; mount --bind "$0" /run
 		exec wdmd -D -H 0 -S 0 -G root -w "$1"' "$@"`, run, w.Path)
-	Eventually(t, "wdmd is feeding", func() bool {
-		if !daemon.Running() {
-			t.Fatalf("wdmd: %+v", daemon.Wait())
-		}
+	daemon.await("wdmd is feeding", func() bool {
 		_, deadline := w.State()
-		return !deadline.IsZero() && unix.Access(run+"/wdmd/wdmd.sock", unix.F_OK) == nil
+		return daemon.Running() && !deadline.IsZero() && unix.Access(run+"/wdmd/wdmd.sock", unix.F_OK) == nil
 	})
 	return daemon, Binding(run, "/run")
 }
