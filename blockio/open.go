@@ -30,14 +30,13 @@ func Open(path string, mode Mode) (*File, error) {
 	if err := unix.Stat(path, &st); err != nil {
 		return nil, &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	kind := st.Mode & unix.S_IFMT
-	if kind != unix.S_IFREG && kind != unix.S_IFBLK {
-		return nil, &os.PathError{Op: "open", Path: path, Err: ErrNotStorage}
-	}
-	if kind == unix.S_IFBLK {
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		return openFile(path, mode)
+	case unix.S_IFBLK:
 		return openDevice(path, uint64(st.Rdev), mode)
 	}
-	return openFile(path, mode)
+	return nil, &os.PathError{Op: "open", Path: path, Err: ErrNotStorage}
 }
 
 func (mode Mode) access() int {
