@@ -97,7 +97,7 @@ func (r *run) start(program string) (err error) {
 
 func (r *run) wait() (syscall.WaitStatus, error) {
 	end, interrupted := r.awaitEnd()
-	answered, cause := r.watch.check()
+	answered, cause := r.watch.ask(0, answerTime) // which does not wait long for a frozen mount
 	r.lose(cause)
 	if end.Kind == ended {
 		if r.loss == nil && !interrupted && end.Errno == 0 {

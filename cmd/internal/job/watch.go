@@ -80,9 +80,6 @@ func (w *watch) hurry() {
 	}
 }
 
-// check looks now, and does not wait long for a frozen mount.
-func (w *watch) check() (answered bool, cause error) { return w.ask(0, answerTime) }
-
 // ask returns why the lease is lost, if it is. It waits for the longer of the two times.
 func (w *watch) ask(left, patience time.Duration) (answered bool, cause error) {
 	answer := make(chan error, 1)

@@ -160,11 +160,6 @@ func parseIdentity(value string) Identity {
 	return Identity{int(whole(f[0])), whole(f[1]), Name(f[3]), f[2]}
 }
 
-func parseProcess(value string) Process {
-	f := fields(value, 2)
-	return Process{int(whole(f[0])), f[1]}
-}
-
 func (r *Resource) parse(p mountFile, m *Mount, holding []fs.Process) {
 	r.State, r.Problem, r.LocalWaiters = p.Get("state"), unlessZero(p.Get("problem")), []Process{}
 	if r.Problem == nil {
@@ -181,9 +176,9 @@ func (r *Resource) parse(p mountFile, m *Mount, holding []fs.Process) {
 		case "holder":
 			r.Holders = append(r.Holders, p.holder(parseIdentity(line.Value), m, holding))
 		case "process":
-			f := fields(line.Value, 2)
+			f := fields(line.Value, 3)
 			if noted = slices.IndexFunc(r.Holders, func(h Holder) bool { return h.HostID == int(whole(f[0])) }); noted >= 0 {
-				r.Holders[noted].Takers = append(r.Holders[noted].Takers, parseProcess(f[1]))
+				r.Holders[noted].Takers = append(r.Holders[noted].Takers, Process{int(whole(f[1])), f[2]})
 			}
 		case "note":
 			if noted >= 0 && noted < len(r.Holders) {
