@@ -6,13 +6,12 @@
 //	Spaces ─► Space ─► session ─► grant ─► lease.Lease, fence.Entry
 //	   File ───┘
 //
-// [Spaces] are the lockspaces of a mount. A [Space] is one of them, through any
-// number of joins; its states are in life.go. A session is one join, and ends for
-// good. A grant is a lease that a [File] has been given; its states are in grant.go.
-//
-// A lease is had in take.go and lock.go, and ends in release.go, evict.go or finish.go.
-// Names are in names.go and index.go; lockspaces come and go in follow.go and retire.go.
-// What users see is in inspect.go, standing.go, observe.go and tally.go.
+// [Spaces] are the lockspaces of a mount (spaces.go), which come and go (follow.go).
+// A [Space] is one of them (space.go), through any number of joins (life.go), with its
+// resources' names (names.go). A session is one join, and ends for good (session.go).
+// A grant is a lease that a [File] has been given (grant.go). The file takes it
+// (lock.go) and writes under it (written.go); the session converts, evicts and releases
+// it (change.go). What users see is in inspect.go, observe.go and tally.go.
 //
 // One rule is above all: no lease is given up while a process may still work under it.
 package session

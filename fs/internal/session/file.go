@@ -9,6 +9,7 @@ import (
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/fence"
+	"github.com/leasefs/leasefs/fs/internal/proc"
 	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
@@ -115,3 +116,17 @@ func (f *File) Close() (giveUp func() error) {
 	}
 	return nil
 }
+
+// Request asks the exclusive holder of the file's resource, on any host, to stop. It
+// returns that host's ID, or 0 if there is none.
+func (f *File) Request(ctx context.Context, force bool) (hostID int, err error) {
+	f.space.releases.settle(f.Name)
+	err = f.space.withSession(ctx, func(_ context.Context, s *session) (err error) {
+		hostID, err = s.host.Request(f.Resource(), force)
+		return err
+	})
+	return hostID, err
+}
+
+// Waiters returns the callers on this mount that wait for the file's resource.
+func (f *File) Waiters() []*proc.Process { return f.space.waiters.of(f.Name) }

@@ -10,30 +10,6 @@ import (
 	"github.com/leasefs/leasefs/lease"
 )
 
-// state is where a Space is in its life.
-//
-//	unjoinable ◄─ joining ─► joined ─► leaving ─► left
-//	                 │        ▲   │
-//	                 │  rejoining └─► fencing
-//	                 ▼        ↕          │
-//	                 └────► failed ◄─────┘
-//
-// A space that is only to be browsed is always browsing. A try at rejoining that needs
-// no wait goes straight from failed to joined.
-type state string
-
-const (
-	browsing   state = "browsing"
-	joining    state = "joining"    // the first try; calls wait
-	unjoinable state = "unjoinable" // no try could succeed, so it is browsed
-	joined     state = "joined"     // the only state in which leases are granted or released
-	fencing    state = "fencing"    // its leases are lost, and their holders are being stopped
-	failed     state = "failed"     // it has no holders, and tries to join again
-	rejoining  state = "rejoining"  // such a try is waiting out a delay; calls wait
-	leaving    state = "leaving"    // it was asked to end; any holders are being stopped
-	left       state = "left"
-)
-
 // life takes a Space through its states. Only its goroutine changes them.
 type life struct {
 	*Space

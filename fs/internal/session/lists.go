@@ -1,8 +1,12 @@
 package session
 
 import (
+	"fmt"
+	"math"
 	"slices"
 	"sync"
+
+	"github.com/leasefs/leasefs/fs/internal/proc"
 )
 
 // lists has a list for each file name. The zero value is empty.
@@ -50,4 +54,48 @@ func unlist[K, V comparable](lists map[K][]V, key K, item V) {
 	if lists[key] = slices.DeleteFunc(lists[key], func(v V) bool { return v == item }); len(lists[key]) == 0 {
 		delete(lists, key)
 	}
+}
+
+// removals is in no file's name. To settle it is to wait for all the names that are
+// going with their leases, and with a name after it, for that one.
+const removals = "/"
+
+// releaseTable has the releases that have begun, by file name. With it a call never
+// sees a lease held whose descriptor was closed before the call was made.
+type releaseTable struct{ lists[chan struct{}] }
+
+// begin makes settle wait, for any of the names, until the result is called.
+func (t *releaseTable) begin(names ...string) (end func()) {
+	done := make(chan struct{})
+	for _, name := range names {
+		t.push(name, done, math.MaxInt)
+	}
+	return func() {
+		for _, name := range names {
+			t.remove(name, done)
+		}
+		close(done)
+	}
+}
+
+func (t *releaseTable) settle(name string) {
+	for _, done := range t.of(name) {
+		<-done
+	}
+}
+
+// maxWaiters is for one resource on one mount. Each costs locked memory, and a
+// queue this long is a job that is started faster than it runs.
+const maxWaiters = 4096
+
+var errTooManyWaiters = fmt.Errorf("%d calls on this mount wait for it already, which is the limit", maxWaiters)
+
+// waiterTable has the calls that wait for a holder.
+type waiterTable struct{ lists[*proc.Process] }
+
+func (t *waiterTable) add(name string, p *proc.Process) error {
+	if !t.push(name, p, maxWaiters) {
+		return errTooManyWaiters
+	}
+	return nil
 }

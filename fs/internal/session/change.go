@@ -1,9 +1,87 @@
 package session
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"time"
 )
+
+// downgrade lets other hosts in, so like a release it is refused while the
+// holders are being stopped.
+func (s *session) downgrade(g *grant) error {
+	g.value.mu.Lock()
+	defer g.value.mu.Unlock()
+	s.mu.Lock()
+	err := s.stopped()
+	if err == nil && g.blocked() {
+		err = errBlocked
+	}
+	if err == nil {
+		g.mode = Shared
+		s.calls.Add(1)
+	}
+	s.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	defer s.calls.Done()
+	err = g.lease.Downgrade()
+	return cmp.Or(err, s.converted(g))
+}
+
+// upgrade is for a call that has entered the session.
+func (s *session) upgrade(ctx context.Context, g *grant) error {
+	s.mu.Lock()
+	err := s.mayGrant()
+	g.request = noRequest // that was for an earlier exclusive spell
+	s.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	if err := g.lease.Upgrade(ctx); err != nil {
+		return err
+	}
+	return s.converted(g)
+}
+
+// converted records the mode that a conversion ended in, and returns why the
+// grant must not be relied on, if the session has begun to stop meanwhile.
+func (s *session) converted(g *grant) error {
+	mode := Exclusive
+	if g.lease.Token() == 0 {
+		mode = Shared
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	g.mode = mode
+	s.heed(g)
+	return s.stopped()
+}
+
+// requested takes a request from some host, which may come while the grant is pending.
+func (s *session) requested(g *grant, force bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if g.request = max(g.request, stopRequest); force {
+		g.request = killRequest
+	}
+	s.heed(g)
+}
+
+// heed begins, under mu, to stop the holders if that has been asked for and can be
+// done. Until they have exited, the release is blocked.
+func (s *session) heed(g *grant) {
+	if g.request == noRequest || s.stopped() != nil || !g.evict() {
+		return
+	}
+	s.evictions.Go(func() {
+		g.entry.Evict(func() bool { return s.is(g, func(g *grant) bool { return g.request == killRequest }) })
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		g.evicted()
+	})
+}
 
 // blockPoll is how often a release that is put off looks whether it may go ahead.
 const blockPoll = 20 * time.Millisecond
@@ -91,4 +169,15 @@ func (s *session) putOff(g *grant) (giveUp func() error) {
 		}
 		return nil
 	}
+}
+
+// indexPatience limits a change to the index. The kernel keeps a directory locked
+// meanwhile, so that look-ups and listings there hang beyond the reach of signals.
+const indexPatience = 10 * time.Second
+
+var errIndexBusy = fmt.Errorf("gave up after %v; a host may have died while changing the index, so try again after its timeout", indexPatience)
+
+// LimitIndexWait is for a call that changes the index while a directory is locked.
+func LimitIndexWait(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, indexPatience, errIndexBusy)
 }
