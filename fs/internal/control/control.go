@@ -8,9 +8,12 @@ package control
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
 	"unsafe"
 
-	"github.com/leasefs/leasefs/fs/internal/mounts"
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
@@ -49,7 +52,7 @@ func Encode[R Reply](out []byte, reply R) bool {
 
 // Ask sends a request to the daemon that serves path, which is on m.
 func Ask[R Reply](m *mountinfo.Info, path string, op Op, reply *R) error {
-	return mounts.AsOwner(m, func() error {
+	return asOwner(m, func() error {
 		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err
@@ -84,3 +87,27 @@ func SetCommand(fd int, command string) error {
 
 // DecodeCommand returns what SetCommand sent.
 func DecodeCommand(in []byte) string { return unix.ByteSliceToString(in[:min(len(in), commandSize-1)]) }
+
+// asOwner runs fn as the user who made a mount, if that is how root can get in.
+func asOwner(m *mountinfo.Info, fn func() error) error {
+	var uid, gid uintptr
+	_, ids, _ := strings.Cut(m.VFSOptions, "user_id=")
+	if _, err := fmt.Sscanf(ids, "%d,group_id=%d", &uid, &gid); err != nil || uid == 0 || os.Geteuid() != 0 {
+		return fn()
+	}
+	result := make(chan error)
+	go func() {
+		// Raw calls change only this thread, which ends with the goroutine.
+		runtime.LockOSThread()
+		_, _, errno := unix.RawSyscall(unix.SYS_SETRESGID, gid, gid, gid)
+		if errno == 0 {
+			_, _, errno = unix.RawSyscall(unix.SYS_SETRESUID, uid, uid, uid)
+		}
+		if errno != 0 {
+			result <- errno
+			return
+		}
+		result <- fn()
+	}()
+	return <-result
+}
