@@ -1,9 +1,11 @@
 package rig
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -75,17 +77,22 @@ func (j *Job) Stdout() string { return Read(filepath.Join(j.dir, "stdout")) }
 // Stderr returns what it has complained of so far.
 func (j *Job) Stderr() string { return Read(filepath.Join(j.dir, "stderr")) }
 
+// await is Eventually for what the job must bring about before it ends.
+func (j *Job) await(what string, holds func() bool) {
+	j.t.Helper()
+	Eventually(j.t, what, func() bool {
+		running, held := j.Running(), holds()
+		if !held && !running {
+			j.t.Fatalf("%s\nended before %s: %+v", j.script, what, j.Wait())
+		}
+		return held
+	})
+}
+
 // AwaitOutput waits for the job to print something.
 func (j *Job) AwaitOutput(text string) *Job {
 	j.t.Helper()
-	Eventually(j.t, "the job prints "+text, func() bool {
-		running := j.Running()
-		found := strings.Contains(j.Stdout(), text)
-		if !found && !running {
-			j.t.Fatalf("%s\nended without printing %q: %+v", j.script, text, j.Wait())
-		}
-		return found
-	})
+	j.await("the job prints "+text, func() bool { return strings.Contains(j.Stdout(), text) })
 	return j
 }
 
@@ -144,4 +151,36 @@ func (j *Job) Want(status int, words ...string) Result {
 func Leasefs(t testing.TB, args ...string) *Job {
 	t.Helper()
 	return Start(t, `exec "$LEASEFS" "$@"`, args...)
+}
+
+func procPath(pid int, name string) string { return fmt.Sprintf("/proc/%d/%s", pid, name) }
+
+func atoi(text string) int {
+	n, _ := strconv.Atoi(strings.TrimSpace(text))
+	return n
+}
+
+// statFields returns the fields after the command: state, parent and so on.
+func statFields(pid int) []string {
+	stat := Read(procPath(pid, "stat"))
+	return strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+}
+
+// Alive reports whether a process exists and has not exited.
+func Alive(pid int) bool {
+	fields := statFields(pid)
+	return len(fields) > 0 && fields[0] != "Z"
+}
+
+// Children returns the living children of a process.
+func Children(parent int) []int {
+	var children []int
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid := atoi(entry.Name())
+		if fields := statFields(pid); len(fields) > 1 && atoi(fields[1]) == parent && fields[0] != "Z" {
+			children = append(children, pid)
+		}
+	}
+	return children
 }

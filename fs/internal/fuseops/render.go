@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/control"
+	"github.com/leasefs/leasefs/fs/internal/session"
 	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
@@ -97,18 +97,16 @@ func (h *handle) renderStatus() page {
 	p.add("host_id", fmt.Sprint(health.ID))
 	p.add("generation", fmt.Sprint(health.Generation))
 	p.add("host_name", now.HostName)
-	p.add("storage", h.space.Where())
+	p.add("storage", session.Where(h.space.Config))
 	p.add("io_timeout", fmt.Sprint(info.IOTimeout.Seconds()))
 	p.add("fence_timeout", fmt.Sprint(health.FenceTimeout.Seconds()))
 	p.add("protection", now.Protection)
 	p.add("last_renewal_seconds", fmt.Sprint(int(health.SinceRenewal.Seconds())))
 	p.add("offset", fmt.Sprint(info.Offset))
-	var left time.Duration
 	if now.Renewing() {
-		left = health.FailsIn
-		p.add("fencing_in_seconds", fmt.Sprint(int(left.Seconds())))
+		p.add("fencing_in_seconds", fmt.Sprint(int(now.FencingIn.Seconds())))
 	}
-	h.details.Store(&control.Details{FencingIn: left})
+	h.details.Store(&control.Details{FencingIn: now.FencingIn})
 	for _, r := range now.Renewals {
 		outcome := "ok"
 		if r.Failed {

@@ -10,30 +10,6 @@ import (
 	"github.com/leasefs/leasefs/lease"
 )
 
-// state is where a Space is in its life.
-//
-//	unjoinable ◄─ joining ─► joined ─► leaving ─► left
-//	                 │        ▲   │
-//	                 │  rejoining └─► fencing
-//	                 ▼        ↕          │
-//	                 └────► failed ◄─────┘
-//
-// A space that is only to be browsed is always browsing. A try at rejoining that needs
-// no wait goes straight from failed to joined.
-type state string
-
-const (
-	browsing   state = "browsing"
-	joining    state = "joining"    // the first try; calls wait
-	unjoinable state = "unjoinable" // no try could succeed, so it is browsed
-	joined     state = "joined"     // the only state in which leases are granted or released
-	fencing    state = "fencing"    // its leases are lost, and their holders are being stopped
-	failed     state = "failed"     // it has no holders, and tries to join again
-	rejoining  state = "rejoining"  // such a try is waiting out a delay; calls wait
-	leaving    state = "leaving"    // it was asked to end; any holders are being stopped
-	left       state = "left"
-)
-
 // life takes a Space through its states. Only its goroutine changes them.
 type life struct {
 	*Space
@@ -198,7 +174,7 @@ func (l *life) serve(session *session) {
 		l.setState(leaving, nil)
 		return
 	}
-	l.tally.Losses.Add(1)
+	l.tally.losses.Add(1)
 	l.setState(fencing, reason)
 	l.Log.Error("the lockspace has failed, and its leases are lost", "error", reason)
 }
@@ -220,7 +196,7 @@ func (l *life) leave(session *session) error {
 	return nil
 }
 
-func (l *life) forFence() fence.Lockspace { return l.ForFence(l.number, l.Log) }
+func (l *life) forFence() fence.Lockspace { return ForFence(l.Config, l.number, l.Log) }
 
 func (l *life) setGuard(fresh fence.Guard) {
 	if l.guard != nil {
