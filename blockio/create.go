@@ -109,3 +109,32 @@ func (f *File) Reserve(off, size int64) error {
 		return nil
 	})
 }
+
+// Extend makes a file at least that long, without allocating anything. A device must be already.
+func (f *File) Extend(size int64) error {
+	if f.isDevice {
+		return f.Reserve(0, size)
+	}
+	return f.withFD(func(fd int) error {
+		if reaches(fd, size) {
+			return nil
+		}
+		return os.NewSyscallError("ftruncate", unix.Ftruncate(fd, size))
+	})
+}
+
+// Clear makes the first bytes read as zeros, and frees their space where it can. A file
+// loses the rest too. It has no deadline.
+func (f *File) Clear(size int64) error {
+	return f.withFD(func(fd int) error {
+		if !f.isDevice {
+			return os.NewSyscallError("ftruncate", errors.Join(unix.Ftruncate(fd, 0), unix.Ftruncate(fd, size), unix.Fsync(fd)))
+		}
+		// The first works only where the device can do it by itself; for the second the kernel will write.
+		err := unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, size)
+		if err == unix.EOPNOTSUPP {
+			err = unix.Fallocate(fd, unix.FALLOC_FL_ZERO_RANGE|unix.FALLOC_FL_KEEP_SIZE, 0, size)
+		}
+		return os.NewSyscallError("fallocate", errors.Join(err, unix.Fsync(fd)))
+	})
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/leasefs/leasefs/lease/internal/format"
-	"github.com/leasefs/leasefs/lease/internal/sanlock"
 )
 
 // PathFor returns the file in the storage's directory that a new lockspace would
@@ -16,7 +15,7 @@ func (s *Storage) PathFor(name string) (string, error) { return s.found.PathFor(
 // Create makes a lockspace at [Storage.PathFor], and joins it at once. Of hosts
 // that race, one succeeds and the others get os.ErrExist.
 func (s *Storage) Create(ctx context.Context, name string, f FormatOptions, j JoinOptions) (*Lockspace, *Host, error) {
-	ls, joined, err := s.found.Create(ctx, name, sanlock.FormatOptions(f), format.JoinOptions(j))
+	ls, joined, err := s.found.Create(ctx, name, format.FormatOptions(f), format.JoinOptions(j))
 	if err != nil {
 		return nil, nil, err
 	}

@@ -1,5 +1,6 @@
 // Package lease takes leases on storage that several hosts share,
-// with no lock server. It reads and writes the same bytes as sanlock.
+// with no lock server. It has a native format, on one, three or five disks, and
+// also reads and writes the same bytes as sanlock.
 //
 // A [Lockspace] is formatted storage. Joining it makes a [Host], which renews
 // its place there in the background. A host takes a [Lease] on a [Resource],
@@ -11,6 +12,6 @@
 // [HostHealth.Grace]. Work that cannot promise that should have its target
 // check [Lease.Token].
 //
-// All methods are safe for concurrent use. Each I/O is limited to T, and a
-// context does not cut one short.
+// All methods are safe for concurrent use. Each I/O is limited to T, or to a second
+// if that is more, and a context does not cut one short.
 package lease

@@ -27,13 +27,16 @@ var (
 	ErrNotFound = errs.ErrNotFound
 	// ErrRemoved is returned by a Lockspace whose file has been removed or replaced.
 	ErrRemoved = files.ErrRemoved
-	// ErrNotEmpty is returned by Host.RemoveLockspace while there are resources.
+	// ErrNotEmpty is returned by Host.RemoveLockspace and Host.Rmdir while there are resources.
 	ErrNotEmpty = errs.ErrNotEmpty
 	// ErrNoIndex is returned by Create on storage without a resource index, and by
 	// Delete for a resource that is in none.
 	ErrNoIndex = errs.ErrNoIndex
 	// ErrFull is returned by Host.Create when the storage or its index is full.
 	ErrFull = errs.ErrFull
+	// ErrIsDirectory and ErrNotDirectory are returned for a name of the other kind.
+	ErrIsDirectory  = errs.ErrIsDirectory
+	ErrNotDirectory = errs.ErrNotDirectory
 	// ErrWentBack is returned by an Acquire that may not wait, for as long as holders
 	// from before a restore of the storage may still run.
 	ErrWentBack = errs.ErrWentBack

@@ -15,7 +15,7 @@ import (
 // These let the tests put simulated hosts and disks under the API, and look behind it.
 
 func formatDevice(e env.Env, dev blockio.Device, o FormatOptions) error {
-	return sanlock.Format(context.Background(), e, dev, func(_, _ int64) error { return nil }, "jobs", sanlock.FormatOptions(o))
+	return sanlock.Format(context.Background(), e, dev, func(_, _ int64) error { return nil }, "jobs", format.FormatOptions(o))
 }
 
 func open(e env.Env, dev blockio.Device, o Options) (*Lockspace, error) {

@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/format"
-	"github.com/leasefs/leasefs/lease/internal/sanlock"
+	"github.com/leasefs/leasefs/lease/internal/native"
 )
 
 // JoinOptions say how to join.
@@ -18,11 +17,17 @@ type JoinOptions struct {
 	// HostName is shown to other hosts, and required. It should be unique, and the
 	// same after a crash.
 	HostName string
-	// FenceTimeout is this host's W, 2 to 60 seconds: how long it gets to stop its
-	// work after losing its leases. The default is 60, or less if sanlock's is.
+	// FenceTimeout is this host's W: how long it gets to stop its work after losing its
+	// leases. It is 0.5 to 60 seconds, by default the lockspace's. In sanlock's format it is
+	// whole seconds from 2, by default 60, or less if sanlock's is.
 	FenceTimeout time.Duration
 	// Progress, if set, is told about a wait before it begins.
 	Progress func(message string)
+	// Fence and StopOrphans let the leases of a process that has died move at once, in the
+	// native format. If one on this machine had joined with the same Fence, Join calls
+	// StopOrphans. By returning nil that vouches that all work under its leases has ended.
+	Fence       string
+	StopOrphans func(context.Context) error
 }
 
 // CheckJoin returns the error that Join would give for these options, without I/O.
@@ -32,12 +37,11 @@ func (ls *Lockspace) CheckJoin(o JoinOptions) error {
 
 // Check is the part of [Lockspace.CheckJoin] that needs no lockspace yet.
 func (o JoinOptions) Check(open Options) error {
-	return sanlock.CheckJoinOptions(format.JoinOptions(o), format.Options(open))
+	return native.CheckJoinOptions(format.JoinOptions(o), format.Options(open))
 }
 
-// Join claims a host ID. That takes 2T, and up to 8T + W more if the ID's last
-// user did not leave. Such an ID is only for that user's machine; see
-// [Lockspace.Forget]. The context limits only the joining; a claim that is
+// Join claims a host ID. In sanlock's format that takes 2T. If the ID's last user did not
+// leave, it can take 8T + W more; see also [Lockspace.Forget]. The context limits only the joining; a claim that is
 // cut short is left to expire.
 func (ls *Lockspace) Join(ctx context.Context, o JoinOptions) (*Host, error) {
 	return newHost(ls.format.Join(ctx, format.JoinOptions(o)))
@@ -45,8 +49,8 @@ func (ls *Lockspace) Join(ctx context.Context, o JoinOptions) (*Host, error) {
 
 // Rejoin joins again, as a new generation, after h has failed. That frees h's
 // leases at once, so all work under them must have ended; it waits until they
-// have been released. It fails while a write that timed out may still land.
-// progress replaces that of the options, and may be nil.
+// have been released. In sanlock's format it fails while a write that timed out may
+// still land. progress replaces that of the options, and may be nil.
 func (h *Host) Rejoin(ctx context.Context, progress func(message string)) (*Host, error) {
 	if h.grants.Term.Check() == nil {
 		return nil, fmt.Errorf("%w: the host is still joined", ErrInvalid)
@@ -55,14 +59,11 @@ func (h *Host) Rejoin(ctx context.Context, progress func(message string)) (*Host
 	if err := h.grants.AwaitIdle(ctx); err != nil {
 		return nil, err
 	}
-	if !h.grants.Term.Settled() {
-		return nil, blockio.ErrPending
-	}
 	return newHost(h.format.Rejoin(ctx, progress))
 }
 
 // Forget frees the ID of a host that went silent without leaving. Until then only
-// its own machine can have that ID, and sectors that it was writing stay as they are.
+// its own machine can have its slot, and sectors that it was writing stay as they are.
 //
 // It is the caller's word that the machine has been switched off or restarted since,
 // so that no write of that host can land any more. It watches the host for 8T + W,

@@ -1,20 +1,21 @@
 package lease
 
 import (
+	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/sanlock"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
 // Limits, in bytes.
 const (
-	MaxLockspaceName = sanlock.MaxShortName
-	MaxHostName      = sanlock.MaxShortName
-	MaxResourceName  = sanlock.MaxResourceName
+	MaxLockspaceName = format.MaxShortName
+	MaxHostName      = format.MaxShortName
+	MaxResourceName  = sanlock.MaxResourceName // in any format; see [Info].MaxName
 	MaxNote          = sanlock.MaxNote
 )
 
 // DefaultHosts is the default of [FormatOptions].Hosts.
-const DefaultHosts = sanlock.DefaultHosts
+const DefaultHosts = format.DefaultHosts
 
 // Printable spells control characters and backslashes as \xNN. Names and notes
 // come from other hosts, so pass them through it before showing them.

@@ -11,7 +11,8 @@ import (
 type Options struct {
 	// ReadOnly opens the storage for reading only. It cannot be joined then.
 	ReadOnly bool
-	// IOTimeout is this host's T, 1 to 255 seconds. The default is the lockspace's.
+	// IOTimeout is this host's T: up to 255 seconds, and at least 0.1, or in sanlock's
+	// format whole seconds. The default is the lockspace's.
 	IOTimeout time.Duration
 	// SanlockWatchdogTimeout is the W of hosts that publish none. It must be the
 	// setting of the sanlock hosts in the lockspace. The default is 60 seconds.
@@ -36,6 +37,15 @@ type Info struct {
 	// or ErrUnsupported its area is bad, or one of two; with ErrNotLockspace only
 	// resources were found. Hosts is 0 if the area could not be opened at all.
 	Problem error
+
+	// Format is [Native] or [Sanlock].
+	Format string
+	// Resources and FenceTimeout are as it was formatted, or 0 if it records neither.
+	Resources    int
+	FenceTimeout time.Duration
+	// MaxName is the longest name of a resource, or with Directories of each part of one.
+	MaxName     int
+	Directories bool
 }
 
 // Lockspace is a lockspace and its resources. By itself it only reads.
@@ -63,5 +73,5 @@ func Open(path string, o Options) (*Lockspace, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Lockspace{ls, ls.File.Close}, nil
+	return &Lockspace{ls.Lockspace, ls.Close}, nil
 }

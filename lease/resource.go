@@ -17,13 +17,18 @@ const MaxDisks = grant.MaxDisks
 // Resources are comparable.
 type Resource struct{ r grant.Resource }
 
-// Name returns the resource's name.
+// Name returns the resource's name. With [Info].Directories that is a path, such as "a/b".
 func (r Resource) Name() string { return r.r.Name }
 
-// Resources lists the resources as they are now, each name once. For a part of
-// the storage that cannot be read, it has those last seen there.
-func (ls *Lockspace) Resources() ([]Resource, error) {
-	list, err := ls.format.Resources()
+// IsDir reports whether it is a directory, on which no lease can be taken.
+func (r Resource) IsDir() bool { return r.r.Dir }
+
+// Resources lists the resources as they are now, each name once, and any directories
+// each before what is in it. In sanlock's format, for a part of the storage that cannot be
+// read it has those last seen there.
+func (ls *Lockspace) Resources() ([]Resource, error) { return resources(ls.format.Resources()) }
+
+func resources(list []grant.Resource, err error) ([]Resource, error) {
 	if err != nil {
 		return nil, err
 	}

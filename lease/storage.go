@@ -6,14 +6,14 @@ import (
 
 	"github.com/leasefs/leasefs/lease/internal/discover"
 	"github.com/leasefs/leasefs/lease/internal/format"
-	"github.com/leasefs/leasefs/lease/internal/sanlock"
 )
 
 // Sources say where to look for lockspaces and resources.
 type Sources struct {
 	// Paths are of files, block devices and directories, which are scanned. In a
 	// directory, hidden files and subdirectories are passed over, but an oVirt
-	// file domain is known by its layout.
+	// file domain is known by its layout. If one is among several disks of a native
+	// lockspace, all are taken for its disks, and a minority may be missing.
 	Paths []string
 	// Lockspaces are at any offset. Their files are scanned for their resources only.
 	Lockspaces []LockspaceAt
@@ -50,7 +50,7 @@ type Storage struct {
 	found *discover.Storage
 
 	mu     sync.Mutex
-	spaces map[*sanlock.Lockspace]*Lockspace // so that each stays the same value
+	spaces map[format.Lockspace]*Lockspace // so that each stays the same value
 }
 
 // Discover opens and scans the sources, and writes nothing. Bad areas are not an
@@ -72,7 +72,7 @@ func Discover(ctx context.Context, sources Sources, o Options) (_ *Storage, err 
 	if err != nil {
 		return nil, err
 	}
-	return &Storage{found: found, spaces: map[*sanlock.Lockspace]*Lockspace{}}, nil
+	return &Storage{found: found, spaces: map[format.Lockspace]*Lockspace{}}, nil
 }
 
 // Close closes the storage and its lockspaces. Their hosts should have left.
@@ -89,7 +89,7 @@ func (s *Storage) Lockspaces() []*Lockspace {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	found := s.found.Lockspaces()
-	list, present := make([]*Lockspace, len(found)), make(map[*sanlock.Lockspace]*Lockspace, len(found))
+	list, present := make([]*Lockspace, len(found)), make(map[format.Lockspace]*Lockspace, len(found))
 	for i, ls := range found {
 		list[i] = s.lockspace(ls)
 		present[ls] = list[i]
@@ -99,7 +99,7 @@ func (s *Storage) Lockspaces() []*Lockspace {
 }
 
 // lockspace runs under s.mu.
-func (s *Storage) lockspace(ls *sanlock.Lockspace) *Lockspace {
+func (s *Storage) lockspace(ls format.Lockspace) *Lockspace {
 	if s.spaces[ls] == nil {
 		s.spaces[ls] = &Lockspace{ls, func() error { return s.found.CloseIfGone(ls) }}
 	}

@@ -2,12 +2,15 @@ package check
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/discover"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/native"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/repair"
 )
 
@@ -53,6 +56,14 @@ func Run(ctx context.Context, paths []string, o Options) (Report, error) {
 			return Report{}, fmt.Errorf("%w: a timeout is %v; no host has one below a second", errs.ErrInvalid, d)
 		}
 	}
+	if storage, err := discover.Several(paths); err != nil {
+		return Report{}, err
+	} else if storage != nil {
+		defer storage.Close()
+		var r Report
+		err := r.addNative(ctx, storage.Lockspaces()[0].(*native.Lockspace))
+		return r, err
+	}
 	set := files.NewSet(o.Save == nil, time.Minute)
 	defer set.Close()
 	for _, path := range paths {
@@ -69,15 +80,23 @@ func Run(ctx context.Context, paths []string, o Options) (Report, error) {
 			o.Progress("passing over a file: " + err.Error())
 		}
 	}
+	var r Report
+	others, err := r.addNativeFiles(ctx, listing.Files, o)
+	if err != nil || len(others) == 0 && r.Lockspaces > 0 {
+		return r, err
+	}
 	var volumes []repair.Volume
-	for _, f := range listing.Files {
+	for _, f := range others {
 		if f.Denied != nil {
-			return Report{}, f.Denied
+			return r, f.Denied
 		}
 		volumes = append(volumes, repair.Volume{Path: f.Path(), Device: f})
 	}
 	found, err := repair.Run(ctx, env.Real{}, volumes, repair.Options(o))
-	r := Report{Lockspaces: found.Lockspaces, Resources: found.Resources}
+	if errors.Is(err, errs.ErrNotLockspace) && found.Lockspaces == 0 && r.Lockspaces > 0 {
+		return r, nil
+	}
+	r.Lockspaces, r.Resources = r.Lockspaces+found.Lockspaces, r.Resources+found.Resources
 	for _, f := range found.Findings {
 		r.Findings = append(r.Findings, Finding(f))
 	}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/native/layout"
+	"github.com/leasefs/leasefs/lease/internal/native/store"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/diskset"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
@@ -26,6 +28,9 @@ func (c *call) open(p Place, mode blockio.Mode) disk {
 	file, err := blockio.Open(p.Path, mode)
 	if err == nil {
 		c.files = append(c.files, file)
+		if store.Examine(p.Path, file, ioTimeout).Magic == layout.Magic {
+			return disk{p, nil, fmt.Errorf("%w: %s is in leasefs's native format, and direct is only for sanlock's; use status or check", errs.ErrUnsupported, p.Path)}
+		}
 	}
 	return disk{p, file, err}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
-	"github.com/leasefs/leasefs/lease/internal/sanlock"
+	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
@@ -20,7 +20,7 @@ import (
 // readHostSlot reads the slot that -s names.
 func (c *call) readHostSlot() (*slots.Plain, *lockspace, error) {
 	timeout, timeoutErr := c.timeout()
-	if err := cmp.Or(timeoutErr, sanlock.CheckLength("host name", c.values["-e"], ondisk.MaxShortName)); err != nil {
+	if err := cmp.Or(timeoutErr, format.CheckLength("host name", c.values["-e"], ondisk.MaxShortName)); err != nil {
 		return nil, nil, err
 	}
 	ls, err := c.openSlot(blockio.ReadWrite)
@@ -49,7 +49,7 @@ func (c *call) acquireID() error {
 // randomHostName is sanlock's default: a UUID, a dot and the start of the machine's name.
 func randomHostName(e env.Env) string {
 	machine, _ := os.Hostname() // it only makes the name more telling
-	name := sanlock.FormatUUID(slots.NewNonce(e)) + "." + machine
+	name := format.UUID(slots.NewNonce(e)) + "." + machine
 	return name[:min(len(name), ondisk.MaxShortName)]
 }
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/leasefs/leasefs/lease"
 	"github.com/leasefs/leasefs/lease/internal/errs"
-	"github.com/leasefs/leasefs/lease/internal/sanlock"
+	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
 
@@ -179,7 +179,7 @@ func checkColons(fields []string, first int) error {
 }
 
 func checkName(name string) error {
-	if err := sanlock.CheckLength("name", name, ondisk.NameSize); err != nil {
+	if err := format.CheckLength("name", name, ondisk.NameSize); err != nil {
 		return err
 	}
 	if strings.Contains(name, "\x00") {

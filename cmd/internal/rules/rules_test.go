@@ -71,7 +71,9 @@ func forbidden(pkg, imported string) string {
 		return "only cmd knows flags"
 	case pkg == "lease/internal/sanlock/ondisk" && (imported == "os" || imported == "time" || own == "blockio"):
 		return "ondisk knows neither I/O nor time"
-	case under(own, "lease/internal/sanlock") && under(pkg, formatFree...):
+	case under(own, "lease/internal/sanlock") && under(pkg, "lease/internal/native"), under(own, "lease/internal/native") && under(pkg, "lease/internal/sanlock"):
+		return "neither format knows the other"
+	case under(own, "lease/internal/sanlock", "lease/internal/native") && under(pkg, formatFree...):
 		return "that knows no format"
 	case pkg == "lease/internal/sanlock/slots" && (own == "lease/internal/sanlock/paxos" || own == "lease/internal/sanlock/rindex"):
 		return "slots knows no resources"

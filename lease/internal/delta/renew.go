@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// RenewalPeriod is the same whatever our T. A rival's late claim has us judged by
+	// RenewalPeriod is the same for any T of a second or more. A rival's late claim has us judged by
 	// its timeouts, which may be the least; and a restore shows only if it undoes a renewal.
 	RenewalPeriod = time.Second
 	// expiryTick bounds the sleep before 8T: timers stand still while the machine
@@ -40,7 +40,7 @@ func (t *Term) awaitExpiry() {
 func (t *Term) keepRenewing(renew func(survey bool) error, urgent *env.Bell) {
 	e, retry := t.env, min(t.Timeouts.IO/4, 500*time.Millisecond)
 	for surveyed := e.Now(); ; {
-		e.Wait(max(RenewalPeriod-t.Health().Age, retry), t.ctx.Done(), urgent.C())
+		e.Wait(max(t.Timeouts.Period()-t.Health().Age, retry), t.ctx.Done(), urgent.C())
 		if t.ctx.Err() != nil {
 			return
 		}

@@ -21,12 +21,24 @@ type Timeouts struct {
 	Fence time.Duration // W
 }
 
+// ForTTL divides 8T + W as the defaults do, in whole seconds where it can.
+func ForTTL(ttl time.Duration) Timeouts {
+	io := (ttl / 14).Truncate(10 * time.Millisecond)
+	if ttl >= 10*time.Second {
+		io = max((ttl / 14).Round(time.Second), (ttl-DefaultFence+8*time.Second-1).Truncate(8*time.Second)/8)
+	}
+	return Timeouts{io, ttl - 8*io}
+}
+
 // Renew is the longest between two renewals of any host, and two reads of every slot.
 func (t Timeouts) Renew() time.Duration { return 2 * t.IO }
 func (t Timeouts) Warn() time.Duration  { return 6 * t.IO }
 func (t Timeouts) Fail() time.Duration  { return 8 * t.IO }
 func (t Timeouts) Kill() time.Duration  { return t.Fail() + t.Grace() }
 func (t Timeouts) Dead() time.Duration  { return t.Fail() + t.Fence }
+
+// Period is how often a leasefs host renews.
+func (t Timeouts) Period() time.Duration { return min(RenewalPeriod, t.Renew()) }
 
 // Join is how long a claim on a host ID waits for a rival's to land.
 func (t Timeouts) Join() time.Duration { return 2 * t.IO }

@@ -11,6 +11,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/format"
+	"github.com/leasefs/leasefs/lease/internal/native"
 	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock"
 )
@@ -22,7 +23,7 @@ func (s *Storage) PathFor(name string) (string, error) {
 	if !ok {
 		return "", errNoDirectory
 	}
-	if err := sanlock.CheckLockspaceName(name); err != nil {
+	if err := format.CheckLockspaceName(name); err != nil {
 		return "", err
 	}
 	// What cannot be read may have the name.
@@ -36,23 +37,52 @@ func (s *Storage) PathFor(name string) (string, error) {
 	return path, nil
 }
 
-func (s *Storage) find(name string) *sanlock.Lockspace {
+func (s *Storage) find(name string) format.Lockspace {
 	spaces := s.Lockspaces()
-	if i := slices.IndexFunc(spaces, func(ls *sanlock.Lockspace) bool { return ls.Info().Name == name }); i >= 0 {
+	if i := slices.IndexFunc(spaces, func(ls format.Lockspace) bool { return ls.Info().Name == name }); i >= 0 {
 		return spaces[i]
 	}
 	return nil
 }
 
-func (s *Storage) Create(ctx context.Context, name string, f sanlock.FormatOptions, j format.JoinOptions) (*sanlock.Lockspace, *sanlock.Host, error) {
-	if err := sanlock.CheckJoinOptions(j, s.options); err != nil {
+func (s *Storage) Create(ctx context.Context, name string, f format.FormatOptions, j format.JoinOptions) (format.Lockspace, format.Host, error) {
+	asNative, err := isNative(f, 1)
+	if asNative {
+		err = native.CheckNewJoin(j, s.options, f)
+	} else if err == nil {
+		err = sanlock.CheckJoinOptions(j, s.options)
+	}
+	if err != nil {
 		return nil, nil, err
 	}
 	path, err := s.PathFor(name)
 	if err != nil {
 		return nil, nil, err
 	}
-	f.NewFile = true
+	if f.NewFile = true; asNative {
+		return s.createNative(ctx, path, name, f, j)
+	}
+	return s.createSanlock(ctx, path, name, f, j)
+}
+
+func (s *Storage) createNative(ctx context.Context, path, name string, f format.FormatOptions, j format.JoinOptions) (format.Lockspace, format.Host, error) {
+	info, err := formatNative(ctx, []string{path}, name, f)
+	if s.Relist(); err != nil {
+		return nil, nil, err
+	}
+	ls := s.find(name)
+	if ls == nil || ls.Info().UUID != info.UUID {
+		return nil, nil, errNotToBeFound(path)
+	}
+	h, err := ls.Join(ctx, j)
+	return ls, h, err
+}
+
+func errNotToBeFound(path string) error {
+	return fmt.Errorf("%s was made, but is not to be found: it was %w, or cannot be read", path, files.ErrRemoved)
+}
+
+func (s *Storage) createSanlock(ctx context.Context, path, name string, f format.FormatOptions, j format.JoinOptions) (format.Lockspace, format.Host, error) {
 	staged, _, err := formatPath(ctx, path, name, f, s.options)
 	if err != nil {
 		return nil, nil, err
@@ -84,8 +114,7 @@ func (s *Storage) Create(ctx context.Context, name string, f sanlock.FormatOptio
 		return nil, nil, err
 	}
 	if s.find(name) != ls {
-		err := fmt.Errorf("%s was made, but is not to be found: it was %w, or cannot be read", path, files.ErrRemoved)
-		return nil, nil, errors.Join(err, h.Grants().Stop(), h.Leave())
+		return nil, nil, errors.Join(errNotToBeFound(path), h.Grants().Stop(), h.Leave())
 	}
 	return ls, h, nil
 }

@@ -5,48 +5,89 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"syscall"
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/format"
+	"github.com/leasefs/leasefs/lease/internal/native"
+	"github.com/leasefs/leasefs/lease/internal/native/store"
 	"github.com/leasefs/leasefs/lease/internal/sanlock"
 )
 
+// Opened is a lockspace that has its file to itself.
+type Opened struct {
+	format.Lockspace
+	Close func() error
+}
+
 // Open opens the lockspace at the start of a file or block device.
-func Open(path string, o format.Options) (*sanlock.Lockspace, error) {
-	if err := sanlock.CheckOptions(o); err != nil {
-		return nil, err
+func Open(path string, o format.Options) (Opened, error) {
+	if err := checkOptions(o); err != nil {
+		return Opened{}, err
 	}
 	mode := blockio.ReadWrite
 	if o.ReadOnly {
 		mode = blockio.ReadOnly
 	}
-	file, err := blockio.Open(path, mode)
+	opened, err := blockio.Open(path, mode)
 	if err != nil {
+		return Opened{}, err
+	}
+	var ls format.Lockspace
+	file, err := files.Adopt(opened, path)
+	if err == nil {
+		ls, err = openFile(file, path, o)
+	}
+	if err != nil {
+		opened.Close()
+		return Opened{}, err
+	}
+	return Opened{ls, file.Close}, nil
+}
+
+func openFile(file *files.File, path string, o format.Options) (format.Lockspace, error) {
+	if f, err := Examine(file, timeoutOf(o)); err != nil {
 		return nil, err
+	} else if f != nil {
+		f.Path = path
+		return native.Open(env.Real{}, []store.Found{*f}, nil, o)
 	}
 	ls, err := sanlock.Open(env.Real{}, file, o)
-	if err == nil {
-		err = adopt(ls, file, path)
-	}
 	if err != nil {
-		file.Close()
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	ls.File = file
 	return ls, nil
 }
 
-func adopt(ls *sanlock.Lockspace, file *blockio.File, path string) (err error) {
-	ls.File, err = files.Adopt(file, path)
-	return err
+// checkOptions passes what some format would.
+func checkOptions(o format.Options) error {
+	return cmp.Or(native.CheckOptions(o), sanlock.CheckOptions(format.Options{SanlockWatchdogTimeout: o.SanlockWatchdogTimeout}))
 }
 
-// Format is lease.Format.
-func Format(ctx context.Context, path, name string, o sanlock.FormatOptions) (format.Info, error) {
-	file, ls, err := formatPath(ctx, path, name, o, format.Options{})
+// isNative tells which format the options ask for, on that many disks.
+func isNative(o format.FormatOptions, disks int) (bool, error) {
+	switch {
+	case o.Format == format.Sanlock && disks != 1:
+		return false, fmt.Errorf("%w: a lockspace in sanlock's format is on one disk", errs.ErrInvalid)
+	case o.Format == "":
+		return disks != 1 || o.Resources != 0 || o.FenceTimeout != 0, nil
+	case o.Format != format.Native && o.Format != format.Sanlock:
+		return false, fmt.Errorf("%w: format %q; use %s or %s", errs.ErrInvalid, o.Format, format.Native, format.Sanlock)
+	}
+	return o.Format == format.Native, nil
+}
+
+// Format is lease.FormatDisks.
+func Format(ctx context.Context, paths []string, name string, o format.FormatOptions) (format.Info, error) {
+	if asNative, err := isNative(o, len(paths)); err != nil {
+		return format.Info{}, err
+	} else if asNative {
+		return formatNative(ctx, paths, name, o)
+	}
+	file, ls, err := formatPath(ctx, paths[0], name, o, format.Options{})
 	if err != nil {
 		return format.Info{}, err
 	}
@@ -58,15 +99,41 @@ func Format(ctx context.Context, path, name string, o sanlock.FormatOptions) (fo
 }
 
 // Create is lease.Create.
-func Create(ctx context.Context, path, name string, f sanlock.FormatOptions, o format.Options, j format.JoinOptions) (*sanlock.Lockspace, *sanlock.Host, error) {
+func Create(ctx context.Context, path, name string, f format.FormatOptions, o format.Options, j format.JoinOptions) (Opened, format.Host, error) {
 	f.NewFile = true
+	if asNative, err := isNative(f, 1); err != nil {
+		return Opened{}, nil, err
+	} else if asNative {
+		return createNative(ctx, path, name, f, o, j)
+	}
 	file, ls, err := formatPath(ctx, path, name, f, o)
 	if err != nil {
-		return nil, nil, err
+		return Opened{}, nil, err
 	}
-	h, err := joinAndPublish(ctx, ls, file, j, func() error { return adopt(ls, file, path) })
+	h, err := joinAndPublish(ctx, ls, file, j, func() (err error) {
+		ls.File, err = files.Adopt(file, path)
+		return err
+	})
 	if err != nil {
-		return nil, nil, err
+		return Opened{}, nil, err
+	}
+	return Opened{ls, ls.File.Close}, h, nil
+}
+
+// createNative needs no short cut, since a join takes no time.
+func createNative(ctx context.Context, path, name string, f format.FormatOptions, o format.Options, j format.JoinOptions) (Opened, format.Host, error) {
+	if err := cmp.Or(checkOptions(o), native.CheckNewJoin(j, o, f)); err != nil {
+		return Opened{}, nil, err
+	} else if _, err := formatNative(ctx, []string{path}, name, f); err != nil {
+		return Opened{}, nil, err
+	}
+	ls, err := Open(path, o)
+	if err != nil {
+		return Opened{}, nil, err
+	}
+	h, err := ls.Join(ctx, j)
+	if err != nil {
+		return Opened{}, nil, errors.Join(err, ls.Close())
 	}
 	return ls, h, nil
 }
@@ -89,18 +156,27 @@ func joinAndPublish(ctx context.Context, ls *sanlock.Lockspace, file *blockio.Fi
 	return h, nil
 }
 
-func formatPath(ctx context.Context, path, name string, f sanlock.FormatOptions, o format.Options) (*blockio.File, *sanlock.Lockspace, error) {
+func formatPath(ctx context.Context, path, name string, f format.FormatOptions, o format.Options) (*blockio.File, *sanlock.Lockspace, error) {
 	err := cmp.Or(
-		sanlock.CheckLockspaceName(name),
+		format.CheckLockspaceName(name),
 		sanlock.CheckOptions(format.Options{IOTimeout: f.IOTimeout}),
 		sanlock.CheckOptions(o),
 	)
 	if err != nil {
 		return nil, nil, err
 	}
-	file, err := openToFormat(path, f.NewFile)
+	targets, err := OpenTargets([]string{path}, func(string) bool { return f.NewFile })
 	if err != nil {
 		return nil, nil, err
+	}
+	file := targets[0].File
+	if f.Force {
+		err = targets.awaitNativeSilence(ctx, f)
+	} else if found := targets[0].Examine(); found.Err == nil {
+		err = errHolds(path, found.Label.Name)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, file.Close())
 	}
 	var ls *sanlock.Lockspace
 	if err = sanlock.Format(ctx, env.Real{}, file, file.Reserve, name, f); err == nil {
@@ -111,15 +187,4 @@ func formatPath(ctx context.Context, path, name string, f sanlock.FormatOptions,
 		return nil, nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return file, ls, nil
-}
-
-func openToFormat(path string, newFile bool) (*blockio.File, error) {
-	if newFile {
-		return blockio.Stage(path)
-	}
-	file, err := blockio.Open(path, blockio.Exclusive)
-	if errors.Is(err, syscall.EBUSY) {
-		err = fmt.Errorf("%s: %w: the device is mounted, or part of another device", path, errs.ErrRefused)
-	}
-	return file, err
 }

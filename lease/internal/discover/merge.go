@@ -11,6 +11,8 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/grant"
+	"github.com/leasefs/leasefs/lease/internal/native"
+	"github.com/leasefs/leasefs/lease/internal/native/store"
 	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
@@ -27,6 +29,9 @@ type group struct {
 	*rindex.Group[*files.File]
 	kept *sanlock.Lockspace // that had the name, if it still does
 	slow bool               // one of its areas is on storage that hangs
+
+	disks      []store.Found // in the native format
+	keptNative *native.Lockspace
 }
 
 func (g *group) resources() (resources []grant.Resource) {
@@ -51,13 +56,18 @@ func (s *Storage) merge(retry bool) {
 	gs := s.groups()
 	s.mu.Unlock()
 
-	spaces := []*sanlock.Lockspace{}
+	spaces := []format.Lockspace{}
 	for _, name := range slices.Sorted(maps.Keys(gs)) {
-		g, last := gs[name], (*sanlock.Lockspace)(nil)
-		if i := slices.IndexFunc(old, func(ls *sanlock.Lockspace) bool { return ls.Info().Name == name }); i >= 0 {
+		g, last := gs[name], format.Lockspace(nil)
+		if i := slices.IndexFunc(old, func(ls format.Lockspace) bool { return ls.Info().Name == name }); i >= 0 {
 			last = old[i]
 		}
-		ls := s.lockspaceOf(name, g, last)
+		if g.keptNative != nil || g.kept == nil && len(g.disks) > 0 {
+			spaces = append(spaces, s.mergeNative(name, g, last))
+			continue
+		}
+		was, _ := last.(*sanlock.Lockspace)
+		ls := s.lockspaceOf(name, g, was)
 		ls.SetFound(g.resources(), g.rivalry(name))
 		spaces = append(spaces, ls)
 	}
@@ -78,8 +88,15 @@ func (s *Storage) groups() map[string]*group {
 		return of(a.Lockspace)
 	}
 	for _, ls := range s.spaces {
-		if info := ls.Info(); !isStandIn(ls) && s.keeps(ls) {
-			add(ls.File, rindex.Area{Kind: rindex.LockspaceArea, Lockspace: info.Name, Offset: info.Offset}).kept = ls
+		switch ls := ls.(type) {
+		case *sanlock.Lockspace:
+			if info := ls.Info(); !isStandIn(ls) && s.keeps(ls) {
+				add(ls.File, rindex.Area{Kind: rindex.LockspaceArea, Lockspace: info.Name, Offset: info.Offset}).kept = ls
+			}
+		case *native.Lockspace:
+			if s.keepsNative(ls) {
+				of(ls.Info().Name).keptNative = ls
+			}
 		}
 	}
 	for _, given := range s.given.lockspaces {
@@ -89,6 +106,10 @@ func (s *Storage) groups() map[string]*group {
 		of(name)
 	}
 	for _, v := range s.volumes {
+		if usableID(v.native) != 0 && v.whole {
+			g := of(v.native.Label.Name)
+			g.disks = append(g.disks, *v.native)
+		}
 		for _, a := range rindex.Shown(v.areas) {
 			if v.whole || a.Kind != rindex.LockspaceArea && s.given.places(a.Lockspace) {
 				g := add(v.file, a)
@@ -106,6 +127,9 @@ func (s *Storage) keeps(ls *sanlock.Lockspace) bool {
 	if i < 0 {
 		return !s.options.ReadOnly && !ls.File.Listed()
 	}
+	if s.volumes[i].native != nil && s.options.ReadOnly {
+		return false
+	}
 	for _, a := range s.volumes[i].areas {
 		if a.Offset == ls.Info().Offset && a.Geometry != (ondisk.Geometry{}) {
 			return ls.Is(a)
@@ -115,12 +139,21 @@ func (s *Storage) keeps(ls *sanlock.Lockspace) bool {
 }
 
 func (g *group) rivalry(name string) error {
-	if len(g.Lockspaces) < 2 {
-		return nil
-	}
 	var places []quorum.Disk
 	for _, a := range g.Lockspaces {
 		places = append(places, diskOf(a))
+	}
+	// The disks of one native lockspace claim the name together.
+	for i, f := range g.disks {
+		if !isOfSeveral(f) || !slices.ContainsFunc(g.disks[:i], func(o store.Found) bool { return o.Label.UUID == f.Label.UUID && o.Label.ID != f.Label.ID }) {
+			places = append(places, quorum.Disk{Device: f.Device})
+		}
+	}
+	if g.keptNative != nil && g.keptNative.File() != nil && !slices.Contains(places, quorum.Disk{Device: g.keptNative.File()}) {
+		places = append(places, quorum.Disk{Device: g.keptNative.File()})
+	}
+	if len(places) < 2 {
+		return nil
 	}
 	return sanlock.Ambiguity("lockspace", name, places)
 }
@@ -185,10 +218,13 @@ func (s *Storage) standIn(name string, g *group, problem error) *sanlock.Lockspa
 	if len(g.Lockspaces) > 0 {
 		at := g.Lockspaces[0]
 		if info.Path, info.Offset = at.Volume.Path(), at.Offset; at.UUID != [16]byte{} {
-			info.UUID = sanlock.FormatUUID(at.UUID)
+			info.UUID = format.UUID(at.UUID)
 		}
 	}
 	return sanlock.StandIn(info, g.Geometry(), s.options)
 }
 
-func isStandIn(ls *sanlock.Lockspace) bool { return ls.StandInFor() != nil }
+func isStandIn(ls format.Lockspace) bool {
+	old, ok := ls.(*sanlock.Lockspace)
+	return ok && old.StandInFor() != nil
+}

@@ -15,6 +15,7 @@ import (
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/format"
+	"github.com/leasefs/leasefs/lease/internal/native"
 	"github.com/leasefs/leasefs/lease/internal/sanlock"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 )
@@ -32,6 +33,7 @@ type Storage struct {
 	sources Sources
 	files   *files.Set
 	given   givenAreas
+	several bool // the paths are the disks of one native lockspace, which looks after them
 
 	// ctx ends scans when the storage is closed.
 	ctx  context.Context
@@ -44,24 +46,27 @@ type Storage struct {
 	mu      sync.Mutex
 	volumes []*volume
 	changed bool // volumes has, since spaces was made
-	spaces  []*sanlock.Lockspace
+	spaces  []format.Lockspace
 	made    map[*files.File]*sanlock.Lockspace // by Create, and not yet in spaces
 	trouble error                              // with listing the paths
 	told    map[string]bool                    // the troubles last reported
 }
 
 func Discover(ctx context.Context, sources Sources, o format.Options) (_ *Storage, err error) {
-	if err := sanlock.CheckOptions(o); err != nil {
+	if err := checkOptions(o); err != nil {
 		return nil, err
 	}
-	s := &Storage{options: o, sources: sources, scanSlots: make(chan struct{}, parallelScans), made: map[*files.File]*sanlock.Lockspace{}}
-	s.files = files.NewSet(o.ReadOnly, s.timeout())
-	s.ctx, s.stop = context.WithCancel(context.Background())
+	s := newStorage(sources, o)
 	defer func() {
 		if err != nil {
 			s.Close()
 		}
 	}()
+	if err := s.openSeveral(); err != nil {
+		return nil, err
+	} else if s.several {
+		return s, nil
+	}
 	for _, path := range sources.Paths {
 		if err := s.files.Add(path); err != nil {
 			return nil, err
@@ -74,11 +79,23 @@ func Discover(ctx context.Context, sources Sources, o format.Options) (_ *Storag
 	if trouble := s.Rescan(); ctx.Err() != nil || trouble != nil && len(s.Lockspaces()) == 0 {
 		return nil, cmp.Or(context.Cause(ctx), trouble)
 	}
+	if err := s.checkNamed(); err != nil {
+		return nil, err
+	}
 	return s, nil
 }
 
-func (s *Storage) timeout() time.Duration {
-	return cmp.Or(s.options.IOTimeout, sanlock.DefaultIOTimeout)
+func newStorage(sources Sources, o format.Options) *Storage {
+	s := &Storage{options: o, sources: sources, scanSlots: make(chan struct{}, parallelScans), made: map[*files.File]*sanlock.Lockspace{}}
+	s.files = files.NewSet(o.ReadOnly, s.timeout())
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	return s
+}
+
+func (s *Storage) timeout() time.Duration { return timeoutOf(s.options) }
+
+func timeoutOf(o format.Options) time.Duration {
+	return max(cmp.Or(o.IOTimeout, sanlock.DefaultIOTimeout), time.Second)
 }
 
 func (s *Storage) Close() error {
@@ -97,7 +114,7 @@ func (s *Storage) String() string {
 	return strings.Join(slices.Compact(paths), ",")
 }
 
-func (s *Storage) Lockspaces() []*sanlock.Lockspace {
+func (s *Storage) Lockspaces() []format.Lockspace {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.spaces)
@@ -150,6 +167,9 @@ func (s *Storage) Watch(ctx context.Context, looked func()) {
 
 // refresh lists the paths, scans the new files or all, and groups what they hold.
 func (s *Storage) refresh(all bool) {
+	if s.several {
+		return
+	}
 	listing := s.list()
 	s.scanDue(all)
 	s.merge(all)
@@ -205,6 +225,9 @@ func (s *Storage) tellTroubles(listing files.Listing) {
 	}
 	for _, v := range s.volumes {
 		note(v.file.Path(), "cannot scan all of the storage; going by what was last seen: %v", v.trouble)
+		if v.native != nil && (v.file.Listed() || len(s.spaces) > 0) {
+			note("label of "+v.file.Path(), "passing over "+strings.ReplaceAll(v.file.Path(), "%", "%%")+": %v", v.native.Err)
+		}
 		if err := v.file.Unsafe(); err != nil {
 			note(err.Error(), "only reading a file: %v", err)
 		}
@@ -227,9 +250,16 @@ func (s *Storage) Report(message string) {
 func (s *Storage) Owns(dev blockio.Device) bool { return s.files.Owns(dev) }
 
 // CloseIfGone closes the file of a lockspace that is no longer in its directory.
-func (s *Storage) CloseIfGone(ls *sanlock.Lockspace) error {
-	if ls.File == nil || !ls.File.Listed() || slices.Contains(s.files.Last().Files, ls.File) {
+func (s *Storage) CloseIfGone(ls format.Lockspace) error {
+	var file *files.File
+	switch ls := ls.(type) {
+	case *sanlock.Lockspace:
+		file = ls.File
+	case *native.Lockspace:
+		file = ls.File()
+	}
+	if file == nil || !file.Listed() || slices.Contains(s.files.Last().Files, file) {
 		return nil
 	}
-	return ls.File.Close()
+	return file.Close()
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/native/store"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 )
 
@@ -34,6 +35,7 @@ type volume struct {
 	// Guarded by Storage.mu.
 	whole   bool // all that it holds counts, and not just a given lockspace's resources
 	areas   []rindex.Area
+	native  *store.Found // instead of areas
 	trouble error
 	scanned bool
 	read    bool // some scan has gone through without trouble
@@ -88,7 +90,7 @@ func (s *Storage) scan(v *volume) {
 	s.scanSlots <- struct{}{}
 	defer func() { <-s.scanSlots }()
 	s.mu.Lock()
-	last, first := v.areas, !v.scanned
+	last, was, first := v.areas, v.native, !v.scanned
 	v.scanning, v.began = true, time.Now()
 	s.mu.Unlock()
 
@@ -96,18 +98,36 @@ func (s *Storage) scan(v *volume) {
 	if first {
 		scanner.Progress = s.progress(v.file)
 	}
-	areas, trouble := scanner.Scan(s.ctx, last)
+	var areas []rindex.Area
+	disk, trouble := Examine(v.file, s.timeout())
+	if trouble != nil {
+		areas, disk = last, was
+	} else if disk == nil {
+		areas, trouble = scanner.Scan(s.ctx, last)
+	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.changed = s.changed || !slices.Equal(areas, last)
-	v.areas, v.trouble, v.scanned, v.scanning = areas, trouble, true, false
+	s.changed = s.changed || !slices.Equal(areas, last) || usableID(disk) != usableID(was)
+	v.areas, v.native, v.trouble, v.scanned, v.scanning = areas, disk, trouble, true, false
 	v.read = v.read || trouble == nil
-	took, hangs := time.Since(v.began), errors.Is(trouble, blockio.ErrTimeout) || errors.Is(trouble, blockio.ErrPending)
-	if v.slow = hangs || took > slowScan; !hangs {
+	took := time.Since(v.began)
+	if v.slow = hangs(trouble) || took > slowScan; !hangs(trouble) {
 		v.restUntil = time.Now().Add(slowRest * took)
 	}
-	v.settled = !s.options.ReadOnly && len(areas) > 0 && areas[len(areas)-1].Whole
+	v.settled = !s.options.ReadOnly && (len(areas) > 0 && areas[len(areas)-1].Whole || disk != nil && disk.Err == nil && !isOfSeveral(*disk))
+}
+
+func hangs(err error) bool {
+	return errors.Is(err, blockio.ErrTimeout) || errors.Is(err, blockio.ErrPending)
+}
+
+// usableID is that of a native disk in service, or 0.
+func usableID(f *store.Found) uint64 {
+	if f == nil || f.Err != nil {
+		return 0
+	}
+	return f.Label.ID
 }
 
 // Unread returns why some of the storage has never been read.

@@ -17,6 +17,8 @@ const Forever time.Duration = -1
 type Env interface {
 	// Now is the time since some fixed instant. It counts suspension.
 	Now() time.Duration
+	// Wall is the time of day, which hosts need not agree on.
+	Wall() time.Time
 	// Random returns 64 bits that no other host shares.
 	Random() uint64
 	// Go runs fn concurrently, and closes the result when fn has returned.
@@ -59,6 +61,8 @@ func (Real) Now() time.Duration {
 	}
 	return time.Duration(ts.Nano())
 }
+
+func (Real) Wall() time.Time { return time.Now() }
 
 func (Real) Random() uint64 { return rand.Uint64() }
 

@@ -32,14 +32,15 @@ func (l *Line) Join() <-chan struct{} {
 	return place
 }
 
-// Leave gives up a place, whether or not it has become first.
-func (l *Line) Leave(place <-chan struct{}) {
+// Leave gives up a place, whether or not it has become first. It reports whether that was the last.
+func (l *Line) Leave(place <-chan struct{}) (empty bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	i := slices.IndexFunc(l.places, func(p chan struct{}) bool { return p == place })
 	if l.places = slices.Delete(l.places, i, i+1); i == 0 && len(l.places) > 0 {
 		close(l.places[0])
 	}
+	return len(l.places) == 0
 }
 
 // Do runs fn when its turn has come.

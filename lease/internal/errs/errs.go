@@ -22,6 +22,8 @@ var (
 	ErrFull         = errors.New("no room for another resource")
 	ErrNoValue      = errors.New("the resource has no value block")
 	ErrWentBack     = errors.New("the storage has gone back in time, as after a restore")
+	ErrIsDirectory  = errors.New("is a directory")
+	ErrNotDirectory = errors.New("is not a directory")
 	ErrNotJoined    = errors.New("this host is out of the lockspace")
 )
 

@@ -34,6 +34,22 @@ type Lockspace interface {
 	Value(grant.Resource) ([]byte, error)
 }
 
+// Tree is a Lockspace that has directories.
+type Tree interface {
+	List(dir string) ([]grant.Resource, error)
+}
+
+// TreeHost is a Host of one.
+type TreeHost interface {
+	Mkdir(ctx context.Context, name string) (grant.Resource, error)
+	Rmdir(ctx context.Context, name string) error
+}
+
+// Replicated is a Lockspace that can be on several disks.
+type Replicated interface {
+	Disks() []Disk
+}
+
 // Host is one membership of a Lockspace.
 type Host interface {
 	Grants() *grant.Host
@@ -56,19 +72,6 @@ type Host interface {
 	Request(r grant.Resource, force bool) (hostID int, err error)
 }
 
-type Options struct {
-	ReadOnly               bool
-	IOTimeout              time.Duration
-	SanlockWatchdogTimeout time.Duration
-}
-
-type JoinOptions struct {
-	HostID       int
-	HostName     string
-	FenceTimeout time.Duration
-	Progress     func(message string)
-}
-
 type Info struct {
 	Name       string
 	UUID       string
@@ -79,6 +82,18 @@ type Info struct {
 	Path       string
 	Offset     int64
 	Problem    error
+
+	Format       string
+	Resources    int
+	FenceTimeout time.Duration
+	MaxName      int
+	Directories  bool
+}
+
+// Disk is one of a lockspace's.
+type Disk struct {
+	Path    string
+	Problem error
 }
 
 // Field is one line of a record, for people to read.

@@ -17,6 +17,10 @@ const MaxDisks = 4
 type Resource struct {
 	Name  string
 	Disks [MaxDisks]quorum.Disk // the unused ones are zero
+	// Life and Dir are for a format whose disks all have every resource. Its one
+	// Disk has no Device, and the number of the area for an Offset.
+	Life uint64
+	Dir  bool
 }
 
 // NewResource returns the resource that has a copy on each of the disks.

@@ -89,7 +89,7 @@ func (g *grant) releaseOnDisk() error {
 		return err
 	}
 	// The engine's holds guard its own writes elsewhere, until they have landed.
-	if g.brief && g.granted && g.resource.Place().Device.Pending(0, math.MaxInt64) {
+	if g.brief && g.granted && g.resource.Place().Device != nil && g.resource.Place().Device.Pending(0, math.MaxInt64) {
 		return blockio.ErrPending
 	}
 	return g.claim.Release()

@@ -60,10 +60,9 @@ func (l *Lanes) Run(disks []Disk, timeout time.Duration, step func(disk int) err
 		return t.Outcome, t.err()
 	}
 	for i, d := range disks {
-		lane := l.of(d)
-		place := lane.Join()
+		place := l.join(d)
 		l.Env.Go(func() {
-			defer lane.Leave(place)
+			defer l.leave(d, place)
 			if !env.Closed(place) {
 				l.Env.Wait(timeout, place, t.decided)
 				l.Env.Wait(lag, place)
@@ -79,7 +78,7 @@ func (l *Lanes) Run(disks []Disk, timeout time.Duration, step func(disk int) err
 	return t.Outcome, t.err()
 }
 
-func (l *Lanes) of(d Disk) *env.Line {
+func (l *Lanes) join(d Disk) (place <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.lanes == nil {
@@ -88,7 +87,15 @@ func (l *Lanes) of(d Disk) *env.Line {
 	if l.lanes[d] == nil {
 		l.lanes[d] = new(env.Line)
 	}
-	return l.lanes[d]
+	return l.lanes[d].Join()
+}
+
+func (l *Lanes) leave(d Disk, place <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lanes[d].Leave(place) {
+		delete(l.lanes, d)
+	}
 }
 
 // tally collects the answers to one step.

@@ -13,6 +13,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
@@ -21,27 +22,15 @@ import (
 // formatTimeout limits each I/O of formatting, which moves whole areas.
 const formatTimeout = 60 * time.Second
 
-// FormatOptions are documented in package lease.
-type FormatOptions struct {
-	Hosts      int
-	IOTimeout  time.Duration
-	SectorSize int
-	Align      int64
-	NewFile    bool
-	Force      bool
-	Forget     bool
-	Progress   func(message string)
-}
-
 // Format makes a lockspace on a device, once reserve has found room for it.
-func Format(ctx context.Context, e env.Env, dev blockio.Device, reserve func(off, size int64) error, name string, o FormatOptions) error {
-	g, settings, err := o.resolve(e, dev)
+func Format(ctx context.Context, e env.Env, dev blockio.Device, reserve func(off, size int64) error, name string, o format.FormatOptions) error {
+	g, settings, err := resolve(e, dev, o)
 	if err != nil {
 		return err
 	}
 	size := rindex.FirstArea * g.Align
 	if o.Force {
-		err = awaitSilence(ctx, e, dev, o)
+		err = AwaitSilence(ctx, e, dev, o)
 	} else {
 		err = checkBlank(dev, g)
 	}
@@ -66,15 +55,17 @@ func Format(ctx context.Context, e env.Env, dev blockio.Device, reserve func(off
 	return dev.Write(g.Sector(area, 0), 0, formatTimeout)
 }
 
-func (o FormatOptions) resolve(e env.Env, dev blockio.Device) (ondisk.Geometry, ondisk.Settings, error) {
-	sectorSize := cmp.Or(o.SectorSize, physicalSectorSize(dev))
+func resolve(e env.Env, dev blockio.Device, o format.FormatOptions) (ondisk.Geometry, ondisk.Settings, error) {
+	sectorSize := cmp.Or(o.SectorSize, format.PhysicalSectorSize(dev))
 	if o.SectorSize == 0 && o.Align > ondisk.MiB {
 		sectorSize = ondisk.MaxSector // the only size that goes with it
 	}
 	g, err := ondisk.NewGeometry(sectorSize, o.Align)
-	hosts := cmp.Or(o.Hosts, DefaultHosts)
+	hosts := cmp.Or(o.Hosts, format.DefaultHosts)
 	switch least := (rindex.FirstArea + 1) * g.Align; {
 	case err != nil:
+	case o.Resources != 0 || o.FenceTimeout != 0 && o.FenceTimeout != delta.DefaultFence:
+		err = fmt.Errorf("%w: sanlock's format records neither a number of resources nor a fence timeout", errs.ErrInvalid)
 	case g.SectorSize < dev.SectorSize():
 		err = fmt.Errorf("%w: sector size %d is below the storage's %d", errs.ErrInvalid, g.SectorSize, dev.SectorSize())
 	case hosts < 1 || hosts > g.MaxHosts():
@@ -82,19 +73,8 @@ func (o FormatOptions) resolve(e env.Env, dev blockio.Device) (ondisk.Geometry, 
 	case dev.Capacity() < least:
 		err = fmt.Errorf("%w: the device has %d bytes; with geometry %v one resource needs %d; %s", errs.ErrUnsupported, dev.Capacity(), g, least, howToFit(dev))
 	}
-	uuid := slots.NewNonce(e)
-	uuid[6], uuid[8] = uuid[6]&0x0f|0x40, uuid[8]&0x3f|0x80 // version 4
 	timeout := cmp.Or(o.IOTimeout, DefaultIOTimeout)
-	return g, ondisk.Settings{UUID: uuid, Hosts: uint32(hosts), IOTimeout: uint16(timeout / time.Second)}, err
-}
-
-// physicalSectorSize keeps hosts out of each other's physical sectors, where a
-// write that is torn by a loss of power would damage its neighbours.
-func physicalSectorSize(dev blockio.Device) int {
-	if disk, ok := dev.(interface{ PhysicalSectorSize() int }); ok {
-		return disk.PhysicalSectorSize()
-	}
-	return dev.SectorSize()
+	return g, ondisk.Settings{UUID: format.Version4(slots.NewNonce(e)), Hosts: uint32(hosts), IOTimeout: uint16(timeout / time.Second)}, err
 }
 
 func howToFit(dev blockio.Device) string {
@@ -134,9 +114,9 @@ func checkBlank(dev blockio.Device, g ondisk.Geometry) error {
 	}
 }
 
-// awaitSilence returns once every host with a slot on the storage has left or
+// AwaitSilence returns once every host with a slot on the storage has left or
 // is dead. It trusts no geometry, since what it overwrites may be damaged.
-func awaitSilence(ctx context.Context, e env.Env, dev blockio.Device, o FormatOptions) error {
+func AwaitSilence(ctx context.Context, e env.Env, dev blockio.Device, o format.FormatOptions) error {
 	first, err := readBusySlots(dev)
 	if err != nil || len(first) == 0 {
 		return err

@@ -3,7 +3,6 @@ package sanlock
 import (
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
@@ -13,19 +12,14 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sanlock/slots"
 )
 
-// maxWarnings bounds those that nobody takes.
-const maxWarnings = 100
-
 // Host is a [format.Host].
 type Host struct {
 	*slots.Member
+	format.Warnings
 	ls      *Lockspace
 	grants  *grant.Host
 	options format.JoinOptions
 	readyAt time.Duration // no lease is granted before
-
-	mu       sync.Mutex
-	warnings []error
 }
 
 func (h *Host) Grants() *grant.Host { return h.grants }
@@ -43,21 +37,6 @@ func (h *Host) Recovering() error {
 	return err
 }
 
-func (h *Host) TakeWarnings() (warnings []error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	warnings, h.warnings = h.warnings, nil
-	return warnings
-}
-
-func (h *Host) warn(err error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if len(h.warnings) < maxWarnings {
-		h.warnings = append(h.warnings, err)
-	}
-}
-
 // checkProgress takes the lver that a resource shows, and the sighting from before
 // that read.
 func (h *Host) checkProgress(name string, reached uint64, before sighting) error {
@@ -70,7 +49,7 @@ func (h *Host) checkProgress(name string, reached uint64, before sighting) error
 			}
 			if s.reported < before.lver {
 				s.reported = before.lver
-				h.warn(fmt.Errorf("%w, or resource %q was formatted: its lver is %d, and was %d", errs.ErrWentBack, name, reached, before.lver))
+				h.Warn(fmt.Errorf("%w, or resource %q was formatted: its lver is %d, and was %d", errs.ErrWentBack, name, reached, before.lver))
 			}
 		})
 	}

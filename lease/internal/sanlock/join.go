@@ -30,7 +30,14 @@ func (ls *Lockspace) CheckJoin(o format.JoinOptions) error {
 }
 
 func (ls *Lockspace) Join(ctx context.Context, o format.JoinOptions) (format.Host, error) {
-	return ls.join(ctx, o, slots.Config{})
+	return asHost(ls.join(ctx, o, slots.Config{}))
+}
+
+func asHost(h *Host, err error) (format.Host, error) {
+	if err != nil {
+		return nil, err
+	}
+	return h, nil
 }
 
 // JoinAlone spares the join delay. No other host may be able to reach the storage.
@@ -39,9 +46,12 @@ func (ls *Lockspace) JoinAlone(ctx context.Context, o format.JoinOptions) (*Host
 }
 
 func (h *Host) Rejoin(ctx context.Context, progress func(string)) (format.Host, error) {
+	if !h.Term.Settled() {
+		return nil, blockio.ErrPending
+	}
 	o := h.options
 	o.Progress = progress
-	return h.ls.join(ctx, o, slots.Config{Previous: h.Member})
+	return asHost(h.ls.join(ctx, o, slots.Config{Previous: h.Member}))
 }
 
 func (ls *Lockspace) join(ctx context.Context, o format.JoinOptions, c slots.Config) (*Host, error) {

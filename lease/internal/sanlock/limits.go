@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/errs"
@@ -16,16 +15,12 @@ import (
 
 // Limits on names and notes, in bytes.
 const (
-	MaxShortName    = ondisk.MaxShortName
 	MaxResourceName = ondisk.NameSize
 	MaxNote         = ondisk.MaxNote
 )
 
-// Defaults of a new lockspace.
-const (
-	DefaultHosts     = 64
-	DefaultIOTimeout = slots.DefaultIOTimeout
-)
+// DefaultIOTimeout is that of a new lockspace.
+const DefaultIOTimeout = slots.DefaultIOTimeout
 
 const (
 	minFenceTimeout = 2 * time.Second
@@ -33,36 +28,12 @@ const (
 	maxSanlockFence = time.Hour
 )
 
-// CheckLength fails with errs.ErrTooLong if s has more bytes than the limit.
-func CheckLength(what, s string, limit int) error {
-	if len(s) > limit {
-		return fmt.Errorf("%w: %s %q is %d bytes; the limit is %d", errs.ErrTooLong, what, s, len(s), limit)
-	}
-	return nil
-}
-
 // checkResourceName admits what a record can store.
 func checkResourceName(name string) error {
 	if name == "" || strings.Contains(name, "\x00") {
 		return fmt.Errorf("%w: resource name %q is empty or has a NUL", errs.ErrInvalid, name)
 	}
-	return CheckLength("resource name", name, MaxResourceName)
-}
-
-// CheckLockspaceName is for the name of a new one, which can be part of a file's.
-func CheckLockspaceName(name string) error {
-	reason := ""
-	switch {
-	case name == "":
-		reason = "is empty"
-	case name[0] == '.':
-		reason = "begins with a dot, which is reserved"
-	case strings.ContainsFunc(name, func(r rune) bool { return r == '/' || unicode.IsControl(r) }):
-		reason = "has a slash or a control character"
-	default:
-		return CheckLength("lockspace name", name, MaxShortName)
-	}
-	return fmt.Errorf("%w: lockspace name %q %s", errs.ErrInvalid, name, reason)
+	return format.CheckLength("resource name", name, MaxResourceName)
 }
 
 // checkSeconds passes 0, which means the default.
@@ -75,7 +46,7 @@ func checkSeconds(what string, d, least, most time.Duration) error {
 
 // CheckNames is for a resource that is on the storage already.
 func CheckNames(lockspace, resource string) error {
-	return cmp.Or(checkResourceName(resource), CheckLength("lockspace name", lockspace, ondisk.NameSize))
+	return cmp.Or(checkResourceName(resource), format.CheckLength("lockspace name", lockspace, ondisk.NameSize))
 }
 
 // CheckOptions needs no lockspace.
@@ -88,18 +59,12 @@ func CheckOptions(o format.Options) error {
 
 // CheckJoinOptions is the part of CheckJoin that needs no lockspace yet.
 func CheckJoinOptions(o format.JoinOptions, open format.Options) error {
-	switch {
-	case open.ReadOnly:
-		return fmt.Errorf("%w: a lockspace opened read-only cannot be joined", errs.ErrInvalid)
-	case o.HostName == "" || strings.Contains(o.HostName, "\x00"):
-		return fmt.Errorf("%w: host name %q is empty or has a NUL", errs.ErrInvalid, o.HostName)
-	}
-	if err := checkSeconds("the fence timeout", o.FenceTimeout, minFenceTimeout, maxFenceTimeout); err != nil {
+	if err := cmp.Or(o.Check(open), checkSeconds("the fence timeout", o.FenceTimeout, minFenceTimeout, maxFenceTimeout)); err != nil {
 		return err
 	}
 	if limit := cmp.Or(open.SanlockWatchdogTimeout, delta.DefaultFence); o.FenceTimeout > limit {
 		return fmt.Errorf("%w: the fence timeout is %gs, but sanlock hosts would take our leases after their watchdog timeout of %gs",
 			errs.ErrInvalid, o.FenceTimeout.Seconds(), limit.Seconds())
 	}
-	return CheckLength("host name", o.HostName, MaxShortName)
+	return nil
 }

@@ -62,6 +62,7 @@ type Lockspace struct {
 
 func (ls *Lockspace) Info() format.Info {
 	info := ls.info
+	info.Format, info.MaxName = format.Sanlock, MaxResourceName
 	if info.Problem = cmp.Or(ls.names.rivalry(), info.Problem); ls.File != nil {
 		info.Path = ls.File.Path()
 	}
@@ -103,7 +104,7 @@ func (ls *Lockspace) checkUnchanged() error {
 	settings, _, err := ls.hostsArea().ReadSettings(ls.storage.Timeout)
 	if err == nil && settings.UUID != ls.settings.UUID {
 		err = fmt.Errorf("%w: the storage was formatted again; its UUID is now %s, not %s",
-			errs.ErrNotLockspace, FormatUUID(settings.UUID), FormatUUID(ls.settings.UUID))
+			errs.ErrNotLockspace, format.UUID(settings.UUID), format.UUID(ls.settings.UUID))
 	}
 	return ls.explainShort(err, 1)
 }
@@ -132,9 +133,4 @@ func entryOf(r grant.Resource) rindex.Resource {
 // indexed reports whether r is in an area that the index hands out.
 func (ls *Lockspace) indexed(r grant.Resource) bool {
 	return ls.index != nil && !r.Replicated() && r.Place().Device == ls.index.Device && ls.index.Covers(r.Place().Offset)
-}
-
-// FormatUUID gives the usual spelling.
-func FormatUUID(u [16]byte) string {
-	return fmt.Sprintf("%x-%x-%x-%x-%x", u[:4], u[4:6], u[6:8], u[8:10], u[10:])
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/rindex"
@@ -182,7 +183,7 @@ func (ls *Lockspace) Lookup(name string) (grant.Resource, error) { return ls.loo
 
 // lookup believes a read of the index that is younger than memory.
 func (ls *Lockspace) lookup(name string, memory time.Duration) (grant.Resource, error) {
-	if err := CheckLength("resource name", name, MaxResourceName); err != nil {
+	if err := format.CheckLength("resource name", name, MaxResourceName); err != nil {
 		return grant.Resource{}, err
 	}
 	check := ls.beginCheck()

@@ -28,6 +28,9 @@ func Open(e env.Env, dev blockio.Device, o format.Options) (*Lockspace, error) {
 
 // OpenAt leaves it to the caller to find the resources that no index lists.
 func OpenAt(e env.Env, at quorum.Disk, o format.Options) (*Lockspace, error) {
+	if err := CheckOptions(o); err != nil {
+		return nil, err
+	}
 	dev := at.Device
 	o.SanlockWatchdogTimeout = cmp.Or(o.SanlockWatchdogTimeout, delta.DefaultFence)
 	slot, g, err := readFirstSlot(at, cmp.Or(o.IOTimeout, DefaultIOTimeout))
@@ -45,7 +48,7 @@ func OpenAt(e env.Env, at quorum.Disk, o format.Options) (*Lockspace, error) {
 		return nil, ls.explainShort(err, 1)
 	}
 	if ls.settings, ls.space = hosts.Settings, hosts.Space; ls.ours() {
-		ls.info.UUID, ls.info.Hosts = FormatUUID(ls.settings.UUID), int(ls.settings.Hosts)
+		ls.info.UUID, ls.info.Hosts = format.UUID(ls.settings.UUID), int(ls.settings.Hosts)
 		ls.numHosts.Store(int64(ls.info.Hosts))
 	}
 	ls.info.IOTimeout = cmp.Or(o.IOTimeout, hosts.Usual.IO)

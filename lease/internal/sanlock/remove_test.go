@@ -29,7 +29,7 @@ func join(t *testing.T, dir string, id int) *sanlock.Host {
 	t.Cleanup(func() { s.Close() })
 	o := format.JoinOptions{HostID: id, HostName: fmt.Sprint("host", id)}
 	var h format.Host
-	if _, h, err = s.Create(t.Context(), "jobs", sanlock.FormatOptions{IOTimeout: time.Second}, o); errors.Is(err, os.ErrExist) {
+	if _, h, err = s.Create(t.Context(), "jobs", format.FormatOptions{IOTimeout: time.Second}, o); errors.Is(err, os.ErrExist) {
 		h, err = s.Lockspaces()[0].Join(t.Context(), o)
 	}
 	must(t, err)
@@ -47,9 +47,10 @@ func TestRemovalAndCreationExcludeEachOther(t *testing.T) {
 	must(t, a.WithIndex(func(index *rindex.Editor) error {
 		return errors.Join(index.SetClosed(true), os.Mkdir(bin, 0o755))
 	}))
-	direct, err := discover.Open(dir+"/jobs.leases", format.Options{})
+	opened, err := discover.Open(dir+"/jobs.leases", format.Options{})
 	must(t, err)
-	defer direct.File.Close()
+	defer opened.Close()
+	direct := opened.Lockspace.(*sanlock.Lockspace)
 	l, err := b.CreateHeld(t.Context(), "r", grant.Options{})
 	must(t, err)
 	must(t, direct.Index().Load())

@@ -93,6 +93,7 @@ func (s *Schedule) Fail(err error) {
 	}
 }
 
+func (*Actor) Wall() time.Time             { return time.Time{} }
 func (a *Actor) Now() time.Duration        { return a.now }
 func (a *Actor) Go(func()) <-chan struct{} { return nil }
 func (a *Actor) SectorSize() int           { return a.schedule.search.SectorSize }

@@ -16,6 +16,8 @@ const (
 type Host struct {
 	// Drift is how much its clock runs fast, in parts per million. Set it before use.
 	Drift int64
+	// Skew is how far its time of day is ahead.
+	Skew time.Duration
 
 	world       *World
 	on          *Machine
@@ -82,6 +84,9 @@ func (h *Host) Now() time.Duration {
 	ran := max(h.world.now, h.resumeAt) - h.stood
 	return h.uptime + ran + ran*time.Duration(h.Drift)/million
 }
+
+// Wall is the true time, apart from Skew.
+func (h *Host) Wall() time.Time { return time.Unix(1_800_000_000, 0).Add(h.world.now + h.Skew) }
 
 func (h *Host) Random() uint64               { return h.world.Rand.Uint64() }
 func (h *Host) Go(fn func()) <-chan struct{} { return h.world.spawn(h, fn) }

@@ -1,0 +1,103 @@
+package native
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/grant"
+	"github.com/leasefs/leasefs/lease/internal/native/area"
+	"github.com/leasefs/leasefs/lease/internal/native/layout"
+	"github.com/leasefs/leasefs/lease/internal/queue"
+)
+
+// hold is a lease, and the claim through which its record is read and committed.
+type hold struct {
+	*area.Claim
+	lease *grant.Lease
+}
+
+// release ignores an error: what was done under the lease stands or falls by itself, and a release is retried.
+func (h hold) release() { _ = h.lease.Release() }
+
+// take gets the lease of an area, with a ballot above the one given. It trusts r's entry.
+func (h *Host) take(ctx context.Context, r grant.Resource, above uint64, o grant.Options) (hold, error) {
+	if err := h.ls.problem(); err != nil {
+		return hold{}, err
+	}
+	c := area.NewClaim(h.Member, areaOf(r), o.Process)
+	c.Life, c.Above = r.Life, above
+	l, err := h.grants.Take(ctx, r, c, o)
+	return hold{c, l}, err
+}
+
+func (h *Host) Acquire(ctx context.Context, r grant.Resource, o grant.Options) (*grant.Lease, error) {
+	if err := h.names.check(r); err != nil {
+		return nil, err
+	}
+	held, err := h.takeNamed(ctx, r, o)
+	return held.lease, err
+}
+
+// takeNamed gets the lease of a resource or a directory. It finishes any deletion that it finds.
+func (h *Host) takeNamed(ctx context.Context, r grant.Resource, o grant.Options) (hold, error) {
+	if err := h.confirm(ctx, r, o); err != nil {
+		return hold{}, err
+	}
+	held, err := h.take(ctx, r, 0, o)
+	if ended, ok := errors.AsType[*area.EndedError](err); ok {
+		err = cmp.Or(h.unlist(ctx, r, ended.Highest, o), notFound(r.Name))
+	}
+	return held, err
+}
+
+// confirm makes sure that r's entry was committed. One that was not could be dropped
+// under its holder, and the name made again in another area.
+func (h *Host) confirm(ctx context.Context, r grant.Resource, o grant.Options) error {
+	if h.names.isConfirmed(r) {
+		return nil
+	}
+	if now, err := h.names.lookup(r.Name); err != nil || now != r {
+		return cmp.Or(h.grants.Check(), err, notFound(r.Name))
+	} else if h.names.isConfirmed(r) {
+		return nil
+	}
+	return h.withBucket(ctx, r.Name, 0, o, func(b *bucket) error {
+		if now, ok := b.find(r.Name); !ok || now != r {
+			return notFound(r.Name)
+		}
+		h.names.confirm(r)
+		return nil
+	})
+}
+
+// takeBrief gets a lease that no live host keeps for long. So even a caller that may not
+// wait does, for as long as an I/O may take.
+func (h *Host) takeBrief(ctx context.Context, r grant.Resource, above uint64, caller grant.Options) (hold, error) {
+	e := h.ls.env
+	for began := e.Now(); ; {
+		held, err := h.take(ctx, r, above, grant.Options{Brief: true, NoWait: caller.NoWait, Waiting: caller.Waiting})
+		if _, isHeld := errors.AsType[*errs.HeldError](err); !isHeld || e.Now()-began > h.Set.Timeout {
+			return held, err
+		}
+		if err := h.grants.SleepUntil(ctx, e.Now()+env.Jitter(e, min(max((e.Now()-began)/2, queue.MaxPoll/100), queue.MaxPoll))); err != nil {
+			return hold{}, err
+		}
+	}
+}
+
+func (h *Host) Request(r grant.Resource, force bool) (hostID int, err error) {
+	v, err := h.names.scan(r)
+	if err = cmp.Or(h.grants.Check(), err); err != nil {
+		return 0, fmt.Errorf("requesting %q: %w", r.Name, err)
+	}
+	for _, b := range holdsOf(h.Set, r, v) {
+		if hold, _ := holdOf(h.Set, b); b.Mode == layout.Exclusive && !hold.Liveness.Gone() {
+			return int(b.Host.Host), h.Member.Request(layout.Request{Slot: b.Slot, Area: v.Area, Token: b.Ballot, Force: force})
+		}
+	}
+	return 0, nil
+}

@@ -1,0 +1,176 @@
+package native
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/grant"
+	"github.com/leasefs/leasefs/lease/internal/native/layout"
+	"github.com/leasefs/leasefs/lease/internal/native/store"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+)
+
+// catalogue reads the names of a lockspace.
+type catalogue struct {
+	set *store.Set
+
+	mu sync.Mutex
+	// confirmed has the life of each area whose entry is known to have been committed.
+	confirmed map[layout.Area]uint64
+	// lists spare reading the data of a bucket that has not changed.
+	lists map[layout.Area]list
+}
+
+type list struct {
+	sum     uint64
+	entries []layout.Entry // never changed
+}
+
+func newCatalogue(set *store.Set) *catalogue {
+	return &catalogue{set: set, confirmed: map[layout.Area]uint64{}, lists: map[layout.Area]list{}}
+}
+
+// fixed returns the resource of an area that has no entry.
+func fixed(name string, a layout.Area) grant.Resource {
+	return grant.NewResource(name, quorum.Disk{Offset: int64(a)})
+}
+
+func areaOf(r grant.Resource) layout.Area { return layout.Area(r.Place().Offset) }
+
+func (c *catalogue) resourceOf(bucket layout.Area, dir string, e layout.Entry) grant.Resource {
+	r := fixed(path.Join(dir, e.Name), c.set.Named(bucket, e.Index))
+	r.Life, r.Dir = e.Life, e.Dir
+	return r
+}
+
+// check refuses a Resource that no look-up here could have given.
+func (c *catalogue) check(r grant.Resource) error {
+	if r.Life == 0 || !c.set.IsNamed(areaOf(r)) {
+		return fmt.Errorf("%w: resource %q was not found in this lockspace", errs.ErrInvalid, r.Name)
+	} else if r.Dir {
+		return fmt.Errorf("%q %w", r.Name, errs.ErrIsDirectory)
+	}
+	return nil
+}
+
+func split(name string) (dir, base string) {
+	i := strings.LastIndexByte(name, '/')
+	return name[:max(i, 0)], name[i+1:]
+}
+
+// find returns the index of a path's entry, or -1.
+func find(entries []layout.Entry, name string) int {
+	dir, base := split(name)
+	parent := layout.DirectoryOf(dir)
+	return slices.IndexFunc(entries, func(e layout.Entry) bool { return e.Name == base && e.Parent == parent })
+}
+
+// entriesOf returns those of a bucket, with the view that they are from.
+func (c *catalogue) entriesOf(v store.View) (store.View, []layout.Entry, error) {
+	c.mu.Lock()
+	known := c.lists[v.Area]
+	c.mu.Unlock()
+	if known.sum == v.Record().Sum {
+		return v, known.entries, nil
+	}
+	v, data, err := c.set.WithData(v)
+	if err != nil {
+		return v, nil, fmt.Errorf("a list of names: %w", err)
+	}
+	entries, err := c.set.DecodeBucket(data)
+	if err == nil {
+		c.remember(v.Area, v.Record().Sum, entries)
+	}
+	return v, entries, err
+}
+
+func (c *catalogue) remember(bucket layout.Area, sum uint64, entries []layout.Entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lists[bucket] = list{sum, entries}
+}
+
+func (c *catalogue) lookup(name string) (grant.Resource, error) {
+	if checkPath(name) != nil {
+		return grant.Resource{}, notFound(name)
+	}
+	v, err := c.set.Scan(c.set.BucketOf(name))
+	if err != nil {
+		return grant.Resource{}, err
+	}
+	v, entries, err := c.entriesOf(v)
+	i := find(entries, name)
+	if i < 0 {
+		return grant.Resource{}, cmp.Or(err, notFound(name))
+	}
+	dir, _ := split(name)
+	r := c.resourceOf(v.Area, dir, entries[i])
+	// A later author has settled the record that made the entry.
+	if !v.InDoubt() || r.Life < v.Record().Author {
+		c.confirm(r)
+	}
+	return r, nil
+}
+
+func notFound(name string) error { return fmt.Errorf("%w: %q", errs.ErrNotFound, name) }
+
+func (c *catalogue) confirm(r grant.Resource) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.confirmed[areaOf(r)] = max(c.confirmed[areaOf(r)], r.Life)
+}
+
+func (c *catalogue) isConfirmed(r grant.Resource) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.confirmed[areaOf(r)] == r.Life
+}
+
+// eachBucket visits them all, in order.
+func (c *catalogue) eachBucket(visit func(store.View, []layout.Entry) error) error {
+	return c.set.ScanAll(c.set.Bucket(0), c.set.Bucket(c.set.Buckets()), func(v store.View) error {
+		v, entries, err := c.entriesOf(v)
+		if err == nil {
+			return visit(v, entries)
+		} else if errs.IsFlaw(err) && c.set.Salvage != nil {
+			c.set.Salvage(err)
+			return nil
+		}
+		return err
+	})
+}
+
+// list returns what is in a directory, in order of name. With deep, each directory
+// is followed by what is in it.
+func (c *catalogue) list(dir string, deep bool) ([]grant.Resource, error) {
+	wanted, children := layout.DirectoryOf(dir), map[layout.Directory][]grant.Resource{}
+	err := c.eachBucket(func(v store.View, entries []layout.Entry) error {
+		for _, e := range entries {
+			if deep || e.Parent == wanted {
+				children[e.Parent] = append(children[e.Parent], c.resourceOf(v.Area, "", e))
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return appendTree(nil, children, dir), nil
+}
+
+func appendTree(all []grant.Resource, children map[layout.Directory][]grant.Resource, dir string) []grant.Resource {
+	here := children[layout.DirectoryOf(dir)]
+	slices.SortFunc(here, func(a, b grant.Resource) int { return cmp.Compare(a.Name, b.Name) })
+	for _, r := range here {
+		r.Name = path.Join(dir, r.Name)
+		if all = append(all, r); r.Dir {
+			all = appendTree(all, children, r.Name)
+		}
+	}
+	return all
+}

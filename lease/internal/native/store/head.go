@@ -1,0 +1,132 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/files"
+	"github.com/leasefs/leasefs/lease/internal/format"
+	"github.com/leasefs/leasefs/lease/internal/native/layout"
+)
+
+// Survey reads the heartbeats from a majority.
+func (s *Set) Survey() error {
+	_, err := Step(s, Unordered, func(d *Disk) (*Disk, error) { return d, d.ReadHead() })
+	return err
+}
+
+// ReadHead reads the label and the heartbeats. If it passes, whatever was read from
+// the disk before had all that was written there: a wipe or a restore would show.
+func (d *Disk) ReadHead() error {
+	s, file := d.set, d.File()
+	d.mu.Lock()
+	before, last := slices.Clone(d.seen), d.headErr
+	d.mu.Unlock()
+	if file == nil || errors.Is(last, errs.ErrWentBack) {
+		return last
+	}
+	began, inPlace := s.Env.Now(), d.beginCheck()
+	head := make([]byte, s.HeartbeatAt(s.Slots()))
+	err := s.explainShort(file.Read(head, 0, s.Timeout))
+	if err = cmp.Or(inPlace(), err); err == nil {
+		var l layout.Label
+		if l, err = layout.DecodeLabel(head); err == nil {
+			err = s.checkLabel(l, d.ID)
+		}
+	}
+	beats, flaws := make([]layout.Heartbeat, s.Slots()), make([]error, s.Slots())
+	for slot := 0; slot < s.Slots() && err == nil; slot++ {
+		at := s.HeartbeatAt(slot)
+		if flaws[slot] = layout.Decode(&beats[slot], layout.Address{Disk: d.ID, Offset: at}, head[at:]); flaws[slot] == nil && beats[slot].Compare(before[slot]) < 0 {
+			err = errs.ErrWentBack
+		}
+	}
+	if d.File() != file {
+		return cmp.Or(err, errUnread) // what was read before may be the other file's
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !errors.Is(d.headErr, errs.ErrWentBack) {
+		d.headErr = err
+	}
+	for slot := 0; slot < s.Slots() && d.headErr == nil; slot++ {
+		if s.peers[slot].flaw = cmp.Or(flaws[slot], s.peers[slot].flaw); flaws[slot] == nil {
+			d.readAt[slot] = max(d.readAt[slot], began)
+			d.saw(slot, beats[slot])
+		}
+	}
+	return d.headErr
+}
+
+// PutHeartbeat writes our own, which from then on must not go back.
+func (d *Disk) PutHeartbeat(g Gate, slot int, beat layout.Heartbeat) error {
+	if err := d.Put(g, &beat, d.set.HeartbeatAt(slot)); err != nil {
+		return err
+	}
+	d.set.mu.Lock()
+	defer d.set.mu.Unlock()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.saw(slot, beat)
+	d.set.peers[slot].watch.Wrote()
+	return nil
+}
+
+// saw runs under both locks.
+func (d *Disk) saw(slot int, beat layout.Heartbeat) {
+	if beat.Compare(d.seen[slot]) > 0 {
+		d.seen[slot] = beat.Stamp
+	}
+	d.set.hear(slot, beat, d.readAt[slot])
+}
+
+// beginCheck asks whether other hosts would still find this very file.
+func (d *Disk) beginCheck() func() error {
+	if file, ok := d.File().(*files.File); ok {
+		return file.BeginCheck(d.set.Timeout)
+	}
+	return func() error { return nil }
+}
+
+// CheckFiles gives files.ErrRemoved if so many have gone that the rest are no majority.
+func (s *Set) CheckFiles() error {
+	_, err := Step(s, Unordered, func(d *Disk) (*Disk, error) { return d, d.beginCheck()() })
+	removed := 0
+	for _, d := range s.Config().Members {
+		if err != nil && errors.Is(d.beginCheck()(), files.ErrRemoved) {
+			removed++
+		}
+	}
+	if err != nil && 2*removed < len(s.Config().Members) {
+		return errors.New(err.Error()) // which says nothing either way
+	}
+	return err
+}
+
+func (s *Set) checkLabel(l layout.Label, id uint64) error {
+	switch {
+	case l.Lockspace != s.Lockspace:
+		return fmt.Errorf("%w: the storage was formatted again; its UUID is now %s, not %s", errs.ErrNotLockspace, format.UUID(l.UUID), format.UUID(s.UUID))
+	case l.ID != id:
+		return fmt.Errorf("%w: it has become another disk of the lockspace", errs.ErrNotLockspace)
+	}
+	return CheckStage(l)
+}
+
+// CheckStage returns why a disk with that label is not in service.
+func CheckStage(l layout.Label) error {
+	switch l.Stage {
+	case layout.Filling, layout.Filled:
+		return fmt.Errorf("%w: the init, replace or convert that was filling it has not finished", errs.ErrNotLockspace)
+	case layout.Retiring:
+		return fmt.Errorf("%w: lockspace %q is being converted; if that was cut short, run it again", errs.ErrNotLockspace, l.Name)
+	case layout.Retired:
+		return fmt.Errorf("%w: lockspace %q was converted, and is now the one with UUID %s", errs.ErrNotLockspace, l.Name, format.UUID(l.Successor))
+	}
+	return nil
+}

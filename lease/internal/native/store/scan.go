@@ -1,0 +1,158 @@
+package store
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/native/layout"
+)
+
+// Block is a slot's block.
+type Block struct {
+	Slot int
+	layout.Block
+}
+
+// Copy is the blocks of an area that are not empty, in order of slot.
+type Copy []Block
+
+// View is an area as a majority of the disks had it: the latest copy of each block.
+type View struct {
+	Area   layout.Area
+	Blocks Copy
+}
+
+// ReadBlocks reads the blocks of some areas in a row from one disk. An area that
+// has damage comes with its other blocks, and an error of its own.
+func (d *Disk) ReadBlocks(first layout.Area, count int) (copies []Copy, flaws []error, err error) {
+	s := d.set
+	start := s.BlockAt(first, 0)
+	sectors := make([]byte, s.Sectors(count*s.Slots()))
+	if err := d.Read(sectors, start, s.Timeout); err != nil {
+		return nil, nil, err
+	}
+	copies, flaws = make([]Copy, count), make([]error, count)
+	for i := range count {
+		for slot := range s.Slots() {
+			at := s.Sectors(i*s.Slots() + slot)
+			if layout.IsEmpty(sectors[at:]) {
+				continue
+			}
+			b := Block{Slot: slot}
+			if err := layout.Decode(&b.Block, layout.Address{Disk: d.ID, Offset: start + at}, sectors[at:]); err != nil {
+				flaws[i] = err
+			} else if b.Stamp != (layout.Stamp{}) {
+				copies[i] = append(copies[i], b)
+			}
+		}
+		d.scanned(first+layout.Area(i), flaws[i])
+	}
+	return copies, flaws, nil
+}
+
+// readSound is ReadBlocks for a disk that is to count towards a majority.
+func (d *Disk) readSound(first layout.Area, count int) ([]Copy, error) {
+	copies, flaws, err := d.ReadBlocks(first, count)
+	if flaw := errors.Join(flaws...); flaw != nil && d.set.Salvage != nil {
+		d.set.Salvage(flaw)
+		flaws = nil
+	}
+	if err == nil {
+		err = errors.Join(append(flaws, d.ReadHead())...)
+	}
+	return copies, err
+}
+
+// Scan is one disk's part in a scan of an area.
+func (d *Disk) Scan(a layout.Area) (Copy, error) {
+	copies, err := d.readSound(a, 1)
+	if err != nil {
+		return nil, err
+	}
+	return copies[0], nil
+}
+
+// Merge keeps each slot's latest block.
+func Merge(a layout.Area, copies []Copy) View {
+	blocks := slices.Concat(copies...)
+	slices.SortFunc(blocks, func(x, y Block) int {
+		if x.Slot != y.Slot {
+			return x.Slot - y.Slot
+		}
+		return y.Compare(x.Stamp)
+	})
+	return View{a, slices.CompactFunc(blocks, func(x, y Block) bool { return x.Slot == y.Slot })}
+}
+
+// Scan reads an area from a majority.
+func (s *Set) Scan(a layout.Area) (View, error) {
+	copies, err := Step(s, Unordered, func(d *Disk) (Copy, error) { return d.Scan(a) })
+	return Merge(a, copies), err
+}
+
+// Stride is how many areas are read at once.
+func (s *Set) Stride() int { return max(1, int((2<<20)/s.Sectors(s.Slots()))) }
+
+// ScanAll visits the areas from first up to end.
+func (s *Set) ScanAll(first, end layout.Area, visit func(View) error) error {
+	for ; first < end; first += layout.Area(s.Stride()) {
+		from, count := first, min(s.Stride(), int(end-first))
+		disks, err := Step(s, Unordered, func(d *Disk) ([]Copy, error) { return d.readSound(from, count) })
+		if err != nil && !errs.IsFlaw(err) {
+			return err
+		}
+		for i := range count {
+			var copies []Copy
+			for _, all := range disks {
+				copies = append(copies, all[i])
+			}
+			v, failed := Merge(from+layout.Area(i), copies), error(nil)
+			if err != nil { // the disks may be damaged in different areas
+				v, failed = s.Scan(v.Area)
+			}
+			if failed == nil {
+				failed = visit(v)
+			}
+			if failed != nil {
+				return failed
+			}
+		}
+	}
+	return nil
+}
+
+// Block returns a slot's, which may be empty.
+func (v View) Block(slot int) layout.Block {
+	if i := slices.IndexFunc(v.Blocks, func(b Block) bool { return b.Slot == slot }); i >= 0 {
+		return v.Blocks[i].Block
+	}
+	return layout.Block{}
+}
+
+// Top returns the block with the highest record.
+func (v View) Top() (top Block) {
+	for _, b := range v.Blocks {
+		if b.Record.Version.Compare(top.Record.Version) > 0 {
+			top = b
+		}
+	}
+	return top
+}
+
+// Record returns the highest.
+func (v View) Record() layout.Record { return v.Top().Record }
+
+// InDoubt reports whether another scan could show another record, with no commit in between.
+func (v View) InDoubt() bool {
+	top := v.Record().Version.Ballot
+	return slices.ContainsFunc(v.Blocks, func(b Block) bool { return b.Mark != 0 && b.Mark >= top })
+}
+
+// Highest returns the highest of some field, or 0.
+func (v View) Highest(field func(Block) uint64) (highest uint64) {
+	for _, b := range v.Blocks {
+		highest = max(highest, field(b))
+	}
+	return highest
+}

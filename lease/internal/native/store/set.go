@@ -1,0 +1,191 @@
+// Package store is a native lockspace's disks, as one process sees them. It finds them,
+// runs steps on a majority, reads areas, and judges hosts by their heartbeats. By itself
+// it only reads.
+package store
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/native/layout"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+)
+
+// Set is what has been learnt of the disks since they were opened. After a restore
+// that is all wrong, and it makes way for another.
+type Set struct {
+	layout.Lockspace
+	Env env.Env
+	// Timeout limits each I/O.
+	Timeout time.Duration
+	// Opened is when, by Env.
+	Opened time.Duration
+
+	// Salvage, if set, has scans pass over damage, and is told of it. No host may be joined.
+	Salvage func(error)
+
+	label  layout.Label // that it was opened by
+	finder *finder
+	lanes  quorum.Lanes
+
+	mu       sync.Mutex
+	disks    []*Disk // all that have been heard of
+	config   *Config
+	shown    layout.RecordVersion // the highest settings in any heartbeat, until those have been read
+	peers    []peer
+	recover  time.Duration // until when nothing is granted
+	vanished bool
+}
+
+// Config is one version of the settings. It never changes.
+type Config struct {
+	layout.Settings
+	Version layout.RecordVersion
+	// Members go with Settings.Disks.
+	Members []*Disk
+}
+
+// Config returns the latest that has been read.
+func (s *Set) Config() *Config {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.config
+}
+
+// adopt runs under s.mu.
+func (s *Set) adopt(settings layout.Settings, v layout.RecordVersion) {
+	s.config = &Config{Settings: settings, Version: v}
+	for _, listed := range settings.Disks {
+		d := &Disk{set: s, headErr: ErrOut}
+		if listed.ID != 0 {
+			d = s.disk(listed.ID)
+		}
+		d.mu.Lock()
+		if len(d.files) == 0 {
+			d.path = listed.Path
+		}
+		d.mu.Unlock()
+		s.config.Members = append(s.config.Members, d)
+	}
+}
+
+// disk runs under s.mu.
+func (s *Set) disk(id uint64) *Disk {
+	if i := slices.IndexFunc(s.disks, func(d *Disk) bool { return d.ID == id }); i >= 0 {
+		return s.disks[i]
+	}
+	d := &Disk{ID: id, set: s, headErr: errNotFound, seen: make([]layout.Stamp, s.Slots()), readAt: slices.Repeat([]time.Duration{delta.Never}, s.Slots())}
+	s.disks = append(s.disks, d)
+	return d
+}
+
+// ErrChanged says that a step was run under settings that are no longer the latest.
+var ErrChanged = errors.New("the lockspace's settings have changed")
+
+// Unordered is the lane of a step that only reads.
+const Unordered = -1
+
+// Run calls step for each disk, and returns once a majority has succeeded; the other
+// calls may go on. On each disk, steps with the same lane run one after another, so
+// a lane is the offset that they write. It returns the results of those that had succeeded.
+func Run[T Result](s *Set, c *Config, lane int64, step func(*Disk) (T, error)) (results []T, err error) {
+	lanes := &s.lanes
+	if lane == Unordered {
+		lanes = &quorum.Lanes{Env: s.Env}
+	}
+	disks, all := make([]quorum.Disk, len(c.Members)), make([]T, len(c.Members))
+	for i, d := range c.Members {
+		disks[i] = quorum.Disk{Device: d, Offset: lane}
+	}
+	outcome, err := lanes.Run(disks, s.Timeout, func(i int) (err error) {
+		if all[i], err = step(c.Members[i]); err != nil && len(disks) > 1 {
+			err = fmt.Errorf("%s: %w", c.Members[i].Path(), err)
+		}
+		return err
+	})
+	for _, i := range outcome.Done {
+		results = append(results, all[i])
+	}
+	// Whoever replaces a disk takes our word that no step counts the old one any more.
+	if s.Config() != c {
+		return results, ErrChanged
+	} else if err != nil {
+		s.Seek()
+	}
+	return results, err
+}
+
+// Result is what a step can return from one disk.
+type Result interface {
+	*Disk | []byte | Copy | []Copy | Entrances | layout.Block
+}
+
+// Step is Run under the latest settings, for a step that may be repeated.
+func Step[T Result](s *Set, lane int64, step func(*Disk) (T, error)) ([]T, error) {
+	for {
+		if s.isBehind() {
+			_ = s.ReadSettings() // if that fails, so will the step
+		}
+		if results, err := Run(s, s.Config(), lane, step); err != ErrChanged {
+			return results, err
+		}
+	}
+}
+
+// Each calls step for each disk that answered at its last use, and waits for them all. The
+// error is set unless that has succeeded on a majority. Nothing else may be writing those sectors.
+func (s *Set) Each(step func(*Disk) error) error {
+	members := s.Config().Members
+	failures, calls := make([]error, len(members)), []<-chan struct{}(nil)
+	for i, d := range members {
+		if failures[i] = d.Problem(); d.answers() {
+			calls = append(calls, s.Env.Go(func() { failures[i] = step(d) }))
+		}
+	}
+	for _, done := range calls {
+		s.Env.Wait(env.Forever, done)
+	}
+	if failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil }); quorum.IsMajority(len(members)-len(failures), len(members)) {
+		return nil
+	}
+	return errors.Join(failures...)
+}
+
+// Ruin returns why other hosts may not see our claims: so many disks were restored,
+// wiped or removed that the rest are no majority.
+func (s *Set) Ruin() error {
+	s.mu.Lock()
+	members, vanished := s.config.Members, s.vanished
+	s.mu.Unlock()
+	if vanished {
+		return fmt.Errorf("a claim has vanished: %w", errs.ErrWentBack)
+	}
+	sound, ruins := 0, []error(nil)
+	for _, d := range members {
+		if err := d.Ruin(); err != nil {
+			ruins = append(ruins, err)
+		} else if d.ID != 0 {
+			sound++
+		}
+	}
+	if quorum.IsMajority(sound, len(members)) {
+		return nil
+	}
+	return errors.Join(ruins...)
+}
+
+// Vanished says that a majority lacks what a majority was given, though no heartbeat has gone back.
+func (s *Set) Vanished() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.vanished = true
+}
+
+// WentBack reports whether the Set has to make way for another.
+func (s *Set) WentBack() bool { return errors.Is(s.Ruin(), errs.ErrWentBack) }
