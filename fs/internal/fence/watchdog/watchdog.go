@@ -90,6 +90,8 @@ func Open(spec, runDir string, needs Needs) (*Watchdog, error) {
 func (w *Watchdog) Fits(needs Needs) error {
 	if needs.Fence < w.fence || 4*needs.IO+needs.Fence < w.wdmdPeriod {
 		return fmt.Errorf("the watchdog was set up for longer timeouts than %gs for I/O and %gs for fencing, so %w", needs.IO.Seconds(), needs.Fence.Seconds(), ErrUnfit)
+	} else if w.wdmdPeriod != 0 {
+		return needs.fitWdmd()
 	}
 	return nil
 }

@@ -34,7 +34,18 @@ type message struct {
 	Name                      [128]byte
 }
 
+// fitWdmd refuses timeouts that rounding to its seconds would use up, and so reset a healthy machine.
+func (n Needs) fitWdmd() error {
+	if n.IO < time.Second || n.Fence < 2*time.Second {
+		return fmt.Errorf("%w: wdmd counts whole seconds, which needs an I/O timeout of at least 1s and a fence timeout of at least 2s, not %v and %v", ErrUnfit, n.IO, n.Fence)
+	}
+	return nil
+}
+
 func (w *Watchdog) connect(needs Needs) error {
+	if err := needs.fitWdmd(); err != nil {
+		return err
+	}
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: wdmdSocket})
 	if err != nil {
 		return fmt.Errorf("is wdmd running? %w", err)
