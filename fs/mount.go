@@ -22,6 +22,7 @@ import (
 //   - Lockspace, a [*lease.Lockspace].
 //   - Storage, a string that says where it is, for people to read, if its Info does not.
 //   - Join, the [*lease.JoinOptions] with which to join it, or nil to only browse.
+//     The mount sets their Fence and StopOrphans.
 //   - Host, a [*lease.Host] if it is joined already, with those options. Mount takes it over.
 type Lockspace = session.Config
 
@@ -60,7 +61,13 @@ func (o Options) owner() caller.Owner {
 func (o Options) source(lockspaces []Lockspace) string {
 	var paths []string
 	for _, c := range lockspaces {
-		paths = append(paths, session.Where(c))
+		disks := c.Lockspace.Disks()
+		if len(disks) == 0 {
+			paths = append(paths, session.Where(c))
+		}
+		for _, d := range disks {
+			paths = append(paths, d.Path)
+		}
 	}
 	if o.Discovery != nil {
 		paths = []string{o.Discovery.Storage.String()}

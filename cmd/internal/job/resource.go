@@ -1,17 +1,19 @@
 package job
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/leasefs/leasefs/lease"
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
-// resource is a name in a lockspace's directory. Its descriptors are bare, since
+// resource is a name in a directory of a lockspace. Its descriptors are bare, since
 // os.File would have the mount polled.
 type resource struct {
 	dir, status int
@@ -31,7 +33,7 @@ func findResource(file string) (*resource, error) {
 	r := &resource{name: name}
 	var err error
 	if r.dir, err = unix.Open(dir+".", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == unix.ENOTDIR {
-		return nil, refuse(fmt.Sprintf("%q is not a directory; write MOUNTPOINT/LOCKSPACE/NAME, with no slash in the name", filepath.Clean(dir)))
+		return nil, refuse(fmt.Sprintf("%q is not a directory; write MOUNTPOINT/LOCKSPACE/NAME", filepath.Clean(dir)))
 	} else if err == unix.ENOENT {
 		return nil, refuse("its directory does not exist; is leasefs mounted, and the lockspace's name right?")
 	} else if err != nil {
@@ -48,11 +50,39 @@ func findResource(file string) (*resource, error) {
 	} else if len(mounts) == 0 {
 		return nil, refuse("it is not on a leasefs mount, so it would exclude no other host; is leasefs mounted?")
 	}
-	r.status, err = unix.Openat(r.dir, ".status", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err == unix.ENOENT || name[0] == '.' {
-		return nil, refuse("write MOUNTPOINT/LOCKSPACE/NAME, with a name that does not begin with a dot")
+	depth, err := r.openStatus()
+	if err == unix.ENOENT || name == "." || name == ".." || depth == 0 && slices.Contains(reserved, name) {
+		return nil, refuse("write MOUNTPOINT/LOCKSPACE/NAME, with a name that is not leasefs's own; a bind mount must include the whole lockspace")
 	}
 	return r, err
+}
+
+// reserved are a mount's own names at the top of a lockspace.
+var reserved = []string{".flock", ".hosts", ".lvb", ".status"}
+
+// openStatus goes up to the top of the lockspace, and returns how far that was. Modes tell
+// the mount's own files and directories, which nobody may write, from others of the same name.
+func (r *resource) openStatus() (depth int, err error) {
+	var below uint64
+	for dir := r.dir; ; depth++ {
+		var st unix.Stat_t
+		if device, err := deviceOf(dir); err != nil || device != r.device {
+			return depth, cmp.Or(err, error(unix.ENOENT))
+		} else if err := unix.Fstat(dir, &st); err != nil || st.Mode&unix.S_IWUSR == 0 || st.Ino == below {
+			return depth, cmp.Or(err, error(unix.ENOENT))
+		}
+		below = st.Ino
+		if err := unix.Fstatat(dir, ".status", &st, 0); err == nil && st.Mode&unix.S_IWUSR == 0 {
+			r.status, err = unix.Openat(dir, ".status", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+			return depth, err
+		} else if err != nil && err != unix.ENOENT {
+			return depth, err
+		}
+		if dir, err = unix.Openat(dir, "..", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
+			return depth, err
+		}
+		defer unix.Close(dir)
+	}
 }
 
 // followLinks also follows a link to a resource that is yet to be made.
@@ -85,9 +115,15 @@ func (r *resource) open() (int, error) {
 	case unix.EINTR:
 		return r.open()
 	case unix.ENAMETOOLONG:
-		return -1, fmt.Errorf("%w: the name has %d bytes, and the limit is 48", lease.ErrInvalid, len(r.name))
+		var st unix.Statfs_t
+		if unix.Fstatfs(r.dir, &st) != nil {
+			return -1, err
+		}
+		return -1, fmt.Errorf("%w: the name has %d bytes, and the limit is %d", lease.ErrInvalid, len(r.name), st.Namelen)
+	case unix.EISDIR:
+		return -1, fmt.Errorf("%w: %q is a directory; lock a file in it", lease.ErrInvalid, r.name)
 	case unix.EINVAL:
-		return -1, fmt.Errorf("%w: a name may not have control characters", lease.ErrInvalid)
+		return -1, fmt.Errorf("%w: a name may not have control characters, nor begin with a dot in a lockspace without directories", lease.ErrInvalid)
 	default:
 		return -1, err
 	}

@@ -18,7 +18,7 @@ const (
 	// answerTime is how long a mount that is not frozen may take over .status.
 	answerTime = time.Second
 	// lastPoll stands for both when the lease is about to run out. Twice that is how
-	// late a frozen mount is noticed, so it must be well under the least W/2.
+	// late a frozen mount is noticed, so a short W/2 shortens it.
 	lastPoll = 200 * time.Millisecond
 )
 
@@ -59,7 +59,8 @@ func (w *watch) follow() {
 	for {
 		pause, patience := statusPoll, answerTime
 		if time.Until(*w.expiry.Load()) < pause+patience {
-			pause, patience = lastPoll, lastPoll
+			pause = min(lastPoll, w.grace/4)
+			patience = pause
 		}
 		select {
 		case <-time.After(pause):

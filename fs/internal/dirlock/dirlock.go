@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -62,8 +63,16 @@ func (l *Locks) Remove(inode uint64) {
 var errMoved = errors.New("it is no longer where it was mounted")
 
 func (l *Locks) take(inode uint64, path string) (fds []int, err error) {
-	// Root goes through a copy of the mount, so that an unmount never has to wait for Remove.
 	from := unix.AT_FDCWD
+	for len(path) >= unix.PathMax { // which no call takes at once
+		cut := strings.LastIndexByte(path[:unix.PathMax], '/')
+		if from, err = unix.Openat(from, path[:cut], unix.O_PATH|unix.O_DIRECTORY, 0); err != nil {
+			return nil, err
+		}
+		defer unix.Close(from)
+		path = path[cut+1:]
+	}
+	// Root goes through a copy of the mount, so that an unmount never has to wait for Remove.
 	if copied, err := unix.OpenTree(from, path, unix.OPEN_TREE_CLONE); err == nil {
 		fds, from, path = append(fds, copied), copied, "."
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
+	"github.com/leasefs/leasefs/fs/internal/fence/guard"
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/lease"
@@ -24,6 +25,14 @@ var (
 	ErrNoWatchdog = errors.New("the watchdog cannot be fed")
 )
 
+// ErrOtherScope is returned by Fence.CheckScope.
+var ErrOtherScope = errors.New("the record of earlier mounts' holders may not be whole")
+
+// UpdatePeriod is how often Guard.Update must be called.
+func UpdatePeriod(fenceTimeout time.Duration) time.Duration {
+	return guard.HeadStart(fenceTimeout/2) / 2
+}
+
 // Fence serves all the lockspaces of a mount.
 type Fence interface {
 	// Protection names the last line of defence, as .status has it.
@@ -33,6 +42,9 @@ type Fence interface {
 	// StopOrphans returns when no holder from an earlier mount is left. It tells
 	// found of those that it has to wait for.
 	StopOrphans(ctx context.Context, l Lockspace, found func(holders []string)) error
+	// CheckScope follows StopOrphans. With nil, that has seen to every daemon that had
+	// this Guard.Scope, and had closed any of its files for good before StopOrphans began.
+	CheckScope(scope string) error
 	// NewGuard comes before the join, so that a watchdog is never left to the daemon alone.
 	NewGuard(Lockspace) (Guard, error)
 }
@@ -47,6 +59,9 @@ type Lockspace struct {
 
 // Guard protects the grants of one session, which are in its grant table.
 type Guard interface {
+	// Scope is the same for guards whose tables, and whose holders, each other's daemons
+	// can find. It is "" if no other is sure to.
+	Scope() string
 	// Watch sets the first deadline. It comes before any grant.
 	Watch(health func() lease.HostHealth)
 	// Update sets the deadline anew, and returns the health that it went by.
@@ -72,7 +87,7 @@ type Guard interface {
 // Taker is a process that asks for a lease through a descriptor.
 type Taker struct {
 	caller.Process
-	Name   string // of the file
+	Name   string // its path in the lockspace
 	Inode  uint64
 	Flags  int
 	Opened *Opening // nil if the descriptor is yet to be returned

@@ -50,5 +50,12 @@ func (m *Machine) StopOrphans(ctx context.Context, l Lockspace, found func([]str
 	return guard.StopOrphans(ctx, m.runDir, l.key(), 0, guard.Stop{Log: l.Log, Found: found})
 }
 
+func (m *Machine) CheckScope(scope string) error {
+	if scope == "" || guard.Scope(m.runDir) != scope {
+		return ErrOtherScope
+	}
+	return nil
+}
+
 // key names the lockspace among all that are mounted on this machine.
 func (l Lockspace) key() string { return fmt.Sprintf("%.12x", sha256.Sum256([]byte(l.UUID+l.Name))) }

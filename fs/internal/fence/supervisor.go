@@ -67,6 +67,8 @@ func (s *supervisor) keepRunning() {
 	}
 }
 
+func (s *supervisor) Scope() string { return s.table.Scope() }
+
 func (s *supervisor) Watch(health func() lease.HostHealth) {
 	s.health = health
 	s.Update()

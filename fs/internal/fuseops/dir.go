@@ -20,6 +20,14 @@ type child struct {
 	resource lease.Resource
 }
 
+// childAt gives a directory another place than a file of the same name, and so another node.
+func childAt(p place, r lease.Resource) child {
+	if r.IsDir() {
+		p.Entry = p.AsDir()
+	}
+	return child{p, r}
+}
+
 var errDirLock = errors.New("a lock on a directory would exclude no other host; lock a file in it")
 
 // list begins with "." and "..", which have no places.
@@ -33,7 +41,7 @@ func (f *FS) list(dir node) ([]child, error) {
 		return children, nil
 	}
 	err := f.spaces.OrSuccessor(dir.space, func(s *session.Space) error {
-		more, err := listSpace(s, dir.Kind)
+		more, err := listSpace(s, dir.Entry)
 		if err == nil {
 			children = append(children, more...)
 		}
@@ -42,22 +50,23 @@ func (f *FS) list(dir node) ([]child, error) {
 	return children, err
 }
 
-func listSpace(s *session.Space, dir tree.Kind) (children []child, err error) {
-	if dir == tree.HostsDir {
+func listSpace(s *session.Space, dir tree.Entry) (children []child, err error) {
+	if dir.Kind == tree.HostsDir {
 		hosts, err := s.Lockspace.Hosts()
 		for _, h := range hosts {
 			children = append(children, child{place: at(s, tree.Host, strconv.Itoa(h.ID))})
 		}
 		return children, err
 	}
-	if dir == tree.SpaceDir {
+	if dir.Kind == tree.SpaceDir {
 		for _, e := range tree.Fixed {
 			children = append(children, child{place: place{e, s}})
 		}
 	}
-	resources, err := s.Resources()
+	resources, err := s.List(dir.Lists())
 	for _, r := range resources {
-		children = append(children, child{place{dir.Child(tree.FileName(r.Name())), s}, r})
+		_, name := tree.Split(s.Naming.Path(r.Name()))
+		children = append(children, childAt(place{dir.Child(name), s}, r))
 	}
 	return children, err
 }
@@ -87,8 +96,11 @@ func (f *FS) ReleaseDir(in *fuse.ReleaseIn) {
 
 // dirPath is from the top of the mount.
 func (p place) dirPath() string {
-	if p.Kind == tree.RootDir || p.Kind == tree.SpaceDir {
+	switch p.Kind {
+	case tree.RootDir, tree.SpaceDir:
 		return p.Name
+	case tree.ValueDir:
+		return p.space.Name + "/.lvb/" + p.Name
 	}
 	return p.space.Name + "/" + p.Name
 }
@@ -111,7 +123,8 @@ func (f *FS) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryL
 		if c.Kind != tree.RootDir {
 			f.enter(c.place, c.resource, &entry)
 		}
-		room := out.AddDirLookupEntry(fuse.DirEntry{Name: c.Name, Mode: c.Kind.Mode(), Ino: entry.NodeId})
+		_, name := tree.Split(c.Name)
+		room := out.AddDirLookupEntry(fuse.DirEntry{Name: name, Mode: c.Kind.Mode(), Ino: entry.NodeId})
 		if room == nil {
 			f.nodes.forget(entry.NodeId, 1)
 			break

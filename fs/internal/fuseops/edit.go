@@ -18,21 +18,27 @@ const createPatience = time.Second
 
 var errSlow = errors.New("creating is taking long")
 
+// editable returns the place of a resource in a directory, unless none can be there.
+func (f *FS) editable(dirID uint64, name string) (p place, ok bool) {
+	dir := f.nodes.get(dirID)
+	p = place{dir.Child(name), dir.space}
+	return p, dir.Kind != tree.RootDir && p.Kind == tree.Resource
+}
+
 func (f *FS) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	dir := f.nodes.get(in.NodeId)
-	if dir.Kind != tree.SpaceDir {
+	p, ok := f.editable(in.NodeId, name)
+	if !ok {
 		return fuse.EPERM
-	}
-	p := at(dir.space, tree.Resource, name)
-	if err := tree.CheckLegal(name); err != nil {
-		return p.status(err, "create")
 	}
 	ctx, cancel := f.untilRealSignal(&in.InHeader)
 	defer cancel()
 
 	// Starting over would turn O_EXCL's success into EEXIST.
 	canRetry := f.retries.take(in.Pid, p) == firstTry && in.Flags&syscall.O_EXCL == 0
-	err := f.spaces.OrSuccessor(dir.space, func(s *session.Space) error {
+	err := f.spaces.OrSuccessor(p.space, func(s *session.Space) error {
+		if err := s.Naming.Check(p.Name); err != nil {
+			return err
+		}
 		for p.space = s; ; {
 			// It can be deleted as soon as it is made.
 			if err := f.createAndOpen(ctx, in, p, canRetry, out); !errors.Is(err, lease.ErrNotFound) {
@@ -67,11 +73,63 @@ func (f *FS) createAndOpen(ctx context.Context, in *fuse.CreateIn, p place, canR
 	return nil
 }
 
-func (f *FS) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
-	if in.NodeId != fuse.FUSE_ROOT_ID || !f.spaces.Editable() {
+// change runs a call that adds or removes a name, in whichever lockspace has p's now.
+func (f *FS) change(in *fuse.InHeader, p place, action string, fn func(context.Context, *session.Space) error) fuse.Status {
+	ctx, cancel := f.untilRealSignal(in)
+	defer cancel()
+	ctx, cancel = session.LimitIndexWait(ctx)
+	defer cancel()
+	return p.status(f.spaces.OrSuccessor(p.space, func(s *session.Space) error { return fn(ctx, s) }), action)
+}
+
+func (f *FS) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	p, ok := f.editable(in.NodeId, name)
+	if !ok {
 		return fuse.EPERM
 	}
-	ctx, cancel := f.untilRealSignal(&in.InHeader)
+	return f.change(in, p, "delete", func(ctx context.Context, s *session.Space) error {
+		putOff, err := s.Delete(ctx, threadOf(in), p.Name)
+		f.nodes.stopCaching(putOff)
+		return err
+	})
+}
+
+func (f *FS) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
+	p, ok := f.editable(in.NodeId, name)
+	if in.NodeId == fuse.FUSE_ROOT_ID && f.spaces.Editable() {
+		return f.makeSpace(&in.InHeader, name, out)
+	} else if !ok {
+		return fuse.EPERM
+	}
+	return f.change(&in.InHeader, p, "make the directory", func(ctx context.Context, s *session.Space) error {
+		r, err := s.Mkdir(ctx, p.Name)
+		if err == nil {
+			// The kernel refuses a new directory whose inode it knows already.
+			f.nodes.unlink(place{p.AsDir(), s})
+			f.enter(place{p.AsDir(), s}, r, out)
+		}
+		return err
+	})
+}
+
+func (f *FS) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	p, ok := f.editable(in.NodeId, name)
+	if in.NodeId == fuse.FUSE_ROOT_ID && f.spaces.Editable() {
+		return f.removeSpace(in, name)
+	} else if !ok {
+		return fuse.EPERM
+	}
+	return f.change(in, p, "remove the directory", func(ctx context.Context, s *session.Space) error {
+		err := s.Rmdir(ctx, p.Name)
+		if err == nil {
+			f.nodes.unlink(place{p.AsDir(), s}) // to the kernel that inode is dead for good
+		}
+		return err
+	})
+}
+
+func (f *FS) makeSpace(in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	ctx, cancel := f.untilRealSignal(in)
 	defer cancel()
 	s, err := f.spaces.Create(ctx, name)
 	if err == nil {
@@ -80,28 +138,7 @@ func (f *FS) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.E
 	return status(f.log, refusalAtTop(err), syscall.EIO, "make the lockspace", name)
 }
 
-func (f *FS) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	dir := f.nodes.get(in.NodeId)
-	if dir.Kind != tree.SpaceDir || !tree.IsLegal(name) {
-		return fuse.EPERM
-	}
-	ctx, cancel := f.untilRealSignal(in)
-	defer cancel()
-	ctx, cancel = session.LimitIndexWait(ctx)
-	defer cancel()
-
-	err := f.spaces.OrSuccessor(dir.space, func(s *session.Space) error {
-		putOff, err := s.Delete(ctx, threadOf(in), name)
-		f.nodes.stopCaching(putOff)
-		return err
-	})
-	return at(dir.space, tree.Resource, name).status(err, "delete")
-}
-
-func (f *FS) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	if in.NodeId != fuse.FUSE_ROOT_ID || !f.spaces.Editable() {
-		return fuse.EPERM
-	}
+func (f *FS) removeSpace(in *fuse.InHeader, name string) fuse.Status {
 	ctx, cancel := f.untilRealSignal(in)
 	defer cancel()
 	ctx, cancel = session.LimitIndexWait(ctx)

@@ -33,12 +33,16 @@ var answers = []struct {
 	{session.ErrDenied, syscall.EPERM}, // flock(1) would take EACCES for "held"
 	{session.ErrExists, syscall.EEXIST},
 	{session.ErrNoLease, syscall.ENOLCK},
+	{session.ErrNoParent, syscall.ENOENT},
 	{session.ErrStale, syscall.ESTALE},
 	{session.ErrTooBig, syscall.EFBIG},
 	{session.ErrWouldWait, syscall.EAGAIN},
 	{caller.ErrInterrupted, syscall.EINTR},
 	{session.ErrRetired, syscall.ENOENT},
 	{lease.ErrNotFound, syscall.ENOENT},
+	{lease.ErrNotEmpty, syscall.ENOTEMPTY},
+	{lease.ErrIsDirectory, syscall.EISDIR},
+	{lease.ErrNotDirectory, syscall.ENOTDIR},
 	{lease.ErrTooLong, syscall.ENAMETOOLONG},
 	{lease.ErrInvalid, syscall.EINVAL},
 	{lease.ErrNoIndex, syscall.EPERM},
@@ -63,6 +67,8 @@ func status(log *slog.Logger, err error, trouble syscall.Errno, action, name str
 	log.Error("cannot "+action, "name", name, "error", err)
 	if errors.Is(err, lease.ErrFull) {
 		return fuse.Status(syscall.ENOSPC)
+	} else if errors.Is(err, session.ErrFlat) {
+		return fuse.EPERM
 	}
 	return fuse.Status(trouble)
 }
@@ -75,8 +81,6 @@ func (p place) status(err error, action string) fuse.Status {
 // refusalAtTop passes on those of the storage's errors that are answers to mkdir and rmdir.
 func refusalAtTop(err error) error {
 	switch {
-	case errors.Is(err, lease.ErrNotEmpty):
-		return refusal(syscall.ENOTEMPTY)
 	case errors.Is(err, os.ErrExist):
 		return refusal(syscall.EEXIST)
 	case errors.Is(err, os.ErrPermission):

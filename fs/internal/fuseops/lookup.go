@@ -16,7 +16,13 @@ func (f *FS) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse
 	if dir.Kind == tree.RootDir {
 		return f.lookupSpace(name, out)
 	}
-	c := child{place: place{dir.Kind.Child(name), dir.space}}
+	c := child{place: place{dir.Child(name), dir.space}}
+	// The thread that locks directories serves all lockspaces, so it must not wait for one's storage.
+	if asDir := (place{c.AsDir(), c.space}); asDir != c.place && f.dirLocks.IsOurs(int(in.Pid)) && f.nodes.has(asDir) {
+		f.enter(asDir, lease.Resource{}, out)
+		out.SetEntryTimeout(0)
+		return fuse.OK
+	}
 	err := f.spaces.OrSuccessor(dir.space, func(s *session.Space) (err error) {
 		c.space = s
 		c.resource, err = c.find()
@@ -26,6 +32,7 @@ func (f *FS) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse
 		err = nil // the open that follows will make it
 	}
 	if err == nil {
+		c = childAt(c.place, c.resource)
 		f.enter(c.place, c.resource, out)
 	}
 	return c.status(err, "look up")

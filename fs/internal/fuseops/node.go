@@ -86,6 +86,12 @@ func (t *nodeTable) add(p place, r lease.Resource) node {
 	return *n
 }
 
+func (t *nodeTable) has(p place) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.byPlace[p] != nil
+}
+
 // stopCaching has the kernel look the node's name up at each use.
 func (t *nodeTable) stopCaching(id uint64) {
 	t.mu.Lock()
@@ -176,7 +182,14 @@ func (f *FS) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) f
 	return fuse.OK
 }
 
-func (f *FS) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
-	*out = fuse.StatfsOut{Bsize: fileSize, Frsize: fileSize, NameLen: lease.MaxResourceName}
+func (f *FS) StatFs(_ <-chan struct{}, in *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	spaces, longest := []*session.Space{f.nodes.get(in.NodeId).space}, lease.MaxResourceName
+	if in.NodeId == fuse.FUSE_ROOT_ID {
+		spaces = f.spaces.List()
+	}
+	for _, s := range spaces {
+		longest = max(longest, s.Naming.MaxName)
+	}
+	*out = fuse.StatfsOut{Bsize: fileSize, Frsize: fileSize, NameLen: uint32(longest)}
 	return fuse.OK
 }

@@ -69,7 +69,7 @@ func (f *FS) openResource(in *fuse.InHeader, n node, d session.Description) (fil
 // findOrCreate does for a name that has gone what the kernel would have done
 // had it known. It does not pass on O_CREAT, and can be sent back only once.
 func (f *FS) findOrCreate(ctx context.Context, in *fuse.InHeader, n node, retry retryState) (lease.Resource, error) {
-	r, err := n.space.Find(n.Name)
+	r, err := n.space.FindFile(n.Name)
 	if !errors.Is(err, lease.ErrNotFound) {
 		return r, err
 	}

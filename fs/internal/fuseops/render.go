@@ -3,7 +3,9 @@ package fuseops
 import (
 	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/control"
 	"github.com/leasefs/leasefs/fs/internal/session"
@@ -32,6 +34,27 @@ func (p *page) addProblem(err error) {
 
 func (p *page) addHost(label string, id int, generation uint64, liveness lease.Liveness, name string) {
 	p.add(label, fmt.Sprintf("%d %d %s %s", id, generation, liveness, name))
+}
+
+func (p *page) addDisks(disks []lease.Disk) {
+	if len(disks) == 0 {
+		return
+	}
+	p.add("disks", fmt.Sprint(len(disks)))
+	p.add("disks_working", fmt.Sprint(session.Working(disks)))
+	for _, d := range disks {
+		if d.Problem == nil {
+			p.add("disk", "ok "+d.Path)
+		} else {
+			p.add("disk", "failed "+d.Path)
+			p.add("disk_problem", d.Problem.Error())
+		}
+	}
+}
+
+// seconds has no more digits than the milliseconds need.
+func seconds(d time.Duration) string {
+	return strconv.FormatFloat(float64(d.Milliseconds())/1000, 'f', -1, 64)
 }
 
 func (h *handle) render() ([]byte, error) {
@@ -81,7 +104,7 @@ func (h *handle) renderHost() (page, error) {
 	var p page
 	p.addFields(host.Slot)
 	p.add("state", string(host.Liveness))
-	p.add("fence_timeout", fmt.Sprint(host.FenceTimeout.Seconds()))
+	p.add("fence_timeout", seconds(host.FenceTimeout))
 	h.details.Store(&control.Details{Silent: host.Silent, Expiry: host.Expiry})
 	p.addProblem(host.Problem)
 	return p, err
@@ -90,7 +113,10 @@ func (h *handle) renderHost() (page, error) {
 // renderStatus does no I/O, so it answers whatever the storage does.
 func (h *handle) renderStatus() page {
 	now, info := h.space.Standing(), h.space.Lockspace.Info()
-	health := now.Health
+	health, grain := now.Health, time.Second
+	if info.IOTimeout%time.Second != 0 {
+		grain = time.Millisecond // otherwise they stay whole, for shell arithmetic
+	}
 	var p page
 	p.add("state", string(now.State))
 	p.add("uuid", info.UUID)
@@ -98,13 +124,13 @@ func (h *handle) renderStatus() page {
 	p.add("generation", fmt.Sprint(health.Generation))
 	p.add("host_name", now.HostName)
 	p.add("storage", session.Where(h.space.Config))
-	p.add("io_timeout", fmt.Sprint(info.IOTimeout.Seconds()))
-	p.add("fence_timeout", fmt.Sprint(health.FenceTimeout.Seconds()))
+	p.add("io_timeout", seconds(info.IOTimeout))
+	p.add("fence_timeout", seconds(health.FenceTimeout))
 	p.add("protection", now.Protection)
-	p.add("last_renewal_seconds", fmt.Sprint(int(health.SinceRenewal.Seconds())))
+	p.add("last_renewal_seconds", seconds(health.SinceRenewal.Truncate(grain)))
 	p.add("offset", fmt.Sprint(info.Offset))
 	if now.Renewing() {
-		p.add("fencing_in_seconds", fmt.Sprint(int(now.FencingIn.Seconds())))
+		p.add("fencing_in_seconds", seconds(now.FencingIn.Truncate(grain)))
 	}
 	h.details.Store(&control.Details{FencingIn: now.FencingIn})
 	for _, r := range now.Renewals {
@@ -114,6 +140,8 @@ func (h *handle) renderStatus() page {
 		}
 		p.add("renewal", fmt.Sprintf("%.6f %s", r.Took.Seconds(), outcome))
 	}
+	p.add("format", info.Format)
+	p.addDisks(h.space.Disks())
 	p.addProblem(cmp.Or(now.Problem, info.Problem))
 	return p
 }

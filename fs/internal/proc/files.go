@@ -17,7 +17,7 @@ import (
 // File is an open descriptor. Device and Inode are 0 where they are not known.
 type File struct {
 	Device, Inode uint64
-	Name          string // the last part of its path
+	Name          string // the LastPart of its path, or "" if that is too long to be read
 	Flags         int
 
 	link  string // in /proc
@@ -44,13 +44,25 @@ func Descriptors(tid int, named func(string) bool) (files []File, all bool) {
 func Descriptor(tid, fd int, named func(string) bool) (File, error) {
 	f := File{link: fmt.Sprintf("/proc/%d/fd/%d", tid, fd)}
 	target, err := os.Readlink(f.link)
-	if f.Name = path.Base(strings.TrimSuffix(target, " (deleted)")); !path.IsAbs(target) || named != nil && !named(f.Name) {
+	if errors.Is(err, unix.ENAMETOOLONG) {
+		target, err = "/", nil
+	}
+	if f.Name = LastPart(target); !path.IsAbs(target) || named != nil && !named(f.Name) {
 		return f, cmp.Or(err, os.ErrNotExist)
 	}
 	info, err := readFile(tid, "fdinfo/"+strconv.Itoa(fd))
 	f.Flags, f.mount = int(first(numbers(info, "flags", 8))), int(first(numbers(info, "mnt_id", 10)))
 	f.Inode = first(numbers(info, "ino", 10)) // from Linux 5.14
 	return f, err
+}
+
+// LastPart is the same whether or not /proc marks the path as deleted, even if the name ends so itself.
+func LastPart(path string) string {
+	name := path[strings.LastIndexByte(path, '/')+1:]
+	for marked := true; marked; {
+		name, marked = strings.CutSuffix(name, " (deleted)")
+	}
+	return name
 }
 
 // Mounts picks out the files on one type of file system, which must answer a

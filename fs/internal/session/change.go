@@ -122,7 +122,7 @@ func (s *session) unlock(g *grant) (giveUp func() error, err error) {
 	return func() error {
 		go func() {
 			if err := later(); err != nil {
-				s.log.Error("cannot release", "name", g.name(), "error", err)
+				s.log.Error("cannot release", "name", g.name, "error", err)
 			}
 		}()
 		return nil
@@ -133,9 +133,9 @@ func (s *session) unlock(g *grant) (giveUp func() error, err error) {
 func (s *session) release(g *grant) (giveUp func() error) {
 	g.release()
 	unlist(s.grants, g.lease.Resource(), g)
-	names := []string{g.name()}
+	names := []string{g.name}
 	if g.onDeleted != nil {
-		names = append(names, removals, removals+g.name())
+		names = append(names, removals, removals+g.name)
 	}
 	settled, onDeleted := s.releases.begin(names...), g.onDeleted
 	s.calls.Add(1)

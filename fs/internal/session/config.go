@@ -25,13 +25,18 @@ type Config struct {
 
 func (c Config) dirName() string { return tree.FileName(c.Lockspace.Info().Name) }
 
+// fenceTimeout is 0 if only joining tells.
+func (c Config) fenceTimeout() time.Duration {
+	return cmp.Or(c.Join.FenceTimeout, c.Lockspace.Info().FenceTimeout)
+}
+
 // Where says where it is, for people to read.
 func Where(c Config) string { return cmp.Or(c.Lockspace.Info().Path, c.Storage) }
 
 // ForFence describes one that is to be joined.
 func ForFence(c Config, number int, log *slog.Logger) fence.Lockspace {
 	info := c.Lockspace.Info()
-	return fence.Lockspace{Name: c.dirName(), UUID: info.UUID, Number: number, IOTimeout: info.IOTimeout, FenceTimeout: c.Join.FenceTimeout, Log: log}
+	return fence.Lockspace{Name: c.dirName(), UUID: info.UUID, Number: number, IOTimeout: info.IOTimeout, FenceTimeout: c.fenceTimeout(), Log: log}
 }
 
 // Check returns why these lockspaces cannot be mounted, as far as that shows without

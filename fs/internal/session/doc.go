@@ -8,7 +8,8 @@
 //
 // [Spaces] are the lockspaces of a mount (spaces.go), which come and go (follow.go).
 // A [Space] is one of them (space.go), through any number of joins (life.go), with its
-// resources' names (names.go). A session is one join, and ends for good (session.go).
+// resources' names (names.go, known.go) and its disks (disks.go).
+// A session is one join, and ends for good (session.go).
 // A grant is a lease that a [File] has been given (grant.go). The file takes it
 // (lock.go) and writes under it (written.go); the session converts, evicts and releases
 // it (change.go). What users see is in inspect.go, observe.go and tally.go.

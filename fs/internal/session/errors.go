@@ -12,12 +12,16 @@ var (
 	ErrBusy      = errors.New("the resource is held, and not by the caller")
 	ErrDenied    = errors.New("the caller may not take leases")
 	ErrExists    = errors.New("the resource exists")
+	ErrNoParent  = errors.New("the directory has been removed")
 	ErrNoLease   = errors.New("the descriptor holds no lease")
 	ErrRetired   = errors.New("the lockspace is no longer on the storage")
 	ErrStale     = errors.New("what the descriptor stood for has gone")
 	ErrTooBig    = errors.New("the note or value is too long")
 	ErrWouldWait = errors.New("another call waits for the lease on this descriptor")
 )
+
+// ErrFlat is returned for a new directory in a lockspace that can have none.
+var ErrFlat = errors.New("this lockspace can have no directories; leasefs convert makes one that can")
 
 var (
 	errBlocked    = errors.New("its holder is being stopped, on request or for another lease")

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -17,6 +18,7 @@ import (
 type fakeFence struct {
 	unfit   error
 	noGuard atomic.Pointer[error]
+	scope   atomic.Int32
 	orphans chan struct{}   // closed when an earlier mount's holders are gone
 	guards  chan *fakeGuard // each, as it is made
 }
@@ -32,17 +34,25 @@ func (f *fakeFence) StopOrphans(ctx context.Context, _ fence.Lockspace, _ func([
 	return context.Cause(ctx)
 }
 
+func (f *fakeFence) CheckScope(scope string) error {
+	if scope != fmt.Sprint(f.scope.Load()) {
+		return fence.ErrOtherScope
+	}
+	return nil
+}
+
 func (f *fakeFence) NewGuard(fence.Lockspace) (fence.Guard, error) {
 	if err := f.noGuard.Load(); err != nil {
 		return nil, *err
 	}
-	g := &fakeGuard{began: make(chan bool, 1), exited: make(chan struct{})}
+	g := &fakeGuard{fence: f, began: make(chan bool, 1), exited: make(chan struct{})}
 	g.holdersExit = sync.OnceFunc(func() { close(g.exited) })
 	f.guards <- g
 	return g, nil
 }
 
 type fakeGuard struct {
+	fence       *fakeFence
 	health      func() lease.HostHealth
 	onEnter     func()    // runs between the acquire and the grant
 	began       chan bool // gets StopHolders's lost
@@ -57,6 +67,7 @@ func (g *fakeGuard) Watch(health func() lease.HostHealth) { g.health = health }
 func (g *fakeGuard) Update() lease.HostHealth             { return g.health() }
 func (g *fakeGuard) Stopping() bool                       { return g.stopping.Load() }
 func (g *fakeGuard) HoldersGone()                         { g.lifted.Store(true) }
+func (g *fakeGuard) Scope() string                        { return fmt.Sprint(g.fence.scope.Load()) }
 func (g *fakeGuard) Close()                               { g.closed.Store(true) }
 
 func (g *fakeGuard) Ready() error {

@@ -3,20 +3,18 @@ package session
 import (
 	"context"
 	"errors"
-	"os"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/fence"
 	"github.com/leasefs/leasefs/fs/internal/proc"
-	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
 
 // Description is an open file description of a resource, as the kernel gives it.
 type Description struct {
-	Name  string
+	Name  string // its path in the lockspace
 	Inode uint64
 	Flags int
 }
@@ -72,10 +70,10 @@ func (s *Space) OpenNew(ctx context.Context, t caller.Thread, d Description, wai
 	}
 	r, made, err := s.Create(ctx, d.Name)
 	switch {
+	case exclusive && (err == nil && !made || errors.Is(err, lease.ErrIsDirectory)):
+		return nil, nil, ErrExists
 	case err != nil:
 		return nil, nil, err
-	case exclusive && !made:
-		return nil, nil, ErrExists
 	case !wait:
 		d.Flags |= syscall.O_NONBLOCK
 	}
@@ -88,15 +86,13 @@ func (s *Space) OpenNew(ctx context.Context, t caller.Thread, d Description, wai
 func (s *Space) createHeld(ctx context.Context, t caller.Thread, d Description) (*File, Receipt, error) {
 	f := s.newFile(d, lease.Resource{})
 	receipt, err := f.takeWith(ctx, t, Exclusive, func(ctx context.Context, host *lease.Host, o lease.AcquireOptions) (*lease.Lease, error) {
-		l, err := host.CreateHeld(ctx, tree.DiskName(d.Name), o)
-		if errors.Is(err, os.ErrExist) {
-			return nil, ErrExists
-		} else if err == nil {
+		l, err := host.CreateHeld(ctx, s.Naming.DiskName(d.Name), o)
+		if err == nil {
 			f.resource.Store(new(l.Resource()))
-			s.remember(d.Name, l.Resource())
-			s.touchDir()
+			s.known.set(d.Name, l.Resource())
+			s.touchParent(d.Name)
 		}
-		return l, err
+		return l, creationError(d.Name, err)
 	})
 	f.opened = fence.OpenedBy(t)
 	return f, receipt, err

@@ -6,7 +6,6 @@ import (
 
 	"github.com/leasefs/leasefs/fs/internal/fence"
 	"github.com/leasefs/leasefs/fs/internal/proc"
-	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -53,6 +52,7 @@ const (
 type grant struct {
 	host  *lease.Host
 	taker proc.Process
+	name  string
 	inode uint64
 
 	// Set on the way to held.
@@ -126,8 +126,6 @@ func (g *grant) beingEvicted() bool { return g.state == evicting || g.state == d
 
 // blocked reports whether the holder is being stopped, for whichever lease.
 func (g *grant) blocked() bool { return g.beingEvicted() || g.entry.Blocked() }
-
-func (g *grant) name() string { return tree.FileName(g.lease.Resource().Name()) }
 
 // lost returns why the lease is no longer good, if it is not.
 func (g *grant) lost() error { return g.host.Health().Err }

@@ -28,7 +28,7 @@ func (s *Space) Standing() Standing {
 	now := Standing{State: s.state.shown(), Problem: s.problem, Protection: "none", session: s.session}
 	s.mu.Unlock()
 	if s.Join != nil {
-		now.HostName, now.Protection, now.Health.FenceTimeout = s.Join.HostName, s.mount.Fence.Protection(), s.Join.FenceTimeout
+		now.HostName, now.Protection, now.Health.FenceTimeout = s.Join.HostName, s.mount.Fence.Protection(), s.fenceTimeout()
 	}
 	if now.session != nil {
 		now.Health = now.session.host.Health()

@@ -5,26 +5,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence"
 	"github.com/leasefs/leasefs/lease"
 )
+
+// leastRejoinPause keeps a short T from filling the log while the storage is away.
+const leastRejoinPause = 250 * time.Millisecond
 
 // life takes a Space through its states. Only its goroutine changes them.
 type life struct {
 	*Space
 	guard     fence.Guard  // for the session, or for the next one
 	firstJoin chan<- error // nil once it has been told
+	made      *lease.Host  // that came with the lockspace, unless it has left
 	lastTry   error        // of joining; nil after a session
 }
 
 // live runs the space until the mount ends or it is retired. It tells the outcome of
 // the first try at joining, if any, and returns that of leaving.
 func (s *Space) live(firstJoin chan<- error) error {
-	if _, err := s.Resources(); err != nil && !s.retired() {
-		s.Log.Warn("cannot list the resources", "error", err)
+	var aside sync.WaitGroup
+	defer aside.Wait()
+	aside.Go(s.watchDisks)
+	if s.Naming.Directories {
+		aside.Go(s.learnNames) // a tree can take longer to read than the join
+	} else {
+		s.learnNames()
 	}
-	l := &life{Space: s, firstJoin: firstJoin}
+	l := &life{Space: s, firstJoin: firstJoin, made: s.Host}
 	defer l.setGuard(nil)
 	for {
 		switch state, session := s.current(); state {
@@ -38,7 +49,7 @@ func (s *Space) live(firstJoin chan<- error) error {
 		case fencing:
 			l.fence(session)
 		case failed:
-			if l.lastTry != nil && !s.sleep(s.Lockspace.Info().IOTimeout/2) || s.ctx.Err() != nil {
+			if l.lastTry != nil && !s.sleep(max(leastRejoinPause, s.Lockspace.Info().IOTimeout/2)) || s.ctx.Err() != nil {
 				return nil
 			}
 			l.rejoin(session)
@@ -75,11 +86,13 @@ func (l *life) join() {
 		<-done
 	}
 	go l.watchFile() // not waited for: it may be asking storage that hangs
-	host, err := l.Host, l.prepare(nil)
-	if err == nil && host != nil {
-		err = host.Ready(l.ctx)
-	} else if err == nil {
-		host, err = l.Lockspace.Join(l.ctx, *l.Join)
+	err := l.prepare(nil)
+	if err == nil && l.made != nil {
+		err = l.takeOverHost()
+	}
+	host := l.made
+	if err == nil && host == nil {
+		host, err = l.joinAfresh(l.Join.Progress)
 	}
 	if err != nil {
 		l.cannotJoin(failed, err)
@@ -88,9 +101,37 @@ func (l *life) join() {
 	l.begin(host)
 }
 
+// takeOverHost readies a host that came with the lockspace. It has joined without our
+// fence, so after a crash its leases would have to expire. Where the lockspace looks
+// after its own disks a join takes no time, so it leaves to make way for one with the fence.
+func (l *life) takeOverHost() error {
+	if err := l.made.Ready(l.ctx); err != nil || len(l.Lockspace.Disks()) == 0 {
+		return err
+	}
+	made := l.made
+	l.made = nil
+	return made.Leave()
+}
+
+// joinAfresh lets the engine free the leases of this machine's dead daemons, and of
+// this one should it die. If the proof for that is lost meanwhile, they have to expire.
+func (l *life) joinAfresh(progress func(string)) (*lease.Host, error) {
+	for {
+		o, scope := *l.Join, l.guard.Scope()
+		o.Progress, o.Fence = progress, scope
+		o.StopOrphans = func(ctx context.Context) error {
+			// The order matters: a table that has gone before the look must show in the scope.
+			return cmp.Or(l.stopOrphans(ctx), l.mount.Fence.CheckScope(scope))
+		}
+		if host, err := l.Lockspace.Join(l.ctx, o); !errors.Is(err, fence.ErrOtherScope) {
+			return host, err
+		}
+	}
+}
+
 func (l *life) cannotJoin(to state, err error) {
-	if l.Host != nil {
-		err = errors.Join(err, l.Host.Leave())
+	if l.made != nil {
+		err = errors.Join(err, l.made.Leave())
 	}
 	if l.lastTry = err; l.RetiredBy(err) {
 		err = ErrRetired
@@ -104,17 +145,18 @@ func (l *life) cannotJoin(to state, err error) {
 // rejoin is one try. It leads from failed, perhaps by way of rejoining, to joined or
 // back. last is nil if the space has never been joined.
 func (l *life) rejoin(last *session) {
-	o := *l.Join
-	o.Progress = func(message string) {
+	progress := func(message string) {
 		l.setState(rejoining, nil)
 		l.Log.Info(message)
 	}
 	var host *lease.Host
 	err := l.prepare(last)
 	if err == nil && last != nil {
-		host, err = last.host.Rejoin(l.ctx, o.Progress)
-	} else if err == nil {
-		host, err = l.Lockspace.Join(l.ctx, o)
+		host, err = last.host.Rejoin(l.ctx, progress)
+	}
+	// Rejoin keeps the scope of the first join, and has ended the last generation even if it fails.
+	if err == nil && last == nil || errors.Is(err, fence.ErrOtherScope) {
+		host, err = l.joinAfresh(progress)
 	}
 	if err == nil {
 		l.begin(host)
@@ -140,11 +182,15 @@ func (l *life) prepare(last *session) error {
 	if last != nil {
 		return nil
 	}
+	return l.stopOrphans(l.ctx)
+}
+
+func (l *life) stopOrphans(ctx context.Context) error {
 	progress := l.Join.Progress
-	if progress == nil {
+	if progress == nil || l.firstJoin == nil {
 		progress = func(message string) { l.Log.Info(message) }
 	}
-	return l.mount.Fence.StopOrphans(l.ctx, l.forFence(), func(holders []string) {
+	return l.mount.Fence.StopOrphans(ctx, l.forFence(), func(holders []string) {
 		progress(lease.Printable(fmt.Sprintf("an earlier mount died with leases held; waiting for its holders, which get SIGKILL within half its fence timeout: %v", holders)))
 	})
 }

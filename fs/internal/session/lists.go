@@ -9,7 +9,7 @@ import (
 	"github.com/leasefs/leasefs/fs/internal/proc"
 )
 
-// lists has a list for each file name. The zero value is empty.
+// lists has a list for each path. The zero value is empty.
 type lists[V comparable] struct {
 	mu     sync.Mutex
 	byName map[string][]V
@@ -56,11 +56,11 @@ func unlist[K, V comparable](lists map[K][]V, key K, item V) {
 	}
 }
 
-// removals is in no file's name. To settle it is to wait for all the names that are
+// removals begins no path. To settle it is to wait for all the names that are
 // going with their leases, and with a name after it, for that one.
 const removals = "/"
 
-// releaseTable has the releases that have begun, by file name. With it a call never
+// releaseTable has the releases that have begun, by path. With it a call never
 // sees a lease held whose descriptor was closed before the call was made.
 type releaseTable struct{ lists[chan struct{}] }
 

@@ -37,7 +37,7 @@ func (f *File) takeWith(ctx context.Context, t caller.Thread, m Mode, acquire ac
 		if err != nil {
 			return err
 		}
-		g := &grant{host: s.host, taker: c.Process, inode: f.Inode, state: pending, mode: m}
+		g := &grant{host: s.host, taker: c.Process, name: f.Name, inode: f.Inode, state: pending, mode: m}
 		ctx, refuse := context.WithCancelCause(ctx)
 		defer refuse(nil)
 		l, err := acquire(ctx, s.host, lease.AcquireOptions{
@@ -150,11 +150,11 @@ func (f *File) takeByName(ctx context.Context, t caller.Thread, m Mode, wait boo
 		if receipt, err := f.take(ctx, t, m, wait); !errors.Is(err, lease.ErrNotFound) {
 			return receipt, err
 		}
-		r, err := f.space.Find(f.Name)
+		r, err := f.space.FindFile(f.Name)
 		if errors.Is(err, lease.ErrNotFound) {
 			r, _, err = f.space.Create(ctx, f.Name)
 		}
-		if errors.Is(err, lease.ErrNoIndex) {
+		if errors.Is(err, lease.ErrNoIndex) || errors.Is(err, ErrNoParent) || errors.Is(err, lease.ErrIsDirectory) || errors.Is(err, lease.ErrNotDirectory) {
 			return nil, ErrStale
 		} else if err != nil {
 			return nil, err

@@ -3,91 +3,12 @@ package session
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
-	"sync"
-	"time"
+	"os"
 
-	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
-
-// hangMemory is how long after one timeout the storage is taken to hang still.
-// One cat is three requests, and should not wait T for each.
-const hangMemory = 250 * time.Millisecond
-
-// lastKnown is what a lockspace makes do with while its storage is in trouble,
-// so that ls answers, and the lock or the read is what fails.
-type lastKnown struct {
-	mu        sync.Mutex
-	resources map[string]lease.Resource // nil until they have been listed
-	hang      error
-	hungAt    time.Time
-}
-
-// note remembers a timeout, and returns the error.
-func (k *lastKnown) note(err error) error {
-	if errors.Is(err, blockio.ErrTimeout) {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		k.hang, k.hungAt = err, time.Now()
-	}
-	return err
-}
-
-// hanging returns the error of a read that has just timed out.
-func (k *lastKnown) hanging() error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if time.Since(k.hungAt) > hangMemory {
-		return nil
-	}
-	return k.hang
-}
-
-func (k *lastKnown) get(name string) (r lease.Resource, ok bool) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	r, ok = k.resources[name]
-	return r, ok
-}
-
-// set forgets the name if r is zero.
-func (k *lastKnown) set(name string, r lease.Resource) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if r == (lease.Resource{}) {
-		delete(k.resources, name)
-	} else if k.resources != nil {
-		k.resources[name] = r
-	}
-}
-
-func (k *lastKnown) list() ([]lease.Resource, bool) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return slices.Collect(maps.Values(k.resources)), k.resources != nil
-}
-
-func (k *lastKnown) replace(list []lease.Resource, times *tree.TimeTable) {
-	resources := make(map[string]lease.Resource, len(list))
-	for _, r := range list {
-		resources[tree.FileName(r.Name())] = r
-	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.resources = resources
-	times.KeepOnly(func(name string) bool { return resources[name] != lease.Resource{} })
-}
-
-// remember notes what a name stands for. With a zero r it has gone, and so have its times.
-func (s *Space) remember(name string, r lease.Resource) {
-	if s.known.set(name, r); r == (lease.Resource{}) {
-		s.Times.Forget(name)
-	}
-}
 
 // inTrouble reports whether it was joined and is no longer, or its storage hangs.
 func (s *Space) inTrouble() bool {
@@ -95,9 +16,11 @@ func (s *Space) inTrouble() bool {
 	return !s.retired() && (state.shown() == Failed && session != nil || s.known.hanging() != nil)
 }
 
-// Find returns the resource that has the name now, or in trouble last had it.
+// Find returns the resource or directory that has the name now, or in trouble last had it.
 func (s *Space) Find(name string) (lease.Resource, error) {
-	if !tree.IsLegal(name) && len(name) <= lease.MaxResourceName {
+	if err := s.Naming.Check(name); errors.Is(err, lease.ErrTooLong) {
+		return lease.Resource{}, err
+	} else if err != nil {
 		return lease.Resource{}, lease.ErrNotFound
 	}
 	last, known := s.known.get(name)
@@ -105,12 +28,12 @@ func (s *Space) Find(name string) (lease.Resource, error) {
 		return last, nil
 	}
 	s.releases.settle(removals + name)
-	r, err := s.Lockspace.Lookup(tree.DiskName(name))
+	r, err := s.Lockspace.Lookup(s.Naming.DiskName(name))
 	switch {
 	case err == nil:
-		s.remember(name, r)
+		s.known.set(name, r)
 	case errors.Is(err, lease.ErrNotFound):
-		s.remember(name, lease.Resource{})
+		s.known.set(name, lease.Resource{})
 	case s.RetiredBy(err):
 		return r, ErrRetired
 	case known:
@@ -120,36 +43,111 @@ func (s *Space) Find(name string) (lease.Resource, error) {
 	return r, err
 }
 
-// Resources lists them as they are now, or in trouble as they last were.
-func (s *Space) Resources() ([]lease.Resource, error) {
+// List returns what is in a directory now, or in trouble last was. The top one is "".
+func (s *Space) List(dir string) ([]lease.Resource, error) {
+	if dir != "" && !s.Naming.Directories {
+		return nil, lease.ErrNotFound // it was in an earlier lockspace of this name
+	}
 	if s.inTrouble() {
-		if last, known := s.known.list(); known {
+		if last, known := s.known.list(dir); known {
 			return last, nil
 		}
 	}
 	s.releases.settle(removals)
-	list, err := s.Lockspace.Resources()
+	list, err := s.Lockspace.List(dir)
 	if err == nil {
-		s.known.replace(list, &s.Times)
+		s.known.replace(dir, list, s.Naming)
 	} else if s.RetiredBy(err) {
 		return nil, ErrRetired
-	} else if last, known := s.known.list(); known {
+	} else if last, known := s.known.list(dir); known {
 		s.Log.Warn("cannot list the resources; showing those last seen", "error", s.known.note(err))
 		return last, nil
 	}
 	return list, err
 }
 
+// learnNames reads them all, for times of trouble.
+func (s *Space) learnNames() {
+	if all, err := s.Lockspace.Resources(); err == nil {
+		s.known.fill(all, s.Naming)
+	} else if !s.RetiredBy(err) && s.ctx.Err() == nil {
+		s.Log.Warn("cannot list the resources", "error", err)
+	}
+}
+
+// FindFile is Find for a name that may not be a directory's.
+func (s *Space) FindFile(name string) (lease.Resource, error) {
+	r, err := s.Find(name)
+	if err == nil && r.IsDir() {
+		return lease.Resource{}, lease.ErrIsDirectory
+	}
+	return r, err
+}
+
 // Create returns the resource with that name, making it if there is none.
 func (s *Space) Create(ctx context.Context, name string) (r lease.Resource, made bool, err error) {
 	err = s.withSession(ctx, func(ctx context.Context, session *session) (err error) {
-		r, made, err = session.host.Create(ctx, tree.DiskName(name))
-		return err
+		r, made, err = session.host.Create(ctx, s.Naming.DiskName(name))
+		return creationError(name, err)
 	})
-	if s.remember(name, r); made {
-		s.touchDir()
+	if s.known.set(name, r); made {
+		s.touchParent(name)
+	} else if r.IsDir() {
+		return lease.Resource{}, false, lease.ErrIsDirectory
 	}
 	return r, made, err
+}
+
+// creationError tells a missing directory from a resource that was deleted as soon as
+// it was made. Only the latter is worth another try.
+func creationError(name string, err error) error {
+	switch dir, _ := tree.Split(name); {
+	case errors.Is(err, os.ErrExist):
+		return ErrExists
+	case errors.Is(err, lease.ErrNotFound) && dir != "":
+		return ErrNoParent
+	}
+	return err
+}
+
+// Mkdir makes a directory in one that exists.
+func (s *Space) Mkdir(ctx context.Context, name string) (r lease.Resource, err error) {
+	if !s.Naming.Directories {
+		return r, ErrFlat
+	}
+	err = s.withSession(ctx, func(ctx context.Context, session *session) (err error) {
+		r, err = session.host.Mkdir(ctx, name)
+		return creationError(name, err)
+	})
+	if err == nil {
+		s.known.set(name, r)
+		s.known.replace(name, nil, s.Naming)
+		s.touchParent(name)
+	}
+	return r, err
+}
+
+// Rmdir removes a directory that is empty.
+func (s *Space) Rmdir(ctx context.Context, name string) error {
+	if !s.Naming.Directories {
+		return lease.ErrNotFound
+	}
+	s.releases.settle(removals)
+	err := s.withSession(ctx, func(ctx context.Context, session *session) error { return session.host.Rmdir(ctx, name) })
+	if err == nil {
+		s.known.set(name, lease.Resource{})
+		s.touchParent(name)
+	}
+	return err
+}
+
+// touchParent says that a name has come or gone.
+func (s *Space) touchParent(name string) {
+	parent := tree.Entry{Kind: tree.SpaceDir, Name: s.Name}
+	if dir, _ := tree.Split(name); dir != "" {
+		parent = tree.Entry{Kind: tree.Dir, Name: dir}
+	}
+	s.Times.Touch(parent)
 }
 
 // Delete removes a resource. For its exclusive holder that is put off until the
@@ -158,11 +156,11 @@ func (s *Space) Create(ctx context.Context, name string) (r lease.Resource, made
 func (s *Space) Delete(ctx context.Context, t caller.Thread, name string) (putOff uint64, err error) {
 	s.releases.settle(name)
 	err = s.withSession(ctx, func(ctx context.Context, session *session) error {
-		return session.host.Delete(ctx, tree.DiskName(name))
+		return session.host.Delete(ctx, s.Naming.DiskName(name))
 	})
 	if err == nil {
-		s.remember(name, lease.Resource{})
-		s.touchDir()
+		s.known.set(name, lease.Resource{})
+		s.touchParent(name)
 	} else if IsHeld(err) {
 		return s.deleteAtRelease(t, name)
 	}
@@ -181,6 +179,6 @@ func (s *Space) deleteAtRelease(t caller.Thread, name string) (inode uint64, err
 	if !ours[0].inTable() {
 		return 0, ErrBusy
 	}
-	ours[0].onDeleted = s.touchDir
+	ours[0].onDeleted = func() { s.touchParent(name) }
 	return ours[0].inode, nil
 }

@@ -9,12 +9,13 @@ import (
 )
 
 // observeTick is short enough that no renewal is pushed out of the host's list unseen.
-const observeTick = time.Second
+// That has ten, and those that fail are T/4 apart.
+func (s *Space) observeTick() time.Duration { return min(time.Second, 2*s.Lockspace.Info().IOTimeout) }
 
 // observe counts renewals and logs what other hosts do, until the session ends.
 // It is apart from watch, which nothing may hold up.
 func (s *Space) observe(session *session) {
-	tick := time.Tick(observeTick)
+	tick := time.Tick(s.observeTick())
 	var counted uint64
 	var peers map[int]lease.HostStatus
 	for ended, recovering := false, false; !ended; {

@@ -14,9 +14,6 @@ import (
 	"github.com/leasefs/leasefs/lease"
 )
 
-// watchTick is how often the guard is told of renewals.
-const watchTick = 100 * time.Millisecond
-
 // session is one generation of membership, and the grants made under it.
 type session struct {
 	host     *lease.Host
@@ -24,6 +21,7 @@ type session struct {
 	conn     Connection
 	releases *releaseTable
 	log      *slog.Logger
+	tick     time.Duration // how often the guard is told of renewals
 
 	// ctx ends when the session grants no more. calls counts what still uses its host,
 	// and evictions the holders that are being stopped on request.
@@ -39,13 +37,14 @@ type session struct {
 func newSession(ctx context.Context, host *lease.Host, guard fence.Guard, conn Connection, releases *releaseTable, log *slog.Logger) *session {
 	s := &session{host: host, guard: guard, conn: conn, releases: releases, log: log, grants: map[lease.Resource][]*grant{}}
 	s.ctx, s.end = context.WithCancelCause(ctx)
+	s.tick = fence.UpdatePeriod(host.Health().FenceTimeout)
 	guard.Watch(host.Health)
 	return s
 }
 
 // watch keeps the guard informed, until there is a reason to stop.
 func (s *session) watch() error {
-	tick := time.Tick(watchTick)
+	tick := time.Tick(s.tick)
 	for failing := false; ; {
 		health := s.guard.Update()
 		switch {
@@ -55,7 +54,7 @@ func (s *session) watch() error {
 			return errGuardActed
 		case health.Failing && !failing:
 			s.log.Warn("cannot renew; holders will be stopped unless the storage comes back",
-				"within", health.FailsIn.Round(time.Second), "error", health.Trouble)
+				"within", health.FailsIn.Truncate(10*time.Millisecond), "error", health.Trouble)
 		case failing && !health.Failing:
 			s.log.Info("renewing again")
 		}
@@ -212,7 +211,7 @@ func (s *session) keepUpdating() (stop func()) {
 			select {
 			case stopped <- struct{}{}:
 				return
-			case <-time.After(watchTick):
+			case <-time.After(s.tick):
 			}
 		}
 	}()

@@ -66,9 +66,10 @@ func (s state) shown() Shown {
 // Space is a lockspace on a mount, through any number of joins.
 type Space struct {
 	Config
-	Name  string
-	Log   *slog.Logger
-	Times tree.TimeTable
+	Name   string
+	Naming tree.Naming
+	Log    *slog.Logger
+	Times  tree.TimeTable
 
 	mount    Mount
 	number   int // for the fence
@@ -97,6 +98,7 @@ type Space struct {
 func newSpace(ctx context.Context, m Mount, c Config) *Space {
 	s := &Space{Config: c, Name: c.dirName(), mount: m, state: joining, changed: make(chan struct{}), done: make(chan struct{})}
 	s.ctx, s.end = context.WithCancelCause(ctx)
+	s.Naming, s.known = tree.NamingOf(c.Lockspace.Info()), lastKnown{times: &s.Times, dirs: map[string]*knownDir{}}
 	s.Log = m.Log.With("lockspace", s.Name)
 	if c.Join == nil {
 		s.state = browsing
@@ -170,8 +172,6 @@ func (s *Space) grantsOn(r lease.Resource) (*session, []*grant) {
 	defer session.mu.Unlock()
 	return session, slices.Clone(session.grants[r])
 }
-
-func (s *Space) touchDir() { s.Times.Touch(tree.Entry{Kind: tree.SpaceDir, Name: s.Name}) }
 
 // sleep reports whether the space goes on afterwards.
 func (s *Space) sleep(d time.Duration) bool {

@@ -121,7 +121,7 @@ func (all *Spaces) StopUnlessHeld() (inTheWay []string) {
 		s.session.mu.Lock()
 		defer s.session.mu.Unlock()
 		for _, g := range s.session.allGrants() {
-			inTheWay = append(inTheWay, lease.Printable(fmt.Sprintf("%s/%s (taken by process %d, %s)", s.Name, g.name(), g.taker.PID, g.taker.Command)))
+			inTheWay = append(inTheWay, lease.Printable(fmt.Sprintf("%s/%s (taken by process %d, %s)", s.Name, g.name, g.taker.PID, g.taker.Command)))
 		}
 	}
 	if len(inTheWay) == 0 {

@@ -24,7 +24,7 @@ var failures = [...]struct {
 	{"held", []error{ErrWouldWait}},
 	{"interrupted", []error{caller.ErrInterrupted, errUnmounting, context.Canceled}},
 	{"denied", []error{ErrDenied, ErrBrowsing}},
-	{"deleted", []error{lease.ErrNotFound, ErrRetired}},
+	{"deleted", []error{lease.ErrNotFound, ErrRetired, ErrNoParent, lease.ErrNotDirectory}},
 	{"not_joined", []error{lease.ErrNotJoined, errFailed, errGuardActed}},
 	{"damaged", []error{lease.ErrDamaged}},
 	{"unsupported", []error{lease.ErrUnsupported}},
@@ -77,17 +77,23 @@ func (all *Spaces) Metrics() []byte {
 	return p.Text()
 }
 
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
 func (s *Space) addMetrics(p *metrics.Page) {
 	now, grants := s.Standing(), 0
 	labels := metrics.Labels("").With("lockspace", tree.Label(s.Name))
 	for _, state := range []Shown{Joining, Joined, Failing, Failed, Browsing} {
-		value := 0.0
-		if state == now.State {
-			value = 1
-		}
-		p.Gauge("leasefs_lockspace_state", "1 for the state that this mount is in.", labels.With("state", string(state)), value)
+		p.Gauge("leasefs_lockspace_state", "1 for the state that this mount is in.", labels.With("state", string(state)), oneIf(state == now.State))
 	}
 	p.Gauge("leasefs_io_timeout_seconds", "This host's T.", labels, s.Lockspace.Info().IOTimeout.Seconds())
+	for _, d := range s.disksOrStorage(now) {
+		p.Gauge("leasefs_disk_ok", "1 if the disk worked at its last use.", labels.With("disk", tree.Label(d.Path)), oneIf(d.Problem == nil))
+	}
 	if now.session != nil {
 		grants = now.session.count((*grant).inTable)
 		p.Gauge("leasefs_fencing_in_seconds", "Time until holders are stopped, unless a renewal succeeds.", labels, max(0, now.FencingIn).Seconds())

@@ -79,7 +79,7 @@ type valueCache struct {
 // OpenValue opens a resource's value block. For writing, it must be held exclusively on this mount.
 func (s *Space) OpenValue(d Description) (v *Value, err error) {
 	v = &Value{space: s}
-	if v.resource, err = s.Find(d.Name); err != nil || !d.Writable() {
+	if v.resource, err = s.FindFile(d.Name); err != nil || !d.Writable() {
 		return v, err
 	}
 	if s.Join == nil {

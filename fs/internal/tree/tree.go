@@ -3,7 +3,6 @@
 package tree
 
 import (
-	"maps"
 	"sync"
 	"syscall"
 	"time"
@@ -21,14 +20,16 @@ const (
 	Host           // LOCKSPACE/.hosts/ID
 	ValuesDir      // LOCKSPACE/.lvb
 	Value          // LOCKSPACE/.lvb/NAME
+	Dir            // LOCKSPACE/DIR
+	ValueDir       // LOCKSPACE/.lvb/DIR
 )
 
 // Mode returns the type and permissions.
 func (k Kind) Mode() uint32 {
 	switch k {
-	case RootDir, SpaceDir:
+	case RootDir, SpaceDir, Dir:
 		return syscall.S_IFDIR | 0o755
-	case HostsDir, ValuesDir:
+	case HostsDir, ValuesDir, ValueDir:
 		return syscall.S_IFDIR | 0o555
 	case Resource, Value:
 		return syscall.S_IFREG | 0o644
@@ -36,7 +37,8 @@ func (k Kind) Mode() uint32 {
 	return syscall.S_IFREG | 0o444
 }
 
-// Entry is a file or directory of some lockspace.
+// Entry is a file or directory of some lockspace. The Name of a Resource, a Dir, or
+// their mirror in .lvb is the path from the lockspace's top.
 type Entry struct {
 	Kind Kind
 	Name string
@@ -45,20 +47,44 @@ type Entry struct {
 // Fixed are in every lockspace's directory, beside its resources.
 var Fixed = [...]Entry{{HostsDir, ".hosts"}, {ValuesDir, ".lvb"}, {Status, ".status"}}
 
-// Child returns what a name stands for in a directory of a lockspace, if it exists.
-func (k Kind) Child(name string) Entry {
-	switch k {
+// Child returns what a name stands for in a directory of a lockspace, if it exists
+// and is not a directory on the disk; see AsDir.
+func (e Entry) Child(name string) Entry {
+	switch e.Kind {
 	case HostsDir:
 		return Entry{Host, name}
 	case ValuesDir:
 		return Entry{Value, name}
+	case ValueDir:
+		return Entry{Value, e.Name + "/" + name}
+	case Dir:
+		return Entry{Resource, e.Name + "/" + name}
 	}
-	for _, e := range Fixed {
-		if e.Name == name {
-			return e
+	for _, fixed := range Fixed {
+		if fixed.Name == name {
+			return fixed
 		}
 	}
 	return Entry{Resource, name}
+}
+
+// AsDir returns a Resource or a Value as it is when a directory has its name.
+func (e Entry) AsDir() Entry {
+	switch e.Kind {
+	case Resource:
+		e.Kind = Dir
+	case Value:
+		e.Kind = ValueDir
+	}
+	return e
+}
+
+// Lists returns the directory on the disk that e shows.
+func (e Entry) Lists() string {
+	if e.Kind == Dir || e.Kind == ValueDir {
+		return e.Name
+	}
+	return ""
 }
 
 // Times are those of one file.
@@ -96,17 +122,11 @@ func (t *TimeTable) Touch(e Entry) {
 	t.Edit(e, func(times *Times, now time.Time) { times.Modified, times.Changed = now, now })
 }
 
-// Forget drops the times of a resource and of its value.
+// Forget drops the times of a resource or a directory, and of its mirror.
 func (t *TimeTable) Forget(name string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.times, Entry{Resource, name})
-	delete(t.times, Entry{Value, name})
-}
-
-// KeepOnly forgets the resources that are not listed.
-func (t *TimeTable) KeepOnly(listed func(name string) bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	maps.DeleteFunc(t.times, func(e Entry, _ Times) bool { return (e.Kind == Resource || e.Kind == Value) && !listed(e.Name) })
+	for _, kind := range [...]Kind{Resource, Value, Dir, ValueDir} {
+		delete(t.times, Entry{kind, name})
+	}
 }

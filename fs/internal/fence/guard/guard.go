@@ -35,14 +35,17 @@ const (
 	logVariable       = "LEASEFS_GUARD_LOG"
 	watchdogVariable  = "LEASEFS_GUARD_WATCHDOG"
 
-	// tick is how often the guard looks at the table, and headStart how long a
-	// daemon that is only busy gets to act first.
-	tick      = 100 * time.Millisecond
-	headStart = 200 * time.Millisecond
+	// tick is the longest between two looks at the table.
+	tick = 100 * time.Millisecond
 
-	// daemonSilence is how long a daemon that has not set the deadline counts as frozen.
+	// daemonSilence is how long a daemon that has not set the deadline counts as frozen,
+	// unless the grace is shorter.
 	daemonSilence = time.Second
 )
+
+// HeadStart is how long past the deadline a daemon that is only busy gets to act first,
+// or to tell of a late renewal. It comes out of the holders' grace.
+func HeadStart(grace time.Duration) time.Duration { return min(200*time.Millisecond, grace/4) }
 
 // Any program that can mount can be its own guard. Only for a log does it need its main.
 func init() {
@@ -77,6 +80,9 @@ func run(log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	if err := unix.FcntlFlock(tableFD, unix.F_SETLK, guardLock(unix.F_RDLCK)); err != nil {
+		return err
+	}
 	_ = t.openRunDir()
 	if os.Getenv(watchdogVariable) == "" {
 		return t.guard(log, func() {})
@@ -100,9 +106,12 @@ func run(log *slog.Logger) error {
 func (t *Table) guard(log *slog.Logger, holdersGone func()) error {
 	// A daemon that has died already still needs its holders stopped.
 	_, _ = unix.Write(linkFD, []byte{1})
-	for !daemonGone(tick) && !t.Stopping() && shared.Now() < time.Duration(t.failAt.Load())+headStart {
+	for left := t.untilOverdue(); left > 0 && !t.Stopping() && !daemonGone(min(tick, left+time.Millisecond)); {
+		left = t.untilOverdue()
 	}
-	tended := func() bool { return !daemonGone(0) && shared.Now()-time.Duration(t.heardAt.Load()) < daemonSilence }
+	tended := func() bool {
+		return !daemonGone(0) && shared.Now()-time.Duration(t.heardAt.Load()) < min(daemonSilence, time.Duration(t.grace.Load()))
+	}
 	cause := holders.Crash
 	if tended() {
 		cause = holders.Storage
@@ -118,6 +127,11 @@ func (t *Table) guard(log *slog.Logger, holdersGone func()) error {
 	holdersGone()
 	// The daemon's blocks have had to last until now.
 	return errors.Join(err, unix.Close(blocksFD), t.Close())
+}
+
+func (t *Table) untilOverdue() time.Duration {
+	now := shared.Now() // first, or a pause of our own would count against the daemon
+	return time.Duration(t.failAt.Load()) + HeadStart(time.Duration(t.grace.Load())) - now
 }
 
 // daemonGone waits up to the timeout for the daemon's end of the link to close.

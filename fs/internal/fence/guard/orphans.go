@@ -6,10 +6,16 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
+	"github.com/leasefs/leasefs/fs/internal/fence/shared"
+	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
 )
+
+// guardLag is how long after SIGKILL is due a dead daemon's guard is waited for.
+const guardLag = 2 * time.Second
 
 // StopOrphans stops the holders of daemons that have died, in case their guards
 // have too: those of the lockspace with that key, or with none of that device.
@@ -30,13 +36,66 @@ func stopOrphan(ctx context.Context, path string, wanted func(*Table) bool, how 
 	} else if err != nil {
 		return err
 	}
-	if !wanted(t) || unix.Flock(int(t.memory.File.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil {
+	if !wanted(t) {
 		return t.unmap()
+	}
+	runDir := filepath.Dir(path)
+	inView := strings.Contains(filepath.Base(path), "-"+view(runDir)+"-")
+	if orphaned, err := t.isOrphaned(inView); !orphaned {
+		return errors.Join(err, t.unmap())
 	}
 	_ = t.openRunDir()
 	how.Terminate, how.Tended = t.Begin(holders.Crash), func() bool { return false }
-	if err := t.StopHolders(ctx, how); err != nil {
+	err = t.StopHolders(ctx, how)
+	if err == nil && (!inView || !t.awaitGuard(ctx)) {
+		err = errors.Join(context.Cause(ctx), endScopes(runDir))
+	}
+	if err != nil {
 		return errors.Join(err, t.unmap())
 	}
 	return t.Close()
+}
+
+// isOrphaned reports whether the daemon has died, or is dying. The lock alone does not
+// tell: the kernel closes a process's files in any order, and a child that has yet to
+// exec has copies. But the daemon's descriptors all go before any of its files is closed.
+func (t *Table) isOrphaned(inView bool) (bool, error) {
+	if err := unix.Flock(int(t.memory.File.Fd()), unix.LOCK_SH|unix.LOCK_NB); err != unix.EWOULDBLOCK {
+		return err == nil, err
+	} else if !inView {
+		return false, nil // its process ID means nothing here, and it is of another scope
+	}
+	daemon, err := proc.Read(t.daemon.PID)
+	if err == nil && daemon.ID != t.daemon {
+		return true, nil
+	} else if err == nil {
+		files, all := proc.Descriptors(daemon.PID, func(name string) bool { return name == filepath.Base(t.path) })
+		if len(files) > 0 || all {
+			return len(files) == 0, nil
+		}
+		// Those of a process that is exiting cannot be read.
+		var status proc.Status
+		if status, err = proc.ReadStatus(daemon.PID); err == nil {
+			return !status.HasMemory(), nil
+		}
+	}
+	if unix.Kill(t.daemon.PID, 0) == unix.ESRCH {
+		return true, nil
+	}
+	return false, err
+}
+
+// guardLock is on a table for as long as a guard may find holders there.
+func guardLock(kind int16) *unix.Flock_t { return &unix.Flock_t{Type: kind, Len: 1} }
+
+// awaitGuard reports whether the dead daemon's guard has finished. It has seen forks that
+// we have not, and so may know of more holders.
+func (t *Table) awaitGuard(ctx context.Context) bool {
+	for until := shared.Now() + max(0, t.untilKill()) + guardLag; ctx.Err() == nil && shared.Now() < until; time.Sleep(scanPause) {
+		lock := guardLock(unix.F_WRLCK)
+		if unix.FcntlFlock(t.memory.File.Fd(), unix.F_GETLK, lock) == nil && lock.Type == unix.F_UNLCK {
+			return true
+		}
+	}
+	return false
 }

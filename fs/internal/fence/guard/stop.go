@@ -49,6 +49,7 @@ func (t *Table) newTracker(cause holders.Cause, occasion string, log *slog.Logge
 func (t *Table) StopHolders(ctx context.Context, how Stop) error {
 	s := stopping{Stop: how, table: t, tracker: t.newTracker(holders.Cause(t.cause.Load()), "", how.Log), began: shared.Now()}
 	defer s.tracker.Close()
+	s.tracker.KillIn = t.untilKill
 	for clearScans := 0; ctx.Err() == nil; {
 		tended, scanBegan := s.Tended(), shared.Now()
 		if clearScans++; !s.tracker.Scan(t.grants()) {

@@ -80,7 +80,7 @@ func NewTable(p Place) (*Table, error) {
 		return nil, err
 	}
 	// It gets its name once it is locked, or it would look like an orphan.
-	claim, err := os.CreateTemp(p.RunDir, p.Key+"-*")
+	claim, err := os.CreateTemp(p.RunDir, p.Key+"-"+view(p.RunDir)+"-*")
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ package holders
 import (
 	"bytes"
 	"errors"
+	"strings"
 
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
@@ -38,22 +39,33 @@ type Grant struct {
 // File is a resource on some mount.
 type File struct{ Device, Inode uint64 }
 
-// Name is a file's, padded with NULs.
+// Name is a file's path in its lockspace, or as many of the last parts as fit, padded with NULs.
 type Name [unix.NAME_MAX]byte
 
-// NameOf pads a name.
-func NameOf(name string) (n Name) {
-	copy(n[:], name)
+// NameOf keeps the last part whole, since descriptors are found by it.
+func NameOf(path string) (n Name) {
+	const cut = ".../"
+	for rest, more := path, true; len(path) > len(n) && more; {
+		_, rest, more = strings.Cut(rest, "/")
+		if path = cut + rest; !strings.Contains(rest, "/") && len(path) > len(n) {
+			path = rest
+		}
+	}
+	copy(n[:], path)
 	return n
 }
 
 func (n *Name) String() string { return string(bytes.TrimRight(n[:], "\x00")) }
 
+func (n *Name) last() string { return proc.LastPart(n.String()) }
+
 // isOpenIn reports whether f is the grant's file, opened in the same way.
 func (g *Grant) isOpenIn(f proc.File) bool {
 	same := File{f.Device, f.Inode} == g.File
-	if f.Device == 0 {
-		same = (f.Inode == g.Inode || f.Inode == 0) && f.Name == g.Name.String()
+	if f.Device == 0 && f.Name == "" {
+		same = f.Inode == g.Inode
+	} else if f.Device == 0 {
+		same = (f.Inode == g.Inode || f.Inode == 0) && f.Name == g.Name.last()
 	}
 	return same && f.Flags&unix.O_ACCMODE == g.Access
 }

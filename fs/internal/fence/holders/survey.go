@@ -18,8 +18,8 @@ type survey struct {
 	*Tracker
 	byTag  map[Tag]*Grant
 	byFile map[File][]*Grant
-	byName map[string][]*Grant
-	takers map[int][]*Grant // by PID
+	byName map[string][]*Grant // by the last part; "" has all, for a file whose name cannot be read
+	takers map[int][]*Grant    // by PID
 	mounts *proc.Mounts
 	prefix uint64
 	// hasty goes by names, and so misses a descriptor of a file that is bound under another.
@@ -59,7 +59,8 @@ func (t *Tracker) newSurvey(grants []Grant) *survey {
 		for _, taker := range g.Takers {
 			s.takers[taker.PID] = append(s.takers[taker.PID], g)
 		}
-		s.byTag[g.Tag], s.byFile[g.File], s.byName[g.Name.String()] = g, append(s.byFile[g.File], g), append(s.byName[g.Name.String()], g)
+		s.byTag[g.Tag], s.byFile[g.File], s.byName[g.Name.last()] = g, append(s.byFile[g.File], g), append(s.byName[g.Name.last()], g)
+		s.byName[""] = append(s.byName[""], g)
 	}
 	return s
 }
@@ -83,6 +84,7 @@ func (s *survey) look(pid int) bool {
 	if !s.settling {
 		s.seen[pid] = p
 		s.consider(p)
+		s.killIfDue()
 	}
 	return true
 }

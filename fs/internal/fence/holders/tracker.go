@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
@@ -30,6 +31,8 @@ type Tracker struct {
 	// Resting says that no signal is due, so leases that the holders take from now
 	// on can be released.
 	Resting bool
+	// KillIn, if set, is the time until SIGKILL is due, which no scan may put off.
+	KillIn func() time.Duration
 
 	scanner  scanner
 	self     int
@@ -71,6 +74,9 @@ func (t *Tracker) Scan(grants []Grant) (none bool) {
 	before, patience := t.prune(), hastyScan
 	if before == 0 && (t.killing || !slices.ContainsFunc(grants, func(g Grant) bool { return !g.Closed })) {
 		patience = patientScan
+	}
+	if t.KillIn != nil && !t.killing {
+		patience = min(patience, max(t.KillIn()/2, hastyScan/4)) // half, to leave time after SIGTERM
 	}
 	for f := range t.blocked {
 		t.blocked[f]++
@@ -135,6 +141,16 @@ func (t *Tracker) Signal(sig unix.Signal) bool {
 	}
 	t.report(sig)
 	return left > 0
+}
+
+// killIfDue is for the middle of a scan. The first is left to finish, since SIGTERM follows it.
+func (t *Tracker) killIfDue() {
+	if !t.killing && t.scans > 1 && t.KillIn != nil && t.KillIn() <= 0 {
+		t.killing = true
+		for _, p := range t.tracked {
+			t.signal(p, unix.SIGKILL)
+		}
+	}
 }
 
 // signal leaves recorded a holder that cannot be signalled, and Describe shows it.
