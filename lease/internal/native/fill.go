@@ -103,11 +103,10 @@ func (f *filling) putEntrances(of func(slot int) store.Entrance) {
 	f.write(slices.Concat(knocks, doors), f.label.KnockAt(0))
 }
 
-func (f *filling) putBlock(a layout.Area, b store.Block, data []byte) {
+func (f *filling) putData(data []byte, offset int64) {
 	if len(data) > 0 {
-		f.write(append(slices.Clone(data), make([]byte, f.label.Whole(len(data))-len(data))...), f.label.DataAt(a, b.Slot, b.Record.Buffer))
+		f.write(append(slices.Clone(data), make([]byte, f.label.Whole(len(data))-len(data))...), offset)
 	}
-	f.put(&b.Block, f.label.BlockAt(a, b.Slot))
 }
 
 // finish puts the disk in service.

@@ -182,8 +182,9 @@ func (p *Plan) Fill(ctx context.Context) error {
 		})
 		for a := layout.Area(0); a < p.Areas() && ctx.Err() == nil; a++ {
 			if r, ok := p.records[a]; ok {
-				record := layout.Record{Version: version, Author: p.Floor, Life: r.life, Size: len(r.data), Sum: layout.Sum(r.data)}
-				f.putBlock(a, store.Block{Block: layout.Block{Stamp: layout.Stamp{Count: 1}, Ballot: p.Floor, Record: record}}, r.data)
+				record := layout.Record{Version: version, Author: p.Floor, Life: r.life, Data: layout.Data{Size: len(r.data), Sum: layout.Sum(r.data)}}
+				f.putData(r.data, p.DataAt(a, 0, 0))
+				f.put(&layout.Block{Stamp: layout.Stamp{Count: 1}, Ballot: p.Floor, Record: record}, p.BlockAt(a, 0))
 			}
 		}
 	}

@@ -158,17 +158,28 @@ func (r Replacement) copy(ctx context.Context, h *Host, f *filling) error {
 			toldAt = now
 			r.Progress(fmt.Sprintf("copying to %s: %d%%", r.New.Path, 100*v.Area/set.Areas()))
 		}
-		v, data, err := set.WithData(v)
-		for i := 0; i < len(v.Blocks) && err == nil; i++ {
-			// A lower record matters only if the highest is undone, and its data may have been replaced.
-			b, own := v.Blocks[i], data
-			if b.Slot != v.Top().Slot {
-				own, _ = set.DataFromMost(v.Area, b)
-			}
-			f.putBlock(v.Area, b, own)
-		}
-		return cmp.Or(err, f.err, context.Cause(ctx))
+		return cmp.Or(copyArea(set, v, f), f.err, context.Cause(ctx))
 	})
+}
+
+// copyArea takes whatever data is still, or already, there. A commit whose data the old
+// disk helped to store can yet land its record.
+func copyArea(set *store.Set, v store.View, f *filling) error {
+	v, _, err := set.WithData(v) // which fails if the highest record has none
+	if err != nil {
+		return err
+	}
+	for _, b := range v.Blocks {
+		for _, want := range slices.Compact([]layout.Data{b.Record.Data, b.Coming}) {
+			data, err := set.Buffer(v.Area, b.Slot, want)
+			if err != nil {
+				return err
+			}
+			f.putData(data, set.DataAt(v.Area, b.Slot, want.Buffer))
+		}
+		f.put(&b.Block, set.BlockAt(v.Area, b.Slot))
+	}
+	return nil
 }
 
 // awaitUse returns when each host renews on the new disk, so that another can be lost.

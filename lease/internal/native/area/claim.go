@@ -93,7 +93,7 @@ func (c *Claim) take(v store.View) error {
 		return errCopied
 	case c.own.Stamp == layout.Stamp{}:
 		// Until our first write, we keep what the slot's earlier claims and owners have left.
-		c.own = layout.Block{Ballot: seen.Ballot, Granted: seen.Granted, Mark: seen.Mark, Record: seen.Record, Turn: seen.Turn, Passed: seen.Passed}
+		c.own = layout.Block{Ballot: seen.Ballot, Granted: seen.Granted, Mark: seen.Mark, Coming: seen.Coming, Record: seen.Record, Turn: seen.Turn, Passed: seen.Passed}
 	}
 	c.found, c.top = v, v.Top()
 	return nil

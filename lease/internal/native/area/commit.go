@@ -53,46 +53,30 @@ func (c *Claim) commit(r layout.Record, data []byte) error {
 	if c.token == 0 {
 		panic("area: a commit without an exclusive claim")
 	}
-	// Once our last record is on a majority, nobody needs the buffer of the one before.
-	if c.own.Mark != c.token || !c.isDurable() {
-		c.own.Mark = c.token
-		if err := c.write(); err != nil {
-			return err
-		}
-	}
 	last := c.own.Record
-	r.Version, r.Buffer, r.Size, r.Sum = layout.RecordVersion{Ballot: c.token, Count: last.Version.Count + 1}, 1-last.Buffer, len(data), layout.Sum(data)
-	err := store.ErrChanged
-	for err == store.ErrChanged {
-		// Both go by the same settings, or a new disk could be given the record without its data.
-		config := c.set.Config()
-		if err = c.writeData(config, r.Buffer, data); err == nil {
-			err = c.writeRecord(config, r)
-		}
+	r.Version = layout.RecordVersion{Ballot: c.token, Count: last.Version.Count + 1}
+	r.Data = layout.Data{Buffer: 1 - last.Buffer, Size: len(data), Sum: layout.Sum(data)}
+	// This also puts our last record on a majority, so nobody needs the buffer of the one before.
+	c.own.Mark, c.own.Coming = c.token, r.Data
+	if err := c.write(); err != nil {
+		return err
+	} else if err := c.writeData(r.Buffer, data); err != nil {
+		return err
 	}
-	if err != nil {
+	c.own.Record = r
+	err := c.write()
+	if c.top = (store.Block{Slot: c.member.Own.Slot, Block: c.own}); err != nil {
 		return err
 	}
 	return c.member.Check()
 }
 
-func (c *Claim) writeData(config *store.Config, buffer int, data []byte) error {
+func (c *Claim) writeData(buffer int, data []byte) error {
 	if len(data) == 0 {
 		return nil
 	}
 	sectors, at := make([]byte, c.set.Whole(len(data))), c.set.DataAt(c.area, c.member.Own.Slot, buffer)
 	copy(sectors, data)
-	_, err := store.Run(c.set, config, at, func(d *store.Disk) (*store.Disk, error) { return d, d.PutBytes(c.member.Term, sectors, at) })
-	return err
-}
-
-func (c *Claim) writeRecord(config *store.Config, r layout.Record) error {
-	c.own.Record = r
-	block := c.begin()
-	c.top = store.Block{Slot: c.member.Own.Slot, Block: block}
-	_, err := store.Run(c.set, config, c.offset(), func(d *store.Disk) (*store.Disk, error) { return d, d.Put(c.member.Term, &block, c.offset()) })
-	if err == nil {
-		c.durable = block.Stamp
-	}
+	_, err := store.Step(c.set, at, func(d *store.Disk) (*store.Disk, error) { return d, d.PutBytes(c.member.Term, sectors, at) })
 	return err
 }

@@ -35,7 +35,9 @@ type Block struct {
 	// Granted is the token of its last exclusive hold that has ended.
 	Granted uint64
 	// Mark is the ballot under which a commit was begun that may not have finished.
-	Mark   uint64
+	Mark uint64
+	// Coming is the data of the last commit that was begun, so that a new disk gets it even before its record.
+	Coming Data
 	Record Record
 
 	// Turn counts the area's claims, and with the rest serves the queue.
@@ -57,6 +59,7 @@ func (b *Block) fields(c *codec) {
 	c.ballot(&b.Ballot)
 	c.ballot(&b.Granted)
 	c.ballot(&b.Mark)
+	b.Coming.fields(c)
 	b.Record.fields(c)
 	number(c, 8, &b.Turn)
 	number(c, 8, &b.Ticket)
@@ -92,9 +95,20 @@ type Record struct {
 	// Life tells apart the resources that have had the area.
 	Life  uint64
 	Ended bool
-	// Its data is in one of the two buffers of its block's slot.
+	Data
+}
+
+// Data tells what is in one of the two buffers of a block's slot.
+type Data struct {
 	Buffer, Size int
 	Sum          uint64
+}
+
+func (d *Data) fields(c *codec) {
+	number(c, 1, &d.Buffer)
+	number(c, 2, &d.Size)
+	number(c, 8, &d.Sum)
+	c.need(d.Buffer <= 1)
 }
 
 func (r *Record) fields(c *codec) {
@@ -102,10 +116,7 @@ func (r *Record) fields(c *codec) {
 	c.ballot(&r.Author)
 	c.ballot(&r.Life)
 	c.flag(&r.Ended)
-	number(c, 1, &r.Buffer)
-	number(c, 2, &r.Size)
-	number(c, 8, &r.Sum)
-	c.need(r.Buffer <= 1)
+	r.Data.fields(c)
 }
 
 // Sum tells a record's data from whatever else its buffer has held.
