@@ -39,3 +39,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Calls on {{ $labels.instance }} get no lease ({{ $labels.cause }}); see the log."
+      - alert: LeasefsDiskHasFailed
+        expr: leasefs_disk_ok == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use {{ $labels.disk }}, a disk of {{ $labels.lockspace }}; see leasefs status."

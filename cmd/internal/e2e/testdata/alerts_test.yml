@@ -124,3 +124,18 @@ tests:
           - exp_labels: {severity: warning, instance: a, lockspace: jobs, cause: io}
             exp_annotations: {summary: Calls on a get no lease (io); see the log.}
       - {alertname: LeasefsRefusesLeases, eval_time: 13m, exp_alerts: []}
+
+  - name: LeasefsDiskHasFailed
+    interval: 20s
+    input_series:
+      - {series: 'leasefs_disk_ok{instance="a",lockspace="jobs",disk="/dev/gone"}', values: 1 0x4 1}
+      - {series: 'leasefs_disk_ok{instance="a",lockspace="jobs",disk="/dev/blip"}', values: 1 0 0 1x3}
+      - {series: 'leasefs_disk_ok{instance="a",lockspace="jobs",disk="/dev/good"}', values: 1x6}
+    alert_rule_test:
+      - {alertname: LeasefsDiskHasFailed, eval_time: 60s, exp_alerts: []}
+      - alertname: LeasefsDiskHasFailed
+        eval_time: 80s
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, lockspace: jobs, disk: /dev/gone}
+            exp_annotations: {summary: "a cannot use /dev/gone, a disk of jobs; see leasefs status."}
+      - {alertname: LeasefsDiskHasFailed, eval_time: 120s, exp_alerts: []}
