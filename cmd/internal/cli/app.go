@@ -54,7 +54,10 @@ func App() *cli.App {
   leasefs mount /dev/mapper/shared /mnt/leases    # on every host
   flock -n /mnt/leases/jobs/backup ./backup.sh    # runs on one host at a time
   cat /mnt/leases/jobs/backup                     # who has it?`,
-		Commands:       []*cli.Command{commands.Init(), mount.Command(), commands.Umount(), commands.Run(), commands.Status(), commands.Check(), commands.Request(), commands.Forget(), commands.Direct()},
+		Commands: []*cli.Command{
+			commands.Init(), mount.Command(), commands.Umount(), commands.Run(), commands.Status(), commands.Check(),
+			commands.Request(), commands.Forget(), commands.Replace(), commands.Convert(), commands.Direct(),
+		},
 		OnUsageError:   flags.OnUsageError,
 		ExitErrHandler: func(*cli.Context, error) {},
 		Action:         noSuchCommand,

@@ -35,7 +35,7 @@ var Meanings = map[int]string{
 	Done:       "done",
 	InUse:      "held or timed out (run); still in use (umount); damage found (check)",
 	BadUsage:   "wrong usage or value",
-	BadStorage: "the storage is missing, damaged, unsupported, unsafe or not a lockspace; init refused to overwrite it",
+	BadStorage: "the storage is missing, damaged, unsupported, unsafe or not a lockspace; init, replace or convert refused to overwrite it",
 	CannotJoin: "the host ID is in use, or none is free",
 	IO:         "I/O or mount failure",
 	Lost:       "run lost the lease",

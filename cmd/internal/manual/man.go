@@ -28,6 +28,7 @@ along with the daemon when that time is up. So always give x-systemd.mount-timeo
 
 Examples:
   mount -t fuse.leasefs -o group=ops /dev/mapper/shared /mnt/leases
+  mount -t fuse.leasefs -o storage=/dev/mapper/b,storage=/dev/mapper/c /dev/mapper/a /mnt/leases
   /dev/mapper/shared /mnt/leases fuse.leasefs _netdev,nofail,x-systemd.mount-timeout=infinity 0 0`
 
 // layout is urfave/cli's template for a page. Its own has no date, and shows each value
@@ -78,7 +79,7 @@ func pages(app *cli.App, date time.Time) (files map[string]string, err error) {
 		}
 	}
 	add(mount.HelperName, 8, &cli.Command{Usage: "mount leasefs with mount(8) or from fstab", UsageText: "mount -t fuse.leasefs [-o OPTIONS] STORAGE MOUNTPOINT", Description: helperDescription},
-		mountOptions+item("storage=PATH", "search a further STORAGE; may be repeated"), "leasefs(1), leasefs-mount(1), fstab(5), systemd.mount(5), mount(8)")
+		mountOptions+item("storage=PATH", "a further STORAGE, such as another of the lockspace's disks; may be repeated"), "leasefs(1), leasefs-mount(1), fstab(5), systemd.mount(5), mount(8)")
 	return files, err
 }
 

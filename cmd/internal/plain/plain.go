@@ -3,8 +3,10 @@
 package plain
 
 import (
+	"encoding/hex"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -30,6 +32,16 @@ func Message(s string) string {
 	}
 	return out.String()
 }
+
+// Original undoes Text.
+func Original(text string) string {
+	return escape.ReplaceAllStringFunc(text, func(spelt string) string {
+		b, _ := hex.DecodeString(spelt[2:])
+		return string(b)
+	})
+}
+
+var escape = regexp.MustCompile(`\\x[0-9a-f]{2}`)
 
 // Say tells the user something that is not the command's result. Any path in it
 // may have come from a directory that others write.

@@ -19,7 +19,7 @@ import (
 	"github.com/leasefs/leasefs/lease"
 )
 
-// OfMount reads a mount's files: all of them, or within a lockspace or a resource.
+// OfMount reads a mount's files: all of them, or within a lockspace, a directory or a resource.
 func OfMount(mountpoint, within string) (Report, error) {
 	report := newReport("mount")
 	var st syscall.Stat_t
@@ -27,7 +27,7 @@ func OfMount(mountpoint, within string) (Report, error) {
 		return report, &os.PathError{Op: "stat", Path: filepath.Join(mountpoint, within), Err: err}
 	}
 	space, resource, _ := strings.Cut(within, "/")
-	if strings.HasPrefix(resource, ".") {
+	if top, _, _ := strings.Cut(resource, "/"); slices.Contains(ownFiles, top) {
 		return report, fmt.Errorf("%w: %q is not a lockspace or a resource", lease.ErrInvalid, within)
 	}
 	spaces, err := list(mountpoint, strings.TrimPrefix(space, "."))
@@ -46,7 +46,11 @@ func OfMount(mountpoint, within string) (Report, error) {
 			return report, err
 		}
 		l.note(l.readHosts(dir))
-		names, err := list(dir, resource)
+		names := []string{resource}
+		if st.Mode&syscall.S_IFMT == syscall.S_IFDIR {
+			names, err = resourcesIn(dir, resource)
+			slices.Sort(names)
+		}
 		l.note(err)
 		l.readEach(names, func(i int, r *Resource) (bool, error) {
 			p, err := readFile(filepath.Join(dir, names[i]))
@@ -71,6 +75,28 @@ func list(dir, only string) (names []string, err error) {
 	for _, e := range entries {
 		if !strings.HasPrefix(e.Name(), ".") {
 			names = append(names, e.Name())
+		}
+	}
+	return names, err
+}
+
+// ownFiles are what a mount has for itself at the top of a lockspace.
+var ownFiles = []string{".flock", ".hosts", ".lvb", ".status"}
+
+// resourcesIn returns the paths of those in a lockspace's directory, at any depth.
+func resourcesIn(lockspace, dir string) (names []string, err error) {
+	entries, err := os.ReadDir(filepath.Join(lockspace, dir))
+	for i := 0; i < len(entries) && err == nil; i++ {
+		switch name := filepath.Join(dir, entries[i].Name()); {
+		case slices.Contains(ownFiles, name):
+		case entries[i].IsDir():
+			var below []string
+			below, err = resourcesIn(lockspace, name)
+			if names = append(names, below...); gone(err) {
+				err = nil
+			}
+		default:
+			names = append(names, name)
 		}
 	}
 	return names, err
@@ -122,7 +148,8 @@ func fields(value string, n int) []string {
 
 func (l *Lockspace) readStatus(dir string) error {
 	p, err := readFile(filepath.Join(dir, ".status"))
-	l.UUID, l.Storage, l.IOTimeout, l.Problem = unlessZero(p.Get("uuid")), p.Get("storage"), float64(whole(p.Get("io_timeout"))), unlessZero(p.Get("problem"))
+	l.UUID, l.Storage, l.IOTimeout, l.Problem = unlessZero(p.Get("uuid")), p.Get("storage"), *cmp.Or(seconds(p.Get("io_timeout")), new(0.0)), unlessZero(p.Get("problem"))
+	l.Format, l.Disks = unlessZero(p.Get("format")), parseDisks(p.Page)
 	l.Mount = &Mount{
 		State: p.Get("state"), HostID: unlessZero(int(whole(p.Get("host_id")))), Generation: unlessZero(whole(p.Get("generation"))),
 		Protection: p.Get("protection"), FencingIn: seconds(p.Get("fencing_in_seconds")), Renewals: []Renewal{},

@@ -30,7 +30,18 @@ type Lockspace struct {
 	Mount     *Mount     `json:"mount"`
 	Hosts     []Host     `json:"hosts"`
 	Resources []Resource `json:"resources"`
+	Format    *string    `json:"format"`
+	Disks     []Disk     `json:"disks"`
 }
+
+// Disk is one of a native lockspace's, as it was at its last use.
+type Disk struct {
+	Path    string  `json:"path"`
+	State   string  `json:"state"`
+	Problem *string `json:"problem"`
+}
+
+const diskOK, diskFailed = "ok", "failed"
 
 // Mount is the mount's own place in a lockspace.
 type Mount struct {
@@ -105,7 +116,7 @@ func newReport(source string) Report {
 }
 
 func newLockspace(name string) Lockspace {
-	return Lockspace{Name: plain.Text(name), Hosts: []Host{}, Resources: []Resource{}}
+	return Lockspace{Name: plain.Text(name), Hosts: []Host{}, Resources: []Resource{}, Disks: []Disk{}}
 }
 
 func newResource(name string) Resource {

@@ -54,6 +54,7 @@ func OfStorage(storage *lease.Storage) Report {
 		}
 		resources, err := ls.Resources()
 		l.note(err)
+		resources = slices.DeleteFunc(resources, lease.Resource.IsDir)
 		slices.SortFunc(resources, func(a, b lease.Resource) int { return strings.Compare(a.Name(), b.Name()) })
 		var names []string
 		for _, r := range resources {
@@ -66,9 +67,22 @@ func OfStorage(storage *lease.Storage) Report {
 			}
 			return !errors.Is(err, lease.ErrNotFound), err
 		})
+		l.Format, l.Disks = unlessZero(info.Format), disksOf(ls) // last, so that they have been used
 		report.Lockspaces = append(report.Lockspaces, l)
 	}
 	return report
+}
+
+func disksOf(ls *lease.Lockspace) []Disk {
+	disks := []Disk{}
+	for _, d := range ls.Disks() {
+		disk := Disk{plain.Text(d.Path), diskOK, problem(d.Problem)}
+		if d.Problem != nil {
+			disk.State = diskFailed
+		}
+		disks = append(disks, disk)
+	}
+	return disks
 }
 
 func identity(id int, generation uint64, name string, liveness lease.Liveness) Identity {

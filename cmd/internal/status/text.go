@@ -23,6 +23,7 @@ func (r Report) Text(colour bool) string {
 			s.WriteString("\n")
 		}
 		s.summary(l)
+		s.disks(l)
 		s.hosts(l)
 		s.resources(l)
 	}
@@ -31,7 +32,7 @@ func (r Report) Text(colour bool) string {
 
 func state(word string) cell {
 	switch word {
-	case "live", "joined", "exclusive", "shared":
+	case diskOK, "live", "joined", "exclusive", "shared":
 		return cell{word, green}
 	case unknown, "joining", "expired":
 		return cell{word, yellow}
@@ -51,7 +52,14 @@ func duration(seconds *float64) string {
 }
 
 func (s *screen) summary(l Lockspace) {
-	fmt.Fprintf(s, "%s on %s\n", s.paint(cell{"lockspace " + l.Name, bold}), cmp.Or(l.Storage, "missing storage"))
+	where := cmp.Or(l.Storage, "missing storage")
+	if len(l.Disks) > 1 {
+		where = fmt.Sprint(len(l.Disks), " disks")
+	}
+	fmt.Fprintf(s, "%s on %s\n", s.paint(cell{"lockspace " + l.Name, bold}), where)
+	if l.Format != nil {
+		fmt.Fprintf(s, "format: %s\n", *l.Format)
+	}
 	if m := l.Mount; m != nil {
 		fmt.Fprintf(s, "this mount: %s", s.paint(state(m.State)))
 		if m.HostID != nil {
@@ -75,6 +83,17 @@ func (s *screen) summary(l Lockspace) {
 	if l.Problem != nil {
 		fmt.Fprintf(s, "%s %s\n", s.paint(cell{"problem:", red}), *l.Problem)
 	}
+}
+
+// disks leaves out a single one that works, which the summary has named.
+func (s *screen) disks(l Lockspace) {
+	var rows [][]cell
+	for _, d := range l.Disks {
+		if len(l.Disks) > 1 || d.State != diskOK {
+			rows = append(rows, []cell{words(d.Path), state(d.State), {text: *cmp.Or(d.Problem, new(""))}})
+		}
+	}
+	s.table([]string{"DISK", "STATE", ""}, rows)
 }
 
 // takeover is shown for a host that may not renew again.

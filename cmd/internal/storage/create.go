@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/exit"
@@ -16,15 +17,18 @@ import (
 
 // openOrCreate is open for --create.
 func (r *Request) openOrCreate(ctx context.Context) (o Opened, err error) {
-	path := r.Sources.Paths[0]
-	// An error here only skips this check.
-	file, _ := filepath.Abs(path)
-	if mountpoint, _ := filepath.Abs(r.Mountpoint); within(file, mountpoint) {
-		return o, exit.Usage(fmt.Sprintf("%s is inside the mountpoint %s, which must be empty", path, r.Mountpoint))
+	for _, path := range r.Sources.Paths {
+		// An error here only skips this check.
+		file, _ := filepath.Abs(path)
+		if mountpoint, _ := filepath.Abs(r.Mountpoint); within(file, mountpoint) {
+			return o, exit.Usage(fmt.Sprintf("%s is inside the mountpoint %s, which must be empty", path, r.Mountpoint))
+		}
 	}
-	missing, err := NeedsNewFile(path)
-	if err != nil {
-		return o, err
+	path, several, missing := r.Sources.Paths[0], len(r.Sources.Paths) > 1, false
+	if !several {
+		if missing, err = needsNewFile(path); err != nil {
+			return o, err
+		}
 	}
 	if missing && r.UUID != "" {
 		return o, exit.With(exit.BadStorage, fmt.Sprintf("%s does not exist, and a new lockspace would not have UUID %s", path, r.UUID))
@@ -38,7 +42,9 @@ func (r *Request) openOrCreate(ctx context.Context) (o Opened, err error) {
 	if err = cmp.Or(err, fs.CheckMountpoint(r.Mountpoint)); err != nil {
 		return o, err
 	}
-	if IsDirectory(path) && r.UUID != "" {
+	if several {
+		return r.createOnDisks(ctx)
+	} else if IsDirectory(path) && r.UUID != "" {
 		return r.open(ctx) // a new lockspace would not have it
 	} else if IsDirectory(path) {
 		return r.createInDirectory(ctx)
@@ -54,9 +60,48 @@ func (r *Request) openOrCreate(ctx context.Context) (o Opened, err error) {
 	}
 	name := ls.Info().Name
 	if err := ls.Close(); err != nil || name != r.Create {
-		return o, cmp.Or(err, exit.With(exit.BadStorage, fmt.Sprintf("%s holds lockspace %q, not %q", path, name, r.Create)))
+		return o, cmp.Or(err, r.errOtherName(path, name))
 	}
 	return r.open(ctx)
+}
+
+func (r *Request) errOtherName(where, name string) error {
+	return exit.With(exit.BadStorage, fmt.Sprintf("%s holds lockspace %q, not %q", where, name, r.Create))
+}
+
+// createOnDisks looks for the lockspace first, since a minority of its disks may be
+// missing or hung. Formatting refuses while even one of them is left.
+func (r *Request) createOnDisks(ctx context.Context) (Opened, error) {
+	o, err := r.openNamed(ctx)
+	if !errors.Is(err, lease.ErrNotLockspace) || r.UUID != "" {
+		return o, err
+	}
+	o.Close()
+	// In one order, so that of hosts that race for new files one gets them all.
+	disks, err := NewDisks(slices.Sorted(slices.Values(r.Sources.Paths))...)
+	if err = cmp.Or(err, r.checkNewHostID(), r.Join.Check(r.Options)); err != nil {
+		return Opened{}, err
+	}
+	_, formatErr := disks.Format(ctx, r.Create, r.Format)
+	if errors.Is(formatErr, os.ErrExist) || errors.Is(formatErr, lease.ErrRefused) {
+		time.Sleep(formatLag)
+	} else if formatErr != nil {
+		return Opened{}, formatErr
+	}
+	if o, err = r.openNamed(ctx); err != nil {
+		err = errors.Join(formatErr, err)
+	}
+	return o, err
+}
+
+// openNamed is open for storage that must have the lockspace of --create.
+func (r *Request) openNamed(ctx context.Context) (Opened, error) {
+	o, err := r.open(ctx)
+	if err == nil && !o.has(r.Create) {
+		info := o.lockspaces[0].Lockspace.Info()
+		err = r.errOtherName(info.Path, info.Name)
+	}
+	return o, err
 }
 
 // checkNewHostID refuses an ID that a new lockspace would not have.
@@ -72,8 +117,8 @@ func (r *Request) createFile(ctx context.Context, path string) (Opened, error) {
 	if err != nil {
 		return Opened{}, err
 	}
-	AnnounceFormat(path, r.Create, true)
-	return Opened{lockspaces: []fs.Lockspace{{Lockspace: ls, Join: &r.Join, Host: host}}}, nil
+	Disks{{path, true}}.Announce(ls.Info())
+	return Opened{lockspaces: []fs.Lockspace{{Lockspace: ls, Join: r.joinOptions(ls), Host: host}}}, nil
 }
 
 func (r *Request) createInDirectory(ctx context.Context) (o Opened, err error) {
@@ -88,7 +133,7 @@ func (r *Request) createInDirectory(ctx context.Context) (o Opened, err error) {
 			err = fmt.Errorf("%s: %w: the file for lockspace %q is there, and holds something else", r.Sources.Paths[0], lease.ErrRefused, r.Create)
 		}
 	} else if err == nil {
-		AnnounceFormat(made.Lockspace.Info().Path, r.Create, true)
+		Disks{{made.Lockspace.Info().Path, true}}.Announce(made.Lockspace.Info())
 		o.lockspaces = append(o.lockspaces, made)
 	}
 	return o, err
@@ -98,13 +143,16 @@ func (r *Request) createInDirectory(ctx context.Context) (o Opened, err error) {
 func (r *Request) makeLockspace(ctx context.Context, storage *lease.Storage, name string) (fs.Lockspace, error) {
 	path, err := storage.PathFor(name)
 	if err == nil {
-		_, err = NeedsNewFile(path)
+		_, err = needsNewFile(path)
 	}
 	if err = cmp.Or(err, r.checkNewHostID()); err != nil {
 		return fs.Lockspace{}, err
 	}
 	ls, host, err := storage.Create(ctx, name, r.Format, r.Join)
-	return fs.Lockspace{Lockspace: ls, Join: &r.Join, Host: host}, err
+	if err != nil {
+		return fs.Lockspace{}, err
+	}
+	return fs.Lockspace{Lockspace: ls, Join: r.joinOptions(ls), Host: host}, nil
 }
 
 // formatLag is the time given to other hosts that found the same storage blank,
@@ -123,10 +171,7 @@ func (r *Request) openOrFormat(ctx context.Context, path string) (*lease.Lockspa
 	if err := cmp.Or(r.checkNewHostID(), r.Join.Check(r.Options)); err != nil {
 		return nil, err
 	}
-	_, formatErr := lease.Format(ctx, path, r.Create, r.Format)
-	if formatErr == nil {
-		AnnounceFormat(path, r.Create, false)
-	}
+	_, formatErr := Disks{{Path: path}}.Format(ctx, r.Create, r.Format)
 	if formatErr == nil || errors.Is(formatErr, lease.ErrRefused) {
 		time.Sleep(formatLag)
 	}

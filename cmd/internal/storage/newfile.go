@@ -9,15 +9,13 @@ import (
 	"strings"
 
 	"github.com/leasefs/leasefs/cmd/internal/exit"
-	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/moby/sys/mountinfo"
-	"golang.org/x/sys/unix"
 )
 
-// NeedsNewFile reports whether the storage is missing and may be made. A share
+// needsNewFile reports whether the storage is missing and may be made. A share
 // that is missing must never turn into a private lockspace, where every host
 // would win every lock.
-func NeedsNewFile(path string) (bool, error) {
+func needsNewFile(path string) (bool, error) {
 	if path == "" {
 		return false, exit.Usage("the storage's path is empty")
 	}
@@ -73,23 +71,4 @@ func unmountedShare(dir string) (string, error) {
 func isMountpoint(path string) (bool, error) {
 	mounts, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(path))
 	return len(mounts) > 0, err
-}
-
-// AnnounceFormat says what was made, and warns of a place that is unfit for it.
-func AnnounceFormat(path, name string, newFile bool) {
-	if abs, err := realPath(path); err == nil && newFile {
-		plain.Say(fmt.Sprintf("made a new file %s with lockspace %q; only hosts that share this very file exclude each other", abs, name))
-	} else {
-		plain.Say(fmt.Sprintf("formatted %s as lockspace %q", path, name))
-	}
-	var st unix.Statfs_t
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || unix.Statfs(path, &st) != nil {
-		return
-	}
-	switch st.Type {
-	case unix.TMPFS_MAGIC:
-		plain.Say(fmt.Sprintf("warning: %s is on tmpfs, which no other machine sees and a reboot empties", path))
-	case unix.OVERLAYFS_SUPER_MAGIC:
-		plain.Say(fmt.Sprintf("warning: %s is in the upper layer of an overlay file system, which no other machine or container sees", path))
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/plain"
@@ -69,15 +70,22 @@ func (r *Request) discover(ctx context.Context) (o Opened, err error) {
 
 // admit decides whether to serve a lockspace, and whether to join it.
 func (r *Request) admit(ls *lease.Lockspace) (fs.Lockspace, bool) {
-	info, join := ls.Info(), r.Join
+	info, join := ls.Info(), r.joinOptions(ls)
 	l := fs.Lockspace{Lockspace: ls}
 	join.HostID = cmp.Or(r.HostIDs[info.Name], join.HostID)
 	// One that cannot be opened does not tell who made it. Its problem is what to report.
 	unreadable := info.Hosts == 0 && (errors.Is(info.Problem, lease.ErrDamaged) || errors.Is(info.Problem, lease.ErrUnsupported))
 	if !r.Options.ReadOnly && (info.UUID != "" || join.HostID != 0 || unreadable) {
-		l.Join = &join
+		l.Join = join
 	}
 	return l, r.UUID == "" || info.UUID == r.UUID
+}
+
+// joinOptions spell out the lockspace's own fence timeout, since a watchdog is set before the join.
+func (r *Request) joinOptions(ls *lease.Lockspace) *lease.JoinOptions {
+	join := r.Join
+	join.FenceTimeout = cmp.Or(join.FenceTimeout, ls.Info().FenceTimeout, min(time.Minute, cmp.Or(r.Options.SanlockWatchdogTimeout, time.Minute)))
+	return &join
 }
 
 // admitAll is admit for the lockspaces found at first, where someone is there to be told.

@@ -48,14 +48,36 @@ func errMissing(path string) error {
 	return fmt.Errorf("%s: %w: it does not exist; is the storage attached, or the share mounted?", plain.Text(path), lease.ErrNotLockspace)
 }
 
-// ExplainMissing gives storage that is not there the status that mount gives it.
+// ExplainMissing gives storage that is not there the status that mount gives it. Other
+// errors stand, since some of a lockspace's disks may be missing.
 func ExplainMissing(err error, paths []string) error {
+	if !errors.Is(err, os.ErrNotExist) || errors.Is(err, lease.ErrNotLockspace) {
+		return err
+	}
 	for _, path := range paths {
 		if _, missing := os.Stat(path); errors.Is(missing, os.ErrNotExist) {
 			return errMissing(path)
 		}
 	}
 	return err
+}
+
+// CheckApart is for a copy from files and devices to others.
+func CheckApart(from, to []string) error {
+	for _, old := range from {
+		source, err := os.Stat(old)
+		if err != nil {
+			continue // a minority may be missing
+		} else if source.IsDir() {
+			return exit.Usage(fmt.Sprintf("%s is a directory; name the file of one lockspace in it", old))
+		}
+		for _, path := range to {
+			if target, err := os.Stat(path); err == nil && os.SameFile(source, target) {
+				return exit.Usage(fmt.Sprintf("%s is both old and new storage; a lockspace is not converted in place", path))
+			}
+		}
+	}
+	return nil
 }
 
 // realParent does not use filepath.Dir, which drops "link/.." unresolved.

@@ -15,7 +15,6 @@ import (
 	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/leasefs/leasefs/cmd/internal/storage"
-	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease/check"
 	"github.com/urfave/cli/v2"
 )
@@ -28,9 +27,11 @@ func Check() *cli.Command {
 		Usage:     "verify every record and the index, and mend what is safe to mend",
 		UsageText: "leasefs check [--repair] STORAGE...",
 		Description: `Hosts may go on working. Without --repair nothing is written. Exits with 1 if damage is left.
+Name all the disks of a native lockspace. Nothing is written to those; the steps are given instead.
 
 Examples:
   leasefs check /dev/mapper/shared
+  leasefs check /dev/mapper/a /dev/mapper/b /dev/mapper/c
   leasefs check --repair --save /root/leases.saved /dev/mapper/shared`,
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "repair", Usage: "mend what is safe to mend, and give the steps for the rest", DisableDefaultText: true},
@@ -89,9 +90,9 @@ func runCheck(c *cli.Context) error {
 
 // explainMounted is for someone who gave check what status takes.
 func explainMounted(err error, paths []string) error {
-	for _, path := range paths {
-		if mountpoint, _, _ := fs.Locate(path); mountpoint != "" {
-			return exit.With(exit.Status(err), fmt.Sprintf("%s is on a leasefs mount; check takes the storage, which leasefs status %s names", path, mountpoint))
+	for _, l := range storage.Locate(paths) {
+		if l.Mountpoint != "" {
+			return exit.With(exit.Status(err), fmt.Sprintf("%s is on a leasefs mount; check takes the storage, which leasefs status %s names", l.Path, l.Mountpoint))
 		}
 	}
 	return err

@@ -15,6 +15,7 @@ func Direct() *cli.Command {
 		Usage:     "work on storage as \"sanlock direct\" does, without joining",
 		UsageText: "leasefs direct ACTION [options]",
 		Description: `Options, output and exit status (0 or 1) are sanlock's. init and write_leader overwrite without asking.
+Storage in the native format is refused.
 
   init -s LOCKSPACE [-o io_timeout] [GEOMETRY]
   init -r RESOURCE [-n num_hosts] [-z 1] [GEOMETRY]

@@ -14,7 +14,6 @@ import (
 	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/leasefs/leasefs/cmd/internal/storage"
-	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease"
 	"github.com/urfave/cli/v2"
 )
@@ -26,10 +25,12 @@ func Forget() *cli.Command {
 		UsageText: "leasefs forget [options] STORAGE... HOST",
 		Description: `HOST is a host ID or a host name, as leasefs status shows them. Run it only once that
 machine has been switched off or restarted: a kernel that is merely cut off can still deliver a
-write. It watches the host for 8T + W, and refuses at a sign of life.
+write. It watches the host for 8T + W, and refuses at a sign of life. In the native format, the
+host ID one above the lockspace's --hosts is that of a forget or a replace that has crashed.
 
 Examples:
   leasefs forget /dev/mapper/shared 3
+  leasefs forget /dev/mapper/a /dev/mapper/b /dev/mapper/c 3
   leasefs forget --lockspace jobs /srv/nfs/leases web2-4f1c09aa`,
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "lockspace", Usage: "the lockspace's `NAME`, if the storage has several"},
@@ -51,10 +52,8 @@ func runForget(c *cli.Context) error {
 	if err := cmp.Or(v.Err, storage.CheckPaths(paths, form)); err != nil {
 		return err
 	}
-	for _, path := range paths {
-		if mountpoint, _, _ := fs.Locate(path); mountpoint != "" {
-			return exit.Usage(fmt.Sprintf("%s is on a leasefs mount; give its storage, which leasefs status shows", path))
-		}
+	if err := storage.CheckUnmounted(paths); err != nil {
+		return err
 	}
 	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/leasefs/leasefs/cmd/internal/cli/flags"
@@ -20,19 +21,26 @@ import (
 func Init() *cli.Command {
 	return &cli.Command{
 		Name:      "init",
-		Usage:     "format a lockspace on a block device, on a file or in a directory",
-		UsageText: "leasefs init [options] STORAGE NAME",
-		Description: `Prints the lockspace's UUID. A missing file is made, and grows as resources are added.
-In a directory, that file is NAME.leases.
+		Usage:     "format a lockspace on block devices, on files or in a directory",
+		UsageText: "leasefs init [options] DISK... NAME",
+		Description: `Prints the lockspace's UUID. It has 1, 3 or 5 disks, and needs a majority of them. A missing
+file is made, and stays sparse. If the one DISK is a directory, that file is NAME.leases in it.
+
+Several disks, --ttl, --fence-timeout and --resources need the native format, and select it.
 
 Examples:
   leasefs init /dev/mapper/shared jobs
+  leasefs init --ttl 10 /dev/mapper/a /dev/mapper/b /dev/mapper/c jobs
   leasefs init --hosts 8 --io-timeout 2 /srv/nfs/leases jobs`,
 		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "format", Usage: "the `FORMAT` on disk: native or sanlock"},
+			&cli.StringFlag{Name: "ttl", Usage: "a dead host's leases move after `TIME`, which is 8T + W; 2 s to 35 min", DefaultText: "140s, or 15s on several disks"},
 			&cli.StringFlag{Name: "hosts", Usage: "allow host IDs up to `N`", DefaultText: "64"},
-			&cli.StringFlag{Name: "io-timeout", Usage: "the hosts' default I/O timeout `T`, 1 to 255 s", DefaultText: "10s"},
+			&cli.StringFlag{Name: "resources", Usage: "make room for `N` resources and directories", DefaultText: "16000, or what fits"},
+			&cli.StringFlag{Name: "io-timeout", Usage: "the hosts' default I/O timeout `T`, 0.1 to 255 s; whole seconds in sanlock's format", DefaultText: "10s, or 1s on several disks"},
+			&cli.StringFlag{Name: "fence-timeout", Usage: "the hosts' default time `W` to stop holders, 0.5 to 60 s", DefaultText: "60s, or 7s on several disks"},
 			&cli.StringFlag{Name: "sector-size", Usage: "`SIZE` of a sector: 512 or 4096", DefaultText: "the storage's physical one"},
-			&cli.StringFlag{Name: "align", Usage: "`SIZE` of an area: 1M, or with 4096-byte sectors also 2M, 4M or 8M", DefaultText: "1M for 512, 8M for 4096"},
+			&cli.StringFlag{Name: "align", Usage: "`SIZE` of an area in sanlock's format: 1M, or with 4096-byte sectors also 2M, 4M or 8M", DefaultText: "1M for 512, 8M for 4096"},
 			&cli.BoolFlag{Name: "force", Usage: "overwrite storage that is not blank, once no host shows a sign of life", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "forget", Usage: "with --force: the machines of hosts that have not left are switched off, or restarted", DisableDefaultText: true},
 		},
@@ -41,17 +49,16 @@ Examples:
 }
 
 func runInit(c *cli.Context) error {
-	if c.NArg() != 2 {
-		return exit.Usage("init takes STORAGE and NAME, as in: leasefs init /dev/mapper/shared jobs")
+	args := c.Args().Slice()
+	if len(args) < 2 {
+		return exit.Usage("init takes DISK and NAME, as in: leasefs init /dev/mapper/shared jobs")
 	}
-	path, name := c.Args().Get(0), c.Args().Get(1)
+	paths, name := args[:len(args)-1], args[len(args)-1]
 	v := flags.Values{Context: c}
-	o := lease.FormatOptions{
-		Hosts: v.Hosts(), IOTimeout: v.IOTimeout(), Force: c.Bool("force"), Forget: c.Bool("forget"), Progress: plain.Say,
-		SectorSize: int(v.Size("sector-size", "512 or 4096")), Align: v.Size("align", "1M, 2M, 4M or 8M"),
-	}
-	if v.Err != nil {
-		return v.Err
+	o := v.NewLockspace()
+	o.Force, o.Forget, o.Progress = c.Bool("force"), c.Bool("forget"), plain.Say
+	if err := cmp.Or(v.Err, storage.CheckPathLimits(paths)); err != nil {
+		return err
 	}
 	if o.Forget && !o.Force {
 		return exit.Usage("--forget goes with --force")
@@ -59,24 +66,24 @@ func runInit(c *cli.Context) error {
 	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	var err error
-	if storage.IsDirectory(path) {
-		if path, err = fileToFormat(ctx, path, name); err != nil {
+	if len(paths) == 1 && storage.IsDirectory(paths[0]) {
+		if paths[0], err = fileToFormat(ctx, paths[0], name); err != nil {
 			return err
 		}
 	}
-	if o.NewFile, err = storage.NeedsNewFile(path); err != nil {
+	disks, err := storage.NewDisks(paths...)
+	if err != nil {
 		return err
 	}
-	info, err := lease.Format(ctx, path, name, o)
+	info, err := disks.Format(ctx, name, o)
 	switch {
 	case errors.Is(err, os.ErrExist):
-		return fmt.Errorf("%s: %w: someone else has just made it", path, lease.ErrRefused)
+		return fmt.Errorf("%s: %w: someone else has just made it", strings.Join(paths, " or "), lease.ErrRefused)
 	case errors.Is(err, lease.ErrRefused) && !o.Force:
 		return fmt.Errorf("%w; check the path, and use --force only if its content may be lost", err)
 	case err != nil:
-		return err
+		return flags.ExplainTTL(c, err)
 	}
-	storage.AnnounceFormat(path, name, o.NewFile)
 	_, err = fmt.Println(info.UUID)
 	return err
 }

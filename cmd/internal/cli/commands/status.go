@@ -24,10 +24,10 @@ const watchInterval = time.Second
 func Status() *cli.Command {
 	return &cli.Command{
 		Name:      "status",
-		Usage:     "show hosts, holders and waiters",
+		Usage:     "show disks, hosts, holders and waiters",
 		UsageText: "leasefs status [options] PATH...",
-		Description: `PATH is a mountpoint, a lockspace or a resource on a mount, or else storage, which is read
-without joining. On storage it first watches the hosts, since only a renewal shows that one lives.
+		Description: `PATH is a mountpoint, a lockspace, a directory or a resource on a mount, or else storage, which
+is read without joining. On storage it first watches the hosts, since only a renewal shows that one lives.
 
 Examples:
   leasefs status /mnt/leases
@@ -53,16 +53,17 @@ func runStatus(c *cli.Context) error {
 	if v.Err != nil {
 		return v.Err
 	}
-	for _, path := range paths {
-		switch mountpoint, within, err := fs.Locate(path); {
-		case daemonDied(err):
-			return errDaemonDied(path)
-		case err != nil:
-			return storage.ExplainMissing(err, paths)
-		case mountpoint != "" && len(paths) > 1:
-			return exit.Usage(fmt.Sprintf("%s is on a mount; give one such PATH, or only storage", plain.Text(path)))
-		case mountpoint != "":
-			return show(c, func() (status.Report, error) { return statusOfMount(mountpoint, within) })
+	for _, l := range storage.Locate(paths) {
+		switch {
+		case len(paths) > 1 && l.Mountpoint != "":
+			return exit.Usage(fmt.Sprintf("%s is on a mount; give one such PATH, or only storage", plain.Text(l.Path)))
+		case len(paths) > 1: // a minority of a lockspace's disks may be away
+		case daemonDied(l.Err):
+			return errDaemonDied(l.Path)
+		case l.Err != nil:
+			return storage.ExplainMissing(l.Err, paths)
+		case l.Mountpoint != "":
+			return show(c, func() (status.Report, error) { return statusOfMount(l.Mountpoint, l.Within) })
 		}
 	}
 	found, err := lease.Discover(c.Context, lease.Sources{Paths: paths, Report: plain.Say}, options)

@@ -99,9 +99,3 @@ func (v *Values) HostID() int {
 func (v *Values) SanlockTimeout() time.Duration {
 	return v.Seconds("sanlock-watchdog-timeout", 2, 3600)
 }
-
-func (v *Values) Hosts() int               { return v.Number("hosts", 1, maxHosts) }
-func (v *Values) IOTimeout() time.Duration { return v.Seconds("io-timeout", 1, 255) }
-
-// maxHosts is the most that any geometry allows.
-const maxHosts = 2000

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/leasefs/leasefs/cmd/internal/cli/flags"
 	"github.com/leasefs/leasefs/cmd/internal/daemon"
 	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/logs"
@@ -27,23 +28,28 @@ func Command() *cli.Command {
 		Usage:     "join lockspaces and show their leases as files",
 		UsageText: "leasefs mount [options] [STORAGE...] MOUNTPOINT",
 		Description: `STORAGE is a block device, a file or a directory, and is searched for lockspaces and
-resources. Returns once leases can be taken. Joining takes twice the I/O timeout.
+resources. For a lockspace on several disks, name them all, in any order; a minority may be
+missing. Returns once leases can be taken: at once, or in sanlock's format after twice the I/O timeout.
 
 Examples:
   leasefs mount /dev/mapper/shared /mnt/leases
+  leasefs mount /dev/mapper/a /dev/mapper/b /dev/mapper/c /mnt/leases
   leasefs mount --create jobs leases.img mnt
   leasefs mount --read-only /dev/mapper/vg-lvmlock /var/lib/libvirt/sanlock /mnt/look
   leasefs mount -s demo:3:/dev/sda:0 -r demo:db:/dev/sdb:0:/dev/sdc:0:/dev/sdd:0 /mnt/leases`,
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "create", Usage: "first make the storage file, lockspace `NAME` and the mountpoint, where missing"},
+			&cli.StringFlag{Name: "create", Usage: "first make the storage files, lockspace `NAME` and the mountpoint, where missing"},
+			&cli.StringFlag{Name: "format", Usage: "the `FORMAT` of what --create or mkdir makes: native or sanlock"},
+			&cli.StringFlag{Name: "resources", Usage: "make room for `N` resources in what --create or mkdir makes", DefaultText: "16000, or what fits"},
 			&cli.StringFlag{Name: "hosts", Usage: "allow host IDs up to `N` in what --create or mkdir makes", DefaultText: "64"},
 			&cli.StringSliceFlag{Name: "s", Usage: "also serve the `LOCKSPACE` name:host_id:path:offset; may be repeated", KeepSpace: true},
 			&cli.StringSliceFlag{Name: "r", Usage: "also serve the `RESOURCE` lockspace:name:path:offset, with up to three more :path:offset; may be repeated", KeepSpace: true},
 			&cli.StringFlag{Name: "uuid", Usage: "refuse any lockspace but the one with this `UUID`"},
 			&cli.StringFlag{Name: "host-id", Usage: "join as host `N`", DefaultText: "a free one"},
 			&cli.StringFlag{Name: "host-name", Usage: "the `NAME` that other hosts see", DefaultText: "this machine's, and a digest"},
-			&cli.StringFlag{Name: "io-timeout", Usage: "the limit `T` on one I/O, 1 to 255 s; leases are lost after 8T without renewal", DefaultText: "the lockspace's"},
-			&cli.StringFlag{Name: "fence-timeout", Usage: "the time `W` to stop holders of a lost lease, 2 to 60 s", DefaultText: "60s"},
+			&cli.StringFlag{Name: "ttl", Usage: "if this host dies, its leases move after `TIME`, which is 8T + W; 2 s to 35 min", DefaultText: "the lockspace's"},
+			&cli.StringFlag{Name: "io-timeout", Usage: "the limit `T` on one I/O, 0.1 to 255 s; leases are lost after 8T without renewal", DefaultText: "the lockspace's"},
+			&cli.StringFlag{Name: "fence-timeout", Usage: "the time `W` to stop holders of a lost lease, 0.5 to 60 s", DefaultText: "the lockspace's, or 60s"},
 			&cli.StringFlag{Name: "sanlock-watchdog-timeout", Usage: "the `W` of sanlock hosts in the lockspace", DefaultText: "60s"},
 			&cli.StringFlag{Name: "watchdog", Usage: "reset the machine rather than let a holder outlive its lease, through `WHAT`: none, wdmd or a device", Value: "none"},
 			&cli.BoolFlag{Name: "read-only", Usage: "browse: write nothing, join nothing", DisableDefaultText: true},
@@ -81,7 +87,7 @@ func runMount(c *cli.Context, source string) error {
 		return err
 	}
 	defer log.Close()
-	err = m.serve(ctx, log)
+	err = flags.ExplainTTL(c, m.serve(ctx, log))
 	if err != nil && !m.log.ToStderr() {
 		log.Error("stopped", "error", err)
 	}

@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/cli/flags"
 	"github.com/leasefs/leasefs/cmd/internal/exit"
@@ -46,12 +45,11 @@ func readMountFlags(c *cli.Context) (*mountFlags, error) {
 	if watchdog := v.Text("watchdog"); watchdog != "none" {
 		m.server.Watchdog = watchdog
 	}
-	m.Format = lease.FormatOptions{Hosts: v.Hosts(), IOTimeout: v.IOTimeout()}
-	m.Options = lease.Options{ReadOnly: c.Bool("read-only"), IOTimeout: v.IOTimeout(), SanlockWatchdogTimeout: v.SanlockTimeout()}
-	m.Join = lease.JoinOptions{
-		HostID:       v.HostID(),
-		HostName:     cmp.Or(v.Text("host-name"), defaultHostName(m.Mountpoint)),
-		FenceTimeout: cmp.Or(v.Seconds("fence-timeout", 2, 60), min(time.Minute, cmp.Or(m.Options.SanlockWatchdogTimeout, time.Minute))),
+	m.Format = v.NewLockspace()
+	m.Options = lease.Options{ReadOnly: c.Bool("read-only"), IOTimeout: m.Format.IOTimeout, SanlockWatchdogTimeout: v.SanlockTimeout()}
+	m.Join = lease.JoinOptions{HostID: v.HostID(), HostName: cmp.Or(v.Text("host-name"), defaultHostName(m.Mountpoint)), FenceTimeout: m.Format.FenceTimeout}
+	if !m.asksForNative(c) {
+		m.Format.FenceTimeout = 0 // it is this host's own, and only that format records one
 	}
 	m.log = readLogFlags(&v)
 	if m.UUID != "" && !regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`).MatchString(m.UUID) {
@@ -60,7 +58,15 @@ func readMountFlags(c *cli.Context) (*mountFlags, error) {
 	if m.metrics != "" && !scrape.IsAddress(m.metrics) {
 		v.Refuse("metrics", "HOST:PORT with a port from 0 to 65535, or the absolute path of a socket, of at most 107 bytes")
 	}
-	return m, cmp.Or(v.Err, storage.CheckPathLimits(m.paths()), m.checkCombination())
+	return m, cmp.Or(v.Err, storage.CheckPathLimits(m.paths()), m.checkCombination(c))
+}
+
+// asksForNative is about what --create and mkdir make.
+func (m *mountFlags) asksForNative(c *cli.Context) bool {
+	if m.Format.Format != "" {
+		return m.Format.Format == lease.Native
+	}
+	return c.IsSet("ttl") || c.IsSet("resources") || m.Create != "" && len(m.Sources.Paths) > 1
 }
 
 func readLogFlags(v *flags.Values) logs.Options {
@@ -91,18 +97,19 @@ func (m *mountFlags) paths() []string {
 	return slices.Compact(paths)
 }
 
-func (m *mountFlags) checkCombination() error {
+func (m *mountFlags) checkCombination(c *cli.Context) error {
+	for _, flag := range []string{"format", "hosts", "resources"} {
+		if c.IsSet(flag) && m.Create == "" && !slices.ContainsFunc(m.Sources.Paths, storage.IsDirectory) {
+			return exit.Usage(fmt.Sprintf("--%s goes with --create, or with a directory for mkdir; an existing lockspace keeps what init gave it", flag))
+		}
+	}
 	switch {
-	case m.Create == "" && m.Format.Hosts != 0 && !slices.ContainsFunc(m.Sources.Paths, storage.IsDirectory):
-		return exit.Usage("--hosts goes with --create, or with a directory for mkdir; an existing lockspace keeps what init gave it")
 	case m.Create != "" && m.Options.ReadOnly:
 		return exit.Usage("--create writes, and --read-only does not; choose one")
 	case m.server.Watchdog != "" && m.Options.ReadOnly:
 		return exit.Usage("--watchdog protects holders, and --read-only has none; choose one")
 	case m.HostIDSet && m.Options.ReadOnly:
 		return exit.Usage("--host-id joins, and --read-only does not; choose one")
-	case m.Create != "" && len(m.Sources.Paths) != 1:
-		return exit.Usage(fmt.Sprintf("--create takes one STORAGE, not %d", len(m.Sources.Paths)))
 	case m.Create != "" && m.hasAreas():
 		return exit.Usage("--create makes storage, and -s and -r name areas that exist; choose one")
 	}
