@@ -16,7 +16,10 @@ import (
 	"github.com/leasefs/leasefs/cmd/internal/rig"
 )
 
-var soakTime = flag.Duration("soak", 10*time.Second, "how long TestSoak injects faults")
+var (
+	soakTime  = flag.Duration("soak", 10*time.Second, "how long TestSoak injects faults")
+	soakDisks = flag.Int("soak-disks", 1, "how many disks TestSoak's lockspace has; several are native")
+)
 
 // soakWorker takes $1 over and over, and logs each section's token to $2. The
 // logging is done by a child that has no descriptor and ignores SIGTERM, and it
@@ -50,7 +53,7 @@ const soakWorker = `exec 2>/dev/null; export f=$1 log=$2 trouble=$3 who=$4
 // soakHost is a mount that has at most one fault at a time.
 type soakHost struct {
 	*rig.Host
-	path    *rig.FaultyPath
+	paths   []*rig.FaultyPath // one for each disk
 	trouble string
 	mend    func() // nil while it is healthy
 	mendAt  time.Time
@@ -59,9 +62,18 @@ type soakHost struct {
 // soakFaults each begin a fault, and return what ends it.
 func soakFaults(t *testing.T) map[string]func(*soakHost) func() {
 	storage := func(f rig.Fault) func(*soakHost) func() {
+		return func(h *soakHost) func() { return h.strike(t, f, *soakDisks-rand.N(*soakDisks/2+1)) }
+	}
+	minority := func(f rig.Fault) func(*soakHost) func() {
 		return func(h *soakHost) func() {
-			h.path.Set(t, f)
-			return func() { h.path.Set(t, rig.Healthy) }
+			before, mend := rig.Start(t, `cat "$1"`, h.Path(".status")).Wait().Stdout, h.strike(t, f, *soakDisks/2)
+			return func() {
+				// One that has yet to renew may still fail of its last fault.
+				if rig.Label(before, "last_renewal_seconds") == "0" && h.Label(".status", "generation") != rig.Label(before, "generation") {
+					t.Errorf("a minority of the disks has ended the membership of %s", h.Mountpoint)
+				}
+				mend()
+			}
 		}
 	}
 	fatal := func(end func(*soakHost)) func(*soakHost) func() {
@@ -75,7 +87,7 @@ func soakFaults(t *testing.T) map[string]func(*soakHost) func() {
 			}
 		}
 	}
-	return map[string]func(*soakHost) func(){
+	faults := map[string]func(*soakHost) func(){
 		"storage hangs": storage(rig.Hang), "storage errors": storage(rig.Fail),
 		"writes land late": storage(rig.HangWrites), "reads are slow": storage(rig.SlowReads),
 		"daemon stopped": func(h *soakHost) func() {
@@ -89,18 +101,51 @@ func soakFaults(t *testing.T) map[string]func(*soakHost) func() {
 		}),
 		"connection aborted": fatal(func(h *soakHost) { _ = syscall.Unmount(h.Mountpoint, syscall.MNT_FORCE) }),
 	}
+	if *soakDisks > 1 {
+		faults["a minority hangs"], faults["a minority errors"] = minority(rig.Hang), minority(rig.Fail)
+		faults["a minority's writes land late"], faults["a minority is slow"] = minority(rig.HangWrites), minority(rig.SlowReads)
+	}
+	return faults
+}
+
+// strike gives some of the host's paths a fault, and returns what ends it.
+func (h *soakHost) strike(t *testing.T, f rig.Fault, count int) (mend func()) {
+	for _, i := range rand.Perm(len(h.paths))[:count] {
+		h.paths[i].Set(t, f)
+	}
+	return func() {
+		for _, p := range h.paths {
+			p.Set(t, rig.Healthy)
+		}
+	}
+}
+
+func soakStorage(t *testing.T) (disks []string) {
+	if *soakDisks == 1 {
+		return []string{rig.Storage(t, "--hosts", "5")}
+	}
+	for range *soakDisks {
+		disks = append(disks, filepath.Join(rig.Dir(t), "disk.img"))
+	}
+	rig.Leasefs(t, slices.Concat([]string{"init", "--hosts", "5", "--resources", "200", "--ttl", "10"}, disks, []string{rig.Lockspace})...).Want(0)
+	return disks
 }
 
 // TestSoak is what scripts/soak runs, for longer.
 func TestSoak(t *testing.T) {
 	t.Parallel()
 	rig.NeedRoot(t)
-	storage, dir := rig.Storage(t, "--hosts", "5"), rig.Dir(t)
+	disks, dir := soakStorage(t), rig.Dir(t)
 	resources := []string{"a", "b"}
 	var hosts []*soakHost
 	for i := range 3 {
-		path := rig.NewFaultyPath(t, storage)
-		hosts = append(hosts, &soakHost{Host: rig.StartMount(t, path.Path), path: path, trouble: filepath.Join(dir, fmt.Sprint("trouble", i))})
+		h, paths := &soakHost{trouble: filepath.Join(dir, fmt.Sprint("trouble", i))}, []string(nil)
+		for j, disk := range disks {
+			h.paths = append(h.paths, rig.NewFaultyPath(t, disk))
+			paths = append(paths, h.paths[j].Path)
+		}
+		h.Host = rig.StartMount(t, paths[0], paths[1:]...)
+		hosts = append(hosts, h)
 	}
 	var workers []*rig.Job
 	for i, h := range hosts {

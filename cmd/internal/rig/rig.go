@@ -43,7 +43,7 @@ func Main(m *testing.M) int {
 	// In memory, as by default: each grant writes there.
 	memory, memoryErr := os.MkdirTemp("/dev/shm", "leasefs-test-")
 	defer os.RemoveAll(memory)
-	if err = cmp.Or(err, memoryErr, os.Setenv("LEASEFS_RUN_DIR", memory)); err != nil {
+	if err = cmp.Or(err, memoryErr, os.Setenv("LEASEFS_RUN_DIR", memory), os.Setenv(formatVariable, Format())); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}

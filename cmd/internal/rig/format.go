@@ -1,0 +1,68 @@
+package rig
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// formatVariable chooses the format of the storage that tests make. Scripts find it there too.
+const formatVariable = "LEASEFS_TEST_FORMAT"
+
+// Format returns the one under test: native or sanlock.
+func Format() string { return cmp.Or(os.Getenv(formatVariable), "sanlock") }
+
+// Native reports whether that is the native one.
+func Native() bool { return Format() == "native" }
+
+// SanlockStorage is Storage for a test of that format's bytes or behaviour.
+func SanlockStorage(t testing.TB, flags ...string) string {
+	t.Helper()
+	return Storage(t, append(flags, "--format", "sanlock")...)
+}
+
+// SanlockCluster is Cluster likewise.
+func SanlockCluster(t testing.TB, count int) []*Host {
+	t.Helper()
+	NeedRoot(t)
+	return Mounts(t, slices.Repeat([]string{SanlockStorage(t)}, count)...)
+}
+
+// withFormat completes the flags of a new lockspace. A native one is small enough to copy.
+func withFormat(flags []string) []string {
+	format := Format()
+	if i := slices.Index(flags, "--format"); i >= 0 {
+		format = flags[i+1]
+	} else if has(flags, "--ttl") || has(flags, "--resources") || has(flags, "--fence-timeout") {
+		format = "native"
+	}
+	defaults := []string{"--format", format}
+	if format == "native" {
+		defaults = append(defaults, "--resources", "200")
+	}
+	return append(defaults, flags...)
+}
+
+// unlessTTL returns a default that --ttl would contradict.
+func unlessTTL(flags []string, timeout ...string) []string {
+	if has(flags, "--ttl") {
+		return nil
+	}
+	return timeout
+}
+
+func has(flags []string, name string) bool {
+	return slices.ContainsFunc(flags, func(f string) bool { return f == name || strings.HasPrefix(f, name+"=") })
+}
+
+// makesLockspaces gives a mount that can make some the format under test.
+func makesLockspaces(storage string, flags []string) []string {
+	if info, err := os.Stat(storage); has(flags, "--format") || !has(flags, "--create") && (err != nil || !info.IsDir()) {
+		return nil
+	} else if has(flags, "--ttl") || has(flags, "--resources") {
+		return []string{"--format", "native"}
+	}
+	return []string{"--format", Format()}
+}
