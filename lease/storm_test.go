@@ -21,9 +21,10 @@ import (
 // scripts/simulate runs them.
 
 var (
-	stormSeeds = flag.Uint64("seeds", 40, "how many storms TestStorms runs")
-	stormFirst = flag.Uint64("first", 0, "the seed of the first storm")
-	stormTrace = flag.Bool("trace", false, "print each storm's whole trace")
+	stormSeeds  = flag.Uint64("seeds", 40, "how many storms TestStorms runs")
+	stormFirst  = flag.Uint64("first", 0, "the seed of the first storm")
+	stormFormat = flag.String("format", Sanlock, "the format that TestStorms runs on")
+	stormTrace  = flag.Bool("trace", false, "print each storm's whole trace")
 )
 
 const (
@@ -109,27 +110,37 @@ func (s *storm) log(who, what string) {
 	}
 }
 
+// runIn returns the totals and the digest of one storm in a format.
+func runIn(format string, seed uint64, trace io.Writer) (totals, uint64, error) {
+	if format == Native {
+		g, err := runGale(seed, trace)
+		return g.totals, g.world.Digest(), err
+	}
+	s, err := runStorm(seed, trace)
+	return s.totals, s.world.Digest(), err
+}
+
 // tryStorm runs one storm, and returns a report if it fails.
-func tryStorm(seed uint64) (totals, string) {
+func tryStorm(format string, seed uint64) (totals, string) {
 	var trace io.Writer
 	if *stormTrace {
 		trace = os.Stdout
 	}
-	s, err := runStorm(seed, trace)
+	s, digest, err := runIn(format, seed, trace)
 	if err == nil && seed%replayEvery != 0 {
-		return s.totals, ""
+		return s, ""
 	}
 	var text strings.Builder
-	again, errAgain := runStorm(seed, &text)
-	if again.world.Digest() != s.world.Digest() {
+	again, digestAgain, errAgain := runIn(format, seed, &text)
+	if digestAgain != digest {
 		s.violations, err = 1, fmt.Errorf("replay: one run ended with %v after %d steps, and the next with %v after %d", err, s.steps, errAgain, again.steps)
 	}
 	if err == nil {
-		return s.totals, ""
+		return s, ""
 	}
 	lines := strings.SplitAfter(text.String(), "\n")
-	return s.totals, fmt.Sprintf("%s...\n%sseed %d: %v\nreplay it with: scripts/simulate --seeds 1 --first %d --trace\n",
-		lines[0], strings.Join(lines[max(1, len(lines)-traceTail):], ""), seed, err, seed)
+	return s, fmt.Sprintf("%s...\n%sseed %d: %v\nreplay it with: scripts/simulate --format %s --seeds 1 --first %d --trace\n",
+		lines[0], strings.Join(lines[max(1, len(lines)-traceTail):], ""), seed, err, format, seed)
 }
 
 // TestStorms stops at the first violation, and reports the one with the lowest seed.
@@ -145,7 +156,7 @@ func TestStorms(t *testing.T) {
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for i := next.Add(1) - 1; i < *stormSeeds; i = next.Add(1) - 1 {
-				one, failure := tryStorm(*stormFirst + i)
+				one, failure := tryStorm(*stormFormat, *stormFirst+i)
 				mu.Lock()
 				sum = totals{sum.seeds + 1, sum.steps + one.steps, sum.grants + one.grants, sum.faults + one.faults, sum.violations + one.violations}
 				if failure != "" && (report == "" || i < lowest) {

@@ -28,6 +28,8 @@ type Fate struct {
 	Twice bool
 	// Dropped, if set, is asked when a write is due, and keeps it from landing.
 	Dropped func() bool
+	// Held, if set, is given what lets a write go on, to call once at any time.
+	Held func(release func())
 }
 
 // Device is one host's path to a disk. It implements blockio.Device.
@@ -66,7 +68,12 @@ func (d *Device) Read(p []byte, off int64, timeout time.Duration) error {
 		return blockio.ErrTimeout
 	}
 	took := fate.Delay
-	if fate.Err == nil {
+	if w.Coarse && fate.Tear+fate.Lag == 0 {
+		if w.park(w.now + took + w.latency()); fate.Err == nil {
+			d.disk.read(p, off)
+		}
+		return fate.Err
+	} else if fate.Err == nil {
 		took = d.transfer(p, off, fate, d.disk.read)
 	}
 	w.park(w.now + took + w.latency())
@@ -86,17 +93,31 @@ func (d *Device) Write(p []byte, off int64, timeout time.Duration) error {
 	if d.host.writing++; fate.Twice {
 		d.transfer(slices.Clone(p), off, Fate{}, land)
 	}
-	d.whenDue(w.now+fate.Delay, fate.Latest, func() {
+	finish := func() {
+		d.host.writing--
+		d.pending = slices.DeleteFunc(d.pending, func(o *IO) bool { return o == io })
+		close(done)
+	}
+	proceed := func() {
 		var took time.Duration
 		if fate.Delay = 0; (fate.Err == nil || fate.Lands) && (fate.Dropped == nil || !fate.Dropped()) {
+			if w.Coarse && fate.Tear+fate.Lag == 0 && !fate.Twice && len(p) == d.disk.sectorSize {
+				land(io.Bytes, off)
+				finish()
+				return
+			}
 			took = d.transfer(io.Bytes, off, fate, land)
 		}
-		w.After(took+w.latency(), func() {
-			d.host.writing--
-			d.pending = slices.DeleteFunc(d.pending, func(o *IO) bool { return o == io })
-			close(done)
-		})
-	})
+		w.After(took+w.latency(), finish)
+	}
+	switch {
+	case fate.Held != nil:
+		fate.Held(func() { w.After(w.latency(), proceed) })
+	case w.Coarse:
+		d.whenDue(w.now+fate.Delay+w.latency(), fate.Latest, proceed)
+	default:
+		d.whenDue(w.now+fate.Delay, fate.Latest, proceed)
+	}
 	if d.host.Wait(timeout, done); !env.Closed(done) {
 		d.pending = append(d.pending, io)
 		return blockio.ErrTimeout

@@ -19,12 +19,25 @@ type Disk struct {
 	base       Image // shared with other disks, and never changed
 	sectors    Image
 	damage     map[int64]int // by offset, the bit that reads wrong
+	front      [128][]byte   // the first sectors again, which are read too often for maps
 }
 
 // NewDisk returns a disk that holds the image, which may be nil.
 func (w *World) NewDisk(sectorSize int, capacity int64, image Image) *Disk {
-	return &Disk{world: w, sectorSize: sectorSize, capacity: capacity, base: image, sectors: Image{}, damage: map[int64]int{}}
+	d := &Disk{world: w, sectorSize: sectorSize, capacity: capacity, damage: map[int64]int{}}
+	d.hold(image, Image{})
+	return d
 }
+
+func (d *Disk) hold(base, sectors Image) {
+	d.base, d.sectors = base, sectors
+	for i := range d.front {
+		d.front[i] = d.stored(int64(i * d.sectorSize))
+	}
+}
+
+// Wipe leaves only zeros.
+func (d *Disk) Wipe() { d.hold(nil, Image{}) }
 
 // Image returns what the disk holds. Nothing may use the disk afterwards.
 func (d *Disk) Image() Image {
@@ -37,11 +50,11 @@ func (d *Disk) Image() Image {
 
 // Copy returns a function that puts back what the disk holds now.
 func (d *Disk) Copy() (restore func()) {
-	saved := Image{}
+	base, saved := d.base, Image{}
 	for off, sector := range d.sectors {
 		saved[off] = bytes.Clone(sector)
 	}
-	return func() { d.sectors = saved }
+	return func() { d.hold(base, saved) }
 }
 
 func (d *Disk) stored(off int64) []byte {
@@ -51,10 +64,16 @@ func (d *Disk) stored(off int64) []byte {
 	return d.base[off]
 }
 
+func (d *Disk) store(off int64, sector []byte) {
+	if d.sectors[off] = sector; int(off)/d.sectorSize < len(d.front) {
+		d.front[int(off)/d.sectorSize] = sector
+	}
+}
+
 // Sector returns the stored sector at off, which a test may read or change.
 func (d *Disk) Sector(off int64) []byte {
 	if d.sectors[off] == nil {
-		d.sectors[off] = make([]byte, d.sectorSize)
+		d.store(off, make([]byte, d.sectorSize))
 		copy(d.sectors[off], d.base[off])
 	}
 	return d.sectors[off]
@@ -67,9 +86,17 @@ func (d *Disk) Damage(off int64, bit int) { d.damage[off] = bit }
 func (d *Disk) Mend(off int64) { delete(d.damage, off) }
 
 func (d *Disk) read(p []byte, off int64) {
-	clear(p[copy(p, d.stored(off)):])
-	if bit, ok := d.damage[off]; ok {
-		p[bit/8] ^= 1 << (bit % 8)
+	for i, at := int(off)/d.sectorSize, 0; at < len(p); i, at = i+1, at+d.sectorSize {
+		if sector := p[at : at+d.sectorSize]; i < len(d.front) {
+			clear(sector[copy(sector, d.front[i]):])
+		} else {
+			clear(sector[copy(sector, d.stored(off+int64(at))):])
+		}
+	}
+	for at, bit := range d.damage {
+		if at >= off && at < off+int64(len(p)) {
+			p[int(at-off)+bit/8] ^= 1 << (bit % 8)
+		}
 	}
 }
 
@@ -78,7 +105,7 @@ func (d *Disk) write(from *Device, p []byte, off int64) {
 	if d.Landed != nil {
 		old = d.Sector(off)
 	}
-	d.sectors[off] = p
+	d.store(off, p)
 	d.Mend(off)
 	if d.world.digest = mix(d.world.digest, sumOf(p)+uint64(off)); d.Landed != nil {
 		d.Landed(from, off, old, p)

@@ -21,6 +21,13 @@ func (w *World) NewMachine() *Machine {
 	return &Machine{world: w, id: w.machines, boots: 1, reserved: map[reservation]*Host{}}
 }
 
+// Clone returns a machine that runs beside m, and differs only in its boots.
+func (m *Machine) Clone() *Machine {
+	clone := m.world.NewMachine()
+	clone.id, clone.boots = m.id, uint32(clone.id)<<16
+	return clone
+}
+
 // Start returns a new process on the machine.
 func (m *Machine) Start() *Host {
 	return &Host{world: m.world, on: m, boot: m.boots, uptime: m.world.UpTo(uptimeLimit)}

@@ -20,6 +20,8 @@ type World struct {
 	Rand *rand.Rand
 	// Steps counts the times that a task has run or a sector has moved.
 	Steps int
+	// Coarse saves steps: a call is torn, or returns after its effect, only if its Fate says so.
+	Coarse bool
 
 	machines uint64
 

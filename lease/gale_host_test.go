@@ -1,0 +1,220 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/format"
+	"github.com/leasefs/leasefs/lease/internal/native"
+	"github.com/leasefs/leasefs/lease/internal/native/store"
+	"github.com/leasefs/leasefs/lease/internal/sim"
+)
+
+// box is a machine in a gale.
+type box struct {
+	number   int // 0 for an admin's
+	kernel   *sim.Machine
+	timeouts delta.Timeouts
+	drift    int64
+	skew     time.Duration
+	vouches  bool // it can stop the holders of its dead daemons
+	dead     []*daemon
+}
+
+// daemon is one run of the engine, until it crashes or exits.
+type daemon struct {
+	*gale
+	*box
+	label  string
+	host   *sim.Host
+	links  map[int]*link // by disk
+	ls     *Lockspace
+	tenure *tenure // nil while it joins
+	again  func()  // starts its successor
+
+	crashed      bool
+	stopped      bool          // so are its holders
+	excusedUntil time.Duration // after a pause
+}
+
+// tenure is one membership of a daemon.
+type tenure struct {
+	*Host
+	daemon *daemon
+	known  map[string]Resource // as last looked up, perhaps long ago
+	quits  bool
+}
+
+func (g *gale) newDaemon(b *box, label string) *daemon {
+	d := &daemon{gale: g, box: b, label: label, host: b.kernel.Start(), links: map[int]*link{}}
+	d.host.Drift, d.host.Skew = b.drift, b.skew
+	g.daemons = append(g.daemons, d)
+	return d
+}
+
+func (g *gale) start(b *box, after time.Duration) {
+	d := g.newDaemon(b, fmt.Sprint("m", b.number))
+	d.again = func() {
+		g.start(b, g.world.UpTo(oneOf(g.rand, time.Millisecond, 20*time.Millisecond, b.timeouts.Dead())))
+	}
+	d.host.Go(func() {
+		d.host.Sleep(after)
+		d.mount()
+		d.serve()
+		d.exit()
+	})
+}
+
+func (d *daemon) exit() {
+	d.gale.daemons = slices.DeleteFunc(d.daemons, func(o *daemon) bool { return o == d })
+	d.finish()
+}
+
+func (d *daemon) link(disk int) *link {
+	if d.links[disk] == nil {
+		l := &link{daemon: d, disk: disk, Device: d.disks[disk].Attach(d.host), slow: d.rand.IntN(4) == 0}
+		l.Fate, l.Name, d.links[disk], d.linkBy[l.Device] = l.fate, d.label, l, l
+	}
+	return d.links[disk]
+}
+
+func (d *daemon) openPath(path string) (blockio.Device, error) {
+	disk := int(path[len(path)-1] - '0')
+	if d.world.Now() < d.absentUntil[disk] {
+		return nil, os.ErrNotExist
+	}
+	return d.link(disk).Device, nil
+}
+
+func (d *daemon) mount() {
+	for ; ; d.host.Sleep(d.timeouts.IO) {
+		var paths []string
+		for _, i := range d.rand.Perm(len(d.places)) {
+			paths = append(paths, diskPath(d.places[i]))
+		}
+		found := store.Probe(d.host, paths, d.openPath, time.Second, store.HasMajority)
+		if ls, err := native.Open(d.host, found, d.openPath, format.Options{IOTimeout: d.timeouts.IO}); d.expected("open", err) {
+			d.ls = &Lockspace{format: ls}
+			return
+		}
+	}
+}
+
+// crash ends the daemon, whose holders run on until their deadline.
+func (d *daemon) crash() {
+	if i := slices.Index(d.daemons, d); i >= 0 {
+		d.say(d.label).Printf("crashes")
+		d.gale.daemons, d.box.dead, d.crashed = slices.Delete(d.daemons, i, i+1), append(d.dead, d), true
+		d.host.Crash()
+		d.again()
+	}
+}
+
+func (d *daemon) reboot() {
+	if !slices.Contains(d.daemons, d) {
+		return
+	}
+	d.say(d.label).Printf("reboots")
+	d.kernel.Reboot()
+	d.crash()
+	dead := d.dead
+	for _, o := range dead {
+		o.stopped = true
+	}
+	// A little early, for the drift of the clock that measures it.
+	d.world.After(d.timeouts.Dead()*99/100, func() { d.releaseHeld(func(w *heldWrite) bool { return slices.Contains(dead, w.by) }) })
+}
+
+func (d *daemon) stopOrphans(context.Context) error {
+	dead := d.dead
+	d.host.Sleep(d.world.UpTo(10 * time.Millisecond))
+	for _, o := range dead {
+		o.stopped = true
+	}
+	return nil
+}
+
+// serve joins and works, again and again, until it has had every lease in the calm.
+func (d *daemon) serve() {
+	for previous := (*tenure)(nil); ; {
+		t := d.join(previous)
+		var callers []<-chan struct{}
+		for range d.callers - 1 {
+			callers = append(callers, d.host.Go(t.work))
+		}
+		t.work()
+		if d.host.Await(callers...); t.Context().Err() == nil && t.lockAll() {
+			return
+		}
+		d.say(d.label).Printf("is out: %v", context.Cause(t.Context()))
+		if previous = t; !t.quits && (d.gentle() || d.climate == stale) {
+			d.violate("minority", fmt.Sprintf("%s is out: %v", d.label, context.Cause(t.Context())))
+		}
+	}
+}
+
+func (d *daemon) join(previous *tenure) *tenure {
+	o := JoinOptions{HostName: d.label, FenceTimeout: d.timeouts.Fence, Fence: "guard"}
+	if d.fixedIDs {
+		o.HostID = d.number
+	}
+	if d.vouches {
+		o.StopOrphans = d.stopOrphans
+	}
+	for d.tenure = nil; ; d.host.Sleep(d.timeouts.IO) {
+		var h *Host
+		var err error
+		if previous != nil {
+			h, err = previous.Rejoin(background, nil)
+		} else {
+			h, err = d.ls.Join(background, o)
+		}
+		if d.expected("join", err, ErrNoHostID) {
+			d.tenure = &tenure{Host: h, daemon: d, known: map[string]Resource{}}
+			d.say(d.label).Printf("has joined as %v in %+v", h.grants.Owner(), h.format.(*native.Host).Own)
+			return d.tenure
+		}
+	}
+}
+
+// lockAll takes every lease once more and leaves, and reports whether it stayed joined for that.
+func (t *tenure) lockAll() bool {
+	d := t.daemon
+	for _, name := range d.names {
+		for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+			r, err := t.find(background, name)
+			if errors.Is(err, ErrFull) || err == nil && t.use(background, r, AcquireOptions{}) {
+				break
+			} else if d.host.Sleep(pause); t.Context().Err() != nil {
+				return false
+			}
+		}
+	}
+	if d.sweeping || d.replacing { // the admin works among hosts
+		d.host.Wait(2*galeTTL, t.Context().Done())
+	}
+	t.quits = t.Context().Err() == nil
+	return d.expected("leave", t.Leave())
+}
+
+// expected reports success. In a gentle climate, any error but those given is a violation.
+func (d *daemon) expected(what string, err error, allowed ...error) bool {
+	if err == nil {
+		return true
+	}
+	d.say(d.label).Printf("cannot %s: %v", what, err)
+	_, held := errors.AsType[*HeldError](err)
+	if allowed = append(allowed, context.Canceled); d.tenure != nil && d.tenure.quits {
+		allowed = append(allowed, ErrNotJoined)
+	}
+	if d.gentle() && !held && !slices.ContainsFunc(allowed, func(e error) bool { return errors.Is(err, e) }) {
+		d.violate("errors", fmt.Sprintf("with a sound majority, %s cannot %s: %v", d.label, what, err))
+	}
+	return false
+}
