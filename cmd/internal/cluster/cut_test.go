@@ -34,7 +34,7 @@ func TestLateValueWriteOfKilledDaemon(t *testing.T) {
 // lateIndexWrite has a's entry for another name land where b has since put x's.
 func lateIndexWrite(s *scene, fate daemonFate) {
 	s.begin()
-	land := stall(s.a, s.indexEntries(), "flock mnt/jobs/other true", fate)
+	land := stall(s.a, s.naming(), "flock mnt/jobs/other true", fate)
 	s.b.hold().release() // so that a second x would begin with a lower token
 	successor := s.b.hold()
 	land()
@@ -45,7 +45,7 @@ func lateIndexWrite(s *scene, fate daemonFate) {
 func lateValueWrite(s *scene, fate daemonFate) {
 	s.begin()
 	old := s.a.hold()
-	land := stall(s.a, s.firstValue(), "echo old 1<>mnt/jobs/.lvb/x", fate)
+	land := stall(s.a, s.valuing(), "echo old 1<>mnt/jobs/.lvb/x", fate)
 	successor := s.b.hold()
 	old.expectKilled()
 	s.b.setValue("x", "new")
@@ -64,11 +64,11 @@ const (
 	daemonIsKilled
 )
 
-// stall leaves a script's write to an offset stuck in the host's kernel. land
+// stall leaves a script's write stuck in the host's kernel. land
 // delivers it, and returns when the host has joined again.
-func stall(h *host, offset int64, script string, fate daemonFate) (land func()) {
+func stall(h *host, w write, script string, fate daemonFate) (land func()) {
 	s := h.scene
-	trap := h.cutAtWrite(offset, script)
+	trap := h.cutAtWrite(w, script)
 	if fate == daemonIsKilled {
 		h.killDaemon()
 	}

@@ -56,12 +56,16 @@ func (h *host) killDaemon() {
 func (h *host) cut()       { h.link.setCut(true) }
 func (h *host) reconnect() { h.link.setCut(false) }
 
-// cutAtWrite starts a job, and returns when the link has been cut under the host's write to that sector.
-func (h *host) cutAtWrite(offset int64, script string) *trap {
+// cutAtWrite starts a job, and returns when the link has been cut under that write.
+func (h *host) cutAtWrite(w write, script string) *trap {
 	h.scene.Helper()
-	trap := h.link.cutAt(h.scene.writeHeaders(offset))
+	var headers [][]byte
+	for _, offset := range w.offsets {
+		headers = append(headers, h.scene.writeHeaders(offset)...)
+	}
+	trap := h.link.cutAt(headers, w.after)
 	h.start(script)
-	h.scene.await(fmt.Sprintf("%s writes at offset %d", h.name, offset), trap.caught)
+	h.scene.await(fmt.Sprintf("%s writes at one of the offsets %d", h.name, w.offsets), trap.caught)
 	return trap
 }
 

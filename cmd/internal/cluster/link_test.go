@@ -17,6 +17,7 @@ type link struct {
 // trap cuts a link at a chosen write, before any of its data has passed.
 type trap struct {
 	headers [][]byte
+	spared  int           // writes that are yet to pass before it
 	tail    []byte        // of the last segment, as a header can span two
 	caught  chan struct{} // closed at the cut
 	resent  chan struct{} // closed when the write passes after all
@@ -34,10 +35,10 @@ func (l *link) isCut() bool {
 	return l.cut
 }
 
-func (l *link) cutAt(headers [][]byte) *trap {
+func (l *link) cutAt(headers [][]byte, after int) *trap {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.trap = &trap{headers: headers, caught: make(chan struct{}), resent: make(chan struct{})}
+	l.trap = &trap{headers: headers, spared: after, caught: make(chan struct{}), resent: make(chan struct{})}
 	return l.trap
 }
 
@@ -53,6 +54,8 @@ func (l *link) carries(data []byte) bool {
 	defer l.mu.Unlock()
 	switch {
 	case l.cut || l.trap == nil || !l.trap.matches(data):
+	case l.trap.spared > 0:
+		l.trap.spared, l.trap.tail = l.trap.spared-1, nil
 	case closed(l.trap.caught):
 		close(l.trap.resent)
 		l.trap = nil

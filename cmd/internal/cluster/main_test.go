@@ -18,6 +18,7 @@ var (
 	hostCount    = flag.Int("hosts", 2, "2 or 3")
 	ioTimeout    = flag.Int("io-timeout", 2, "T, in seconds")
 	storageNames = flag.String("storage", "nfs4,nfs3,iscsi512,iscsi4096", "the storages to test")
+	formatName   = flag.String("format", "sanlock", "sanlock or native")
 	tracing      = flag.Bool("trace", false, "show every job and its output as they come")
 )
 
@@ -32,6 +33,9 @@ func TestMain(m *testing.M) {
 	storages, err := chooseStorages(strings.Split(*storageNames, ","))
 	if err == nil && *hostCount != 2 && *hostCount != 3 {
 		err = fmt.Errorf("there can be 2 or 3 hosts, not %d", *hostCount)
+	}
+	if err == nil && !isNative() && *formatName != "sanlock" {
+		err = fmt.Errorf("there is no format %q", *formatName)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -33,15 +33,22 @@ func TestResetHost(t *testing.T) {
 	})
 }
 
-func TestSilentHostKeepsItsID(t *testing.T) {
+func TestSilentHostIsForgotten(t *testing.T) {
 	onEach(t, anyStorage, func(s *scene) {
 		s.format()
 		s.mount(s.path, s.a)
 		s.a.hold()
 		s.together(func() error { s.a.powerOff(); return nil })
-		s.expect(s.b.startMount("--host-id 1 "+s.path), 69, "a mount with a silent machine's host ID")
-		s.b.run("leasefs forget %s 1", s.path)
-		s.mount("--host-id 1 "+s.path, s.b)
+		if isNative() { // where an ID is only a label
+			s.mount(s.path, s.b)
+			s.expect(s.b.watch(".hosts/1", `$page == *"state dead"*`), 0, "the wait for its death")
+			s.b.run("leasefs forget %s 1", s.path)
+			s.expect(s.b.watch(".hosts/1", `$page == *"state free"*`), 0, "the wait for its slot")
+		} else {
+			s.expect(s.b.startMount("--host-id 1 "+s.path), 69, "a mount with a silent machine's host ID")
+			s.b.run("leasefs forget %s 1", s.path)
+			s.mount("--host-id 1 "+s.path, s.b)
+		}
 		s.b.hold().release()
 	})
 }

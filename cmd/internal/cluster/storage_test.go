@@ -77,20 +77,6 @@ func (s storage) mountCommand(name, options string) string {
 	return fmt.Sprintf("cluster-attach nfs %s %s:/ vers=4.2,%s", name, ip(s.address), options)
 }
 
-func (s storage) formatOptions() string {
-	seconds := *ioTimeout
-	if s.area > mib {
-		seconds *= 2 // the whole index is one read
-	}
-	return fmt.Sprint("--hosts 8 --io-timeout ", seconds)
-}
-
-// indexEntries is the offset of the index's first sector of entries.
-func (s storage) indexEntries() int64 { return s.area + s.sector }
-
-// firstValue is the offset of the value block of the first resource that is made.
-func (s storage) firstValue() int64 { return 3*s.area + 2002*s.sector }
-
 // writeHeaders returns the ways in which a request to write the sector at
 // offset can look on the wire. Its data comes later.
 func (s storage) writeHeaders(offset int64) (headers [][]byte) {
