@@ -86,7 +86,7 @@ func TestConvertGivesWayToAHostThatJoinsMeanwhile(t *testing.T) {
 	}
 }
 
-// The images stand for a convert that was killed in its wait, when the old one is retiring.
+// The image stands for a convert that was killed in its wait, when the old one is retiring.
 func TestConvertThatWasCutShortStartsOver(t *testing.T) {
 	t.Parallel()
 	from, old, _ := oldLockspace(t, Sanlock)
@@ -96,7 +96,6 @@ func TestConvertThatWasCutShortStartsOver(t *testing.T) {
 	_, err := Convert(ctx, from, to, ConvertOptions{Resources: 9, Progress: func(message string) {
 		if strings.HasPrefix(message, "waiting") {
 			copyFile(t, from[0], images[0])
-			copyFile(t, to[0], images[1])
 			cancel()
 		}
 	}})
@@ -104,10 +103,67 @@ func TestConvertThatWasCutShortStartsOver(t *testing.T) {
 	joinDisks(t, "after an interrupt", from...).wantValue(t, "r", "v")
 
 	wantNoLockspace(t, images[:1], "run it again")
-	wantNoLockspace(t, images[1:], "has not finished")
 	_, err = Convert(background, images[:1], images[1:], ConvertOptions{Resources: 9})
 	must(t, err)
 	joinDisks(t, "after a kill", images[1]).wantValue(t, "r", "v")
+}
+
+func TestOnlyOneOfTwoConvertsGoesOn(t *testing.T) {
+	t.Parallel()
+	for _, format := range []string{Sanlock, Native} {
+		for _, at := range []string{"copying", "waiting"} {
+			t.Run(format+" "+at, func(t *testing.T) {
+				t.Parallel()
+				from, old, _ := oldLockspace(t, format)
+				must(t, old.Leave())
+				to := diskPaths(t, 1)
+				must(t, os.WriteFile(to[0], nil, 0o600))
+				var second error
+				_, first := Convert(background, from, to, ConvertOptions{Resources: 9, Progress: func(message string) {
+					if strings.HasPrefix(message, at) {
+						_, second = Convert(background, from, to, ConvertOptions{Resources: 9, Forget: true})
+					}
+				}})
+				if (first == nil) == (second == nil) || !errors.Is(errors.Join(first, second), ErrRefused) {
+					t.Errorf("the first gave %v, and the second %v", first, second)
+				}
+				wantNoLockspace(t, from, "was converted")
+				joinDisks(t, "new", to...).wantValue(t, "r", "v")
+			})
+		}
+	}
+}
+
+func TestConvertCountsOnlyTheDisksThatTheLockspaceHasNow(t *testing.T) {
+	t.Parallel()
+	first, old, _ := oldLockspace(t, Native)
+	must(t, old.Leave())
+	now := append(diskPaths(t, 2), first[2])
+	must(t, discoverOne(t, first...).Replace(background, first[0], now[0], nil))
+	must(t, discoverOne(t, now[0], first[1], first[2]).Replace(background, first[1], now[1], nil))
+	_, err := Convert(background, first, diskPaths(t, 1), ConvertOptions{Resources: 9})
+	wantError(t, err, ErrNotLockspace, "needs 2 of its 3 disks")
+
+	to := diskPaths(t, 1)
+	_, err = Convert(background, now[:2], to, ConvertOptions{Resources: 9})
+	must(t, err)
+	// The third was away, so with it one that is retired is no proof either way.
+	_, err = Convert(background, now[1:], diskPaths(t, 1), ConvertOptions{Resources: 9})
+	wantError(t, err, ErrNotLockspace, "name them all")
+	if _, err = Convert(background, first, diskPaths(t, 1), ConvertOptions{Resources: 9}); err == nil {
+		t.Error("the disks that were replaced have given a second copy")
+	}
+	wantNoLockspace(t, now, "was converted")
+	joinDisks(t, "new", to...).wantValue(t, "r", "v")
+}
+
+func TestConvertRefusesANameThatWouldBeLost(t *testing.T) {
+	t.Parallel()
+	from, old, _ := oldLockspace(t, Sanlock)
+	old.set(t, "r/s", "")
+	must(t, old.Leave())
+	_, err := Convert(background, from, diskPaths(t, 1), ConvertOptions{Resources: 9})
+	wantError(t, err, ErrInvalid, `"r/s" has a slash`)
 }
 
 func TestConvertRefusesAValueThatWouldNotFit(t *testing.T) {

@@ -45,8 +45,8 @@ type ConvertOptions struct {
 	// These are as in [FormatOptions].
 	Hosts, Resources, SectorSize int
 	IOTimeout, FenceTimeout      time.Duration
-	// Forget is as in FormatOptions. Salvage passes over what is damaged in a native
-	// lockspace, so that a name or a value may be lost or old.
+	// Forget is as in FormatOptions, and also covers the machine of a Convert that was cut short.
+	// Salvage passes over what is damaged in a native lockspace, so that a name or a value may be lost or old.
 	Forget, Salvage bool
 	// Rename, if set, gives the new name for each in sanlock's format, which allows some
 	// that the native one does not.

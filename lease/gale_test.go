@@ -119,7 +119,9 @@ func (g *gale) calmDown() {
 	} else {
 		g.world.After(quiet+5*galeTTL, func() { g.sweep(0) })
 	}
-	g.world.After(quiet+galeBound, func() { g.violate("progress", fmt.Sprintf("%d still wait %v after the last fault", g.unfinished, galeBound)) })
+	g.world.After(quiet+galeBound, func() {
+		g.violate("progress", fmt.Sprintf("%d still wait %v after the last fault", g.unfinished, galeBound))
+	})
 }
 
 func (g *gale) finish() {

@@ -307,6 +307,23 @@ func TestRestoreOfTheOnlyDiskEndsItsHolders(t *testing.T) {
 	}
 }
 
+func TestAFileThatIsCutShortGrantsNothing(t *testing.T) {
+	t.Parallel()
+	p := nativeDisks(t, 1)
+	a, b := joinDisks(t, "a", p...), joinDisks(t, "b", p...)
+	l := a.hold(t, "r")
+	b.wantHeld(t, "r", a)
+	info, err := os.Stat(p[0])
+	must(t, err)
+	// A write near the end would do the second.
+	must(t, errors.Join(os.Truncate(p[0], 32<<10), os.Truncate(p[0], info.Size()-4096)))
+	if _, err = b.Acquire(background, l.Resource(), AcquireOptions{NoWait: true}); err == nil {
+		t.Fatal("two holders")
+	}
+	<-l.Context().Done()
+	wantError(t, a.Health().Err, ErrWentBack, "cut short")
+}
+
 func TestRequestsReachTheirHoldersHoweverMany(t *testing.T) {
 	t.Parallel()
 	p := nativeDisks(t, 1)

@@ -6,7 +6,7 @@
 // ballots in one dblock.
 //
 // The paths may be on a network file system. So every question has a deadline,
-// is put to the server rather than the client's cache, and is never about a
+// is put to the server rather than the client's cache, and never asks for a
 // file's size.
 package files
 
@@ -35,6 +35,7 @@ type status struct {
 	kind    uint16
 	links   uint32
 	changed unix.StatxTimestamp
+	size    int64 // not asked for, so only a hint
 }
 
 // stat asks for the link count, without which NFS answers from its cache. It
@@ -48,7 +49,7 @@ func stat(dirFD int, path string, flags int) (status, error) {
 	if err != nil {
 		return status{}, &os.PathError{Op: "stat", Path: path, Err: err}
 	}
-	s := status{identity{device: unix.Mkdev(st.Dev_major, st.Dev_minor), inode: st.Ino}, st.Mode & unix.S_IFMT, st.Nlink, st.Ctime}
+	s := status{identity{device: unix.Mkdev(st.Dev_major, st.Dev_minor), inode: st.Ino}, st.Mode & unix.S_IFMT, st.Nlink, st.Ctime, int64(st.Size)}
 	if s.kind == unix.S_IFBLK {
 		s.identity = identity{device: unix.Mkdev(st.Rdev_major, st.Rdev_minor), block: true}
 	}
@@ -103,6 +104,7 @@ type File struct {
 	set     *Set     // nil for one that was adopted
 	where   atomic.Pointer[location]
 	calls   limiter
+	size    atomic.Int64 // at the last Check
 
 	mu    sync.Mutex
 	named []name // its elements never change
@@ -127,6 +129,7 @@ func adopt(file *blockio.File, path string) (*File, error) {
 		f.backing = backingOf(s.device)
 	}
 	f.where.Store(&location{path: Absolute(path)})
+	f.size.Store(s.size)
 	return f, err
 }
 
@@ -148,6 +151,9 @@ func (f *File) Write(p []byte, off int64, timeout time.Duration) error {
 
 // Path returns where the file was last seen.
 func (f *File) Path() string { return f.where.Load().path }
+
+// MayEndBefore reports whether the last Check found a hint that a file is shorter than that.
+func (f *File) MayEndBefore(size int64) bool { return !f.id.block && f.size.Load() < size }
 
 // Listed reports whether the file was found in a directory, rather than named.
 func (f *File) Listed() bool { return f.where.Load().listed }

@@ -12,6 +12,7 @@ import (
 type backing struct {
 	path string
 	id   identity
+	size int64
 }
 
 // backingOf returns nil for any other device, or if the file cannot be seen from here.
@@ -25,13 +26,13 @@ func backingOf(device uint64) *backing {
 	if err != nil || s.block {
 		return nil
 	}
-	return &backing{path, s.identity}
+	return &backing{path, s.identity, s.size}
 }
 
 // check passes a file that has only been removed, as is often done on purpose.
 func (b *backing) check() error {
 	s, err := statPath(b.path)
-	if err == nil && s.identity != b.id {
+	if err == nil && (s.identity != b.id || s.size < b.size) { // what was cut off reads as zeros
 		return fmt.Errorf("%s, the file behind the loop device, was %w", b.path, ErrReplaced)
 	} else if absent(err) {
 		return nil

@@ -137,6 +137,8 @@ func (f *File) at(path string) error {
 		return fmt.Errorf("%s was %w", path, ErrRemoved)
 	case err == nil && (s.identity != f.id || f.counted && s.links == 0 || f.succeededBy(s)):
 		return fmt.Errorf("%s was %w", path, ErrReplaced)
+	case err == nil:
+		f.size.Store(s.size)
 	}
 	return err
 }

@@ -21,6 +21,7 @@ type Set struct {
 	timeout  time.Duration
 	roots    []*root
 	lister   Repeater
+	opening  sync.Map // a *limiter for each path given to Open
 
 	mu sync.Mutex
 	// open does not keep a file open. One that has gone from the paths is closed by
@@ -57,7 +58,8 @@ func (s *Set) Add(path string) error {
 // Open returns the file at path, which is not listed for that. Unless the set is
 // read-only, the error may be blockio.ErrUnsafe.
 func (s *Set) Open(path string) (*File, error) {
-	return ask(new(limiter), s.timeout, func() (*File, error) { return s.getGiven(Absolute(path)) })
+	calls, _ := s.opening.LoadOrStore(path, new(limiter))
+	return ask(calls.(*limiter), s.timeout, func() (*File, error) { return s.getGiven(Absolute(path)) })
 }
 
 // getGiven lets no unsafe disk count towards a majority, even for reading.

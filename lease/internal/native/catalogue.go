@@ -137,8 +137,7 @@ func (c *catalogue) eachBucket(visit func(store.View, []layout.Entry) error) err
 		v, entries, err := c.entriesOf(v)
 		if err == nil {
 			return visit(v, entries)
-		} else if errs.IsFlaw(err) && c.set.Salvage != nil {
-			c.set.Salvage(err)
+		} else if c.set.PassesOver(err) {
 			return nil
 		}
 		return err

@@ -54,8 +54,8 @@ func (ls *Lockspace) CheckAll(ctx context.Context) (findings []Finding, resource
 		return c.findings, 0, err
 	}
 	// What is damaged on too many disks has been noted for each.
-	set.Salvage = func(error) {}
-	defer func() { set.Salvage = nil }()
+	set.Salvage(func(error) {})
+	defer set.Salvage(nil)
 	resources, err = c.checkData(ctx)
 	return c.findings, resources, err
 }
@@ -117,7 +117,7 @@ func (c *checker) checkData(ctx context.Context) (resources int, err error) {
 }
 
 // Salvage has a lockspace that no host uses pass over damage, and tell of it.
-func (ls *Lockspace) Salvage(tell func(error)) { ls.last().set.Salvage = tell }
+func (ls *Lockspace) Salvage(tell func(error)) { ls.last().set.Salvage(tell) }
 
 // HighestToken is at least that of every name, deleted or not.
 func (ls *Lockspace) HighestToken() (uint64, error) {

@@ -125,19 +125,22 @@ type Item struct {
 	Value []byte
 }
 
-// Load has the lockspace begin with some items, whose tokens will be above highest.
+// Load has the lockspace begin with some items, each after its directory. Their tokens will be above highest.
 func (p *Plan) Load(items []Item, highest uint64) error {
 	const headroom = 1 << 40
 	if highest > layout.MaxBallot-headroom {
 		return fmt.Errorf("%w: a token is %d, and the native format keeps them below 2^53", errs.ErrUnsupported, highest)
 	}
 	p.Floor = highest + 1
-	buckets := map[layout.Area][]layout.Entry{}
+	buckets, dirs := map[layout.Area][]layout.Entry{}, map[string]bool{"": true}
 	for _, item := range items {
 		bucket := p.BucketOf(item.Name)
 		index := len(buckets[bucket])
+		dir, base := split(item.Name)
 		if err := checkPath(item.Name); err != nil {
 			return err
+		} else if dirs[item.Name] = item.Dir; !dirs[dir] {
+			return fmt.Errorf("%w: name %q has a slash, and there is no such directory", errs.ErrInvalid, item.Name)
 		} else if index == p.Width() || len(items) > p.Resources {
 			return fmt.Errorf("%w: there are %d names, and room for %d; ask for more resources", errs.ErrFull, len(items), p.Resources)
 		} else if len(item.Value) > p.SectorSize {
@@ -146,7 +149,6 @@ func (p *Plan) Load(items []Item, highest uint64) error {
 		} else if find(buckets[bucket], item.Name) >= 0 {
 			return fmt.Errorf("%w: two resources would have the name %q", errs.ErrInvalid, item.Name)
 		}
-		dir, base := split(item.Name)
 		buckets[bucket] = append(buckets[bucket], layout.Entry{Index: index, Dir: item.Dir, Life: p.Floor, Parent: layout.DirectoryOf(dir), Name: base})
 		if len(item.Value) > 0 {
 			p.records[p.Named(bucket, index)] = record{p.Floor, item.Value}

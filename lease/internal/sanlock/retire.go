@@ -17,7 +17,8 @@ const RetiredMagic = 0x5253464c
 
 const (
 	successorAt = ondisk.MinSector / 2
-	finalAt     = successorAt + 16
+	converterAt = successorAt + 16
+	finalAt     = converterAt + 8
 )
 
 // ErrRetired is the problem of such a lockspace.
@@ -26,12 +27,13 @@ var ErrRetired = fmt.Errorf("%w: it was converted to the native format; if that 
 // Retirement says what a lockspace is converted to, and whether that is past undoing.
 type Retirement struct {
 	Successor [16]byte
+	Converter uint64
 	Final     bool
 }
 
 // RetirementOf takes the start of the storage.
 func RetirementOf(area []byte) (r Retirement, retired bool) {
-	return Retirement{[16]byte(area[successorAt:]), area[finalAt] != 0}, ondisk.Magic(area) == RetiredMagic
+	return Retirement{[16]byte(area[successorAt:]), binary.LittleEndian.Uint64(area[converterAt:]), area[finalAt] != 0}, ondisk.Magic(area) == RetiredMagic
 }
 
 // Retired returns the bytes of a lockspace's area once it is retired, or with nil once that is undone.
@@ -42,6 +44,7 @@ func Retired(area []byte, r *Retirement) []byte {
 	if r != nil {
 		from, to = to, from
 		binary.LittleEndian.PutUint32(area, to) // even if the first slot is damaged
+		binary.LittleEndian.PutUint64(area[converterAt:], r.Converter)
 		if copy(area[successorAt:], r.Successor[:]); r.Final {
 			area[finalAt] = 1
 		}

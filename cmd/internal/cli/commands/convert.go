@@ -34,7 +34,7 @@ Examples:
 			&cli.StringFlag{Name: "io-timeout", Usage: "the hosts' default I/O timeout `T`, 0.1 to 255 s", DefaultText: "as it was"},
 			&cli.StringFlag{Name: "fence-timeout", Usage: "the hosts' default time `W` to stop holders, 0.5 to 60 s", DefaultText: "as it was"},
 			&cli.StringFlag{Name: "sector-size", Usage: "`SIZE` of a sector, and of a value: 512 or 4096", DefaultText: "the new disks' physical one"},
-			&cli.BoolFlag{Name: "forget", Usage: "the machines of hosts that have not left are switched off, or restarted", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "forget", Usage: "the machines of hosts that have not left, or of a convert that was cut short, are switched off, or restarted", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "salvage", Usage: "pass over what is damaged in a native lockspace, so that a name or a value may be lost or old", DisableDefaultText: true},
 		},
 		Action: runConvert,

@@ -32,8 +32,15 @@ type Label struct {
 	// Disks are those of the settings of that version, which may since have changed.
 	Disks    []uint64
 	Settings RecordVersion
-	// Successor is the UUID of the lockspace that it is converted to.
+	Conversion
+}
+
+// Conversion tells one run of convert from others. It is zero unless the disk is retiring or retired.
+type Conversion struct {
+	// Successor is the UUID of the new lockspace.
 	Successor [16]byte
+	// Converter digests the machine that it runs on.
+	Converter uint64
 }
 
 // Lockspace is what all the disks of one have in common.
@@ -62,6 +69,7 @@ func (l *Label) fields(c *codec) {
 	list(c, MaxDisks, &l.Disks, word)
 	l.Settings.fields(c)
 	c.raw(l.Successor[:])
+	number(c, 8, &l.Converter)
 	c.need(l.Name != "" && l.Stage >= Filling && l.Stage <= Retired && len(l.Disks)%2 == 1 && l.ID != 0 && slices.Contains(l.Disks, l.ID))
 }
 

@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -49,19 +48,31 @@ func (d *Disk) File() blockio.Device {
 	return d.files[len(d.files)-1]
 }
 
+// Read asks a disk that hangs only for its head, since each call that is stuck takes a thread.
 func (d *Disk) Read(p []byte, off int64, timeout time.Duration) error {
 	file := d.File()
 	if file == nil {
 		return d.Problem()
+	} else if d.hangs() {
+		if err := d.ReadHead(); err != nil {
+			return err
+		}
 	}
-	return d.set.explainShort(file.Read(p, off, timeout))
-}
-
-func (s *Set) explainShort(err error) error {
+	err := file.Read(p, off, timeout)
 	if errors.Is(err, blockio.ErrPastEnd) {
-		return fmt.Errorf("%w: it is shorter than the %d bytes that its lockspace needs", errs.ErrDamaged, s.Size())
+		return cmp.Or(d.ReadHead(), err)
+	} else if errors.Is(err, blockio.ErrTimeout) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.headErr = cmp.Or(d.headErr, err)
 	}
 	return err
+}
+
+func (d *Disk) hangs() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return errors.Is(d.headErr, blockio.ErrTimeout) || errors.Is(d.headErr, blockio.ErrPending)
 }
 
 // Write goes only to a disk whose label was right at the last look.

@@ -230,9 +230,10 @@ func (s *Set) Offer(f Found) (err error) {
 		return fmt.Errorf("%w: the lockspace has %d-byte sectors, and the storage has %d; attach it with %[2]d-byte sectors",
 			errs.ErrUnsupported, s.SectorSize, f.Device.SectorSize())
 	}
-	// Once written, a file that was cut short would read as if its blocks were empty.
-	if err := f.Device.Read(make([]byte, s.SectorSize), s.Size()-s.Sectors(1), s.Timeout); err != nil {
-		return s.explainShort(err)
+	if err := s.readEnd(f.Device); errors.Is(err, blockio.ErrPastEnd) {
+		return fmt.Errorf("%w: it is shorter than the %d bytes that its lockspace needs", errs.ErrDamaged, s.Size())
+	} else if err != nil {
+		return err
 	}
 	s.mu.Lock()
 	d := s.disk(f.Label.ID)

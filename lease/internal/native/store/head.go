@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/format"
@@ -30,8 +31,13 @@ func (d *Disk) ReadHead() error {
 	}
 	began, inPlace := s.Env.Now(), d.beginCheck()
 	head := make([]byte, s.HeartbeatAt(s.Slots()))
-	err := s.explainShort(file.Read(head, 0, s.Timeout))
+	err := file.Read(head, 0, s.Timeout)
 	if err = cmp.Or(inPlace(), err); err == nil {
+		err = s.checkEndOf(file)
+	}
+	if errors.Is(err, blockio.ErrPastEnd) {
+		err = fmt.Errorf("%w: it has been cut short", errs.ErrWentBack)
+	} else if err == nil {
 		var l layout.Label
 		if l, err = layout.DecodeLabel(head); err == nil {
 			err = s.checkLabel(l, d.ID)
@@ -91,6 +97,18 @@ func (d *Disk) beginCheck() func() error {
 		return file.BeginCheck(d.set.Timeout)
 	}
 	return func() error { return nil }
+}
+
+// checkEndOf follows beginCheck. A write to a file that was cut short makes what is before it read as empty.
+func (s *Set) checkEndOf(dev blockio.Device) error {
+	if file, ok := dev.(*files.File); !ok || !file.MayEndBefore(s.Size()) {
+		return nil
+	}
+	return s.readEnd(dev)
+}
+
+func (s *Set) readEnd(dev blockio.Device) error {
+	return dev.Read(make([]byte, s.SectorSize), s.Size()-s.Sectors(1), s.Timeout)
 }
 
 // CheckFiles gives files.ErrRemoved if so many have gone that the rest are no majority.

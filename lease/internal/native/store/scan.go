@@ -54,8 +54,7 @@ func (d *Disk) ReadBlocks(first layout.Area, count int) (copies []Copy, flaws []
 // readSound is ReadBlocks for a disk that is to count towards a majority.
 func (d *Disk) readSound(first layout.Area, count int) ([]Copy, error) {
 	copies, flaws, err := d.ReadBlocks(first, count)
-	if flaw := errors.Join(flaws...); flaw != nil && d.set.Salvage != nil {
-		d.set.Salvage(flaw)
+	if d.set.PassesOver(errors.Join(flaws...)) {
 		flaws = nil
 	}
 	if err == nil {

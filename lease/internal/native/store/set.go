@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
@@ -27,12 +28,11 @@ type Set struct {
 	// Opened is when, by Env.
 	Opened time.Duration
 
-	// Salvage, if set, has scans pass over damage, and is told of it. No host may be joined.
-	Salvage func(error)
-
-	label  layout.Label // that it was opened by
-	finder *finder
-	lanes  quorum.Lanes
+	label   layout.Label // that it was opened by
+	finder  *finder
+	lanes   quorum.Lanes
+	reads   atomic.Int64
+	salvage atomic.Pointer[func(error)]
 
 	mu       sync.Mutex
 	disks    []*Disk // all that have been heard of
@@ -95,15 +95,12 @@ const Unordered = -1
 // calls may go on. On each disk, steps with the same lane run one after another, so
 // a lane is the offset that they write. It returns the results of those that had succeeded.
 func Run[T Result](s *Set, c *Config, lane int64, step func(*Disk) (T, error)) (results []T, err error) {
-	lanes := &s.lanes
-	if lane == Unordered {
-		lanes = &quorum.Lanes{Env: s.Env}
-	}
+	lane = s.share(lane)
 	disks, all := make([]quorum.Disk, len(c.Members)), make([]T, len(c.Members))
 	for i, d := range c.Members {
 		disks[i] = quorum.Disk{Device: d, Offset: lane}
 	}
-	outcome, err := lanes.Run(disks, s.Timeout, func(i int) (err error) {
+	outcome, err := s.lanes.Run(disks, s.Timeout, func(i int) (err error) {
 		if all[i], err = step(c.Members[i]); err != nil && len(disks) > 1 {
 			err = fmt.Errorf("%s: %w", c.Members[i].Path(), err)
 		}
@@ -119,6 +116,19 @@ func Run[T Result](s *Set, c *Config, lane int64, step func(*Disk) (T, error)) (
 		s.Seek()
 	}
 	return results, err
+}
+
+// share has steps take turns in a few lanes, which bounds the threads that a hung disk takes
+// before any call has timed out. Renewals and joins keep their own.
+func (s *Set) share(lane int64) int64 {
+	const bits, spread = 7, 0x9e3779b97f4a7c15
+	switch first := s.BlockAt(0, 0); {
+	case lane == Unordered:
+		return -1 - s.reads.Add(1)%(1<<bits)
+	case lane >= first:
+		return first + int64(uint64(lane)*spread>>(64-bits))
+	}
+	return lane
 }
 
 // Result is what a step can return from one disk.
@@ -189,3 +199,16 @@ func (s *Set) Vanished() {
 
 // WentBack reports whether the Set has to make way for another.
 func (s *Set) WentBack() bool { return errors.Is(s.Ruin(), errs.ErrWentBack) }
+
+// Salvage has scans pass over damage and tell of it, or with nil fail again. No host may be joined.
+func (s *Set) Salvage(tell func(error)) { s.salvage.Store(&tell) }
+
+// PassesOver reports whether an error is damage that Salvage has asked to be told of.
+func (s *Set) PassesOver(err error) bool {
+	tell := s.salvage.Load()
+	if tell == nil || *tell == nil || !errs.IsFlaw(err) {
+		return false
+	}
+	(*tell)(err)
+	return true
+}
