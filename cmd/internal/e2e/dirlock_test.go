@@ -70,6 +70,19 @@ func TestNoProgramGetsALockOnADirectory(t *testing.T) {
 	}
 }
 
+func TestDirectoryStaysUnlockableWhenItsMountIsMovedOrCovered(t *testing.T) {
+	t.Parallel()
+	rig.NeedProgram(t, "perl")
+	r := rig.OnMachine(t, `mkdir -p a/mnt part; mount --make-rprivate /
+		"$LEASEFS" mount --create jobs --io-timeout 1 --log-file "$PWD/log" img a/mnt
+		mount --bind a/mnt/jobs part; mv a b; perl -e "$1" b/mnt b/mnt/jobs
+		exec 8<b/mnt/jobs/.status; mount -t tmpfs none b; perl -e "$1" part part/.lvb
+		cd part; umount -l ../part; perl -e "$1" . 2>&1 || true`, lockDirs).Want(0)
+	if !strings.HasPrefix(r.Stdout, "tried all\ntried all\n.: No locks available") {
+		t.Errorf("%+v", r)
+	}
+}
+
 func TestListingDelaysNoUnmountAndNoDeath(t *testing.T) {
 	t.Parallel()
 	rig.NeedProgram(t, "python3")

@@ -82,6 +82,7 @@ func TestAllThatAHolderStartedIsStoppedAndNothingElse(t *testing.T) {
 				"dies-reset":                  `exec 9>q; ( ulimit -x 1000; orphan dies-reset ); exec sleep 600`,
 				"dies-reset-left":             `exec 9>s; ( ulimit -x 1000; orphan dies-reset-left ); sleep 600 &`,
 				"dies-reset-nested":           `exec 9>t; ( ulimit -x 1000; flock ` + other.Path("t") + ` bash -c 'orphan dies-reset-nested' ); exec sleep 600`,
+				"dies-reset-nested-left":      `exec 9>u; ( ulimit -x 1000; flock ` + other.Path("u") + ` bash -c 'orphan dies-reset-nested-left' ); sleep 600 &`,
 				"elsewhere":                   `exec 9>` + other.Path("m") + `; orphan elsewhere; exec sleep 600`,
 			} {
 				c.start(t, h, script, strings.Fields(names)...)

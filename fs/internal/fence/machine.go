@@ -5,9 +5,11 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
+	"os"
 	"sync/atomic"
 	"time"
 
+	"github.com/leasefs/leasefs/fs/internal/fence/births"
 	"github.com/leasefs/leasefs/fs/internal/fence/guard"
 	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/fence/watchdog"
@@ -38,6 +40,9 @@ func Open(log *slog.Logger, guardLog guard.Log) (*Machine, error) {
 		return nil, err
 	}
 	guard.Protect(runDir)
+	if err := births.Watch(); err != nil && os.Geteuid() == 0 {
+		log.Info("the kernel reports no forks, so orphans are followed as on a user's mount", "error", err)
+	}
 	return &Machine{log: log, guardLog: guardLog, runDir: runDir, protection: "guard"}, nil
 }
 

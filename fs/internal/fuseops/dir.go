@@ -79,8 +79,7 @@ func (f *FS) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse
 	case dirlock.OpensToLock(int(in.Pid), in.Flags):
 		return status(f.log, errDirLock, syscall.ENOLCK, "lock", cmp.Or(dir.Name, "/"))
 	}
-	// A directory that we cannot reach, since it was removed or detached, can still be listed.
-	if err := f.dirLocks.Add(dir.id, dir.dirPath()); err != nil && in.Flags&syscall.O_DIRECTORY == 0 {
+	if err := f.dirLocks.Add(int(in.Pid), dir.id, dir.dirPath()); err != nil {
 		f.dirLocks.Remove(dir.id)
 		return status(f.log, fmt.Errorf("keeping it from being locked: %v", err), syscall.ENOLCK, "open", cmp.Or(dir.Name, "/"))
 	}

@@ -8,6 +8,7 @@ package births
 import (
 	"cmp"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -44,8 +45,17 @@ func (b *Birth) Is(id proc.ID) bool {
 	return b.At >= id.Started() && b.At < id.Started()+forkTime
 }
 
-// Watch begins the record, which lasts as long as this process.
-func Watch() { machine() }
+// Watch begins the record, which lasts as long as this process. It returns why there is none.
+func Watch() error { return machine().refusal }
+
+// Missed reports whether forks have outrun the record since a time.
+func Missed(since time.Duration) bool {
+	r := machine()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.catchUp()
+	return r.missedAt > since
+}
 
 // Of returns a process's birth, or nil if that is not known.
 func Of(id proc.ID) *Birth {
@@ -61,12 +71,14 @@ func Of(id proc.ID) *Birth {
 }
 
 type record struct {
-	began time.Duration
-	rings []ring
+	began   time.Duration
+	rings   []ring
+	refusal error
 
-	mu      sync.Mutex
-	latest  map[int]*Birth // by PID
-	sweepAt int
+	mu       sync.Mutex
+	latest   map[int]*Birth // by PID
+	sweepAt  int
+	missedAt time.Duration
 }
 
 var machine = sync.OnceValue(func() *record {
@@ -76,6 +88,9 @@ var machine = sync.OnceValue(func() *record {
 		if ring, err := openRing(cpu); err == nil {
 			r.rings, ready = append(r.rings, ring), append(ready, unix.PollFd{Fd: int32(ring.fd), Events: unix.POLLIN})
 		} else if err != unix.ENODEV { // which is for a processor that is offline
+			if len(r.rings) == 0 {
+				r.refusal = os.NewSyscallError("perf_event_open", err)
+			}
 			break
 		}
 	}
@@ -103,6 +118,9 @@ func (r *record) catchUp() {
 	var forks []fork
 	now := shared.Now()
 	for _, ring := range r.rings {
+		if ring.isFull() {
+			r.missedAt = now
+		}
 		forks = ring.take(forks, now)
 	}
 	slices.SortFunc(forks, func(a, b fork) int { return cmp.Compare(a.at, b.at) })

@@ -7,11 +7,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 )
 
 func TestOrphanKeepsItsAncestorsThroughABurstOfForks(t *testing.T) {
-	if Watch(); len(machine().rings) == 0 {
+	if Watch() != nil {
 		t.Skip("needs root, for perf_event_open")
 	}
 	// The loop fills the rings several times over, and brings on a sweep.
@@ -45,5 +46,18 @@ func TestEndlessChainOfForksKeepsItsFirstAncestors(t *testing.T) {
 	}
 	if r.sweep(); steps != maxDepth || b.PID != unused || len(r.latest) != 0 {
 		t.Errorf("%d steps lead to %d, and a sweep leaves %d", steps, b.PID, len(r.latest))
+	}
+}
+
+func TestForksThatOutrunTheRecordAreNoticed(t *testing.T) {
+	if Watch() != nil {
+		t.Skip("needs root, for perf_event_open")
+	}
+	r, began := machine(), shared.Now()
+	r.mu.Lock() // as if this process were stopped
+	err := exec.Command("taskset", "-c", "0", "sh", "-c", `for _ in $(seq 1200); do (:); done`).Run()
+	r.mu.Unlock()
+	if err != nil || !Missed(began) || Missed(shared.Now()) {
+		t.Errorf("error %v; missed %v, and since then %v", err, Missed(began), Missed(shared.Now()))
 	}
 }

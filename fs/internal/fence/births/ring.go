@@ -41,6 +41,13 @@ func openRing(cpu int) (ring, error) {
 	return ring{fd, memory}, err
 }
 
+// isFull reports whether the kernel may have dropped a record for want of room.
+func (r ring) isFull() bool {
+	const longestRecord = 64
+	page := (*unix.PerfEventMmapPage)(unsafe.Pointer(&r.memory[0]))
+	return atomic.LoadUint64(&page.Data_head)-page.Data_tail > ringSize-2*longestRecord
+}
+
 // take appends the forks of processes that came before a time, and makes room for more.
 func (r ring) take(forks []fork, before time.Duration) []fork {
 	page, data := (*unix.PerfEventMmapPage)(unsafe.Pointer(&r.memory[0])), r.memory[os.Getpagesize():]

@@ -50,6 +50,9 @@ func (t *Table) StopHolders(ctx context.Context, how Stop) error {
 	s := stopping{Stop: how, table: t, tracker: t.newTracker(holders.Cause(t.cause.Load()), "", how.Log), began: shared.Now()}
 	defer s.tracker.Close()
 	s.tracker.KillIn = t.untilKill
+	if holders.MayMissOrphans(t.grants()) {
+		how.Log.Warn("a burst of forks has outrun the record of them; an orphan that has lost its ulimit -x may be missed")
+	}
 	for clearScans := 0; ctx.Err() == nil; {
 		tended, scanBegan := s.Tended(), shared.Now()
 		if clearScans++; !s.tracker.Scan(t.grants()) {

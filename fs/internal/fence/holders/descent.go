@@ -34,8 +34,7 @@ func (s *survey) startedUnder(p *sighting) (leases []*Grant) {
 			leases = append(leases, slices.DeleteFunc(slices.Clone(t.leases), func(g *Grant) bool { return began < g.Tag.time() })...)
 		}
 		for _, g := range s.takers[ancestor.PID] {
-			// With a later tag, it was started after the taker had left the lease.
-			if slices.ContainsFunc(g.Takers[:], ancestor.Is) && began >= g.Tag.time() && (p.tag == 0 || p.tag.time() < g.Tag.time()) && !s.excused(p, g) {
+			if slices.ContainsFunc(g.Takers[:], ancestor.Is) && began >= g.Tag.time() && !s.followsLeaving(p, ancestor, g) && !s.excused(p, g) {
 				leases = append(leases, g)
 			}
 		}
@@ -44,6 +43,22 @@ func (s *survey) startedUnder(p *sighting) (leases []*Grant) {
 		return nil
 	}
 	return leases
+}
+
+// MayMissOrphans reports whether births under any of the grants have gone unrecorded.
+func MayMissOrphans(grants []Grant) bool {
+	return slices.ContainsFunc(grants, func(g Grant) bool { return births.Missed(g.Tag.time()) })
+}
+
+// followsLeaving reports whether a process's tag shows that the taker had left the grant
+// before it started that: by stepping down, or by handing it on and taking another.
+func (s *survey) followsLeaving(p *sighting, taker *births.Birth, g *Grant) bool {
+	for tag := range s.trace(p.tag).tags {
+		if e := s.entry(tag); tag%tagStride == leftOwn && tag.time() >= g.Tag.time() || tag < g.Tag && slices.ContainsFunc(e.Takers[:], taker.Is) {
+			return true
+		}
+	}
+	return false
 }
 
 // isAlive says yes until the settling can tell.
