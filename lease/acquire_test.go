@@ -284,7 +284,7 @@ func TestNoteAndProcessBelongToOneHold(t *testing.T) {
 		c.must(err)
 		c.must(l.SetNote("dump\x00ing"))
 		c.wantErr(l.SetNote(strings.Repeat("x", MaxNote+1)), ErrTooLong)
-		want := Holder{1, 1, HostLive, "clone", 77, "a-very-long-comm", "dump\x00ing"}
+		want := Holder{1, 1, HostLive, "clone", 77, "a-very-long-comm", "dump\x00ing", 0}
 		if got := nodes[1].wantState(r, Exclusive).Holders; !slices.Equal(got, []Holder{want}) {
 			t.Errorf("got %+v, want %+v", got, want)
 		}

@@ -40,11 +40,16 @@ var (
 	// ErrWentBack is returned by an Acquire that may not wait, for as long as holders
 	// from before a restore of the storage may still run.
 	ErrWentBack = errs.ErrWentBack
+	// ErrOtherSlots and ErrNotDue are returned by Acquire; see AcquireOptions.
+	ErrOtherSlots = errs.ErrOtherSlots
+	ErrNotDue     = errs.ErrNotDue
+	// ErrRequested ends the context of a lease that has no AcquireOptions.Requested.
+	ErrRequested = errs.ErrRequested
 	// ErrNotJoined is returned by a Host that has failed or left, and by its leases.
 	ErrNotJoined = errs.ErrNotJoined
 )
 
 // HeldError reports that a host which may be alive holds the resource, or that
 // a caller on this host is ahead in the queue for it. Trying later may succeed.
-// Its fields are Resource, HostID and Generation.
+// Its fields are Resource, HostID and Generation; HostID is 0 if only pins are in the way.
 type HeldError = errs.HeldError

@@ -14,6 +14,7 @@ const (
 	Free        State = "free"
 	Exclusive   State = "exclusive"
 	Shared      State = "shared"
+	Pinned      State = "pinned"  // and no live host holds it otherwise
 	Expired     State = "expired" // only hosts that are dead or have left hold it
 	Damaged     State = "damaged"
 	Unsupported State = "unsupported"
@@ -35,6 +36,11 @@ type ResourceStatus struct {
 	HeldFor time.Duration
 	// Problem is the cause of Damaged or Unsupported.
 	Problem error
+	// Slots is the AcquireOptions.Slots of its holders and pins.
+	Slots int
+	Pins  []Pin
+	// Modified is when it was made, or as [Host.Touch] has said. It is zero if the format does not tell.
+	Modified time.Time
 }
 
 // Holder is one host's hold on a resource.
@@ -48,6 +54,8 @@ type Holder struct {
 	PID     int
 	Command string
 	Note    string
+	// Slots is how many the host has, of ResourceStatus.Slots.
+	Slots int
 }
 
 // Waiter is a leasefs host on which some caller waits for a resource.
@@ -58,16 +66,21 @@ type Waiter struct {
 	HostName   string
 }
 
-// Inspect reads a resource. Bad records give a State, not an error.
+// Inspect reads a resource or a directory. Bad records give a State, not an error.
 func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 	found, err := ls.format.Inspect(r.r)
 	if err != nil {
 		return ResourceStatus{}, err
 	}
-	s := ResourceStatus{Leader: fields(found.Leader), State: Free, Problem: found.Problem}
+	s := ResourceStatus{Leader: fields(found.Leader), State: Free, Problem: found.Problem, Slots: found.Slots, Modified: found.Modified}
 	for _, h := range found.Holds {
-		s.Holders = append(s.Holders, Holder{int(h.Host), h.Generation, Liveness(h.Liveness), h.HostName, h.PID, h.Command, h.Note})
+		s.Holders = append(s.Holders, Holder{int(h.Host), h.Generation, Liveness(h.Liveness), h.HostName, h.PID, h.Command, h.Note, h.Slots})
 		s.HeldFor, s.State = max(s.HeldFor, h.HeldFor), s.State.with(h.Shared, h.Liveness.Gone())
+	}
+	for _, p := range found.Pins {
+		if s.Pins = append(s.Pins, Pin(p)); s.State == Free || s.State == Expired {
+			s.State = Pinned
+		}
 	}
 	for _, w := range found.Waiters {
 		s.Waiters = append(s.Waiters, Waiter{int(w.Host), w.Generation, Liveness(w.Liveness), w.HostName})

@@ -22,7 +22,7 @@ func (h *Host) lease(g *grant.Lease, err error) (*Lease, error) {
 }
 
 // Context ends when the lease is lost or released. After a loss its cause is an
-// [ErrNotJoined], and work under the lease must stop.
+// [ErrNotJoined] or [ErrRequested], and work under the lease must stop.
 func (l *Lease) Context() context.Context { return l.grant.Context() }
 
 // Resource returns what the lease is on.
@@ -35,11 +35,25 @@ func (l *Lease) Token() uint64 { return l.grant.Token() }
 // SetNote replaces the text, at most [MaxNote] bytes, that other hosts see
 // beside this hold. Of the sharers on one host, they see the last to set one.
 func (l *Lease) SetNote(note string) error {
-	if len(note) > MaxNote {
-		return fmt.Errorf("%w: the note is %d bytes; the limit is %d", ErrTooLong, len(note), MaxNote)
+	if err := checkNote(note); err != nil {
+		return err
 	}
 	return l.grant.SetNote(note)
 }
+
+func checkNote(note string) error {
+	if len(note) > MaxNote {
+		return fmt.Errorf("%w: the note is %d bytes; the limit is %d", ErrTooLong, len(note), MaxNote)
+	}
+	return nil
+}
+
+// SetExitStatus says how the work under the lease has ended, for the release to put in the history.
+func (l *Lease) SetExitStatus(status uint8) { l.grant.SetExitStatus(status) }
+
+// Revoke ends the context with that cause, and has the history call the lease lost. It
+// keeps other hosts out until it is released all the same.
+func (l *Lease) Revoke(cause error) { l.grant.Revoke(cause) }
 
 // Release gives the lease up, and returns nil once it keeps no other host out. All
 // work under it must have ended. After an error the release goes on in the

@@ -57,6 +57,11 @@ func (h *Host) Create(ctx context.Context, name string) (r Resource, made bool, 
 // CreateHeld makes a resource whose first holder is the caller. If the name is
 // taken the error is os.ErrExist.
 func (h *Host) CreateHeld(ctx context.Context, name string, o AcquireOptions) (l *Lease, err error) {
+	if o.Slots != 0 || o.OncePer != 0 {
+		return nil, fmt.Errorf("%w: a resource is made held without slots or a period", ErrInvalid)
+	} else if err := h.check(o); err != nil {
+		return nil, err
+	}
 	return h.lease(h.format.CreateHeld(ctx, name, o.internal()))
 }
 

@@ -7,7 +7,11 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/format"
 )
 
-var errNoDirectories = fmt.Errorf("%w: sanlock's format has no directories; leasefs convert gives the native one", ErrUnsupported)
+var errNoDirectories = needsNative("directories")
+
+func needsNative(what string) error {
+	return fmt.Errorf("%w: sanlock's format has no %s; leasefs convert gives the native one", ErrUnsupported, what)
+}
 
 // List returns what is in one directory; the top one is "". It does not check that there is one.
 func (ls *Lockspace) List(dir string) ([]Resource, error) {

@@ -79,7 +79,9 @@ func (c *conversion) read(ctx context.Context, old format.Lockspace) (items []na
 	for i := 0; i < len(resources) && err == nil; i++ {
 		r, token := resources[i], uint64(0)
 		item := native.Item{Name: r.Name, Dir: r.Dir}
-		if !r.Dir {
+		if isNative {
+			item, err = ls.Item(r)
+		} else {
 			item.Value, err = old.Value(r)
 		}
 		if !isNative && (err == nil || errors.Is(err, errs.ErrNoValue)) {
@@ -92,8 +94,8 @@ func (c *conversion) read(ctx context.Context, old format.Lockspace) (items []na
 			err = nil
 			continue
 		case isNative && c.Salvage && errs.IsFlaw(err):
-			c.Progress(fmt.Sprintf("%q loses its value: %v", r.Name, err))
-			err = nil
+			c.Progress(fmt.Sprintf("%q loses its value and any pins: %v", r.Name, err))
+			item, err = native.Item{Name: r.Name, Dir: r.Dir}, nil
 		case err != nil:
 			err = fmt.Errorf("resource %q: %w", r.Name, err)
 		}

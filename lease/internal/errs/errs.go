@@ -24,6 +24,9 @@ var (
 	ErrWentBack     = errors.New("the storage has gone back in time, as after a restore")
 	ErrIsDirectory  = errors.New("is a directory")
 	ErrNotDirectory = errors.New("is not a directory")
+	ErrRequested    = errors.New("a forced request has taken the lease away")
+	ErrOtherSlots   = errors.New("its holders have another number of slots")
+	ErrNotDue       = errors.New("the job has run in this period")
 	ErrNotJoined    = errors.New("this host is out of the lockspace")
 )
 
@@ -38,5 +41,8 @@ type HeldError struct {
 }
 
 func (e *HeldError) Error() string {
+	if e.HostID == 0 {
+		return fmt.Sprintf("%q is pinned", e.Resource)
+	}
 	return fmt.Sprintf("%q is held by host %d (generation %d)", e.Resource, e.HostID, e.Generation)
 }

@@ -45,6 +45,19 @@ type TreeHost interface {
 	Rmdir(ctx context.Context, name string) error
 }
 
+// Historian is a Lockspace that remembers holds.
+type Historian interface {
+	History(grant.Resource) ([]PastHold, error)
+}
+
+// Coordinator is a Host whose resources have durable records. Only it takes
+// grant.Options with Slots or OncePer.
+type Coordinator interface {
+	Pin(context.Context, grant.Resource, grant.Options) error
+	Unpin(ctx context.Context, r grant.Resource, hostName string) (removed bool, err error)
+	Touch(context.Context, grant.Resource, time.Time) error
+}
+
 // Replicated is a Lockspace that can be on several disks.
 type Replicated interface {
 	Disks() []Disk
@@ -115,6 +128,24 @@ type Status struct {
 	Leader         []Field
 	Holds, Waiters []Hold
 	Problem        error // an errs.ErrDamaged or errs.ErrUnsupported
+	Slots          int
+	Pins           []Pin
+	Modified       time.Time
+}
+
+type Pin struct {
+	HostID   int
+	HostName string
+	Since    time.Time
+	Note     string
+}
+
+type PastHold struct {
+	HostName, Command string
+	Token             uint64
+	Began, Ended      time.Time
+	Outcome           string
+	ExitStatus        int
 }
 
 // Hold is a host's hold on a resource, or its wish for one.
@@ -125,4 +156,5 @@ type Hold struct {
 	Liveness delta.Liveness
 	HostName string
 	HeldFor  time.Duration
+	Slots    int
 }

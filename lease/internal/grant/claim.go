@@ -21,6 +21,8 @@ type Resource struct {
 	// Disk has no Device, and the number of the area for an Offset.
 	Life uint64
 	Dir  bool
+
+	lane int64 // see Options.Lane
 }
 
 // NewResource returns the resource that has a copy on each of the disks.
@@ -32,6 +34,9 @@ func NewResource(name string, disks ...quorum.Disk) Resource {
 
 // Place is where the first copy is, which stands for them all.
 func (r Resource) Place() quorum.Disk { return r.Disks[0] }
+
+// key says in which of this host's queues its callers are.
+func (r Resource) key() queueKey { return queueKey{r.Place(), r.lane} }
 
 // Replicated reports whether it has more than one copy.
 func (r Resource) Replicated() bool { return r.Disks[1].Device != nil }
@@ -69,6 +74,19 @@ type Claim interface {
 	Verify(doubt bool) error
 	// Replaced reports that the resource has gone, and another has its name.
 	Replaced() bool
+}
+
+// Recorder is a Claim that keeps a history.
+type Recorder interface {
+	// Conclude comes before Release, and does no I/O.
+	Conclude(Outcome)
+}
+
+// Outcome is how the work under a lease has ended. The zero value says only that it has.
+type Outcome struct {
+	Exited  bool
+	Status  uint8
+	Revoked bool
 }
 
 // Process is what other hosts see of a holder.

@@ -33,6 +33,7 @@ type grant struct {
 	host     *Host
 	resource Resource
 	brief    bool
+	passing  bool // it ends at once, so a try waits for it
 
 	// disk orders the use of what follows, once the hold has been granted.
 	disk      env.Line

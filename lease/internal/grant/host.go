@@ -98,6 +98,6 @@ func (h *Host) Idle() bool {
 func (h *Host) HoldsExclusively(place quorum.Disk) bool {
 	h.queues.mu.Lock()
 	defer h.queues.mu.Unlock()
-	q := h.queues.byPlace[place]
+	q := h.queues.byPlace[queueKey{Disk: place}]
 	return q != nil && q.grant != nil && q.grant.stage == exclusive
 }

@@ -29,11 +29,29 @@ type Lease struct {
 	token    uint64
 	released bool
 	asked    Request // the last that was passed on
+	outcome  Outcome
 }
 
 func (l *Lease) Context() context.Context { return l.ctx }
 
-func (l *Lease) Resource() Resource { return l.resource }
+func (l *Lease) Resource() Resource {
+	r := l.resource
+	r.lane = 0
+	return r
+}
+
+func (l *Lease) SetExitStatus(status uint8) {
+	l.host.queues.mu.Lock()
+	defer l.host.queues.mu.Unlock()
+	l.outcome.Exited, l.outcome.Status = true, status
+}
+
+func (l *Lease) Revoke(cause error) {
+	l.host.queues.mu.Lock()
+	l.outcome.Revoked = true
+	l.host.queues.mu.Unlock()
+	l.end(cause)
+}
 
 func (l *Lease) Token() uint64 {
 	q := l.host.queues
@@ -83,11 +101,11 @@ func (l *Lease) show() error {
 func (l *Lease) Release() error { return l.once.Do(l.host.env, l.release) }
 
 func (l *Lease) release() error {
-	last := false
+	last, outcome := false, Outcome{}
 	l.host.queues.update(l.resource, func(*waitQueue) {
 		if !l.released {
 			l.released, l.leases = true, slices.DeleteFunc(l.leases, func(o *Lease) bool { return o == l })
-			if last = len(l.leases) == 0; last {
+			if last, outcome = len(l.leases) == 0, l.outcome; last {
 				l.stage = releasing // tries wait for it now, instead of failing
 			}
 		}
@@ -96,7 +114,11 @@ func (l *Lease) release() error {
 	return l.onDisk(func() error {
 		if !last {
 			l.showAnother()
-		} else if err := l.giveUp(); err != nil {
+			return nil
+		} else if recorder, ok := l.claim.(Recorder); ok {
+			recorder.Conclude(outcome)
+		}
+		if err := l.giveUp(); err != nil {
 			return fmt.Errorf("releasing %q: %w", l.resource.Name, err)
 		}
 		return nil

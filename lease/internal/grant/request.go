@@ -1,6 +1,9 @@
 package grant
 
-import "github.com/leasefs/leasefs/lease/internal/env"
+import (
+	"github.com/leasefs/leasefs/lease/internal/env"
+	"github.com/leasefs/leasefs/lease/internal/errs"
+)
 
 // answerCalls passes requests on to the holders, for as long as the host is joined.
 func (h *Host) answerCalls() {
@@ -17,7 +20,7 @@ func (h *Host) exclusiveLeases() (leases []*Lease) {
 	h.queues.mu.Lock()
 	defer h.queues.mu.Unlock()
 	for _, grant := range h.queues.grants() {
-		if grant.stage == exclusive && grant.leases[0].requested != nil {
+		if grant.stage == exclusive {
 			leases = append(leases, grant.leases[0])
 		}
 	}
@@ -38,7 +41,9 @@ func (l *Lease) examine() {
 		l.asked = request
 	}
 	q.mu.Unlock()
-	if news {
+	if news && l.requested != nil {
 		l.requested(request.Force)
+	} else if news && request.Force {
+		l.Revoke(errs.ErrRequested)
 	}
 }

@@ -17,7 +17,13 @@ type Options struct {
 	Shared, NoWait bool
 	// Brief is for a format's own lease, which ends by itself, and only once the
 	// writes that it guards have landed.
-	Brief     bool
+	Brief bool
+	// Slots and OncePer are for the format, whose callers with Slots may all get in, as sharers may.
+	Slots       int
+	OncePer     time.Duration
+	RetryFailed bool
+	// Lane gives a format's call a queue of its own. The format then orders their use of its record.
+	Lane      int64
 	Waiting   func()
 	Requested func(force bool)
 }
@@ -39,8 +45,9 @@ type attempt struct {
 // Take tries the claim until it gives the lease. The context limits only the wait;
 // after an error nothing is held.
 func (h *Host) Take(ctx context.Context, r Resource, c Claim, o Options) (*Lease, error) {
-	w := &waiter{resource: r, shared: o.Shared, blocking: !o.NoWait}
-	a := &attempt{grant: &grant{host: h, resource: r, brief: o.Brief, claim: c}, waiter: w, lease: &Lease{requested: o.Requested, process: o.Process}}
+	r.lane = o.Lane
+	w := &waiter{resource: r, shared: o.Shared, passing: o.Slots > 0 || o.Brief && o.Lane != 0, blocking: !o.NoWait}
+	a := &attempt{grant: &grant{host: h, resource: r, brief: o.Brief, passing: w.passing, claim: c}, waiter: w, lease: &Lease{requested: o.Requested, process: o.Process}}
 	waiting := func() {}
 	if o.Waiting != nil {
 		waiting = sync.OnceFunc(o.Waiting)

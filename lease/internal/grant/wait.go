@@ -19,7 +19,7 @@ func (a *attempt) ridesOut(ctx context.Context, err error) bool {
 }
 
 func transient(err error) bool {
-	return !errs.IsFlaw(err) && !errors.Is(err, errs.ErrNotJoined) && !errors.Is(err, errs.ErrNotFound)
+	return !errs.IsFlaw(err) && !errors.Is(err, errs.ErrNotJoined) && !errors.Is(err, errs.ErrNotFound) && !errors.Is(err, errs.ErrOtherSlots)
 }
 
 // lookPeriod is how often a waiter sees whether the holder lives, and the resource exists.

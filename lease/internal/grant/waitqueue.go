@@ -22,9 +22,14 @@ type waitQueues struct {
 	owner delta.Owner
 
 	mu       sync.Mutex
-	byPlace  map[quorum.Disk]*waitQueue
-	trackers map[quorum.Disk]*queue.Tracker // of areas where other hosts were waiting
-	empty    chan struct{}                  // closed while there is no queue
+	byPlace  map[queueKey]*waitQueue
+	trackers map[queueKey]*queue.Tracker // of areas where other hosts were waiting
+	empty    chan struct{}               // closed while there is no queue
+}
+
+type queueKey struct {
+	quorum.Disk
+	lane int64
 }
 
 type waitQueue struct {
@@ -36,6 +41,7 @@ type waitQueue struct {
 type waiter struct {
 	resource Resource
 	shared   bool
+	passing  bool
 	blocking bool // it waits for holders
 
 	called  env.Bell
@@ -45,7 +51,7 @@ type waiter struct {
 
 func newWaitQueues(e env.Env, host context.Context, owner delta.Owner) *waitQueues {
 	q := &waitQueues{env: e, host: host, owner: owner, empty: make(chan struct{})}
-	q.byPlace, q.trackers = map[quorum.Disk]*waitQueue{}, map[quorum.Disk]*queue.Tracker{}
+	q.byPlace, q.trackers = map[queueKey]*waitQueue{}, map[queueKey]*queue.Tracker{}
 	close(q.empty)
 	return q
 }
@@ -56,14 +62,14 @@ func (q *waitQueues) held(r Resource) *errs.HeldError {
 
 // blocks reports whether w would have to wait for a holder.
 func (l *waitQueue) blocks(w *waiter) bool {
-	if g := l.grant; g != nil && g.resource == w.resource && (g.stage == exclusive || g.stage != releasing && !w.shared) {
+	if g := l.grant; g != nil && !g.passing && g.resource == w.resource && (g.stage == exclusive || g.stage != releasing && !w.shared) {
 		return true
 	}
 	for _, o := range l.waiters {
 		if o == w {
 			break
 		}
-		if o.resource == w.resource && o.blocking && (!o.shared || !w.shared || o.blocked) {
+		if o.resource == w.resource && o.blocking && (o.blocked || !(o.shared && w.shared || o.passing && w.passing)) {
 			return true
 		}
 	}
@@ -74,12 +80,12 @@ func (l *waitQueue) blocks(w *waiter) bool {
 func (q *waitQueues) update(r Resource, change func(*waitQueue)) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	l := q.byPlace[r.Place()]
+	l := q.byPlace[r.key()]
 	if l == nil {
 		if l = new(waitQueue); len(q.byPlace) == 0 {
 			q.empty = make(chan struct{})
 		}
-		q.byPlace[r.Place()] = l
+		q.byPlace[r.key()] = l
 	}
 	change(l)
 	for i, w := range l.waiters {
@@ -91,7 +97,7 @@ func (q *waitQueues) update(r Resource, change func(*waitQueue)) {
 		}
 	}
 	if l.grant == nil && len(l.waiters) == 0 {
-		if delete(q.byPlace, r.Place()); len(q.byPlace) == 0 {
+		if delete(q.byPlace, r.key()); len(q.byPlace) == 0 {
 			close(q.empty)
 		}
 	}
@@ -111,7 +117,7 @@ func (q *waitQueues) await(ctx context.Context, w *waiter) (local *grant, err er
 	for {
 		w.called.Take()
 		q.mu.Lock()
-		l := q.byPlace[w.resource.Place()]
+		l := q.byPlace[w.resource.key()]
 		g, err := l.grant, cmp.Or(w.err, context.Cause(q.host), context.Cause(ctx))
 		ready := l.waiters[0] == w && (g == nil || w.shared && g.stage == shared && g.resource == w.resource)
 		q.mu.Unlock()
@@ -135,13 +141,13 @@ func (l *waitQueue) remove(w *waiter) {
 // withTracker lends fn, which runs for the first in line, the tracker of r's area.
 func (q *waitQueues) withTracker(r Resource, fn func(*queue.Tracker) error) error {
 	q.mu.Lock()
-	tracker := cmp.Or(q.trackers[r.Place()], new(queue.Tracker))
+	tracker := cmp.Or(q.trackers[r.key()], new(queue.Tracker))
 	q.mu.Unlock()
 	err := fn(tracker)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.trackers[r.Place()] = tracker; tracker.Idle() {
-		delete(q.trackers, r.Place())
+	if q.trackers[r.key()] = tracker; tracker.Idle() {
+		delete(q.trackers, r.key())
 	}
 	return err
 }
@@ -150,7 +156,7 @@ func (q *waitQueues) withTracker(r Resource, fn func(*queue.Tracker) error) erro
 func (q *waitQueues) reused(r Resource) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	l := q.byPlace[r.Place()]
+	l := q.byPlace[r.key()]
 	return l != nil && (l.grant != nil && l.grant.resource != r || slices.ContainsFunc(l.waiters, func(w *waiter) bool { return w.resource != r }))
 }
 
@@ -174,7 +180,7 @@ func (q *waitQueues) grants() []*grant {
 		}
 	}
 	slices.SortFunc(grants, func(a, b *grant) int {
-		return cmp.Or(cmp.Compare(a.resource.Name, b.resource.Name), cmp.Compare(a.resource.Place().Offset, b.resource.Place().Offset))
+		return cmp.Or(cmp.Compare(a.resource.Name, b.resource.Name), cmp.Compare(a.resource.Place().Offset, b.resource.Place().Offset), cmp.Compare(a.resource.lane, b.resource.lane))
 	})
 	return grants
 }

@@ -28,8 +28,8 @@ func (h *Host) take(ctx context.Context, r grant.Resource, above uint64, o grant
 	if err := h.ls.problem(); err != nil {
 		return hold{}, err
 	}
-	c := area.NewClaim(h.Member, areaOf(r), o.Process)
-	c.Life, c.Above = r.Life, above
+	purpose := area.Purpose{Life: r.Life, Above: above, Brief: o.Brief && r.Life != 0, Limit: o.Slots, Amends: o.Lane == amendLane}
+	c := h.blocks.NewClaim(areaOf(r), purpose, o.Process)
 	l, err := h.grants.Take(ctx, r, c, o)
 	return hold{c, l}, err
 }
@@ -38,8 +38,43 @@ func (h *Host) Acquire(ctx context.Context, r grant.Resource, o grant.Options) (
 	if err := h.names.check(r); err != nil {
 		return nil, err
 	}
+	if o.Slots != 0 {
+		return h.takeSeat(ctx, r, o)
+	} else if o.OncePer != 0 {
+		return h.takeOnce(ctx, r, o)
+	}
 	held, err := h.takeNamed(ctx, r, o)
 	return held.lease, err
+}
+
+// takeSeat gives each seat a local queue to itself.
+func (h *Host) takeSeat(ctx context.Context, r grant.Resource, o grant.Options) (*grant.Lease, error) {
+	o.Brief = true
+	admitted, err := h.takeNamed(ctx, r, o)
+	if err != nil {
+		return nil, err
+	}
+	defer admitted.release()
+	return h.grants.Take(ctx, r, admitted.NewSeat(o.Process), grant.Options{Process: o.Process, Shared: true, Lane: int64(admitted.Token())})
+}
+
+// takeOnce looks first, or a host for which the job is not due could keep out one for which it is.
+func (h *Host) takeOnce(ctx context.Context, r grant.Resource, o grant.Options) (*grant.Lease, error) {
+	v, err := h.names.scan(r)
+	if err == nil && !v.InDoubt() {
+		_, err = area.NextRun(area.StandingOf(v.Record(), r.Life).Run, h.ls.env.Wall(), o.OncePer, o.RetryFailed)
+	}
+	if err != nil && !errors.Is(err, errs.ErrNotFound) {
+		return nil, fmt.Errorf("resource %q: %w", r.Name, cmp.Or(h.grants.Check(), err))
+	}
+	held, err := h.takeNamed(ctx, r, o)
+	if err != nil {
+		return nil, err
+	} else if err := held.BeginRun(o.OncePer, o.RetryFailed); err != nil {
+		held.release()
+		return nil, fmt.Errorf("resource %q: %w", r.Name, err)
+	}
+	return held.lease, nil
 }
 
 // takeNamed gets the lease of a resource or a directory. It finishes any deletion that it finds.
@@ -80,7 +115,7 @@ func (h *Host) takeBrief(ctx context.Context, r grant.Resource, above uint64, ca
 	e := h.ls.env
 	for began := e.Now(); ; {
 		held, err := h.take(ctx, r, above, grant.Options{Brief: true, NoWait: caller.NoWait, Waiting: caller.Waiting})
-		if _, isHeld := errors.AsType[*errs.HeldError](err); !isHeld || e.Now()-began > h.Set.Timeout {
+		if !isHeld(err) || e.Now()-began > h.Set.Timeout {
 			return held, err
 		}
 		if err := h.grants.SleepUntil(ctx, e.Now()+env.Jitter(e, min(max((e.Now()-began)/2, queue.MaxPoll/100), queue.MaxPoll))); err != nil {

@@ -48,14 +48,20 @@ func (c *catalogue) resourceOf(bucket layout.Area, dir string, e layout.Entry) g
 	return r
 }
 
-// check refuses a Resource that no look-up here could have given.
-func (c *catalogue) check(r grant.Resource) error {
+// checkFound refuses a Resource that no look-up here could have given.
+func (c *catalogue) checkFound(r grant.Resource) error {
 	if r.Life == 0 || !c.set.IsNamed(areaOf(r)) {
 		return fmt.Errorf("%w: resource %q was not found in this lockspace", errs.ErrInvalid, r.Name)
-	} else if r.Dir {
-		return fmt.Errorf("%q %w", r.Name, errs.ErrIsDirectory)
 	}
 	return nil
+}
+
+// check also refuses a directory.
+func (c *catalogue) check(r grant.Resource) error {
+	if r.Dir {
+		return fmt.Errorf("%q %w", r.Name, errs.ErrIsDirectory)
+	}
+	return c.checkFound(r)
 }
 
 func split(name string) (dir, base string) {

@@ -82,7 +82,7 @@ func (b *bucket) add(name string, isDir bool, prepare func(grant.Resource) error
 		// A host that has yet to learn of a deletion may be claiming the area.
 		if err = prepare(r); err == nil {
 			return r, b.commit(slices.Concat(b.entries, []layout.Entry{e}))
-		} else if _, held := errors.AsType[*errs.HeldError](err); !held {
+		} else if !isHeld(err) {
 			break
 		}
 	}

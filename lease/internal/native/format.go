@@ -40,8 +40,9 @@ type Plan struct {
 }
 
 type record struct {
-	life uint64
-	data []byte
+	life     uint64
+	standing layout.Standing
+	data     []byte
 }
 
 // NewPlan checks the options against the targets, and writes nothing.
@@ -120,9 +121,10 @@ func (p *Plan) fit(o format.FormatOptions) error {
 
 // Item is a resource or a directory that a lockspace begins with.
 type Item struct {
-	Name  string
-	Dir   bool
-	Value []byte
+	Name     string
+	Dir      bool
+	Standing layout.Standing
+	layout.Contents
 }
 
 // Load has the lockspace begin with some items, each after its directory. Their tokens will be above highest.
@@ -150,8 +152,8 @@ func (p *Plan) Load(items []Item, highest uint64) error {
 			return fmt.Errorf("%w: two resources would have the name %q", errs.ErrInvalid, item.Name)
 		}
 		buckets[bucket] = append(buckets[bucket], layout.Entry{Index: index, Dir: item.Dir, Life: p.Floor, Parent: layout.DirectoryOf(dir), Name: base})
-		if len(item.Value) > 0 {
-			p.records[p.Named(bucket, index)] = record{p.Floor, item.Value}
+		if len(item.Value) > 0 || item.Standing != (layout.Standing{}) {
+			p.records[p.Named(bucket, index)] = record{p.Floor, item.Standing, item.Encode()}
 		}
 	}
 	for bucket, entries := range buckets {
@@ -184,7 +186,7 @@ func (p *Plan) Fill(ctx context.Context) error {
 		})
 		for a := layout.Area(0); a < p.Areas() && ctx.Err() == nil; a++ {
 			if r, ok := p.records[a]; ok {
-				record := layout.Record{Version: version, Author: p.Floor, Life: r.life, Data: layout.Data{Size: len(r.data), Sum: layout.Sum(r.data)}}
+				record := layout.Record{Version: version, Author: p.Floor, Life: r.life, Standing: r.standing, Data: layout.Data{Size: len(r.data), Sum: layout.Sum(r.data)}}
 				f.putData(r.data, p.DataAt(a, 0, 0))
 				f.put(&layout.Block{Stamp: layout.Stamp{Count: 1}, Ballot: p.Floor, Record: record}, p.BlockAt(a, 0))
 			}

@@ -12,6 +12,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/grant"
+	"github.com/leasefs/leasefs/lease/internal/native/area"
 	"github.com/leasefs/leasefs/lease/internal/native/layout"
 	"github.com/leasefs/leasefs/lease/internal/native/member"
 )
@@ -22,6 +23,7 @@ type Host struct {
 	format.Warnings
 	ls      *Lockspace
 	names   *catalogue
+	blocks  *area.Table
 	grants  *grant.Host
 	options format.JoinOptions
 }
@@ -58,7 +60,7 @@ func (ls *Lockspace) join(ctx context.Context, o format.JoinOptions, tool bool) 
 		c.Former = ls.retireFormer()
 		m, err := member.Join(ctx, names.set, c)
 		if err == nil {
-			h = &Host{Member: m, ls: ls, names: names, grants: grant.NewHost(ls.env, m.Term, m), options: o}
+			h = &Host{Member: m, ls: ls, names: names, blocks: area.NewTable(m), grants: grant.NewHost(ls.env, m.Term, m), options: o}
 		}
 		return err
 	})

@@ -40,7 +40,7 @@ func (ls *Lockspace) Lookup(name string) (r grant.Resource, err error) {
 
 // scan reads a resource that has not been deleted.
 func (c *catalogue) scan(r grant.Resource) (store.View, error) {
-	if err := c.check(r); err != nil {
+	if err := c.checkFound(r); err != nil {
 		return store.View{}, err
 	}
 	v, err := c.set.Scan(areaOf(r))
@@ -50,28 +50,61 @@ func (c *catalogue) scan(r grant.Resource) (store.View, error) {
 	return v, err
 }
 
-func (ls *Lockspace) Value(r grant.Resource) (value []byte, err error) {
+// contents is scan with the record's data.
+func (c *catalogue) contents(r grant.Resource) (store.View, layout.Contents, error) {
+	v, err := c.scan(r)
+	if err != nil {
+		return v, layout.Contents{}, err
+	}
+	return c.contentsOf(r, v)
+}
+
+func (c *catalogue) contentsOf(r grant.Resource, v store.View) (_ store.View, contents layout.Contents, err error) {
+	if v.Record().Life != r.Life {
+		return v, contents, nil
+	}
+	v, data, err := c.set.WithData(v)
+	if err == nil && area.HasEnded(v.Record(), r.Life) {
+		err = notFound(r.Name)
+	} else if err == nil {
+		contents, err = layout.DecodeContents(data, v.Record().Pins)
+	}
+	return v, contents, err
+}
+
+// withPins is scan with those, which most resources need no further read for.
+func (c *catalogue) withPins(r grant.Resource) (store.View, []layout.Pin, error) {
+	v, err := c.scan(r)
+	if err != nil || v.Record().Pins == 0 {
+		return v, nil, err
+	}
+	v, contents, err := c.contentsOf(r, v)
+	return v, contents.Pins, err
+}
+
+// Item returns all that a conversion keeps of a resource.
+func (ls *Lockspace) Item(r grant.Resource) (item Item, err error) {
 	err = ls.read(func(c *catalogue) error {
-		v, err := c.scan(r)
-		if err != nil || v.Record().Life != r.Life {
-			return err
-		}
-		if v, value, err = c.set.WithData(v); err == nil && area.HasEnded(v.Record(), r.Life) {
-			return notFound(r.Name)
-		}
+		v, contents, err := c.contents(r)
+		item = Item{r.Name, r.Dir, area.StandingOf(v.Record(), r.Life), contents}
 		return err
 	})
-	if err != nil {
+	return item, err
+}
+
+func (ls *Lockspace) Value(r grant.Resource) ([]byte, error) {
+	item, err := ls.Item(r)
+	if err = cmp.Or(ls.last().check(r), err); err != nil {
 		return nil, err
 	}
-	return bytes.TrimRight(value, "\x00"), nil
+	return bytes.TrimRight(item.Value, "\x00"), nil
 }
 
 func (ls *Lockspace) Inspect(r grant.Resource) (s format.Status, err error) {
 	err = ls.read(func(c *catalogue) error {
-		v, err := c.scan(r)
+		v, pins, err := c.withPins(r)
 		if err == nil {
-			s = statusOf(c.set, r, v)
+			s = statusOf(c.set, r, v, pins)
 		}
 		if err = cmp.Or(err, ls.problem()); errs.IsFlaw(err) {
 			s, err = format.Status{Leader: leaderOf(c.set, r.Name, layout.Block{}), Problem: err}, nil
@@ -90,9 +123,14 @@ func holdsOf(set *store.Set, r grant.Resource, v store.View) (holds []store.Bloc
 		overtaken := slices.ContainsFunc(v.Blocks, func(o store.Block) bool {
 			return o.Turn > b.Turn && (b.Mode == layout.Exclusive || o.Ballot > b.Ballot)
 		})
-		if b.Mode != layout.Unclaimed && b.Generation > gone[b.Slot] {
+		if b.Seats > 0 && (b.Mode == layout.Unclaimed || b.Brief) {
+			b.Mode, b.Brief = layout.Shared, false
+		}
+		if b.Mode == layout.Unclaimed || b.Brief {
+			continue
+		} else if b.Generation > gone[b.Slot] {
 			live = append(live, b)
-		} else if b.Mode != layout.Unclaimed && b.Ballot >= r.Life && !overtaken {
+		} else if b.Ballot >= r.Life && !overtaken {
 			dead = append(dead, b)
 		}
 	}
@@ -106,7 +144,22 @@ func holdsOf(set *store.Set, r grant.Resource, v store.View) (holds []store.Bloc
 	return slices.DeleteFunc(holds, func(b store.Block) bool { return b.Mode == layout.Exclusive })
 }
 
-func statusOf(set *store.Set, r grant.Resource, v store.View) (s format.Status) {
+// modified returns the zero time for a life that is a converted token, and no clock's.
+func modified(r grant.Resource, s layout.Standing) time.Time {
+	if s.Touched != 0 {
+		return time.Unix(0, s.Touched)
+	} else if made := time.UnixMicro(int64(r.Life)); made.Year() >= 2000 {
+		return made
+	}
+	return time.Time{}
+}
+
+func statusOf(set *store.Set, r grant.Resource, v store.View, pins []layout.Pin) (s format.Status) {
+	standing := area.StandingOf(v.Record(), r.Life)
+	s.Modified = modified(r, standing)
+	for _, p := range pins {
+		s.Slots, s.Pins = standing.Limit, append(s.Pins, format.Pin{HostID: p.HostID, HostName: p.Name, Since: p.Began.Time(), Note: p.Note})
+	}
 	var leader layout.Block // the exclusive holder, or else the last
 	for _, b := range v.Blocks {
 		if b.Granted > max(leader.Granted, r.Life) {
@@ -116,6 +169,9 @@ func statusOf(set *store.Set, r grant.Resource, v store.View) (s format.Status) 
 	for _, b := range holdsOf(set, r, v) {
 		hold, p := holdOf(set, b)
 		hold.Process = grant.Process{PID: int(b.PID), Command: b.Command, Note: b.Note}
+		if hold.Slots = b.Seats; b.Seats > 0 {
+			s.Slots = b.Limit
+		}
 		if hold.Shared = b.Mode == layout.Shared; !hold.Shared {
 			if leader = b.Block; p.Generation == b.Generation {
 				hold.HeldFor = max(0, p.Clock-b.Since)

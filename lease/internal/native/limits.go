@@ -17,6 +17,8 @@ import (
 const (
 	// MinTTL is the least 8T + W.
 	MinTTL = 2 * time.Second
+	// MaxSlots is the most holders that can be counted.
+	MaxSlots = layout.MaxLimit
 
 	minIO, maxIO       = 100 * time.Millisecond, 255 * time.Second
 	minFence, maxFence = 500 * time.Millisecond, delta.DefaultFence

@@ -50,7 +50,7 @@ type Conflict struct {
 	Owner  delta.Owner
 	Shared bool
 	Queued bool
-	// Brief says that the owner is on its way to becoming a sharer.
+	// Brief says that the owner is on its way to becoming a sharer, or to letting go.
 	Brief bool
 	// Lver and Ahead tell a waiter how the queue moves, and how far it has to go.
 	Lver  uint64

@@ -23,6 +23,9 @@ var (
 	errOutdated = errors.New("its holder has gone")
 )
 
+// briefPatience is how long a try waits for a claim that is no hold.
+const briefPatience = time.Second
+
 // EndedError says that the resource has been deleted, though it may still have its entry.
 type EndedError struct {
 	// Highest is the highest of the area's ballots.
@@ -35,6 +38,9 @@ func (*EndedError) Unwrap() error { return errs.ErrNotFound }
 // Acquire takes the lease, or returns a *queue.Conflict. Whoever withdraws tries again,
 // and gives up only for a claim that it sees beforehand, so of several rivals one wins.
 func (c *Claim) Acquire(ctx context.Context, w queue.Want) error {
+	if c.Amends {
+		w.Tracker = nil // those in the queue may be waiting for us
+	}
 	return c.attempt(ctx, w, func(beaten bool) error { return c.round(w, beaten) })
 }
 
@@ -60,7 +66,7 @@ func (c *Claim) attempt(ctx context.Context, w queue.Want, round func(beaten boo
 			return err
 		}
 		roundBegan := e.Now()
-		err := round(beaten > 0)
+		err := c.with(func() error { return round(beaten > 0) })
 		took := max(e.Now()-roundBegan, 200*time.Microsecond)
 		pause := env.Jitter(e, min(max((e.Now()-began)/4, took), 50*time.Millisecond))
 		switch conflict, _ := errors.AsType[*queue.Conflict](err); {
@@ -69,6 +75,7 @@ func (c *Claim) attempt(ctx context.Context, w queue.Want, round func(beaten boo
 		case err == errBeaten:
 			beaten++
 			pause = time.Duration(e.Random() % uint64(min(took<<min(beaten-1, 5), c.set.Timeout)))
+		case conflict != nil && conflict.Brief && !w.Blocking && e.Now()-began < briefPatience:
 		case conflict == nil || !conflict.Queued || w.Blocking || progress.Seen(conflict):
 			return err // a try gives way only to a waiter that shows life
 		}
@@ -91,7 +98,7 @@ func (c *Claim) round(w queue.Want, beaten bool) error {
 	if err := c.standBy(v, w, mode, beaten); err != nil {
 		return err
 	}
-	before := c.own.Mode // shared for an upgrade
+	before := c.mode // shared for an upgrade
 	if err := c.propose(v.View, mode); err != nil {
 		return err
 	}
@@ -99,7 +106,7 @@ func (c *Claim) round(w queue.Want, beaten bool) error {
 		err = errBeaten
 	}
 	if err = cmp.Or(err, c.member.Recovering()); err == nil {
-		err = c.takeOver(v.View, w.Shared)
+		err = c.takeOver(v, w.Shared)
 	}
 	if err != nil {
 		c.lower(before)
@@ -121,7 +128,11 @@ func (c *Claim) propose(v store.View, mode layout.Mode) error {
 	if ballot > layout.MaxBallot {
 		return fmt.Errorf("%w: its tokens have reached 2^53", errs.ErrUnsupported)
 	}
-	c.own.Mode, c.own.Ballot, c.own.Since = mode, ballot, c.set.Env.Now()
+	if c.mode == layout.Unclaimed {
+		c.hold.Began = c.now()
+	}
+	c.setMode(mode)
+	c.ballot, c.own.Ballot, c.own.Since = ballot, ballot, c.set.Env.Now()
 	c.own.Turn = v.Highest(func(b store.Block) uint64 { return b.Turn }) + 1
 	return nil
 }
@@ -137,7 +148,7 @@ func (c *Claim) passes(v scanned) bool {
 }
 
 // takeOver readies a claim that has passed for use.
-func (c *Claim) takeOver(v store.View, share bool) error {
+func (c *Claim) takeOver(v scanned, share bool) error {
 	if c.own.Mode == layout.Exclusive {
 		c.token = c.own.Ballot
 	}
@@ -149,9 +160,15 @@ func (c *Claim) takeOver(v store.View, share bool) error {
 	if HasEnded(c.top.Record, c.Life) {
 		return &EndedError{c.own.Ballot}
 	}
-	if c.place.Ticket = 0; share && c.token != 0 {
-		return c.Share()
+	if conflict, err := c.crowd(v, c.top.Record); conflict != nil || err != nil {
+		return cmp.Or(err, errBeaten)
 	}
+	if c.place.Ticket = 0; share && c.token != 0 {
+		if err := c.share(); err != nil {
+			return err
+		}
+	}
+	c.beginHold(!share)
 	return nil
 }
 
@@ -206,7 +223,7 @@ func (c *Claim) holder(claims []store.Block) (*queue.Conflict, error) {
 			}
 		default:
 			c.blocker = b
-			return &queue.Conflict{Owner: b.Host, Shared: b.Mode == layout.Shared}, nil
+			return &queue.Conflict{Owner: b.Host, Shared: b.Mode == layout.Shared, Brief: b.Brief}, nil
 		}
 	}
 	if len(claims) > 0 {

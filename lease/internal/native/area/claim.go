@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/grant"
@@ -19,35 +18,45 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/queue"
 )
 
-// Claim is a [grant.Claim].
-type Claim struct {
+// Purpose is what a claim is for.
+type Purpose struct {
 	// Life is that of the resource that the caller means, or 0 for an area that always exists.
 	Life uint64
 	// Above is a ballot that its own must exceed.
 	Above uint64
+	// Brief says that it is no caller's hold.
+	Brief bool
+	// Limit admits it while seats and pins are fewer, and Amends whatever those and the queue say.
+	Limit  int
+	Amends bool
+}
 
+// Claim is a [grant.Claim].
+type Claim struct {
+	Purpose
+	table   *Table
 	member  *member.Member
 	set     *store.Set
 	area    layout.Area
 	process grant.Process
 
-	// own is our block as last begun, and durable the stamp of the last that a majority took.
-	own     layout.Block
-	durable layout.Stamp
-	wroteAt time.Duration
+	// own is set during a call, and for as long as the disks may show the claim.
+	own *ownBlock
+	// mode, queued and seated are its parts in that, and unsure says that its last write has failed.
+	mode                   layout.Mode
+	queued, seated, unsure bool
 	// found is the area at the last scan, and top the block that has its record.
 	found store.View
 	top   store.Block
-	// token is the ballot of an exclusive claim that has passed.
-	token uint64
+	// ballot is that of its last proposal, and token that of an exclusive claim that has passed.
+	ballot, token uint64
+	// hold is what the history will say, if the claim has been held.
+	hold    layout.Past
+	held    bool
+	running bool // the record's Run is ours
 
 	place   queue.Place
 	blocker store.Block // the holder that was last in the way
-}
-
-// NewClaim returns one that has read nothing yet.
-func NewClaim(m *member.Member, a layout.Area, p grant.Process) *Claim {
-	return &Claim{member: m, set: m.Set, area: a, process: p, place: queue.Place{Host: m.Owner().Host}}
 }
 
 // scanned is a view, and who was known to be gone before it was read. A holder that went
@@ -76,7 +85,7 @@ func (c *Claim) scan(write bool) (scanned, error) {
 	copies, err := store.Step(c.set, lane, step)
 	if err == nil {
 		if v.View = store.Merge(c.area, copies); write {
-			c.durable = c.own.Stamp
+			c.wrote()
 		}
 		err = c.take(v.View)
 	}
@@ -87,13 +96,12 @@ func (c *Claim) scan(write bool) (scanned, error) {
 func (c *Claim) take(v store.View) error {
 	seen := v.Block(c.member.Own.Slot)
 	switch {
-	case seen.Compare(c.durable) < 0:
+	case seen.Compare(c.own.durable) < 0:
 		c.set.Vanished()
 	case c.member.IsAhead(seen.Stamp):
 		return errCopied
 	case c.own.Stamp == layout.Stamp{}:
-		// Until our first write, we keep what the slot's earlier claims and owners have left.
-		c.own = layout.Block{Ballot: seen.Ballot, Granted: seen.Granted, Mark: seen.Mark, Coming: seen.Coming, Record: seen.Record, Turn: seen.Turn, Passed: seen.Passed}
+		c.own.resume(seen)
 	}
 	c.found, c.top = v, v.Top()
 	return nil
@@ -105,60 +113,87 @@ func (c *Claim) offset() int64 { return c.set.BlockAt(c.area, c.member.Own.Slot)
 
 // begin returns our block for its next write.
 func (c *Claim) begin() layout.Block {
-	b := &c.own
-	b.Stamp, b.Host, c.wroteAt = c.member.Stamp(), c.member.Owner(), c.set.Env.Now()
-	b.Ticket, b.Passed = c.place.Ticket, max(b.Passed, c.place.Passed)
-	b.PID, b.Command, b.Note = uint32(c.process.PID), c.process.Command[:min(len(c.process.Command), layout.MaxCommand)], c.process.Note
-	return *b
+	b := c.own
+	if !b.resumed {
+		panic("area: a write of a block that has not been read")
+	}
+	b.Stamp, b.Host, b.Name, b.wroteAt = c.member.Stamp(), c.member.Owner(), c.member.Name(), c.set.Env.Now()
+	if c.place.Ticket != 0 || c.queued {
+		b.Ticket = c.place.Ticket
+	}
+	if b.Passed, c.queued, c.unsure = max(b.Passed, c.place.Passed), c.place.Ticket != 0, true; c.Life > b.Life {
+		b.Life, b.Past = c.Life, nil
+	}
+	b.describe()
+	return b.Block
 }
+
+func (c *Claim) wrote() { c.own.durable, c.unsure = c.own.Stamp, false }
 
 // write stores our block on a majority.
 func (c *Claim) write() error {
 	block := c.begin()
 	_, err := store.Step(c.set, c.offset(), func(d *store.Disk) (*store.Disk, error) { return d, d.Put(c.member.Term, &block, c.offset()) })
 	if err == nil {
-		c.durable = block.Stamp
+		c.wrote()
 	}
 	return err
 }
 
-// isDurable reports whether the last write has succeeded.
-func (c *Claim) isDurable() bool { return c.durable == c.own.Stamp }
-
 // Token is also set while an upgrade that failed may still show.
 func (c *Claim) Token() uint64 {
-	if c.own.Mode == layout.Shared && !c.isDurable() {
-		return c.own.Ballot
+	if c.mode == layout.Shared && c.unsure {
+		return c.ballot
 	}
 	return c.token
 }
 
-// Outstanding reports whether the disks may show a claim or a ticket.
+// Outstanding reports whether the disks may show a claim, a seat or a ticket.
 func (c *Claim) Outstanding() bool {
-	return c.own.Mode != layout.Unclaimed || c.own.Ticket != 0 || !c.isDurable()
+	return c.mode != layout.Unclaimed || c.queued || c.seated || c.unsure
+}
+
+// setMode changes our claim in memory. No other local one may be in the block.
+func (c *Claim) setMode(mode layout.Mode) {
+	if c.own.claimant == c || mode != layout.Unclaimed {
+		c.own.Mode, c.own.Brief, c.own.claimant = mode, c.Brief, c
+	}
+	if c.mode = mode; mode == layout.Unclaimed && c.own.claimant == c {
+		c.own.Brief, c.own.claimant = false, nil
+	}
 }
 
 // lower ends an exclusive hold, in memory. Its mark can go if its record is on a majority.
 func (c *Claim) lower(mode layout.Mode) {
 	if c.token != 0 {
-		if c.own.Granted = c.token; c.own.Mark == c.token && c.own.Record.Version.Ballot == c.token && c.isDurable() {
+		if c.own.Granted = c.token; c.own.Mark == c.token && c.own.Record.Version.Ballot == c.token && !c.unsure {
 			c.own.Mark = 0
 		}
 	}
-	c.own.Mode, c.token = mode, 0
+	c.setMode(mode)
+	c.token = 0
 }
 
 func (c *Claim) Release() error {
-	c.lower(layout.Unclaimed)
-	c.place.Ticket, c.process = 0, grant.Process{}
-	return c.write()
+	return c.with(func() error {
+		if err := c.endRun(); err != nil {
+			return err
+		}
+		c.lower(layout.Unclaimed)
+		c.stand()
+		c.archive()
+		c.place.Ticket = 0
+		return c.write()
+	})
 }
 
 func (c *Claim) CanShare() error { return nil }
 
-// Share first sees an unfinished commit through, or other sharers would wait to settle it.
-func (c *Claim) Share() (err error) {
-	if c.own.Mark == c.token && (!c.isDurable() || c.own.Record.Version.Ballot != c.token) {
+func (c *Claim) Share() error { return c.with(c.share) }
+
+// share first sees an unfinished commit through, or other sharers would wait to settle it.
+func (c *Claim) share() (err error) {
+	if c.own.Mark == c.token && (c.unsure || c.own.Record.Version.Ballot != c.token) {
 		err = c.settle()
 	}
 	c.lower(layout.Shared)
@@ -167,13 +202,19 @@ func (c *Claim) Share() (err error) {
 
 // Retract leaves the claim shared.
 func (c *Claim) Retract() error {
-	c.lower(layout.Shared)
-	return c.write()
+	return c.with(func() error {
+		c.lower(layout.Shared)
+		return c.write()
+	})
 }
 
 func (c *Claim) Describe(p grant.Process) error {
-	c.process = p
-	return c.write()
+	return c.with(func() error {
+		if c.process = p; c.seated {
+			c.own.show(c)
+		}
+		return c.write()
+	})
 }
 
 func (c *Claim) Requested() (grant.Request, error) {
@@ -183,12 +224,14 @@ func (c *Claim) Requested() (grant.Request, error) {
 
 // Verify needs no doubt to look hard: each scan reads the heartbeats too.
 func (c *Claim) Verify(bool) error {
-	top := c.top
-	v, err := c.scan(false)
-	if c.top = top; v.Record().Version.Ballot > max(c.own.Ballot, top.Record.Version.Ballot) {
-		c.member.Term.Lose(errors.New("another host has taken one of its leases"))
-	}
-	return err
+	return c.with(func() error {
+		top := c.top
+		v, err := c.scan(false)
+		if c.top = top; !c.seated && v.Record().Version.Ballot > max(c.own.Ballot, top.Record.Version.Ballot) {
+			c.member.Term.Lose(errors.New("another host has taken one of its leases"))
+		}
+		return err
+	})
 }
 
 // Replaced is never so, since a resource cannot be removed while it is held.

@@ -2,6 +2,7 @@ package area
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/native/layout"
@@ -24,21 +25,66 @@ func (c *Claim) LastToken() uint64 {
 	return c.found.Highest(func(b store.Block) uint64 { return b.Granted })
 }
 
+// StandingOf returns that of the resource with that life.
+func StandingOf(r layout.Record, life uint64) layout.Standing {
+	if r.Life != life {
+		return layout.Standing{}
+	}
+	return r.Standing
+}
+
+// SetValue needs no look at the old data: a caller holds no resource that has pins.
 func (c *Claim) SetValue(value []byte) error {
-	if limit := c.set.DataSize(c.area); len(value) > limit {
-		return fmt.Errorf("%w: the value is %d bytes; the limit is %d", errs.ErrTooLong, len(value), limit)
+	if len(value) > c.set.SectorSize {
+		return fmt.Errorf("%w: the value is %d bytes; the limit is %d", errs.ErrTooLong, len(value), c.set.SectorSize)
 	}
 	return c.Commit(value)
 }
 
 // Commit replaces the data, for an exclusive claim. After an error the record is old or new.
 func (c *Claim) Commit(data []byte) error {
-	return c.commit(layout.Record{Author: c.token, Life: c.Life}, data)
+	return c.with(func() error {
+		return c.commit(layout.Record{Author: c.token, Life: c.Life, Standing: StandingOf(c.top.Record, c.Life)}, data)
+	})
 }
 
 // End commits that the resource has been deleted.
 func (c *Claim) End() error {
-	return c.commit(layout.Record{Author: c.token, Life: c.Life, Ended: true}, nil)
+	return c.with(func() error { return c.commit(layout.Record{Author: c.token, Life: c.Life, Ended: true}, nil) })
+}
+
+// Edit commits what change makes of a resource's record, unless that fails. Pins that
+// it takes out go to the history.
+func (c *Claim) Edit(change func(*layout.Standing, *layout.Contents) error) error {
+	return c.with(func() error { return c.edit(change) })
+}
+
+func (c *Claim) edit(change func(*layout.Standing, *layout.Contents) error) error {
+	s, contents := StandingOf(c.top.Record, c.Life), layout.Contents{}
+	if c.top.Record.Life == c.Life {
+		data, err := c.set.Data(c.area, c.top)
+		if err != nil {
+			return err
+		} else if contents, err = layout.DecodeContents(data, s.Pins); err != nil {
+			return err
+		}
+	}
+	before := slices.Clone(contents.Pins)
+	if err := change(&s, &contents); err != nil {
+		return err
+	}
+	data := contents.Encode()
+	if s.Pins = len(contents.Pins); len(data)-len(contents.Value) > layout.PinRoom {
+		return fmt.Errorf("%w: its %d pins would take over %d bytes, with their host names and notes", errs.ErrTooLong, s.Pins, layout.PinRoom)
+	} else if err := c.commit(layout.Record{Author: c.token, Life: c.Life, Standing: s}, data); err != nil {
+		return err
+	}
+	for _, p := range before {
+		if !slices.ContainsFunc(contents.Pins, func(kept layout.Pin) bool { return kept.Ballot == p.Ballot }) {
+			c.own.remember(layout.Past{Ballot: p.Ballot, Began: p.Began, Ended: c.now(), Outcome: layout.Unpinned, Name: p.Name})
+		}
+	}
+	return nil
 }
 
 func (c *Claim) settle() error {
@@ -65,7 +111,7 @@ func (c *Claim) commit(r layout.Record, data []byte) error {
 	}
 	c.own.Record = r
 	err := c.write()
-	if c.top = (store.Block{Slot: c.member.Own.Slot, Block: c.own}); err != nil {
+	if c.top = (store.Block{Slot: c.member.Own.Slot, Block: c.own.Block}); err != nil {
 		return err
 	}
 	return c.member.Check()

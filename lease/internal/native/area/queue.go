@@ -35,19 +35,33 @@ func (c *Claim) giveWay(v scanned, w queue.Want, held *queue.Conflict, beaten bo
 	return c.place.GiveWay(c.set.Env.Now(), q, w, held, beaten)
 }
 
+// obstacle returns a claim, or the seats and pins, that one of that mode cannot stand beside.
+func (c *Claim) obstacle(v scanned, mode layout.Mode) (*queue.Conflict, error) {
+	if other := c.own.claimant; other != nil && other != c {
+		return &queue.Conflict{Owner: c.member.Owner(), Shared: true, Brief: other.Brief}, nil
+	}
+	if held, err := c.holder(c.conflicts(v, mode)); held != nil || err != nil {
+		return held, err
+	} else if v.InDoubt() {
+		return c.crowd(v, layout.Record{}) // its pins are counted once it has been settled
+	}
+	return c.crowd(v, v.Record())
+}
+
 // standBy returns what forbids a claim of that mode, and keeps our ticket showing meanwhile.
 func (c *Claim) standBy(v scanned, w queue.Want, mode layout.Mode, beaten bool) error {
-	held, err := c.holder(c.conflicts(v, mode))
+	held, err := c.obstacle(v, mode)
 	if err != nil {
 		return err
+	} else if w.Tracker != nil {
+		c.own.WantsShared = w.Shared
 	}
-	c.own.WantsShared = w.Shared
 	conflict := c.giveWay(v, w, held, beaten)
 	switch {
 	case conflict == nil:
 		return nil
 	case c.place.Ticket == 0:
-	case c.own.Ticket != c.place.Ticket, !c.isDurable(), (conflict.Shared || conflict.Queued) && c.set.Env.Now()-c.wroteAt >= queue.BeatPeriod:
+	case c.own.Ticket != c.place.Ticket, c.unsure, (conflict.Shared || conflict.Queued) && c.set.Env.Now()-c.own.wroteAt >= queue.BeatPeriod:
 		_ = c.write() // a wait does not fail for a hint
 	}
 	return conflict

@@ -30,6 +30,10 @@ type Block struct {
 	Host delta.Owner
 
 	Mode Mode
+	// Brief says that the claim is for a change of the record, or for a seat, and is no hold itself.
+	Brief bool
+	// Seats are this host's holds of a resource that Limit holders may have at once.
+	Seats, Limit int
 	// Ballot never goes down. It is an exclusive claim's token.
 	Ballot uint64
 	// Granted is the token of its last exclusive hold that has ended.
@@ -48,6 +52,12 @@ type Block struct {
 	Since         time.Duration // when it claimed, by the writer's clock
 	PID           uint32
 	Command, Note string
+
+	// The rest is the history of the resource with that Life.
+	Life  uint64
+	Name  string // of the host
+	Began Time
+	Past  []Past // latest first
 }
 
 func (*Block) kind() kind { return blockKind }
@@ -56,12 +66,15 @@ func (b *Block) fields(c *codec) {
 	b.Stamp.fields(c)
 	c.host(&b.Host)
 	number(c, 1, &b.Mode)
+	c.flag(&b.Brief)
+	number(c, 1, &b.Seats)
+	number(c, 1, &b.Limit)
 	c.ballot(&b.Ballot)
 	c.ballot(&b.Granted)
 	c.ballot(&b.Mark)
 	b.Coming.fields(c)
 	b.Record.fields(c)
-	number(c, 8, &b.Turn)
+	number(c, 6, &b.Turn)
 	number(c, 8, &b.Ticket)
 	number(c, 8, &b.Passed)
 	c.flag(&b.WantsShared)
@@ -69,7 +82,11 @@ func (b *Block) fields(c *codec) {
 	number(c, 4, &b.PID)
 	c.text(MaxCommand, &b.Command)
 	c.text(MaxNote, &b.Note)
-	c.need(b.Mode <= Exclusive)
+	c.ballot(&b.Life)
+	c.text(MaxShortName, &b.Name)
+	b.Began.fields(c)
+	list(c, maxPast, &b.Past, func(p *Past, c *codec) { p.fields(c, b.Name) })
+	c.need(b.Mode <= Exclusive && b.Seats <= b.Limit)
 }
 
 // RecordVersion orders an area's commits.
@@ -95,6 +112,7 @@ type Record struct {
 	// Life tells apart the resources that have had the area.
 	Life  uint64
 	Ended bool
+	Standing
 	Data
 }
 
@@ -116,6 +134,7 @@ func (r *Record) fields(c *codec) {
 	c.ballot(&r.Author)
 	c.ballot(&r.Life)
 	c.flag(&r.Ended)
+	r.Standing.fields(c)
 	r.Data.fields(c)
 }
 

@@ -28,6 +28,7 @@ const (
 	MinSector = 512
 	MaxSector = 4096
 
+	headerSize = 14
 	checksumAt = MinSector - 4
 )
 
@@ -194,7 +195,7 @@ func (c *codec) text(limit int, v *string) {
 	}
 }
 
-func list[T Owner | Request | Disk | Freed | Entry | uint64](c *codec, limit int, v *[]T, each func(*T, *codec)) {
+func list[T Owner | Request | Disk | Freed | Entry | Past | uint64](c *codec, limit int, v *[]T, each func(*T, *codec)) {
 	if n := c.count(len(*v), limit); !c.writing && n > 0 {
 		*v = make([]T, n)
 	}

@@ -71,7 +71,7 @@ func DecodeSettings(data []byte, l Label) (s Settings, err error) {
 }
 
 func encodeData(fields func(*codec)) []byte {
-	c := &codec{writing: true}
+	c := &codec{bytes: make([]byte, 0, MinSector), writing: true}
 	if fields(c); c.bad {
 		panic("layout: a record's data is beyond its limits")
 	}

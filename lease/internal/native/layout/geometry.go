@@ -90,7 +90,7 @@ func (g Geometry) DataSize(a Area) int {
 	case a < g.Bucket(g.Buckets()):
 		return g.Whole(1 + g.Width()*maxEntry)
 	}
-	return g.SectorSize
+	return g.Whole(g.SectorSize + PinRoom)
 }
 
 // DataAt returns where one of a slot's two buffers is.
@@ -98,7 +98,7 @@ func (g Geometry) DataAt(a Area, slot, buffer int) int64 {
 	named := g.Bucket(g.Buckets())
 	before := int64(min(a, 1))*int64(g.DataSize(SettingsArea)) +
 		int64(max(0, min(a, named)-firstBucket))*int64(g.DataSize(firstBucket)) +
-		int64(max(0, a-named))*int64(g.SectorSize)
+		int64(max(0, a-named))*int64(g.DataSize(named))
 	return g.BlockAt(g.Areas(), 0) + before*2*int64(g.Slots()) + int64(2*slot+buffer)*int64(g.DataSize(a))
 }
 

@@ -45,6 +45,13 @@ func (m *Member) Owner() delta.Owner {
 	return m.beat.Host
 }
 
+// Name returns the host's.
+func (m *Member) Name() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.beat.Name
+}
+
 // Stamp returns one above all that it has given before.
 func (m *Member) Stamp() layout.Stamp {
 	return layout.Stamp{Generation: m.Own.Generation, Count: m.writes.Add(1)}

@@ -1,0 +1,69 @@
+package layout
+
+import "time"
+
+// Time is milliseconds since 1970 by the writer's clock, or 0 if it is not known.
+type Time int64
+
+// TimeOf makes do with the nearest that fits.
+func TimeOf(t time.Time) Time { return Time(min(max(t.UnixMilli(), 1), 1<<47)) }
+
+// Time returns the zero time for 0.
+func (t Time) Time() time.Time {
+	if t == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(int64(t))
+}
+
+func (t *Time) fields(c *codec) { number(c, 6, t) }
+
+// Outcome is how a hold has ended: an exit status up to 255, or one of these.
+type Outcome int
+
+const (
+	Released Outcome = 256 + iota
+	Lost
+	Unpinned
+)
+
+// Past is a hold that has ended.
+type Past struct {
+	// Ballot orders the holds, and is the token of one that is Exclusive.
+	Ballot        uint64
+	Exclusive     bool
+	Began, Ended  Time
+	Outcome       Outcome
+	Name, Command string
+}
+
+// maxPast is more than ever fit. Three always do, if they are the host's own.
+const maxPast = 16
+
+// fields spares the room of a name that is the usual one.
+func (p *Past) fields(c *codec, usual string) {
+	number(c, 7, &p.Ballot)
+	c.flag(&p.Exclusive)
+	p.Began.fields(c)
+	p.Ended.fields(c)
+	number(c, 2, &p.Outcome)
+	c.text(MaxCommand, &p.Command)
+	name := p.Name
+	if name == usual {
+		name = ""
+	}
+	if c.text(MaxShortName, &name); !c.writing && name == "" {
+		p.Name = usual
+	} else if !c.writing {
+		p.Name = name
+	}
+	c.need(p.Outcome <= Unpinned)
+}
+
+// Trim drops the oldest holds until the block fits its sector.
+func (b *Block) Trim() {
+	const room = checksumAt - headerSize
+	for b.Past = b.Past[:min(len(b.Past), maxPast)]; len(b.Past) > 0 && len(encodeData(b.fields)) > room; {
+		b.Past = b.Past[:len(b.Past)-1]
+	}
+}
