@@ -173,7 +173,9 @@ func (p *Plan) Fill(ctx context.Context) error {
 	p.began, p.records[layout.SettingsArea] = p.env.Now(), record{data: settings.Encode()}
 	for i, t := range p.targets {
 		label.ID = label.Disks[i]
-		p.disks = append(p.disks, beginFilling(t, label, t.File.Clear))
+		// Most of a disk is buffers, which count only by a record's checksum.
+		prepare := func(size int64) error { return cmp.Or(t.File.Clear(p.BlockAt(p.Areas(), 0)), t.File.Extend(size)) }
+		p.disks = append(p.disks, beginFilling(t, label, prepare))
 	}
 	if err := cmp.Or(failures(p.disks), p.checkDistinct()); err != nil {
 		return err

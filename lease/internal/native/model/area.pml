@@ -1,6 +1,6 @@
 /*
- * One area's blocks, and acquire, commit and release: the part that claims.pml
- * and commits.pml share. Process i is each generation of slot i in turn.
+ * One area's blocks, and acquire, commit and release: the part that claims.pml,
+ * commits.pml and seats.pml share. Process i is each generation of slot i in turn.
  *
  * Takes from sectors.pml that a read of a block returns its last finished write or
  * any begun since, chosen afresh each time. That stands for any number of disks,
@@ -18,7 +18,7 @@
 #define TORN 255
 
 typedef Block {
-	byte gen, claim, ballot, mark;
+	byte gen, claim, seats, ballot, mark;
 	byte version;	/* the record's ballot; a slot's later count replaces its earlier */
 	byte value;	/* stands for the checksum */
 	bit buffer
@@ -33,7 +33,7 @@ byte faults;			/* crashes and timeouts so far */
 byte tries;			/* acquires so far, by all hosts */
 
 /* What the checks remember. */
-byte holding[HOSTS];
+byte holding[HOSTS], seated[HOSTS];
 byte lastToken;
 int possible = only(0);		/* the values that the next holder may find */
 int lasting = only(0);		/* those whose commit or settling ever finished */
@@ -47,15 +47,16 @@ hidden Block blank;
 /* The variables of a host. Those on the second line are its last scan's. */
 #define HOST_VARIABLES \
 	Block mine; byte want; bool committed; \
-	byte unread, s, k, known[HOSTS], rival[HOSTS], ballot, mark, version, value; bool conflict
+	byte unread, s, k, known[HOSTS], rival[HOSTS], ballot, mark, version, value; bool conflict; \
+	byte others /* the seats of other hosts that are not gone */
 
 inline copy(to, from) {
-	to.gen = from.gen; to.claim = from.claim; to.ballot = from.ballot; to.mark = from.mark;
+	to.gen = from.gen; to.claim = from.claim; to.seats = from.seats; to.ballot = from.ballot; to.mark = from.mark;
 	to.version = from.version; to.value = from.value; to.buffer = from.buffer
 }
 
 inline forgetScan() {
-	ballot = 0; mark = 0; version = 0; value = 0; conflict = false
+	ballot = 0; mark = 0; version = 0; value = 0; others = 0; conflict = false
 }
 
 inline beginWrite() {
@@ -66,7 +67,7 @@ inline mayCrash() {
 	if
 	:: faults < FAULTS ->
 		d_step {
-			faults++; gone[me]++; holding[me] = NONE;
+			faults++; gone[me]++; holding[me] = NONE; seated[me] = 0;
 			committed = false; want = NONE; forgetScan(); copy(mine, blank)
 		};
 		goto nextGeneration
@@ -87,7 +88,7 @@ inline endWrite() {
 inline inherit() {
 #ifndef NO_FIRST_READ
 	pick(k, all(begun[me] + 1));
-	copy(mine, at(me, k)); mine.claim = NONE; k = 0;
+	copy(mine, at(me, k)); mine.claim = NONE; mine.seats = 0; k = 0;
 #endif
 #ifdef MARK_DROPPED
 	mine.mark = 0;
@@ -108,7 +109,9 @@ inline readBlock() {
 		:: else
 		fi;
 		if
-		:: s != me -> ballot = max(ballot, at(s, k).ballot)
+		:: s != me ->
+			ballot = max(ballot, at(s, k).ballot);
+			others = others + (at(s, k).gen >= known[s] -> at(s, k).seats : 0)
 		:: else
 		fi;
 		mark = max(mark, at(s, k).mark);
