@@ -11,6 +11,7 @@ import (
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 	"github.com/leasefs/leasefs/fs/internal/mounts"
 	"github.com/leasefs/leasefs/fs/internal/proc"
+	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -22,7 +23,8 @@ func SetCommand(fd int, command string) error { return control.SetCommand(fd, co
 // in the file, whose text would then change while nothing else does. The fields are:
 //   - Held, a map from host ID to how long it has had the resource, where that is known.
 //   - Waiting, how many calls on this mount wait for it, and Waiters, the PIDs of the first 64.
-//   - Commands, a map from those PIDs to their commands. As bytes, none can outgrow the reply.
+//   - Owners, the PIDs of the first 16 processes on this mount that hold it by fcntl or lockf.
+//   - Commands, a map from all those PIDs to their commands. As bytes, none can outgrow the reply.
 //   - Silent and Expiry, those of [lease.HostStatus].
 //   - FencingIn, fencing_in_seconds of .status as a duration, not rounded.
 type Details = control.Details
@@ -85,11 +87,13 @@ func (u unusable) Error() string { return string(u) }
 func (unusable) Unwrap() error { return lease.ErrDamaged }
 
 // Locate returns the leasefs mount that a path is on, and the path within it.
-// The mountpoint is empty if the path is on none.
+// The mountpoint is empty if the path is on none. For a path in .flock, or in a bind
+// mount of that, it returns where the same resource is in the main tree.
 func Locate(path string) (mountpoint, within string, err error) {
 	if path, err = mounts.Resolve(path); err != nil {
 		return "", "", err
 	}
+	path = mounts.InMainTree(path)
 	m, err := mounts.Containing(path)
 	if err != nil || m == nil || m.FSType != mounts.Type {
 		return "", "", err
@@ -105,19 +109,20 @@ type Process struct {
 }
 
 // Holding returns, by inode, the processes with a holding descriptor on the mount
-// that has this device number. Only root sees those of other users.
+// that has this device number. The inode is that in the main tree. Only root sees those of other users.
 func Holding(device uint64) (map[uint64][]Process, error) {
 	pids, err := proc.List()
 	holding, ours := map[uint64][]Process{}, proc.NewMounts(mounts.Type)
 	for _, pid := range pids {
 		files, _ := ours.Files(pid, nil)
 		for _, f := range files {
-			known := holding[f.Inode]
-			if f.Device != device || !holders.ShowsHolder(f.Flags) || len(known) > 0 && known[len(known)-1].PID == pid {
+			inode := tree.MainInode(f.Inode)
+			known := holding[inode]
+			if f.Device != device || !holders.ShowsHolder(f.Inode, f.Flags) || len(known) > 0 && known[len(known)-1].PID == pid {
 				continue
 			}
 			if p, err := proc.Read(pid); err == nil {
-				holding[f.Inode] = append(known, Process{pid, p.Command})
+				holding[inode] = append(known, Process{pid, p.Command})
 			}
 		}
 	}

@@ -97,7 +97,7 @@ func Mount(ctx context.Context, mountpoint string, lockspaces []Lockspace, o Opt
 		}
 		return nil, err
 	}
-	mount := session.Mount{Log: o.Logger, Owner: o.owner(), Conn: conn}
+	mount := session.Mount{Log: o.Logger, Owner: o.owner(), Conn: conn, Device: conn.Device}
 	if machine != nil {
 		machine.Mounted(conn.Device, conn.Go)
 		mount.Fence = machine

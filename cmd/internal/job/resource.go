@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease"
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -39,6 +40,9 @@ func findResource(file string) (*resource, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	if r.dir, err = leaveLockFiles(r.dir); err != nil {
+		return nil, err
+	}
 	if r.device, err = deviceOf(r.dir); err != nil {
 		return nil, err
 	}
@@ -55,6 +59,20 @@ func findResource(file string) (*resource, error) {
 		return nil, refuse("write MOUNTPOINT/LOCKSPACE/NAME, with a name that is not leasefs's own; a bind mount must include the whole lockspace")
 	}
 	return r, err
+}
+
+// leaveLockFiles swaps a directory in .flock for its twin in the main tree, whose files have the token.
+func leaveLockFiles(dir int) (int, error) {
+	path, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", dir))
+	if err != nil {
+		return dir, nil // too long to be read; in .flock it is then refused for want of a token
+	}
+	mountpoint, within, _ := fs.Locate(path)
+	if twin := filepath.Join(mountpoint, within); mountpoint != "" && twin != path {
+		defer unix.Close(dir)
+		return unix.Open(twin, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	}
+	return dir, nil
 }
 
 // reserved are a mount's own names at the top of a lockspace.

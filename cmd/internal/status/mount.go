@@ -224,6 +224,11 @@ func (p mountFile) holder(who Identity, m *Mount, holding []fs.Process) Holder {
 		for _, process := range holding {
 			h.Processes = append(h.Processes, Process{process.PID, plain.Text(process.Command)})
 		}
+		for _, pid := range p.details.Owners {
+			if !slices.ContainsFunc(h.Processes, func(known Process) bool { return known.PID == pid }) {
+				h.Processes = append(h.Processes, Process{pid, plain.Text(string(p.details.Commands[pid]))})
+			}
+		}
 	}
 	if held, known := p.details.Held[h.HostID]; known {
 		h.Held = new(held.Round(time.Millisecond).Seconds())

@@ -59,13 +59,18 @@ func RequestFailed(err error) RequestReply {
 	}
 }
 
-const maxNamedWaiters = 64 // as many as are sure to fit in a reply
+// As many as are sure to fit in a reply.
+const (
+	maxNamedWaiters = 64
+	maxNamedOwners  = 16
+)
 
 // Details answers OpDetails. It is fs.Details, which explains the fields, so it may export nothing else.
 type Details struct {
 	Held      map[int]time.Duration `json:"held,omitempty"`
 	Waiting   int                   `json:"waiting,omitempty"`
 	Waiters   []int                 `json:"waiters,omitempty"`
+	Owners    []int                 `json:"owners,omitempty"`
 	Commands  map[int][]byte        `json:"commands,omitempty"`
 	Silent    time.Duration         `json:"silent,omitempty"`
 	Expiry    time.Duration         `json:"expiry,omitempty"`
@@ -77,5 +82,12 @@ func SetWaiters(d *Details, waiters []*proc.Process) {
 	d.Waiting, d.Commands = len(waiters), map[int][]byte{}
 	for _, w := range waiters[:min(len(waiters), maxNamedWaiters)] {
 		d.Waiters, d.Commands[w.PID] = append(d.Waiters, w.PID), []byte(w.Command)
+	}
+}
+
+// SetOwners follows SetWaiters, and names the first.
+func SetOwners(d *Details, owners []*proc.Process) {
+	for _, o := range owners[:min(len(owners), maxNamedOwners)] {
+		d.Owners, d.Commands[o.PID] = append(d.Owners, o.PID), []byte(o.Command)
 	}
 }

@@ -40,7 +40,7 @@ func (t Taker) unstoppable(why error) error {
 
 // enter tags the taker and marks its descriptor, and then records both.
 func (e *entry) enter(t Taker) (err error) {
-	how := holders.Grant{File: e.file, Name: holders.NameOf(t.Name), Access: t.Flags & syscall.O_ACCMODE, UID: t.UID}
+	how := holders.Grant{File: e.file, Name: holders.NameOf(t.Name), Access: t.Flags & syscall.O_ACCMODE, UID: t.UID, Personal: t.Personal}
 	if err := e.table.Lineage().TagTaker(&how, t.Process.Process, t.TID, t.Opened); err != nil {
 		return t.unstoppable(err)
 	}
@@ -54,8 +54,10 @@ func (e *entry) enter(t Taker) (err error) {
 // marker returns a function that makes a descriptor's flags show whether it holds,
 // and reports whether they do. The search for the descriptor runs beside the ballot.
 func (e *entry) marker(t Taker, spawn func(func())) func(holding bool) bool {
-	if t.Opened == nil {
-		return func(holding bool) bool { return holders.ShowsHolder(t.Flags) == holding } // there is no descriptor yet
+	if t.Personal {
+		return func(bool) bool { return false }
+	} else if t.Opened == nil {
+		return func(holding bool) bool { return holders.ShowsHolder(t.Inode, t.Flags) == holding } // there is no descriptor yet
 	}
 	find := func() holders.Descriptor { return e.descriptor(t.Process) }
 	early, began := sync.OnceValue(find), time.Now()
@@ -67,7 +69,7 @@ func (e *entry) marker(t Taker, spawn func(func())) func(holding bool) bool {
 	}
 }
 
-// descriptor looks for the file in the caller's flock call.
+// descriptor looks for the file in the caller's flock or fcntl call.
 func (e *entry) descriptor(c caller.Process) holders.Descriptor {
 	return holders.FindDescriptor(c.PID, c.TID, e.file.Device, e.file.Inode)
 }

@@ -90,7 +90,9 @@ type Taker struct {
 	Name   string // its path in the lockspace
 	Inode  uint64
 	Flags  int
-	Opened *Opening // nil if the descriptor is yet to be returned
+	Opened *Opening // nil if the descriptor is yet to be returned, or the lock is Personal
+	// Personal says that the lock is the process's. Others that have the descriptor are no holders.
+	Personal bool
 }
 
 // Opening is when and by which thread a descriptor was opened.
@@ -117,7 +119,7 @@ type Entry interface {
 	Linger()
 	// Remove takes it out, since the descriptor has let go.
 	Remove()
-	// Unlocked has the descriptor in the caller's flock call show that it holds no more.
+	// Unlocked has the descriptor in the caller's flock or fcntl call show that it holds no more.
 	// It may follow Remove.
 	Unlocked(caller.Process)
 }

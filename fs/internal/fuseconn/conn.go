@@ -20,6 +20,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/mounts"
+	"github.com/leasefs/leasefs/fs/internal/tree"
 	"golang.org/x/sys/unix"
 )
 
@@ -43,6 +44,7 @@ const (
 
 	inHeaderSize  = 40
 	outHeaderSize = 16
+	nodeAt        = 16                // fuse_in_header.nodeid
 	readSizeAt    = inHeaderSize + 16 // fuse_read_in.size
 	ioctlSizeAt   = inHeaderSize + 28 // fuse_ioctl_in.out_size
 )
@@ -96,7 +98,7 @@ func Mount(source, path string, readOnly bool) (*Conn, error) {
 }
 
 // Serve starts answering requests. Release, ReleaseDir, Forget and GetAttr are
-// called in the kernel's order and must not block.
+// called in the kernel's order and must not block, except for GetAttr below .flock.
 func (c *Conn) Serve(fs fuse.RawFileSystem, logger *log.Logger) {
 	server := fuse.NewProtocolServer(fs, &fuse.MountOptions{
 		Logger:        logger,
@@ -160,8 +162,14 @@ func (c *Conn) read(server *fuse.ProtocolServer) {
 		switch opcode(in) {
 		case opInterrupt:
 			c.interrupt(binary.NativeEndian.Uint64(in[inHeaderSize:]))
-		case opInit, opRelease, opReleasedir, opForget, opBatchForget, opGetattr:
+		case opInit, opRelease, opReleasedir, opForget, opBatchForget:
 			c.answer(server, in)
+		case opGetattr:
+			if tree.IsLockInode(binary.NativeEndian.Uint64(in[nodeAt:])) {
+				c.start(server, in)
+			} else {
+				c.answer(server, in)
+			}
 		default:
 			c.start(server, in)
 		}

@@ -100,6 +100,8 @@ func (p place) dirPath() string {
 		return p.Name
 	case tree.ValueDir:
 		return p.space.Name + "/.lvb/" + p.Name
+	case tree.LockDir:
+		return p.space.Name + "/.flock/" + p.Name
 	}
 	return p.space.Name + "/" + p.Name
 }

@@ -18,15 +18,15 @@ const createPatience = time.Second
 
 var errSlow = errors.New("creating is taking long")
 
-// editable returns the place of a resource in a directory, unless none can be there.
-func (f *FS) editable(dirID uint64, name string) (p place, ok bool) {
-	dir := f.nodes.get(dirID)
+// editable returns the place of a resource in a directory, unless the caller can have none there.
+func (f *FS) editable(in *fuse.InHeader, name string) (p place, ok bool) {
+	dir := f.nodes.get(in.NodeId)
 	p = place{dir.Child(name), dir.space}
-	return p, dir.Kind != tree.RootDir && p.Kind == tree.Resource
+	return p, dir.Kind != tree.RootDir && p.Kind.IsResource() && f.mayChange(in, p)
 }
 
 func (f *FS) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	p, ok := f.editable(in.NodeId, name)
+	p, ok := f.editable(&in.InHeader, name)
 	if !ok {
 		return fuse.EPERM
 	}
@@ -63,6 +63,11 @@ func (f *FS) createAndOpen(ctx context.Context, in *fuse.CreateIn, p place, canR
 	// The grant needs the inode, before it is known what the name stands for.
 	n := f.enter(p, lease.Resource{}, &out.EntryOut)
 	defer f.nodes.forget(n.id, 1)
+	if in.Flags&syscall.O_EXCL == 0 {
+		if err := n.truncateOnOpen(&in.InHeader, in.Flags); err != nil {
+			return err
+		}
+	}
 	file, receipt, err := p.space.OpenNew(ctx, threadOf(&in.InHeader), n.describe(in.Flags), !canRetry)
 	if err != nil {
 		return err
@@ -83,19 +88,22 @@ func (f *FS) change(in *fuse.InHeader, p place, action string, fn func(context.C
 }
 
 func (f *FS) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	p, ok := f.editable(in.NodeId, name)
+	p, ok := f.editable(in, name)
 	if !ok {
 		return fuse.EPERM
 	}
 	return f.change(in, p, "delete", func(ctx context.Context, s *session.Space) error {
 		putOff, err := s.Delete(ctx, threadOf(in), p.Name)
-		f.nodes.stopCaching(putOff)
+		f.nodes.stopCaching(tree.MainInode(putOff))
+		if err == session.ErrBusy && p.Kind == tree.LockFile {
+			return nil // as if the holder had made it again
+		}
 		return err
 	})
 }
 
 func (f *FS) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
-	p, ok := f.editable(in.NodeId, name)
+	p, ok := f.editable(&in.InHeader, name)
 	if in.NodeId == fuse.FUSE_ROOT_ID && f.spaces.Editable() {
 		return f.makeSpace(&in.InHeader, name, out)
 	} else if !ok {
@@ -113,7 +121,7 @@ func (f *FS) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.E
 }
 
 func (f *FS) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	p, ok := f.editable(in.NodeId, name)
+	p, ok := f.editable(in, name)
 	if in.NodeId == fuse.FUSE_ROOT_ID && f.spaces.Editable() {
 		return f.removeSpace(in, name)
 	} else if !ok {

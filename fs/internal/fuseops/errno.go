@@ -30,6 +30,7 @@ var answers = []struct {
 }{
 	{session.ErrBrowsing, syscall.EROFS},
 	{session.ErrBusy, syscall.EBUSY},
+	{session.ErrDeadlock, syscall.EDEADLK},
 	{session.ErrDenied, syscall.EPERM}, // flock(1) would take EACCES for "held"
 	{session.ErrExists, syscall.EEXIST},
 	{session.ErrNoLease, syscall.ENOLCK},

@@ -12,7 +12,7 @@ import (
 func (f *FS) Ioctl(_ <-chan struct{}, in *fuse.IoctlIn, data []byte, _ *fuse.IoctlOut, out []byte) fuse.Status {
 	op, kind := control.Op(in.Cmd), f.nodes.get(in.NodeId).Kind
 	unmount := kind == tree.RootDir && (op == control.OpUnmount || op == control.OpUnmountNow)
-	request := kind == tree.Resource && (op == control.OpRequest || op == control.OpRequestNow)
+	request := kind.IsResource() && (op == control.OpRequest || op == control.OpRequestNow)
 	switch {
 	case (unmount || request) && in.Uid != 0 && in.Uid != f.owner.UID:
 		return fuse.EPERM
@@ -20,10 +20,10 @@ func (f *FS) Ioctl(_ <-chan struct{}, in *fuse.IoctlIn, data []byte, _ *fuse.Ioc
 		return f.unmount(in, op == control.OpUnmountNow, out)
 	case request:
 		return f.request(in, op == control.OpRequestNow, out)
-	case kind == tree.Resource && op == control.OpCommand:
+	case kind.IsResource() && op == control.OpCommand:
 		f.handles.get(in.Fh).file.SetCommand(control.DecodeCommand(data))
 		return fuse.OK
-	case (kind == tree.Resource || kind == tree.Host || kind == tree.Status) && op == control.OpDetails:
+	case (kind.IsResource() || kind == tree.Host || kind == tree.Status) && op == control.OpDetails:
 		return answer(out, f.handles.get(in.Fh).lastDetails())
 	}
 	return fuse.Status(syscall.ENOTTY)
@@ -72,6 +72,7 @@ func (h *handle) lastDetails() (d control.Details) {
 	}
 	if h.file != nil {
 		control.SetWaiters(&d, h.file.Waiters())
+		control.SetOwners(&d, h.file.Owners())
 	}
 	return d
 }

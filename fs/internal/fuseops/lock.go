@@ -3,43 +3,69 @@ package fuseops
 import (
 	"context"
 	"errors"
+	"math"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/session"
 )
 
-// GetLk, like every fcntl lock, is refused. Left to the kernel they would be
-// granted on all hosts at once.
-func (f *FS) GetLk(<-chan struct{}, *fuse.LkIn, *fuse.LkOut) fuse.Status {
-	return fuse.Status(syscall.ENOLCK)
+var errNotResource = errors.New("it is not a resource")
+
+func modeOf(in *fuse.LkIn) session.Mode {
+	if in.Lk.Typ == syscall.F_RDLCK {
+		return session.Shared
+	}
+	return session.Exclusive
+}
+
+func rangeCallOf(in *fuse.LkIn) session.RangeCall {
+	return session.RangeCall{Thread: threadOf(&in.InHeader), Owner: in.Owner, Range: session.Range{First: in.Lk.Start, Last: in.Lk.End}}
+}
+
+// GetLk gives a rival's range as the whole file, since that is what it excludes.
+func (f *FS) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.Status {
+	h := f.handles.get(in.Fh)
+	if h.file == nil {
+		return h.status(errNotResource, "test a lock")
+	}
+	rival, err := h.file.Rival(rangeCallOf(in), modeOf(in))
+	if out.Lk.Typ = syscall.F_UNLCK; rival != nil {
+		if out.Lk = (fuse.FileLock{Typ: syscall.F_WRLCK, End: math.MaxInt64, Pid: uint32(rival.PID)}); rival.Mode == session.Shared {
+			out.Lk.Typ = syscall.F_RDLCK
+		}
+	}
+	return h.status(err, "test a lock")
 }
 
 func (f *FS) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status {
 	ctx, cancel := f.untilRealSignal(&in.InHeader)
 	defer cancel()
-	return f.flock(ctx, in, false)
+	return f.lock(ctx, in, false)
 }
 
 // SetLkw gives way to any signal: flock -w needs that, and the kernel restarts
 // the call for the others.
 func (f *FS) SetLkw(_ <-chan struct{}, in *fuse.LkIn) fuse.Status {
-	return f.flock(f.conn.Request(&in.InHeader).Context, in, true)
+	return f.lock(f.conn.Request(&in.InHeader).Context, in, true)
 }
 
-func (f *FS) flock(ctx context.Context, in *fuse.LkIn, wait bool) fuse.Status {
-	h, mode := f.handles.get(in.Fh), session.Exclusive
-	switch {
-	case in.LkFlags&fuse.FUSE_LK_FLOCK == 0:
-		return h.status(errors.New("fcntl and lockf locks are not supported; use flock"), "lock")
+func (f *FS) lock(ctx context.Context, in *fuse.LkIn, wait bool) fuse.Status {
+	var receipt session.Receipt
+	var err error
+	h, thread := f.handles.get(in.Fh), threadOf(&in.InHeader)
+	switch flock, unlock := in.LkFlags&fuse.FUSE_LK_FLOCK != 0, in.Lk.Typ == syscall.F_UNLCK; {
 	case h.file == nil:
-		return h.status(errors.New("it is not a resource"), "lock")
-	case in.Lk.Typ == syscall.F_UNLCK:
-		return h.status(h.space.OrStale(h.file.Unlock(ctx, threadOf(&in.InHeader))), "release")
-	case in.Lk.Typ == syscall.F_RDLCK:
-		mode = session.Shared
+		return h.status(errNotResource, "lock")
+	case flock && unlock:
+		return h.status(h.space.OrStale(h.file.Unlock(ctx, thread)), "release")
+	case unlock:
+		return h.status(h.space.OrStale(h.file.UnlockRange(ctx, rangeCallOf(in))), "release")
+	case flock:
+		receipt, err = h.file.Lock(ctx, thread, modeOf(in), wait)
+	default:
+		receipt, err = h.file.LockRange(ctx, rangeCallOf(in), modeOf(in), wait)
 	}
-	receipt, err := h.file.Lock(ctx, threadOf(&in.InHeader), mode, wait)
 	f.granted(&in.InHeader, h.node, receipt)
 	return h.status(h.space.OrStale(err), "lock")
 }

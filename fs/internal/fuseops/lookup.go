@@ -28,7 +28,7 @@ func (f *FS) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse
 		c.resource, err = c.find()
 		return err
 	})
-	if errors.Is(err, lease.ErrNotFound) && c.Kind == tree.Resource && f.retries.creating(in.Pid, c.place) {
+	if errors.Is(err, lease.ErrNotFound) && c.Kind.IsResource() && f.retries.creating(in.Pid, c.place) {
 		err = nil // the open that follows will make it
 	}
 	if err == nil {
@@ -52,7 +52,7 @@ func (f *FS) lookupSpace(name string, out *fuse.EntryOut) fuse.Status {
 // find checks that something is at the place, and returns its resource if it has one.
 func (p place) find() (r lease.Resource, err error) {
 	switch p.Kind {
-	case tree.Resource, tree.Value:
+	case tree.Resource, tree.Value, tree.LockFile:
 		return p.space.Find(p.Name)
 	case tree.Host:
 		_, err = p.host()

@@ -3,6 +3,7 @@ package fuseops
 import (
 	"math/rand/v2"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -15,7 +16,7 @@ const (
 	// cacheTime is how long the kernel may trust a name that exists. Absence is
 	// never cached, so a resource made elsewhere shows at once.
 	cacheTime = time.Second
-	// fileSize is every file's. With 0, tools that use sendfile read nothing;
+	// fileSize is every file's outside .flock. With 0, tools that use sendfile read nothing;
 	// with the true one, a cached size cuts a longer text short.
 	fileSize = 4096
 )
@@ -43,6 +44,7 @@ type node struct {
 	lookups  uint64
 	resource lease.Resource // what the name last stood for; zero if it is yet to be made
 	fleeting bool           // its name may go without the kernel being told
+	size     uint64         // of a lock file, when last asked
 }
 
 func (n node) describe(flags uint32) session.Description {
@@ -77,13 +79,27 @@ func (t *nodeTable) add(p place, r lease.Resource) node {
 	defer t.mu.Unlock()
 	n := t.byPlace[p]
 	if n == nil {
-		t.last++
-		n = &node{place: p, id: t.last}
+		n = &node{place: p, id: t.newID(p)}
 		t.byPlace[p], t.byID[n.id] = n, n
 	}
 	n.lookups++
 	n.resource = r
 	return *n
+}
+
+// newID needs mu. A resource's number in one tree tells that in the other.
+func (t *nodeTable) newID(p place) uint64 {
+	if twin := t.byPlace[place{p.Twin(), p.space}]; twin != nil && p.Kind.IsResource() {
+		return tree.TwinInode(twin.id)
+	}
+	t.last++
+	return p.Kind.Inode(t.last)
+}
+
+func (t *nodeTable) setSize(id, size uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.byID[id].size = size
 }
 
 func (t *nodeTable) has(p place) bool {
@@ -128,6 +144,9 @@ func (f *FS) Forget(id, count uint64) { f.nodes.forget(id, count) }
 func (f *FS) enter(p place, r lease.Resource, out *fuse.EntryOut) node {
 	n := f.nodes.add(p, r)
 	out.NodeId, out.Attr = n.id, f.attr(n)
+	if p.Kind.BelowLocks() {
+		return n
+	}
 	out.SetAttrTimeout(cacheTime)
 	if p.Kind != tree.Resource || r != (lease.Resource{}) && !n.fleeting {
 		out.SetEntryTimeout(cacheTime)
@@ -141,6 +160,14 @@ func (f *FS) attr(n node) fuse.Attr {
 	if f.owner.Grouped && a.Mode&0o200 != 0 {
 		a.Mode |= 0o020
 	}
+	if n.Kind.InLocks() {
+		if permissions, set := n.space.Times.Permissions(n.Entry); set {
+			a.Mode = a.Mode&syscall.S_IFMT | permissions
+		}
+	}
+	if n.Kind == tree.LockFile {
+		a.Size = n.size
+	}
 	t := tree.Times{Accessed: f.mounted, Modified: f.mounted, Changed: f.mounted}
 	if n.Kind != tree.RootDir {
 		t = n.space.Times.Of(n.Entry)
@@ -150,16 +177,28 @@ func (f *FS) attr(n node) fuse.Attr {
 }
 
 func (f *FS) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	out.Attr = f.attr(f.nodes.get(in.NodeId))
-	out.SetTimeout(cacheTime)
+	f.answerAttr(&in.InHeader, f.nodes.get(in.NodeId), out)
 	return fuse.OK
 }
 
+func (f *FS) answerAttr(in *fuse.InHeader, n node, out *fuse.AttrOut) {
+	if n.Kind.BelowLocks() {
+		out.Attr = f.lockAttr(in, n)
+		return
+	}
+	out.Attr = f.attr(n)
+	out.SetTimeout(cacheTime)
+}
+
 func (f *FS) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	if in.Valid&(fuse.FATTR_MODE|fuse.FATTR_UID|fuse.FATTR_GID) != 0 {
+	n := f.nodes.get(in.NodeId)
+	if n.Kind.InLocks() {
+		if err := f.setLockAttr(in, n); err != nil {
+			return n.status(err, "set attributes")
+		}
+	} else if in.Valid&(fuse.FATTR_MODE|fuse.FATTR_UID|fuse.FATTR_GID) != 0 {
 		return fuse.EPERM
 	}
-	n := f.nodes.get(in.NodeId)
 	if in.Valid&fuse.FATTR_SIZE != 0 {
 		if err := f.truncate(n, in); err != nil {
 			return n.status(err, "truncate")
@@ -177,8 +216,7 @@ func (f *FS) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) f
 			t.Changed = now
 		})
 	}
-	out.Attr = f.attr(n)
-	out.SetTimeout(cacheTime)
+	f.answerAttr(&in.InHeader, n, out)
 	return fuse.OK
 }
 

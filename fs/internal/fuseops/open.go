@@ -23,8 +23,12 @@ func (f *FS) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.St
 	h := &handle{node: f.nodes.get(in.NodeId)}
 	var err error
 	switch d := h.describe(in.Flags); {
-	case h.Kind == tree.Resource:
-		h.file, err = f.openResource(&in.InHeader, h.node, d)
+	case d.Writable() && !f.mayChange(&in.InHeader, h.place):
+		err = errNoAccess
+	case h.Kind.IsResource():
+		if err = h.truncateOnOpen(&in.InHeader, in.Flags); err == nil {
+			h.file, err = f.openResource(&in.InHeader, h.node, d)
+		}
 	case h.Kind == tree.Value:
 		h.value, err = h.space.OpenValue(d)
 	case d.Writable():
@@ -44,7 +48,8 @@ func (f *FS) openResource(in *fuse.InHeader, n node, d session.Description) (fil
 	retry := f.retries.take(in.Pid, n.place)
 	var receipt session.Receipt
 	// Taking the lease checks that the resource exists, so it needs no look-up first.
-	for look := !d.Writable() || n.resource == (lease.Resource{}); ; look = true {
+	// In .flock the kernel has just made one.
+	for look := !d.Writable() && n.Kind != tree.LockFile || n.resource == (lease.Resource{}); ; look = true {
 		if look {
 			if n.resource, err = f.findOrCreate(ctx, in, n, retry); err != nil {
 				break

@@ -16,8 +16,8 @@ func (f *FS) Read(_ <-chan struct{}, in *fuse.ReadIn, _ []byte) (fuse.ReadResult
 	h := f.handles.get(in.Fh)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if in.Offset == 0 || h.text == nil {
-		text, err := h.render()
+	if in.Offset == 0 || h.text == nil || h.Kind == tree.LockFile {
+		text, err := h.render(threadOf(&in.InHeader))
 		if err != nil {
 			return nil, status(h.space.Log, err, syscall.EIO, "read", h.Name)
 		}
@@ -32,7 +32,7 @@ func (f *FS) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fu
 	if in.Flags&syscall.O_APPEND != 0 {
 		offset = session.End // the kernel's is fileSize
 	}
-	write, action := h.file.WriteNote, "write the note"
+	write, action := h.note(&in.InHeader, h.file).Write, "write the note"
 	if h.value != nil {
 		write, action = h.value.Write, "write the value"
 		defer h.forgetText()
@@ -44,7 +44,7 @@ func (f *FS) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fu
 	return uint32(len(data)), h.status(err, action)
 }
 
-// truncate does nothing to a note unless it comes through the holder's descriptor.
+// truncate does nothing to a note unless it comes from the holder.
 func (f *FS) truncate(n node, in *fuse.SetAttrIn) (err error) {
 	h := new(handle)
 	if fh, ok := in.GetFh(); ok {
@@ -57,8 +57,8 @@ func (f *FS) truncate(n node, in *fuse.SetAttrIn) (err error) {
 	case h.value != nil:
 		defer h.forgetText()
 		return h.value.Truncate(in.Size)
-	case h.file != nil:
-		return h.file.TruncateNote(in.Size)
+	default:
+		return n.note(&in.InHeader, h.file).Truncate(in.Size)
 	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/control"
 	"github.com/leasefs/leasefs/fs/internal/session"
 	"github.com/leasefs/leasefs/fs/internal/tree"
@@ -57,7 +58,7 @@ func seconds(d time.Duration) string {
 	return strconv.FormatFloat(float64(d.Milliseconds())/1000, 'f', -1, 64)
 }
 
-func (h *handle) render() ([]byte, error) {
+func (h *handle) render(reader caller.Thread) ([]byte, error) {
 	switch h.Kind {
 	case tree.Status:
 		return h.renderStatus(), nil
@@ -65,6 +66,9 @@ func (h *handle) render() ([]byte, error) {
 		return h.renderHost()
 	case tree.Value:
 		return h.value.Read()
+	case tree.LockFile:
+		file, err := h.space.LockFile(h.Name, reader)
+		return []byte(file.Note), err
 	}
 	return h.renderResource()
 }

@@ -20,8 +20,8 @@ type File struct {
 	Name          string // the LastPart of its path, or "" if that is too long to be read
 	Flags         int
 
-	link  string // in /proc
-	mount int
+	link          string // in /proc
+	number, mount int
 }
 
 // Descriptors returns the files with a path that a thread has open, and whether that
@@ -42,7 +42,7 @@ func Descriptors(tid int, named func(string) bool) (files []File, all bool) {
 
 // Descriptor is one of [Descriptors], or gives os.ErrNotExist.
 func Descriptor(tid, fd int, named func(string) bool) (File, error) {
-	f := File{link: fmt.Sprintf("/proc/%d/fd/%d", tid, fd)}
+	f := File{link: fmt.Sprintf("/proc/%d/fd/%d", tid, fd), number: fd}
 	target, err := os.Readlink(f.link)
 	if errors.Is(err, unix.ENAMETOOLONG) {
 		target, err = "/", nil

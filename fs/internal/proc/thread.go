@@ -35,7 +35,21 @@ func Syscall(tid int) (number int, args [6]uint64, err error) {
 		// It has sent its request, but is not asleep yet.
 		time.Sleep(time.Duration(try) * 20 * time.Microsecond)
 	}
-	return 0, args, errors.New("the thread is not waiting in a system call")
+	return 0, args, errAwake
+}
+
+var errAwake = errors.New("the thread is not waiting in a system call")
+
+// LocksForProcess reports whether a thread that waits in fcntl is known to ask for a
+// lock of its process, and not of the open file description. FUSE does not tell.
+func LocksForProcess(tid int) bool {
+	const setLk64, setLkw64 = 13, 14 // of 32-bit programs
+	_, args, err := Syscall(tid)
+	for try := 0; err == errAwake && try < 40; try++ { // a busy machine can keep it from going to sleep
+		_, args, err = Syscall(tid)
+	}
+	command := int32(args[1])
+	return err == nil && (command == unix.F_SETLK || command == unix.F_SETLKW || command == setLk64 || command == setLkw64)
 }
 
 // OpenFlags returns the flags of the open call that a thread is waiting in.

@@ -80,10 +80,11 @@ func verdict(joins int, outcome func(int) error) error {
 
 // Mount is what the lockspaces of a mount have in common.
 type Mount struct {
-	Log   *slog.Logger
-	Owner caller.Owner
-	Conn  Connection
-	Fence fence.Fence // nil if the mount joins nothing
+	Log    *slog.Logger
+	Owner  caller.Owner
+	Conn   Connection
+	Device uint64      // st_dev of its files
+	Fence  fence.Fence // nil if the mount joins nothing
 }
 
 // Connection is how a mount hears that files are closed.

@@ -10,6 +10,7 @@ import (
 var (
 	ErrBrowsing  = errors.New("the lockspace is only browsed")
 	ErrBusy      = errors.New("the resource is held, and not by the caller")
+	ErrDeadlock  = errors.New("another sharer waits to upgrade")
 	ErrDenied    = errors.New("the caller may not take leases")
 	ErrExists    = errors.New("the resource exists")
 	ErrNoParent  = errors.New("the directory has been removed")

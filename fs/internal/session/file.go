@@ -9,6 +9,7 @@ import (
 	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/fence"
 	"github.com/leasefs/leasefs/fs/internal/proc"
+	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -22,6 +23,9 @@ type Description struct {
 // Writable reports whether it is open for writing.
 func (d Description) Writable() bool { return d.Flags&syscall.O_ACCMODE != syscall.O_RDONLY }
 
+// OpenTakes reports whether opening it takes the lease.
+func (d Description) OpenTakes() bool { return d.Writable() && !tree.IsLockInode(d.Inode) }
+
 // File is an open resource: the thing that holds a lease.
 type File struct {
 	Description
@@ -29,6 +33,8 @@ type File struct {
 	resource atomic.Pointer[lease.Resource] // what the name last stood for
 	opened   *fence.Opening                 // nil until the open has succeeded
 	command  atomic.Pointer[string]
+	personal bool // it holds for a process's fcntl locks, and for no description
+	use      use
 
 	holding atomic.Pointer[holding] // stays set once lost, so that it never holds again
 	turn    chan struct{}           // has a value while a call changes holding
@@ -51,21 +57,24 @@ func (s *Space) newFile(d Description, r lease.Resource) *File {
 	return f
 }
 
-// Open opens a resource. For writing, that takes its lease, and waits for it unless the
+// Open opens a resource. If that takes its lease, it waits for it unless the
 // flags have O_NONBLOCK. The file is good only without an error.
 func (s *Space) Open(ctx context.Context, t caller.Thread, d Description, r lease.Resource) (f *File, receipt Receipt, err error) {
-	if f = s.newFile(d, r); d.Writable() {
+	if f = s.newFile(d, r); d.OpenTakes() {
+		s.owners.noticeCloses(d.Name)
 		receipt, err = f.take(ctx, t, Exclusive, d.Flags&syscall.O_NONBLOCK == 0)
 		f.hint.Store(f.waiting.Swap(false))
 	}
-	f.opened = fence.OpenedBy(t)
+	if f.opened, f.use.byOpen = fence.OpenedBy(t), d.OpenTakes(); err == nil {
+		s.owners.opened(f, t)
+	}
 	return f, receipt, err
 }
 
 // OpenNew is Open for a name that may have to be made first.
 func (s *Space) OpenNew(ctx context.Context, t caller.Thread, d Description, wait bool) (*File, Receipt, error) {
 	exclusive := d.Flags&syscall.O_EXCL != 0
-	if exclusive && d.Writable() {
+	if exclusive && d.OpenTakes() {
 		return s.createHeld(ctx, t, d)
 	}
 	r, made, err := s.Create(ctx, d.Name)
@@ -94,7 +103,7 @@ func (s *Space) createHeld(ctx context.Context, t caller.Thread, d Description) 
 		}
 		return l, creationError(d.Name, err)
 	})
-	f.opened = fence.OpenedBy(t)
+	f.opened, f.use.byOpen = fence.OpenedBy(t), true
 	return f, receipt, err
 }
 
@@ -107,6 +116,11 @@ func (f *File) SetCommand(command string) { f.command.Store(&command) }
 // Close is the last close. It does not block, and later calls see that it has begun.
 // The caller must run its result, unless that is nil.
 func (f *File) Close() (giveUp func() error) {
+	f.space.owners.closed(f)
+	return f.closeLease()
+}
+
+func (f *File) closeLease() (giveUp func() error) {
 	if h := f.holding.Load(); h != nil {
 		return h.session.close(h.grant)
 	}
@@ -116,6 +130,7 @@ func (f *File) Close() (giveUp func() error) {
 // Request asks the exclusive holder of the file's resource, on any host, to stop. It
 // returns that host's ID, or 0 if there is none.
 func (f *File) Request(ctx context.Context, force bool) (hostID int, err error) {
+	f.space.owners.noticeCloses(f.Name)
 	f.space.releases.settle(f.Name)
 	err = f.space.withSession(ctx, func(_ context.Context, s *session) (err error) {
 		hostID, err = s.host.Request(f.Resource(), force)

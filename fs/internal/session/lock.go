@@ -33,7 +33,7 @@ func (f *File) takeWith(ctx context.Context, t caller.Thread, m Mode, acquire ac
 		if err != nil {
 			return err
 		}
-		enter, err := s.guard.Prepare(fence.Taker{Process: c, Name: f.Name, Inode: f.Inode, Flags: f.Flags, Opened: f.opened})
+		enter, err := s.guard.Prepare(fence.Taker{Process: c, Name: f.Name, Inode: f.Inode, Flags: f.Flags, Opened: f.opened, Personal: f.personal})
 		if err != nil {
 			return err
 		}
@@ -85,9 +85,26 @@ func (f *File) identify(t caller.Thread) (caller.Process, error) {
 
 // Lock is flock: it takes the lease, or changes its mode.
 func (f *File) Lock(ctx context.Context, t caller.Thread, m Mode, wait bool) (Receipt, error) {
+	done, err := f.space.owners.claim(ctx, f, wait)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	return f.lock(ctx, t, m, wait, dropShare)
+}
+
+// upgradeRule is what an upgrade that would wait does about other sharers.
+type upgradeRule int
+
+const (
+	dropShare upgradeRule = iota // and queue, as flock does
+	keepShare                    // and return that the lease is held
+)
+
+func (f *File) lock(ctx context.Context, t caller.Thread, m Mode, wait bool, rule upgradeRule) (Receipt, error) {
 	if f.hint.Swap(false) && !wait {
 		f.space.Log.Warn(`"flock -n" came after an open for writing, which had already waited for the lease; `+
-			`write "9<FILE" or "flock -n FILE COMMAND"`, "name", f.Name)
+			`lock the file in .flock, or write "9<FILE" or "flock -n FILE COMMAND"`, "name", f.Name)
 	}
 	if !wait && f.waiting.Load() && f.holding.Load() == nil {
 		return nil, ErrWouldWait
@@ -107,11 +124,20 @@ func (f *File) Lock(ctx context.Context, t caller.Thread, m Mode, wait bool) (Re
 	case m == Shared:
 		return nil, h.session.downgrade(h.grant)
 	}
-	return f.upgrade(ctx, t, h, wait)
+	return f.upgrade(ctx, t, h, wait, rule)
 }
 
-// Unlock gives up the lease, if the file has it.
+// Unlock is flock too: it gives up the lease, if the file has it and not for fcntl.
 func (f *File) Unlock(ctx context.Context, t caller.Thread) error {
+	done, err := f.space.owners.claim(ctx, f, false)
+	if err != nil {
+		return nil
+	}
+	defer done()
+	return f.unlock(ctx, t)
+}
+
+func (f *File) unlock(ctx context.Context, t caller.Thread) error {
 	if f.holding.Load() == nil {
 		f.space.releases.settle(f.Name) // another thread may be unlocking it
 		return nil
@@ -164,7 +190,7 @@ func (f *File) takeByName(ctx context.Context, t caller.Thread, m Mode, wait boo
 }
 
 // upgrade needs the file's turn.
-func (f *File) upgrade(ctx context.Context, t caller.Thread, h *holding, wait bool) (Receipt, error) {
+func (f *File) upgrade(ctx context.Context, t caller.Thread, h *holding, wait bool, rule upgradeRule) (Receipt, error) {
 	if _, err := f.identify(t); err != nil {
 		return nil, err
 	}
@@ -176,7 +202,9 @@ func (f *File) upgrade(ctx context.Context, t caller.Thread, h *holding, wait bo
 		}
 		return s.upgrade(ctx, h.grant)
 	})
-	if wait && IsHeld(err) {
+	if wait && IsHeld(err) && rule == keepShare {
+		return nil, err
+	} else if wait && IsHeld(err) {
 		// Two sharers that kept their leases while waiting would wait for each other.
 		if err := f.letGo(t); err != nil {
 			return nil, err
@@ -200,7 +228,7 @@ func (f *File) letGo(t caller.Thread) error {
 		return err
 	}
 	f.holding.Store(nil)
-	if c, err := t.Identify(); err == nil {
+	if c, err := t.Identify(); err == nil && !f.personal {
 		h.entry.Unlocked(c)
 	}
 	return giveUp()

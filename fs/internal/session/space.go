@@ -76,6 +76,7 @@ type Space struct {
 	known    lastKnown
 	releases releaseTable
 	waiters  waiterTable
+	owners   ownerTable
 	tally    tally
 
 	// ctx ends with the mount, or when the lockspace is retired, and then done is closed.

@@ -11,23 +11,22 @@ import (
 	"github.com/leasefs/leasefs/lease"
 )
 
-// WriteNote writes at an offset, or at the end if that is sooner: reading moves a
+// Write writes at an offset, or at the end if that is sooner: reading moves a
 // descriptor's offset far past it.
-func (f *File) WriteNote(offset uint64, data []byte) error {
-	h := f.holding.Load()
-	if h == nil {
+func (n Note) Write(offset uint64, data []byte) error {
+	if n.grant == nil {
 		return ErrNoLease
 	}
-	return h.editNote(func(note string) string {
+	return n.grant.editNote(func(note string) string {
 		at := int(min(offset, uint64(len(note))))
 		return note[:at] + string(data) + note[min(at+len(data), len(note)):]
 	})
 }
 
-// TruncateNote never lengthens it, for the same reason. Without a lease it does nothing.
-func (f *File) TruncateNote(size uint64) error {
-	if h := f.holding.Load(); h != nil && h.lost() == nil {
-		return h.editNote(func(note string) string { return note[:min(size, uint64(len(note)))] })
+// Truncate never lengthens it, for the same reason. Without a lease it does nothing.
+func (n Note) Truncate(size uint64) error {
+	if n.grant != nil && n.grant.lost() == nil {
+		return n.grant.editNote(func(note string) string { return note[:min(size, uint64(len(note)))] })
 	}
 	return nil
 }

@@ -22,30 +22,42 @@ const (
 	Value          // LOCKSPACE/.lvb/NAME
 	Dir            // LOCKSPACE/DIR
 	ValueDir       // LOCKSPACE/.lvb/DIR
+	LocksDir       // LOCKSPACE/.flock
+	LockFile       // LOCKSPACE/.flock/NAME
+	LockDir        // LOCKSPACE/.flock/DIR
 )
+
+// IsResource reports whether it is a resource, in either tree.
+func (k Kind) IsResource() bool { return k == Resource || k == LockFile }
+
+// BelowLocks reports whether it is below .flock.
+func (k Kind) BelowLocks() bool { return k == LockFile || k == LockDir }
+
+// InLocks also holds for .flock itself.
+func (k Kind) InLocks() bool { return k == LocksDir || k.BelowLocks() }
 
 // Mode returns the type and permissions.
 func (k Kind) Mode() uint32 {
 	switch k {
-	case RootDir, SpaceDir, Dir:
+	case RootDir, SpaceDir, Dir, LocksDir, LockDir:
 		return syscall.S_IFDIR | 0o755
 	case HostsDir, ValuesDir, ValueDir:
 		return syscall.S_IFDIR | 0o555
-	case Resource, Value:
+	case Resource, Value, LockFile:
 		return syscall.S_IFREG | 0o644
 	}
 	return syscall.S_IFREG | 0o444
 }
 
 // Entry is a file or directory of some lockspace. The Name of a Resource, a Dir, or
-// their mirror in .lvb is the path from the lockspace's top.
+// their mirror in .lvb or .flock is the path from the lockspace's top.
 type Entry struct {
 	Kind Kind
 	Name string
 }
 
 // Fixed are in every lockspace's directory, beside its resources.
-var Fixed = [...]Entry{{HostsDir, ".hosts"}, {ValuesDir, ".lvb"}, {Status, ".status"}}
+var Fixed = [...]Entry{{LocksDir, ".flock"}, {HostsDir, ".hosts"}, {ValuesDir, ".lvb"}, {Status, ".status"}}
 
 // Child returns what a name stands for in a directory of a lockspace, if it exists
 // and is not a directory on the disk; see AsDir.
@@ -59,6 +71,10 @@ func (e Entry) Child(name string) Entry {
 		return Entry{Value, e.Name + "/" + name}
 	case Dir:
 		return Entry{Resource, e.Name + "/" + name}
+	case LocksDir:
+		return Entry{LockFile, name}
+	case LockDir:
+		return Entry{LockFile, e.Name + "/" + name}
 	}
 	for _, fixed := range Fixed {
 		if fixed.Name == name {
@@ -68,20 +84,37 @@ func (e Entry) Child(name string) Entry {
 	return Entry{Resource, name}
 }
 
-// AsDir returns a Resource or a Value as it is when a directory has its name.
+// AsDir returns a Resource, or its mirror, as it is when a directory has its name.
 func (e Entry) AsDir() Entry {
 	switch e.Kind {
 	case Resource:
 		e.Kind = Dir
 	case Value:
 		e.Kind = ValueDir
+	case LockFile:
+		e.Kind = LockDir
+	}
+	return e
+}
+
+// Twin turns what is below .flock into what it mirrors, and back.
+func (e Entry) Twin() Entry {
+	switch e.Kind {
+	case Resource:
+		e.Kind = LockFile
+	case LockFile:
+		e.Kind = Resource
+	case Dir:
+		e.Kind = LockDir
+	case LockDir:
+		e.Kind = Dir
 	}
 	return e
 }
 
 // Lists returns the directory on the disk that e shows.
 func (e Entry) Lists() string {
-	if e.Kind == Dir || e.Kind == ValueDir {
+	if e.Kind == Dir || e.Kind == ValueDir || e.Kind == LockDir {
 		return e.Name
 	}
 	return ""
@@ -91,10 +124,11 @@ func (e Entry) Lists() string {
 type Times struct{ Accessed, Modified, Changed time.Time }
 
 // TimeTable has the times of a lockspace's files. The disk has no time of day, so
-// they are this mount's own, and begin when it first sees a name.
+// they are this mount's own, and begin when it first sees a name. Twins have the same.
 type TimeTable struct {
-	mu    sync.Mutex
-	times map[Entry]Times
+	mu          sync.Mutex
+	times       map[Entry]Times
+	permissions map[Entry]uint32
 }
 
 // Edit returns a file's times, after change has been at them.
@@ -103,6 +137,9 @@ func (t *TimeTable) Edit(e Entry, change func(times *Times, now time.Time)) Time
 	defer t.mu.Unlock()
 	if t.times == nil {
 		t.times = map[Entry]Times{}
+	}
+	if e.Kind.BelowLocks() {
+		e = e.Twin()
 	}
 	now := time.Now()
 	times, seen := t.times[e]
@@ -122,11 +159,12 @@ func (t *TimeTable) Touch(e Entry) {
 	t.Edit(e, func(times *Times, now time.Time) { times.Modified, times.Changed = now, now })
 }
 
-// Forget drops the times of a resource or a directory, and of its mirror.
+// Forget drops the times of a resource or a directory, and of its mirrors.
 func (t *TimeTable) Forget(name string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, kind := range [...]Kind{Resource, Value, Dir, ValueDir} {
+	for _, kind := range [...]Kind{Resource, Value, Dir, ValueDir, LockFile, LockDir} {
 		delete(t.times, Entry{kind, name})
+		delete(t.permissions, Entry{kind, name})
 	}
 }

@@ -25,6 +25,8 @@ type Grant struct {
 	// Access is the descriptor's O_ACCMODE. Marked says that its flags show that it holds.
 	Access int
 	Marked bool
+	// Personal says that the lock is the taker's, and not its descriptor's.
+	Personal bool
 	// UID took the lease, in the first of the Takers. The second had the descriptor
 	// before it, as the shell does in "flock 9".
 	UID    uint32
@@ -59,7 +61,8 @@ func (n *Name) String() string { return string(bytes.TrimRight(n[:], "\x00")) }
 
 func (n *Name) last() string { return proc.LastPart(n.String()) }
 
-// isOpenIn reports whether f is the grant's file, opened in the same way.
+// isOpenIn reports whether f is the grant's file, opened in the same way. A personal
+// lock can outlast the descriptor that it came through, so for that any way will do.
 func (g *Grant) isOpenIn(f proc.File) bool {
 	same := File{f.Device, f.Inode} == g.File
 	if f.Device == 0 && f.Name == "" {
@@ -67,13 +70,13 @@ func (g *Grant) isOpenIn(f proc.File) bool {
 	} else if f.Device == 0 {
 		same = (f.Inode == g.Inode || f.Inode == 0) && f.Name == g.Name.last()
 	}
-	return same && f.Flags&unix.O_ACCMODE == g.Access
+	return same && (g.Personal || f.Flags&unix.O_ACCMODE == g.Access)
 }
 
 // isHeldBy reports whether f looks like the descriptor that holds.
 func (g *Grant) isHeldBy(f proc.File) bool {
 	usersShare := g.UID == 0 && g.Access == unix.O_RDONLY && f.Flags&rootMark == 0
-	return !g.Closed && g.isOpenIn(f) && (!g.Marked || ShowsHolder(f.Flags) && !usersShare)
+	return !g.Closed && !g.Personal && g.isOpenIn(f) && (!g.Marked || ShowsHolder(g.Inode, f.Flags) && !usersShare)
 }
 
 // maySignal keeps a user from getting another's process killed by passing it a descriptor.

@@ -4,18 +4,19 @@ import (
 	"fmt"
 
 	"github.com/leasefs/leasefs/fs/internal/proc"
+	"github.com/leasefs/leasefs/fs/internal/tree"
 	"golang.org/x/sys/unix"
 )
 
 // ShowsHolder reports whether a descriptor's flags are those of a holder. The marks
 // are flags that mean nothing here, and show in every copy of a descriptor: one
 // for reading gets O_APPEND while it holds, and one for writing O_NOATIME while
-// it does not.
-func ShowsHolder(flags int) bool {
+// it does not. In .flock, where an open takes nothing, it gets that while it does.
+func ShowsHolder(inode uint64, flags int) bool {
 	if flags&unix.O_ACCMODE == unix.O_RDONLY {
 		return flags&unix.O_APPEND != 0
 	}
-	return flags&unix.O_NOATIME == 0
+	return (flags&unix.O_NOATIME != 0) == tree.IsLockInode(inode)
 }
 
 // rootMark is on a descriptor for reading that holds for root, whose holders are
@@ -23,7 +24,7 @@ func ShowsHolder(flags int) bool {
 // share of the same lease does not pass for root's.
 const rootMark = unix.O_NOATIME
 
-func withMark(flags int, holding, root bool) int {
+func withMark(inode uint64, flags int, holding, root bool) int {
 	switch reading := flags&unix.O_ACCMODE == unix.O_RDONLY; {
 	case reading && holding && root:
 		return flags | unix.O_APPEND | rootMark
@@ -31,13 +32,13 @@ func withMark(flags int, holding, root bool) int {
 		return flags&^rootMark | unix.O_APPEND
 	case reading:
 		return flags &^ (unix.O_APPEND | rootMark)
-	case holding:
+	case holding != tree.IsLockInode(inode):
 		return flags &^ unix.O_NOATIME
 	}
 	return flags | unix.O_NOATIME
 }
 
-// Descriptor is the one in a thread's flock call. The zero value was not found.
+// Descriptor is the one in a thread's flock or fcntl call. The zero value was not found.
 type Descriptor struct {
 	pid, tid, number int
 	device, inode    uint64
@@ -77,12 +78,12 @@ func (d Descriptor) Mark(holding, root bool) bool {
 	if err != nil || !d.is(proc.Identify(fd, "")) {
 		return false
 	}
-	if marked := withMark(flags, holding, root); marked != flags {
+	if marked := withMark(d.inode, flags, holding, root); marked != flags {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETFL, marked)
 	}
 	if err != nil || d.tid == d.pid {
 		return err == nil
 	}
 	f, err := proc.Descriptor(d.tid, d.number, nil)
-	return err == nil && (f.Inode == d.inode || f.Inode == 0) && ShowsHolder(f.Flags) == holding
+	return err == nil && (f.Inode == d.inode || f.Inode == 0) && ShowsHolder(d.inode, f.Flags) == holding
 }

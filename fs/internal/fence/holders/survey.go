@@ -233,7 +233,7 @@ func (s *survey) blockOthers(p *sighting, t *tracked) {
 	}
 	// No tag tells of a descriptor that was received, so its holder's children are told here.
 	for _, f := range p.files {
-		if file := (File{f.Device, f.Inode}); f.Device != 0 && ShowsHolder(f.Flags) && s.byFile[file] == nil && !s.Resting {
+		if file := (File{f.Device, f.Inode}); f.Device != 0 && ShowsHolder(f.Inode, f.Flags) && s.byFile[file] == nil && !s.Resting {
 			t.open[file] = true
 		}
 	}

@@ -95,7 +95,9 @@ func handedOn(id proc.ID, thread int, e entry) bool {
 	if !slices.Contains(e.Takers[:], id) {
 		return false
 	}
-	holds := func(f proc.File) bool { return (f.Inode == e.Lease.Inode || f.Inode == 0) && ShowsHolder(f.Flags) }
+	holds := func(f proc.File) bool {
+		return (f.Inode == e.Lease.Inode || f.Inode == 0) && ShowsHolder(e.Lease.Inode, f.Flags)
+	}
 	children := proc.Children(thread)
 	for _, child := range slices.Backward(children[max(0, len(children)-recent):]) {
 		if files, _ := proc.Descriptors(child, nil); slices.ContainsFunc(files, holds) {

@@ -1,0 +1,323 @@
+package session
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/leasefs/leasefs/fs/internal/caller"
+	"github.com/leasefs/leasefs/fs/internal/proc"
+)
+
+const (
+	// closePoll is how often a process's descriptors are looked at while it has a lock.
+	// The kernel tells only of a description's last close.
+	closePoll = 100 * time.Millisecond
+	// closePatience limits a call's wait for such a look, which hangs while the process is stuck in exec.
+	closePatience = time.Second
+)
+
+// owner is what has fcntl locks on one file: a process, or with OFD locks a description.
+//
+// Its lease is held by a File. A process gets one of its own, so that those who share a
+// description exclude each other. Otherwise it borrows the description's, which only one
+// owner, or flock, can use at a time: for OFD locks, and for a lease that came with the open.
+type owner struct {
+	id         uint64       // the kernel's, which is reused once a process has gone
+	process    proc.Process // that came first
+	perProcess bool
+	file       *File
+	turn       chan struct{} // has a value while a call changes ranges
+	poke       chan struct{} // asks for a look at the descriptors
+	ended      chan struct{}
+
+	// Guarded by the table's lock.
+	calls     int
+	ranges    ranges
+	upgrading int // calls that wait for other sharers
+	// What shows a close by the process, as of its latest lock. An earlier close must not
+	// count: it may have gone unseen, and the process has been told since that it holds.
+	kept    *proc.Kept
+	closers []*File // its lock came through the first, and it has opened the others since
+}
+
+func (o *owner) borrows() bool { return !o.file.personal }
+
+func (o *owner) hasEnded() bool {
+	select {
+	case <-o.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+// use says who besides an owner has a description's File. It is guarded by the table's lock.
+type use struct {
+	byOpen bool // its lease came with the open, and flock has not been called since
+	flocks int  // calls in progress
+}
+
+// ownerTable has a lockspace's owners, by path. One that has ended stays until its calls return.
+type ownerTable struct {
+	mu      sync.Mutex
+	byName  map[string][]*owner
+	changed chan struct{} // if set, closed when a description's File may have come free
+}
+
+// find needs mu. A borrower is known only through its description, whose last close ends its lease.
+func (t *ownerTable) find(f *File, id uint64, process proc.ID) (found *owner) {
+	for _, o := range t.byName[f.Name] {
+		if o.id != id || o.hasEnded() || o.perProcess && o.process.ID != process && process != (proc.ID{}) {
+			continue
+		} else if o.file == f {
+			return o
+		} else if !o.borrows() && o.file.Inode == f.Inode {
+			found = o
+		}
+	}
+	return found
+}
+
+// borrower needs mu.
+func (t *ownerTable) borrower(f *File) *owner {
+	if i := slices.IndexFunc(t.byName[f.Name], func(o *owner) bool { return o.file == f }); i >= 0 {
+		return t.byName[f.Name][i]
+	}
+	return nil
+}
+
+// join counts a call of an owner that exists, and otherwise returns nil. leave must follow.
+func (t *ownerTable) join(f *File, id uint64, process proc.ID) *owner {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	o := t.find(f, id, process)
+	if o != nil {
+		o.calls++
+	}
+	return o
+}
+
+// enter is join for an owner that may be new.
+func (t *ownerTable) enter(ctx context.Context, f *File, id uint64, c caller.Process, wait bool) (*owner, error) {
+	if o := t.join(f, id, c.ID); o != nil {
+		return o, nil
+	}
+	perProcess := c.PID != 0 && proc.LocksForProcess(c.TID)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for {
+		if o := t.find(f, id, c.ID); o != nil {
+			o.calls++
+			return o, nil
+		} else if perProcess && !f.use.byOpen {
+			return t.add(f.forProcess(), id, c, true), nil
+		}
+		other := t.borrower(f)
+		if other == nil && f.use.flocks == 0 && (f.use.byOpen || f.holding.Load() == nil) {
+			return t.add(f, id, c, perProcess), nil
+		}
+		// One that has ended is about to leave, so even a try waits for it.
+		if err := t.await(ctx, wait || other != nil && other.hasEnded()); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// forProcess returns a File whose holders are its taker and what that starts.
+func (f *File) forProcess() *File {
+	own := f.space.newFile(f.Description, f.Resource())
+	own.personal = true
+	own.command.Store(f.command.Load())
+	return own
+}
+
+// add needs mu.
+func (t *ownerTable) add(f *File, id uint64, c caller.Process, perProcess bool) *owner {
+	o := &owner{
+		id: id, process: c.Process, perProcess: perProcess, file: f, calls: 1,
+		turn: make(chan struct{}, 1), poke: make(chan struct{}, 1), ended: make(chan struct{}),
+	}
+	if t.byName == nil {
+		t.byName = map[string][]*owner{}
+	}
+	t.byName[f.Name] = append(t.byName[f.Name], o)
+	return o
+}
+
+// await gives mu up until a description's File may have come free.
+func (t *ownerTable) await(ctx context.Context, wait bool) error {
+	if !wait {
+		return ErrWouldWait
+	} else if t.changed == nil {
+		t.changed = make(chan struct{})
+	}
+	changed := t.changed
+	t.mu.Unlock()
+	defer t.mu.Lock()
+	select {
+	case <-changed:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// wake needs mu.
+func (t *ownerTable) wake() {
+	if t.changed != nil {
+		close(t.changed)
+		t.changed = nil
+	}
+}
+
+func (t *ownerTable) leave(o *owner) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if o.calls--; o.calls == 0 && (o.hasEnded() || len(o.ranges) == 0) {
+		t.end(o)
+	}
+}
+
+// end needs mu, and does not block. A borrowed lease stays with its description.
+func (t *ownerTable) end(o *owner) {
+	if !o.hasEnded() {
+		close(o.ended)
+	}
+	if o.kept, o.closers = nil, nil; o.calls > 0 {
+		return
+	}
+	unlist(t.byName, o.file.Name, o)
+	if o.borrows() {
+		t.wake()
+	} else if giveUp := o.file.closeLease(); giveUp != nil {
+		go func() { // the session waits for it
+			if err := giveUp(); err != nil {
+				o.file.space.Log.Error("cannot release", "name", o.file.Name, "error", err)
+			}
+		}()
+	}
+}
+
+// claim keeps owners from borrowing a description's File during a call of flock.
+func (t *ownerTable) claim(ctx context.Context, f *File, wait bool) (done func(), err error) {
+	t.noticeCloses(f.Name)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for t.borrower(f) != nil {
+		if err := t.await(ctx, wait); err != nil {
+			return nil, err
+		}
+	}
+	f.use.byOpen = false
+	f.use.flocks++
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		f.use.flocks--
+		t.wake()
+	}, nil
+}
+
+// watched returns the processes that have locks on a name, each with its descriptors.
+func (t *ownerTable) watched(name string) (kept map[*owner]*proc.Kept) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, o := range t.byName[name] {
+		if o.kept == nil {
+			continue
+		} else if kept == nil {
+			kept = map[*owner]*proc.Kept{}
+		}
+		kept[o] = o.kept
+	}
+	return kept
+}
+
+// opened notes a new description, whose last close will prove that its opener has closed it.
+func (t *ownerTable) opened(f *File, by caller.Thread) {
+	for o, kept := range t.watched(f.Name) {
+		if o.file.Inode == f.Inode && kept.SharedWith(by.TID) {
+			t.mu.Lock()
+			if o.kept != nil {
+				o.closers = append(o.closers, f)
+			}
+			t.mu.Unlock()
+		}
+	}
+}
+
+// closed is a description's last close.
+func (t *ownerTable) closed(f *File) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, o := range slices.Clone(t.byName[f.Name]) {
+		if o.file == f || slices.Contains(o.closers, f) {
+			t.end(o)
+			continue
+		}
+		select {
+		case o.poke <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// noticeCloses keeps a call from meeting the lock of a process that closed the file before it.
+func (t *ownerTable) noticeCloses(name string) {
+	watched := t.watched(name)
+	if watched == nil {
+		return
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for o, kept := range watched {
+			t.endIfClosed(o, kept)
+		}
+	}()
+	select {
+	case <-done:
+	case <-time.After(closePatience):
+	}
+}
+
+func (t *ownerTable) endIfClosed(o *owner, kept *proc.Kept) {
+	if kept == nil || !kept.AnyClosed() {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if o.kept == kept {
+		t.end(o)
+	}
+}
+
+// watch looks for a close by a process, for as long as that has a lock.
+func (t *ownerTable) watch(connection context.Context, o *owner) {
+	for tick := time.Tick(closePoll); ; {
+		select {
+		case <-tick:
+		case <-o.poke:
+		case <-o.ended:
+			return
+		case <-connection.Done():
+			return
+		}
+		t.mu.Lock()
+		kept := o.kept
+		t.mu.Unlock()
+		t.endIfClosed(o, kept)
+	}
+}
+
+// Owners returns the processes on this mount that have locks of their own on the file's
+// resource. No descriptor shows those.
+func (f *File) Owners() (processes []*proc.Process) {
+	for o := range f.space.owners.watched(f.Name) {
+		processes = append(processes, &o.process)
+	}
+	slices.SortFunc(processes, func(a, b *proc.Process) int { return a.PID - b.PID })
+	return processes
+}
