@@ -50,7 +50,7 @@ func (o AcquireOptions) Check(in Info) error {
 	switch {
 	case o.Slots < 0 || o.Slots > MaxSlots:
 		return fmt.Errorf("%w: %d slots; use 1 to %d", ErrInvalid, o.Slots, MaxSlots)
-	case o.OncePer != 0 && (o.OncePer < time.Second || o.OncePer > maxPeriod):
+	case o.OncePer != 0 && (o.OncePer < time.Second || o.OncePer > MaxPeriod):
 		return fmt.Errorf("%w: a period of %v; use 1 s to 10 years", ErrInvalid, o.OncePer)
 	case o.Shared && o.Slots != 0, o.OncePer != 0 && (o.Shared || o.Slots != 0):
 		return fmt.Errorf("%w: a lease is shared, has slots or is taken once per period, but only one of those", ErrInvalid)
@@ -64,7 +64,8 @@ func (o AcquireOptions) Check(in Info) error {
 	return checkNote(o.Note)
 }
 
-const maxPeriod = 3660 * 24 * time.Hour
+// MaxPeriod is the longest AcquireOptions.OncePer.
+const MaxPeriod = 3660 * 24 * time.Hour
 
 func (h *Host) check(o AcquireOptions) error {
 	if _, ok := h.format.(format.Coordinator); ok {

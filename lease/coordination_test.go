@@ -190,7 +190,7 @@ func TestOncePerPeriod(t *testing.T) {
 	t.Parallel()
 	hosts, r, _ := nativeHosts(t, 1, "a", "b")
 	a, b := hosts[0], hosts[1]
-	once, retry := AcquireOptions{OncePer: maxPeriod}, AcquireOptions{OncePer: maxPeriod, RetryFailed: true}
+	once, retry := AcquireOptions{OncePer: MaxPeriod}, AcquireOptions{OncePer: MaxPeriod, RetryFailed: true}
 	for _, end := range []func(*Lease){
 		func(*Lease) {},
 		func(l *Lease) { l.SetExitStatus(3) },

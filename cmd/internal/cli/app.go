@@ -55,7 +55,8 @@ func App() *cli.App {
   flock -n /mnt/leases/jobs/backup ./backup.sh    # runs on one host at a time
   cat /mnt/leases/jobs/backup                     # who has it?`,
 		Commands: []*cli.Command{
-			commands.Init(), mount.Command(), commands.Umount(), commands.Run(), commands.Status(), commands.Check(),
+			commands.Init(), mount.Command(), commands.Umount(), commands.Run(), commands.Pin(), commands.Unpin(),
+			commands.Status(), commands.Watch(), commands.History(), commands.Check(),
 			commands.Request(), commands.Forget(), commands.Replace(), commands.Convert(), commands.Direct(),
 		},
 		OnUsageError:   flags.OnUsageError,

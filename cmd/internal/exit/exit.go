@@ -33,7 +33,7 @@ const (
 // Meanings describe the statuses of all commands but direct, which has sanlock's.
 var Meanings = map[int]string{
 	Done:       "done",
-	InUse:      "held or timed out (run); still in use (umount); damage found (check)",
+	InUse:      "held, timed out or not due (run, pin); still in use (umount); damage found (check)",
 	BadUsage:   "wrong usage or value",
 	BadStorage: "the storage is missing, damaged, unsupported, unsafe or not a lockspace; init, replace or convert refused to overwrite it",
 	CannotJoin: "the host ID is in use, or none is free",
@@ -80,7 +80,7 @@ func Status(err error) int {
 	}{
 		{Done, []error{nil}},
 		{InUse, []error{fs.ErrBusy}},
-		{BadUsage, []error{lease.ErrInvalid, lease.ErrTooLong}},
+		{BadUsage, []error{lease.ErrInvalid, lease.ErrTooLong, lease.ErrOtherSlots}},
 		{BadStorage, []error{lease.ErrNotLockspace, lease.ErrDamaged, lease.ErrUnsupported, lease.ErrRefused, blockio.ErrNotStorage, blockio.ErrUnsafe}},
 		{CannotJoin, []error{lease.ErrNoHostID}},
 		{NotAllowed, []error{os.ErrPermission, syscall.EROFS}},

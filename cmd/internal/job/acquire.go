@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// leastWait lets even the shortest limit see a ballot through, so that a free
+// LeastWait lets even the shortest limit see a ballot through, so that a free
 // lease is not reported as held.
-const leastWait = time.Second
+const LeastWait = time.Second
 
 // ErrHeld is returned when the lease could not be had in time.
 var ErrHeld = errors.New("the lease is held")
@@ -23,6 +23,7 @@ var ErrHeld = errors.New("the lease is held")
 // lockedFile is an open resource whose lease has been granted.
 type lockedFile struct {
 	fd      int
+	note    int    // see openNote
 	token   string // empty if it is shared
 	granted time.Time
 	watch   *watch
@@ -42,7 +43,7 @@ func acquire(o Options) (*lockedFile, error) {
 	var limit <-chan time.Time
 	began := time.Now()
 	if o.Wait != nil && *o.Wait > 0 {
-		limit = time.After(max(*o.Wait, leastWait))
+		limit = time.After(max(*o.Wait, LeastWait))
 	}
 	for {
 		select {
@@ -61,15 +62,13 @@ func acquire(o Options) (*lockedFile, error) {
 func take(o Options, waiting chan<- struct{}) (*lockedFile, error) {
 	f := &lockedFile{}
 	r, err := findResource(o.File)
-	if _, bare := err.(unix.Errno); bare {
-		return nil, explain(o.File, err, "", false)
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, explainBare(o.File, err)
 	}
 	defer unix.Close(r.dir)
 	// A resource that is deleted meanwhile is made again, as for a waiting open.
 	for err = unix.ESTALE; err == unix.ESTALE; {
-		if f.fd, err = r.open(); err != nil {
+		if f.fd, err = r.open(unix.O_CREAT); err != nil {
 			break
 		}
 		_ = fs.SetCommand(f.fd, filepath.Base(o.Command[0])) // only for show
@@ -86,7 +85,7 @@ func take(o Options, waiting chan<- struct{}) (*lockedFile, error) {
 	if err = errors.Join(statusErr, flock(f.fd, mode(o)|unix.LOCK_NB)); err == nil {
 		f.watch, err = newWatch(r.status, status)
 	}
-	if err == nil && !o.Shared {
+	if f.note = r.openNote(); err == nil && mode(o) == unix.LOCK_EX {
 		f.token, err = readToken(f.fd)
 	}
 	if err != nil {
@@ -97,7 +96,7 @@ func take(o Options, waiting chan<- struct{}) (*lockedFile, error) {
 }
 
 func mode(o Options) int {
-	if o.Shared {
+	if o.Shared || o.Terms.Slots != 0 {
 		return unix.LOCK_SH
 	}
 	return unix.LOCK_EX
@@ -111,7 +110,19 @@ func flock(fd, how int) error {
 	}
 }
 
-func lock(fd int, o Options, waiting chan<- struct{}) error {
+func lock(fd int, o Options, waiting chan<- struct{}) (err error) {
+	if t := o.Terms; t.Note != "" || t.Slots != 0 || t.OncePer != 0 {
+		if err := fs.SetTerms(fd, t); err != nil {
+			return err
+		}
+	}
+	if err = tryThenWait(fd, o, waiting); err == unix.EINVAL || err == unix.EALREADY {
+		return cmp.Or(fs.WhyRefused(fd), err)
+	}
+	return err
+}
+
+func tryThenWait(fd int, o Options, waiting chan<- struct{}) error {
 	if err := flock(fd, mode(o)|unix.LOCK_NB); err != unix.EAGAIN {
 		return err
 	}
@@ -120,7 +131,7 @@ func lock(fd int, o Options, waiting chan<- struct{}) error {
 			return ErrHeld
 		}
 		text, _ := page.Read(fd) // it only adds to the message
-		return fmt.Errorf("%w by %s", ErrHeld, describeHolders(text))
+		return fmt.Errorf("%w by %s", ErrHeld, DescribeHolders(text))
 	}
 	select {
 	case waiting <- struct{}{}:
@@ -142,6 +153,14 @@ func readToken(fd int) (string, error) {
 		return "", errors.New("it has no token any more")
 	}
 	return text.Get("token"), nil
+}
+
+// explainBare is for an error that may have been explained already.
+func explainBare(file string, err error) error {
+	if _, bare := err.(unix.Errno); bare {
+		return explain(file, err, "", false)
+	}
+	return err
 }
 
 func explain(file string, err error, problem string, locking bool) error {
@@ -170,7 +189,7 @@ func reportHolders(fd int, o Options) (stop func()) {
 	go func() {
 		for last := ""; ; {
 			text, err := page.Read(fd)
-			if now := describeHolders(text); err == nil && now != last && text.Get("holder") != "" {
+			if now := DescribeHolders(text); err == nil && now != last && text.Get("holder")+text.Get("pin") != "" {
 				o.Progress(fmt.Sprintf("waiting for %q, which is held by %s", o.File, now))
 				last = now
 			}
@@ -184,7 +203,8 @@ func reportHolders(fd int, o Options) (stop func()) {
 	return func() { <-stopped }
 }
 
-func describeHolders(p page.Page) string {
+// DescribeHolders says who is in the way, by a resource's text.
+func DescribeHolders(p page.Page) string {
 	var holders []string
 	for _, line := range p.All("holder") {
 		fields := strings.SplitN(line, " ", 4)
@@ -199,11 +219,16 @@ func describeHolders(p page.Page) string {
 		}
 		holders = append(holders, text)
 	}
+	for _, line := range p.All("pin") {
+		if fields := strings.SplitN(line, " ", 3); len(fields) == 3 {
+			holders = append(holders, fmt.Sprintf("%s (pinned since %s)", fields[2], fields[1]))
+		}
+	}
 	if len(holders) == 0 {
 		return "another holder, or a waiter that came earlier"
 	}
 	text := strings.Join(holders, "; ")
-	if note := p.Get("note"); note != "" {
+	if note := cmp.Or(p.Get("note"), p.Get("pin_note")); note != "" {
 		text += ": " + note
 	}
 	return text

@@ -15,7 +15,7 @@ const (
 	backstopName   = "lease-backstop"
 	supervisorName = "lease-keeper"
 
-	inheritedFormat = "lease=%d,link=%d,group=%d"
+	inheritedFormat = "lease=%d,link=%d,note=%d,group=%d"
 
 	// firstFD is above the descriptors that shell scripts name.
 	firstFD = 100
@@ -23,8 +23,8 @@ const (
 
 // inherited is what the helpers are started with.
 type inherited struct {
-	lease, link int // descriptors
-	group       int // the job's process group, or 0 for a new one
+	lease, link, note int // descriptors; the last may be -1
+	group             int // the job's process group, or 0 for a new one
 }
 
 // inheritable returns a copy of a descriptor for a child. It takes a free number,
@@ -38,7 +38,7 @@ func inheritable(fd int) (int, error) {
 }
 
 func (inh inherited) start(name string, group int, env []string) (pid int, err error) {
-	return syscall.ForkExec("/proc/self/exe", []string{name, fmt.Sprintf(inheritedFormat, inh.lease, inh.link, inh.group)},
+	return syscall.ForkExec("/proc/self/exe", []string{name, fmt.Sprintf(inheritedFormat, inh.lease, inh.link, inh.note, inh.group)},
 		&syscall.ProcAttr{Env: env, Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true, Pgid: group}})
 }
 
@@ -48,7 +48,7 @@ func IsHelper(args []string) bool { return len(args) == 2 && IsHelperName(args[0
 // RunHelper is a helper's whole life.
 func RunHelper(args []string) error {
 	var inh inherited
-	if _, err := fmt.Sscanf(args[1], inheritedFormat, &inh.lease, &inh.link, &inh.group); err != nil {
+	if _, err := fmt.Sscanf(args[1], inheritedFormat, &inh.lease, &inh.link, &inh.note, &inh.group); err != nil {
 		return fmt.Errorf("%s is only for leasefs run to start: %w", args[0], err)
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte(args[0]), 0) // only for ps

@@ -23,6 +23,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/fs"
+	"github.com/leasefs/leasefs/lease"
 	"golang.org/x/sys/unix"
 )
 
@@ -38,6 +39,8 @@ type Options struct {
 	File    string
 	Command []string
 	Shared  bool
+	// Terms are as fs.SetTerms takes them.
+	Terms lease.AcquireOptions
 	// Wait limits the wait for a holder. It is nil for no limit.
 	Wait        *time.Duration
 	HoldAtLeast time.Duration
@@ -47,7 +50,7 @@ type Options struct {
 	Progress func(string)
 }
 
-const tokenVariable = "LEASEFS_TOKEN"
+const tokenVariable, noteVariable = "LEASEFS_TOKEN", "LEASEFS_FD"
 
 // Run returns the command's status once all of the job has gone. The process
 // must exit soon afterwards: only that ends a call to a mount that is waiting.
@@ -89,9 +92,11 @@ type run struct {
 	hookDone <-chan struct{}
 }
 
-// environment replaces the token of any outer run.
+// environment drops what any outer run has set.
 func (r *run) environment() []string {
-	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, tokenVariable+"=") })
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, tokenVariable+"=") || strings.HasPrefix(v, noteVariable+"=")
+	})
 	if r.token != "" {
 		env = append(env, tokenVariable+"="+r.token)
 	}
@@ -116,6 +121,13 @@ func (r *run) start(program string) (err error) {
 		return err
 	}
 	defer unix.Close(inh.link)
+	if inh.note = r.note; r.note >= 0 {
+		defer unix.Close(r.note)
+		if inh.note, err = inheritable(r.note); err != nil {
+			return err
+		}
+		defer unix.Close(inh.note)
+	}
 	// A job in our process group has the terminal exactly as we do.
 	if tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err == nil {
 		unix.Close(tty)
@@ -136,7 +148,7 @@ func (r *run) wait() (syscall.WaitStatus, error) {
 			answered = r.linger() && answered
 		}
 		if answered && r.loss == nil {
-			r.link.send(message{Kind: unlock})
+			r.link.send(message{Kind: unlock, ExitStatus: end.exitStatus()})
 		}
 	}
 	r.link.close()

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"golang.org/x/sys/unix"
 )
 
@@ -16,7 +17,7 @@ const (
 	start  kind = iota + 1 // run Command
 	pass                   // pass on Signal
 	stop                   // stop the job
-	unlock                 // the job has ended, and the mount is answering
+	unlock                 // the job has ended with ExitStatus, and the mount is answering
 	// From the supervisor.
 	starting   // nothing of the job exists before this
 	terminated // it got SIGTERM, which may be leasefs's
@@ -25,13 +26,27 @@ const (
 )
 
 type message struct {
-	Kind    kind
-	Program string
-	Command []string
-	Grace   time.Duration
-	Signal  syscall.Signal
-	Status  syscall.WaitStatus
-	Errno   syscall.Errno
+	Kind       kind
+	Program    string
+	Command    []string
+	Grace      time.Duration
+	Signal     syscall.Signal
+	Status     syscall.WaitStatus
+	Errno      syscall.Errno
+	ExitStatus uint8
+}
+
+// exitStatus is that of a job that has ended, as a shell would give it.
+func (m message) exitStatus() uint8 {
+	switch {
+	case m.Errno == syscall.ENOENT:
+		return exit.NoCommand
+	case m.Errno != 0:
+		return exit.CannotRun
+	case m.Status.Signaled():
+		return exit.Signal + uint8(m.Status.Signal())
+	}
+	return uint8(m.Status.ExitStatus())
 }
 
 // link joins the first process and the supervisor. Each learns of the other's death

@@ -20,10 +20,11 @@ type resource struct {
 	dir, status int
 	device      uint64
 	name        string
+	depth       int // of dir, in the lockspace
 }
 
 // findResource creates nothing. A lock anywhere else would succeed on all hosts at once.
-func findResource(file string) (*resource, error) {
+func findResource(file string) (r *resource, err error) {
 	refuse := func(reason string) error {
 		return fmt.Errorf("%w: %q is not a leasefs resource: %s", lease.ErrInvalid, file, reason)
 	}
@@ -31,8 +32,13 @@ func findResource(file string) (*resource, error) {
 	if name == "" {
 		return nil, refuse("write MOUNTPOINT/LOCKSPACE/NAME, with no slash after the name")
 	}
-	r := &resource{name: name}
-	var err error
+	r = &resource{name: name, dir: -1, status: -1}
+	defer func(r *resource) {
+		if err != nil {
+			unix.Close(r.dir)
+			unix.Close(r.status)
+		}
+	}(r)
 	if r.dir, err = unix.Open(dir+".", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == unix.ENOTDIR {
 		return nil, refuse(fmt.Sprintf("%q is not a directory; write MOUNTPOINT/LOCKSPACE/NAME", filepath.Clean(dir)))
 	} else if err == unix.ENOENT {
@@ -54,8 +60,8 @@ func findResource(file string) (*resource, error) {
 	} else if len(mounts) == 0 {
 		return nil, refuse("it is not on a leasefs mount, so it would exclude no other host; is leasefs mounted?")
 	}
-	depth, err := r.openStatus()
-	if err == unix.ENOENT || name == "." || name == ".." || depth == 0 && slices.Contains(reserved, name) {
+	r.depth, err = r.openStatus()
+	if err == unix.ENOENT || name == "." || name == ".." || r.depth == 0 && slices.Contains(reserved, name) {
 		return nil, refuse("write MOUNTPOINT/LOCKSPACE/NAME, with a name that is not leasefs's own; a bind mount must include the whole lockspace")
 	}
 	return r, err
@@ -125,13 +131,27 @@ func deviceOf(fd int) (uint64, error) {
 	return unix.Mkdev(st.Dev_major, st.Dev_minor), err
 }
 
-// open makes the resource if need be, and takes no lease.
-func (r *resource) open() (int, error) {
-	fd, err := unix.Openat(r.dir, r.name, unix.O_RDONLY|unix.O_CREAT|unix.O_NOFOLLOW|unix.O_NOCTTY|unix.O_CLOEXEC, 0o666)
+// Open opens a resource as Run would, with syscall.O_CREAT or 0, and takes no lease.
+func Open(file string, create int) (*os.File, error) {
+	r, err := findResource(file)
+	if err != nil {
+		return nil, explainBare(file, err)
+	}
+	defer unix.Close(r.dir)
+	defer unix.Close(r.status)
+	fd, err := r.open(create)
+	if err != nil {
+		return nil, explain(file, err, "", false)
+	}
+	return os.NewFile(uintptr(fd), file), nil
+}
+
+func (r *resource) open(create int) (int, error) {
+	fd, err := unix.Openat(r.dir, r.name, unix.O_RDONLY|create|unix.O_NOFOLLOW|unix.O_NOCTTY|unix.O_CLOEXEC, 0o666)
 	switch err {
 	case nil:
 	case unix.EINTR:
-		return r.open()
+		return r.open(create)
 	case unix.ENAMETOOLONG:
 		var st unix.Statfs_t
 		if unix.Fstatfs(r.dir, &st) != nil {

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/leasefs/leasefs/fs"
 	"golang.org/x/sys/unix"
 )
 
@@ -57,7 +58,7 @@ func (inh inherited) supervise(signals <-chan os.Signal) error {
 	}
 	s.peer.send(message{Kind: starting})
 	var err error
-	if s.command, err = execute(order.Program, order.Command); err == nil {
+	if s.command, err = execute(order.Program, order.Command, withNote(inh.note)); err == nil {
 		s.awaitJob(signals, exits)
 	}
 	s.kills.keepOnly(nil)
@@ -68,8 +69,7 @@ func (inh inherited) supervise(signals <-chan os.Signal) error {
 }
 
 // execute also starts a script with no "#!", as execvp would.
-func execute(program string, args []string) (pid int, err error) {
-	attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}}
+func execute(program string, args []string, attr *syscall.ProcAttr) (pid int, err error) {
 	if pid, err = syscall.ForkExec(program, args, attr); err == syscall.ENOEXEC {
 		return syscall.ForkExec("/bin/sh", slices.Concat([]string{"sh", "--", program}, args[1:]), attr)
 	}
@@ -165,6 +165,7 @@ func (s *supervisor) awaitRelease(signals <-chan os.Signal) {
 			}
 		case m, alive := <-s.peer.received:
 			if m.Kind == unlock {
+				_ = fs.SetExitStatus(s.lease, m.ExitStatus) // without it the run counts as failed
 				// Unlike a close, this waits until other hosts can take the lease.
 				_ = unix.Flock(s.lease, unix.LOCK_UN)
 			}

@@ -115,6 +115,10 @@ func readFile(path string) (p mountFile, err error) {
 		return p, err
 	}
 	defer file.Close()
+	return readOpen(file)
+}
+
+func readOpen(file *os.File) (p mountFile, err error) {
 	text, err := io.ReadAll(file)
 	if err != nil {
 		return p, err
@@ -182,6 +186,16 @@ func (l *Lockspace) readHosts(dir string) error {
 	return err
 }
 
+// OfResource reads one that is open, less what only its own mount's processes tell.
+func OfResource(file *os.File) (Resource, error) {
+	r := newResource(filepath.Base(file.Name()))
+	p, err := readOpen(file)
+	if err == nil {
+		r.parse(p, nil, nil)
+	}
+	return r, err
+}
+
 func parseIdentity(value string) Identity {
 	f := fields(value, 4)
 	return Identity{int(whole(f[0])), whole(f[1]), Name(f[3]), f[2]}
@@ -210,6 +224,16 @@ func (r *Resource) parse(p mountFile, m *Mount, holding []fs.Process) {
 		case "note":
 			if noted >= 0 && noted < len(r.Holders) {
 				r.Holders[noted].Notes = append(r.Holders[noted].Notes, line.Value)
+			}
+		case "slots":
+			r.Slots = new(int(whole(fields(line.Value, 3)[1])))
+		case "pin":
+			f := fields(line.Value, 3)
+			since, _ := time.Parse(time.RFC3339, f[1]) // the mount has spelt it
+			r.Pins = append(r.Pins, Pin{HostID: int(whole(f[0])), HostName: f[2], Since: since})
+		case "pin_note":
+			if len(r.Pins) > 0 {
+				r.Pins[len(r.Pins)-1].Note = &line.Value
 			}
 		case "waiter":
 			r.Waiters = append(r.Waiters, parseIdentity(line.Value))

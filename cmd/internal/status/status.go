@@ -91,6 +91,16 @@ type Resource struct {
 	Waiters      []Identity `json:"waiters"`
 	LocalWaiting *int       `json:"local_waiter_count"`
 	LocalWaiters []Process  `json:"local_waiters"`
+	Slots        *int       `json:"slots"`
+	Pins         []Pin      `json:"pins"`
+}
+
+// Pin is one host's pin.
+type Pin struct {
+	HostID   int       `json:"host_id"`
+	HostName string    `json:"host_name"`
+	Since    time.Time `json:"since"`
+	Note     *string   `json:"note"`
 }
 
 // Holder is one host's hold.
@@ -120,7 +130,7 @@ func newLockspace(name string) Lockspace {
 }
 
 func newResource(name string) Resource {
-	return Resource{Name: plain.Text(name), State: unknown, Holders: []Holder{}, Waiters: []Identity{}}
+	return Resource{Name: plain.Text(name), State: unknown, Holders: []Holder{}, Waiters: []Identity{}, Pins: []Pin{}}
 }
 
 func newHolder(who Identity) Holder {

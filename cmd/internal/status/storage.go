@@ -109,6 +109,10 @@ func (r *Resource) fill(s lease.ResourceStatus) {
 		}
 		r.Holders = append(r.Holders, holder)
 	}
+	r.Slots = unlessZero(s.Slots)
+	for _, p := range s.Pins {
+		r.Pins = append(r.Pins, Pin{p.HostID, plain.Text(p.HostName), p.Since.UTC().Truncate(time.Second), unlessZero(plain.Text(p.Note))})
+	}
 	for _, w := range s.Waiters {
 		r.Waiters = append(r.Waiters, identity(w.HostID, w.Generation, w.HostName, w.Liveness))
 	}

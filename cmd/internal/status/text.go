@@ -32,7 +32,7 @@ func (r Report) Text(colour bool) string {
 
 func state(word string) cell {
 	switch word {
-	case diskOK, "live", "joined", "exclusive", "shared":
+	case diskOK, "live", "joined", "exclusive", "shared", "pinned":
 		return cell{word, green}
 	case unknown, "joining", "expired":
 		return cell{word, yellow}
@@ -137,7 +137,15 @@ func (s *screen) resources(l Lockspace) {
 			waiters = append(waiters, make([]string, *r.LocalWaiting-len(r.LocalWaiters))...) // only counted
 		}
 		waiting := words(some(waiters))
-		if len(r.Holders) == 0 {
+		shownState := state(r.State)
+		if r.Slots != nil && r.State != "expired" {
+			shownState.text = fmt.Sprint(*r.Slots, " slots")
+		}
+		for _, p := range r.Pins {
+			who, since := Identity{HostID: p.HostID, HostName: Name(p.HostName)}.label(), max(0, time.Since(p.Since).Seconds())
+			rows = append(rows, []cell{words(r.Name), shownState, words(who), words(duration(&since)), words("pin"), waiting, {text: *cmp.Or(p.Note, new(""))}})
+		}
+		if len(r.Holders)+len(r.Pins) == 0 {
 			rows = append(rows, []cell{words(r.Name), state(r.State), words(""), words(""), words(""), waiting, {*cmp.Or(r.Problem, new("")), red}})
 		}
 		for _, h := range r.Holders {
@@ -148,7 +156,7 @@ func (s *screen) resources(l Lockspace) {
 			if own := slices.DeleteFunc(slices.Clone(h.Processes), func(p Process) bool { return job.IsHelperName(p.Command) }); len(own) > 0 {
 				shown = own
 			}
-			rows = append(rows, []cell{words(r.Name), state(r.State), who, words(duration(h.Held)), words(some(processes(shown))), waiting, {text: some(h.Notes)}})
+			rows = append(rows, []cell{words(r.Name), shownState, who, words(duration(h.Held)), words(some(processes(shown))), waiting, {text: some(h.Notes)}})
 		}
 	}
 	s.table([]string{"RESOURCE", "STATE", "HOLDER", "FOR", "PROCESSES", "WAITING", "NOTE"}, rows)

@@ -41,11 +41,11 @@ const (
 
 // Reply is what the daemon can answer.
 type Reply interface {
-	UnmountReply | RequestReply | Details
+	UnmountReply | RequestReply | Details | Result
 }
 
 // Encode puts a reply in the ioctl's buffer, and reports whether it fits.
-func Encode[R Reply](out []byte, reply R) bool {
+func Encode[R Reply | Call](out []byte, reply R) bool {
 	text, err := json.Marshal(reply)
 	return err == nil && copy(out, text) == len(text)
 }

@@ -17,8 +17,10 @@ type handle struct {
 	mu       sync.Mutex
 	text     []byte  // of a file, as of the last read from offset 0
 	children []child // of a directory, likewise
+	history  []byte  // if set, reads give this instead
 
-	details atomic.Pointer[control.Details] // of the last read
+	wholeNotes atomic.Bool
+	details    atomic.Pointer[control.Details] // of the last read
 }
 
 // forgetText has the next read go to the disk.

@@ -14,12 +14,14 @@ func (f *FS) Ioctl(_ <-chan struct{}, in *fuse.IoctlIn, data []byte, _ *fuse.Ioc
 	unmount := kind == tree.RootDir && (op == control.OpUnmount || op == control.OpUnmountNow)
 	request := kind.IsResource() && (op == control.OpRequest || op == control.OpRequestNow)
 	switch {
-	case (unmount || request) && in.Uid != 0 && in.Uid != f.owner.UID:
+	case (unmount || request) && !f.isAdmin(&in.InHeader):
 		return fuse.EPERM
 	case unmount:
 		return f.unmount(in, op == control.OpUnmountNow, out)
 	case request:
 		return f.request(in, op == control.OpRequestNow, out)
+	case kind.IsResource() && op == control.OpCall:
+		return f.call(in, data, out)
 	case kind.IsResource() && op == control.OpCommand:
 		f.handles.get(in.Fh).file.SetCommand(control.DecodeCommand(data))
 		return fuse.OK

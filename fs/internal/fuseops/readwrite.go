@@ -36,6 +36,8 @@ func (f *FS) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fu
 	if h.value != nil {
 		write, action = h.value.Write, "write the value"
 		defer h.forgetText()
+	} else if h.wholeNotes.Load() {
+		offset = session.Whole
 	}
 	err := write(offset, data)
 	if err == nil {

@@ -53,12 +53,32 @@ func (p *page) addDisks(disks []lease.Disk) {
 	}
 }
 
+func (p *page) addSlotsAndPins(r lease.ResourceStatus) {
+	taken := len(r.Pins)
+	for _, h := range r.Holders {
+		if h.Liveness != lease.HostDead && h.Liveness != lease.HostFree {
+			taken += h.Slots
+		}
+	}
+	if r.Slots != 0 {
+		p.add("slots", fmt.Sprint(taken, r.Slots))
+	}
+	for _, pin := range r.Pins {
+		if p.add("pin", fmt.Sprintf("%d %s %s", pin.HostID, pin.Since.UTC().Format(time.RFC3339), pin.HostName)); pin.Note != "" {
+			p.add("pin_note", pin.Note)
+		}
+	}
+}
+
 // seconds has no more digits than the milliseconds need.
 func seconds(d time.Duration) string {
 	return strconv.FormatFloat(float64(d.Milliseconds())/1000, 'f', -1, 64)
 }
 
 func (h *handle) render(reader caller.Thread) ([]byte, error) {
+	if h.history != nil {
+		return h.history, nil
+	}
 	switch h.Kind {
 	case tree.Status:
 		return h.renderStatus(), nil
@@ -95,6 +115,7 @@ func (h *handle) renderResource() (page, error) {
 	for _, waiter := range r.Waiters {
 		p.addHost("waiter", waiter.HostID, waiter.Generation, waiter.Liveness, waiter.HostName)
 	}
+	p.addSlotsAndPins(r.ResourceStatus)
 	if r.Token != 0 {
 		p.add("token", fmt.Sprint(r.Token))
 	}

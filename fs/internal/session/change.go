@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/leasefs/leasefs/lease"
 )
 
 // downgrade lets other hosts in, so like a release it is refused while the
@@ -133,6 +135,9 @@ func (s *session) unlock(g *grant) (giveUp func() error, err error) {
 func (s *session) release(g *grant) (giveUp func() error) {
 	g.release()
 	unlist(s.grants, g.lease.Resource(), g)
+	if g.request != noRequest {
+		g.lease.Revoke(lease.ErrRequested)
+	}
 	names := []string{g.name}
 	if g.onDeleted != nil {
 		names = append(names, removals, removals+g.name)
@@ -142,6 +147,7 @@ func (s *session) release(g *grant) (giveUp func() error) {
 	return func() error {
 		defer s.calls.Done()
 		defer settled()
+		s.logReleased(g)
 		if onDeleted == nil {
 			return g.lease.Release()
 		}

@@ -8,17 +8,18 @@ import (
 
 // These are answers to a caller, and not trouble to be logged.
 var (
-	ErrBrowsing  = errors.New("the lockspace is only browsed")
-	ErrBusy      = errors.New("the resource is held, and not by the caller")
-	ErrDeadlock  = errors.New("another sharer waits to upgrade")
-	ErrDenied    = errors.New("the caller may not take leases")
-	ErrExists    = errors.New("the resource exists")
-	ErrNoParent  = errors.New("the directory has been removed")
-	ErrNoLease   = errors.New("the descriptor holds no lease")
-	ErrRetired   = errors.New("the lockspace is no longer on the storage")
-	ErrStale     = errors.New("what the descriptor stood for has gone")
-	ErrTooBig    = errors.New("the note or value is too long")
-	ErrWouldWait = errors.New("another call waits for the lease on this descriptor")
+	ErrBrowsing      = errors.New("the lockspace is only browsed")
+	ErrBusy          = errors.New("the resource is held, and not by the caller")
+	ErrDeadlock      = errors.New("another sharer waits to upgrade")
+	ErrDenied        = errors.New("the caller may not take leases")
+	ErrExists        = errors.New("the resource exists")
+	ErrNoParent      = errors.New("the directory has been removed")
+	ErrNoLease       = errors.New("the descriptor holds no lease")
+	ErrRetired       = errors.New("the lockspace is no longer on the storage")
+	ErrStale         = errors.New("what the descriptor stood for has gone")
+	ErrTooBig        = errors.New("the note or value is too long")
+	ErrWaitedTooLong = errors.New("the lease is held, and the time for waiting is up")
+	ErrWouldWait     = errors.New("another call waits for the lease on this descriptor")
 )
 
 // ErrFlat is returned for a new directory in a lockspace that can have none.

@@ -33,6 +33,8 @@ type File struct {
 	resource atomic.Pointer[lease.Resource] // what the name last stood for
 	opened   *fence.Opening                 // nil until the open has succeeded
 	command  atomic.Pointer[string]
+	terms    atomic.Pointer[lease.AcquireOptions]
+	refusal  atomic.Pointer[error]
 	personal bool // it holds for a process's fcntl locks, and for no description
 	use      use
 

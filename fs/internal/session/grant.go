@@ -1,6 +1,7 @@
 package session
 
 import (
+	"log/slog"
 	"sync"
 	"time"
 
@@ -56,9 +57,10 @@ type grant struct {
 	inode uint64
 
 	// Set on the way to held.
-	lease *lease.Lease
-	entry fence.Entry
-	since time.Time
+	lease    *lease.Lease
+	entry    fence.Entry
+	since    time.Time
+	logLevel slog.Level
 
 	// Guarded by the session's lock, which the transitions need.
 	state     grantState

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
@@ -33,40 +32,42 @@ func (f *File) takeWith(ctx context.Context, t caller.Thread, m Mode, acquire ac
 		if err != nil {
 			return err
 		}
+		o, err := f.options(m)
+		if err != nil {
+			return err
+		}
 		enter, err := s.guard.Prepare(fence.Taker{Process: c, Name: f.Name, Inode: f.Inode, Flags: f.Flags, Opened: f.opened, Personal: f.personal})
 		if err != nil {
 			return err
 		}
-		g := &grant{host: s.host, taker: c.Process, name: f.Name, inode: f.Inode, state: pending, mode: m}
+		g := &grant{host: s.host, taker: c.Process, name: f.Name, inode: f.Inode, state: pending, mode: m, note: o.Note}
 		ctx, refuse := context.WithCancelCause(ctx)
 		defer refuse(nil)
-		l, err := acquire(ctx, s.host, lease.AcquireOptions{
-			Shared: m == Shared, PID: c.PID, Command: c.Command,
-			Requested: func(force bool) { s.requested(g, force) },
-			Waiting: func() {
-				f.waiting.Store(true)
-				waited = true
-				if err := f.space.waiters.add(f.Name, &g.taker); err != nil {
-					refuse(err)
-				}
-			},
-		})
+		o.PID, o.Command, o.Requested = c.PID, c.Command, func(force bool) { s.requested(g, force) }
+		o.Waiting = func() {
+			f.waiting.Store(true)
+			waited = true
+			if err := f.space.waiters.add(f.Name, &g.taker); err != nil {
+				refuse(err)
+			}
+		}
+		l, err := acquire(ctx, s.host, o)
 		if waited {
 			f.space.waiters.remove(f.Name, &g.taker)
 		}
 		if err != nil {
 			return err
 		}
+		g.logLevel = f.space.grantLog.levelFor(f.Name, s.log)
 		if err := s.admit(g, l, enter); err != nil {
 			return errors.Join(err, l.Release())
 		}
 		f.holding.Store(&holding{g, s})
 		receipt = func() { s.answered(g) }
-		if s.log.Enabled(ctx, slog.LevelDebug) {
-			s.log.Debug("granted", "name", f.Name, "pid", c.PID, "command", c.Command, "token", l.Token(), "waited", waited)
-		}
+		s.logGranted(g, waited)
 		return nil
 	})
+	f.refusal.Store(&err)
 	f.space.count(m, began, waited, err)
 	return receipt, err
 }

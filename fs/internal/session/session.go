@@ -185,6 +185,9 @@ func (s *session) finish(loss error) {
 	clear(s.grants)
 	s.mu.Unlock()
 	for _, g := range grants {
+		if s.guard.Stopping() {
+			g.lease.Revoke(context.Cause(s.ctx))
+		}
 		_ = g.lease.Release() // leaving frees what this cannot, and so does expiry
 	}
 }

@@ -71,6 +71,7 @@ type Space struct {
 	Log    *slog.Logger
 	Times  tree.TimeTable
 
+	grantLog grantLog
 	mount    Mount
 	number   int // for the fence
 	known    lastKnown

@@ -21,7 +21,7 @@ var failures = [...]struct {
 	cause string
 	errs  []error
 }{
-	{"held", []error{ErrWouldWait}},
+	{"held", []error{ErrWouldWait, lease.ErrNotDue}},
 	{"interrupted", []error{caller.ErrInterrupted, errUnmounting, context.Canceled}},
 	{"denied", []error{ErrDenied, ErrBrowsing}},
 	{"deleted", []error{lease.ErrNotFound, ErrRetired, ErrNoParent, lease.ErrNotDirectory}},

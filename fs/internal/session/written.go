@@ -18,6 +18,9 @@ func (n Note) Write(offset uint64, data []byte) error {
 		return ErrNoLease
 	}
 	return n.grant.editNote(func(note string) string {
+		if offset == Whole {
+			return string(data)
+		}
 		at := int(min(offset, uint64(len(note))))
 		return note[:at] + string(data) + note[min(at+len(data), len(note)):]
 	})
@@ -54,6 +57,9 @@ const maxValue = 4096
 
 // End is the offset at which a write to a note or a value appends.
 const End = math.MaxUint64
+
+// Whole is the offset at which a write replaces a note.
+const Whole = End - 1
 
 var errNotExclusive = errors.New("this host does not hold the resource exclusively, or not as it did when the value was opened")
 

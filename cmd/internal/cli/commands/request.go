@@ -6,7 +6,6 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/leasefs/leasefs/fs"
 	"github.com/urfave/cli/v2"
@@ -31,9 +30,9 @@ Examples:
 }
 
 func runRequest(c *cli.Context) error {
-	file := c.Args().First()
-	if c.NArg() != 1 || file == "" {
-		return exit.Usage("request takes one FILE, as in: leasefs request /mnt/leases/jobs/backup")
+	file, err := oneFile(c)
+	if err != nil {
+		return err
 	}
 	hostID, err := fs.Request(file, c.Bool("force"))
 	switch {

@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"os/exec"
@@ -12,6 +13,7 @@ import (
 	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/job"
 	"github.com/leasefs/leasefs/cmd/internal/plain"
+	"github.com/leasefs/leasefs/lease"
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 )
@@ -23,21 +25,22 @@ func Run() *cli.Command {
 		UsageText: "leasefs run [options] FILE [--] COMMAND [ARGUMENT...]",
 		Description: `Waits for the lease, runs the command with LEASEFS_TOKEN set, and keeps the lease until
 every process that the command started has ended. Passes on signals and the exit status.
-If the lease is lost, the whole job is stopped and the status is 75.
+If the lease is lost, the whole job is stopped and the status is 75. Each write to the
+descriptor LEASEFS_FD replaces the note.
 
 Examples:
   leasefs run /mnt/leases/jobs/leader ./server --port 80
-  leasefs run -n -E 0 --hold-at-least 1m /mnt/leases/jobs/backup ./backup.sh
+  leasefs run --once-per 1d -E 0 /mnt/leases/jobs/backup ./backup.sh
+  leasefs run --slots 2 /mnt/leases/jobs/builds make
   leasefs run -s -w 30 /mnt/leases/jobs/data ./report.sh`,
-		Flags: []cli.Flag{
-			&cli.BoolFlag{Name: "nonblock", Aliases: []string{"n", "nb"}, Usage: "fail rather than wait for a holder", DisableDefaultText: true},
-			&cli.StringFlag{Name: "wait", Aliases: []string{"w", "timeout"}, Usage: "fail after waiting for `TIME`, such as 0.5, 5s or 2m"},
-			&cli.StringFlag{Name: "conflict-exit-code", Aliases: []string{"E"}, Usage: "the exit `STATUS` when -n or -w fails", DefaultText: "1"},
+		Flags: append(waitingFlags(),
 			&cli.BoolFlag{Name: "shared", Aliases: []string{"s"}, Usage: "take the lease shared; there is no token then", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "exclusive", Aliases: []string{"x", "e"}, Usage: "take the lease exclusively, which is the default", DisableDefaultText: true},
+			&cli.StringFlag{Name: "once-per", Usage: "fail, without waiting, if any host has run it in this `PERIOD`, such as 10m, 1d or 1w"},
+			&cli.BoolFlag{Name: "retry-failed", Usage: "with --once-per, count only a run that has exited with 0", DisableDefaultText: true},
 			&cli.StringFlag{Name: "hold-at-least", Usage: "keep the lease for `TIME` even if the job ends sooner"},
 			&cli.StringFlag{Name: "on-lost", Usage: "have sh run `LINE` when the lease is lost, with FILE as $1 and the cause as $2"},
-		},
+		),
 		Action: runJob,
 	}
 }
@@ -54,19 +57,15 @@ func readRunFlags(c *cli.Context) (o job.Options, heldStatus int, err error) {
 		File: c.Args().First(), Command: c.Args().Tail(), Shared: c.Bool("shared"),
 		HoldAtLeast: v.Duration("hold-at-least"), OnLost: v.Text("on-lost"),
 	}
-	if c.IsSet("wait") {
-		o.Wait = new(v.Duration("wait"))
-	}
-	if c.Bool("nonblock") {
-		o.Wait = new(time.Duration)
-	}
-	if heldStatus = exit.InUse; c.IsSet("conflict-exit-code") {
-		heldStatus = v.Number("conflict-exit-code", 0, 255)
+	w := readWaiting(&v)
+	o.Terms, o.Wait, heldStatus = w.terms, w.limit, w.heldStatus
+	if o.Terms.OncePer, o.Terms.RetryFailed, o.Terms.Shared = v.Period("once-per"), c.Bool("retry-failed"), o.Shared; o.Terms.OncePer != 0 {
+		o.Wait = cmp.Or(o.Wait, new(time.Duration))
 	}
 	if term.IsTerminal(syscall.Stderr) {
 		o.Progress = plain.Say
 	}
-	return o, heldStatus, v.Err
+	return o, heldStatus, cmp.Or(v.Err, o.Terms.Check(lease.Info{Format: lease.Native}))
 }
 
 func runJob(c *cli.Context) error {
@@ -76,10 +75,8 @@ func runJob(c *cli.Context) error {
 	}
 	status, err := job.Run(o)
 	switch {
-	case errors.Is(err, job.ErrHeld) && o.Progress == nil:
-		return exit.Silently(heldStatus) // cron would mail every word
-	case errors.Is(err, job.ErrHeld):
-		return exit.With(heldStatus, err.Error())
+	case errors.Is(err, job.ErrHeld), errors.Is(err, lease.ErrNotDue):
+		return exitHeld(heldStatus, err)
 	case errors.Is(err, job.ErrLost):
 		return exit.With(exit.Lost, err.Error())
 	case errors.Is(err, job.ErrCannotStart) && (errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist)):

@@ -6,9 +6,11 @@ import (
 	"math"
 	"os/user"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/exit"
+	"github.com/leasefs/leasefs/lease"
 	"github.com/leasefs/leasefs/lease/direct"
 	"github.com/urfave/cli/v2"
 )
@@ -46,6 +48,21 @@ func (v *Values) Duration(flag string) time.Duration {
 		v.Refuse(flag, "a time that is not negative, written as 0.5, 5, 5s, 2m or 1h")
 	}
 	return d
+}
+
+// Period also takes days and weeks.
+func (v *Values) Period(flag string) time.Duration {
+	text, scale := v.String(flag), time.Duration(1)
+	for unit, hours := range map[string]time.Duration{"d": 24, "w": 7 * 24} {
+		if number, ok := strings.CutSuffix(text, unit); ok && strings.Trim(number, "0123456789.") == "" {
+			text, scale = number+"h", hours
+		}
+	}
+	d, err := parseTime(text)
+	if v.IsSet(flag) && (err != nil || d > lease.MaxPeriod/scale || d*scale < time.Second) {
+		v.Refuse(flag, "a time from a second to ten years, written as 90, 10m, 6h, 1d or 1w")
+	}
+	return d * scale
 }
 
 func (v *Values) Seconds(flag string, least, most int) time.Duration {
