@@ -5,6 +5,8 @@
 // A [Lockspace] is formatted storage. Joining it makes a [Host], which renews
 // its place there in the background. A host takes a [Lease] on a [Resource],
 // which excludes every other caller on every host, or all but other sharers.
+// [AcquireOptions] can also admit N holders, or one in each period, and [Host.Pin] keeps a
+// lease through reboots.
 //
 // A host that cannot renew for 8T (T is the I/O timeout) loses its leases, and
 // other hosts take them W later (the fence timeout). This package stops nothing
