@@ -17,7 +17,7 @@ import (
 )
 
 func realHost(t *testing.T) onFiles {
-	ls, h, err := Create(background, filepath.Join(t.TempDir(), "l.img"), "jobs", FormatOptions{Hosts: 4}, Options{}, JoinOptions{HostID: 1, HostName: "h"})
+	ls, h, err := Create(background, filepath.Join(t.TempDir(), "l.img"), "jobs", FormatOptions{Format: Sanlock, Hosts: 4}, Options{}, JoinOptions{HostID: 1, HostName: "h"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -108,7 +108,7 @@ func TestReleaseDuringUpgradeLeavesTheOtherSharerAlone(t *testing.T) {
 func realPair(t *testing.T) [2]onFiles {
 	path := filepath.Join(t.TempDir(), "l.img")
 	patient := Options{IOTimeout: time.Minute} // the stored T only sets the join delay
-	ls, first, err := Create(background, path, "jobs", FormatOptions{Hosts: 4, IOTimeout: time.Second}, patient, JoinOptions{HostID: 1, HostName: "h"})
+	ls, first, err := Create(background, path, "jobs", FormatOptions{Format: Sanlock, Hosts: 4, IOTimeout: time.Second}, patient, JoinOptions{HostID: 1, HostName: "h"})
 	must(t, err)
 	t.Cleanup(func() { ls.Close() })
 	other, err := Open(path, patient)

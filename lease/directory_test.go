@@ -29,7 +29,7 @@ func joinDirectory(t *testing.T, dir string, id int) onFiles {
 	must(t, err)
 	t.Cleanup(func() { s.Close() })
 	o := JoinOptions{HostID: id, HostName: fmt.Sprint("host", id)}
-	_, h, err := s.Create(background, "jobs", FormatOptions{IOTimeout: time.Second}, o)
+	_, h, err := s.Create(background, "jobs", FormatOptions{Format: Sanlock, IOTimeout: time.Second}, o)
 	if errors.Is(err, os.ErrExist) {
 		h, err = s.Lockspaces()[0].Join(background, o)
 	}

@@ -28,14 +28,14 @@ func Example() {
 	check(err)
 
 	// Work goes here, and must stop when held.Context() ends.
-	fmt.Println("token", held.Token())
+	fmt.Println("has a token:", held.Token() > 0)
 	_, err = host.Acquire(ctx, backup, lease.AcquireOptions{NoWait: true})
 	fmt.Println(err)
 
 	check(held.Release())
 	check(host.Leave())
 	// Output:
-	// token 1
+	// has a token: true
 	// "backup" is held by host 1 (generation 1)
 }
 

@@ -40,8 +40,8 @@ type FormatOptions struct {
 	// Progress, if set, is told about a wait before it begins.
 	Progress func(message string)
 
-	// Format is [Native] or [Sanlock]. The default is Sanlock, unless there are several
-	// disks or one of the following is set.
+	// Format is [Native] or [Sanlock]. The default is Native, unless Align is set.
+	// The fields below are only for Native.
 	Format string
 	// Resources is how many must fit, directories included. The default is 16,000, or
 	// as many as the smallest disk has room for.

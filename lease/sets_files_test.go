@@ -26,7 +26,7 @@ func TestFileThatWasReplacedIsNoDiskOfItsSet(t *testing.T) {
 		putResource(t, dir+name)
 		given.Disks = append(given.Disks, Place{Path: dir + name})
 	}
-	_, err := Format(background, dir+"/ids", "jobs", FormatOptions{IOTimeout: time.Second, NewFile: true})
+	_, err := Format(background, dir+"/ids", "jobs", FormatOptions{Format: Sanlock, IOTimeout: time.Second, NewFile: true})
 	must(t, err)
 	s, err := Discover(background, Sources{Paths: []string{dir + "/ids"}, Resources: []ResourceAt{given}}, Options{})
 	must(t, err)

@@ -14,7 +14,7 @@ import (
 func TestTimeoutsThatNoHostCanHaveAreRefused(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "leases")
-	if _, err := lease.Format(t.Context(), path, "jobs", lease.FormatOptions{NewFile: true}); err != nil {
+	if _, err := lease.Format(t.Context(), path, "jobs", lease.FormatOptions{Format: lease.Sanlock, NewFile: true}); err != nil {
 		t.Fatal(err)
 	}
 	for _, tc := range []struct {

@@ -110,7 +110,7 @@ func (s site) join() *lease.Host {
 
 func (s site) create() (*lease.Lockspace, *lease.Host) {
 	must(s.T, os.Remove(s.path("a")))
-	ls, host, err := lease.Create(s.Context(), s.path("a"), "ls", lease.FormatOptions{IOTimeout: 255 * time.Second}, lease.Options{}, lease.JoinOptions{HostID: 1, HostName: "mount"})
+	ls, host, err := lease.Create(s.Context(), s.path("a"), "ls", lease.FormatOptions{Format: lease.Sanlock, IOTimeout: 255 * time.Second}, lease.Options{}, lease.JoinOptions{HostID: 1, HostName: "mount"})
 	must(s.T, err)
 	s.Cleanup(func() {
 		host.Abandon(context.Canceled)

@@ -18,7 +18,7 @@ var (
 	hostCount    = flag.Int("hosts", 2, "2 or 3")
 	ioTimeout    = flag.Int("io-timeout", 2, "T, in seconds")
 	storageNames = flag.String("storage", "nfs4,nfs3,iscsi512,iscsi4096", "the storages to test")
-	formatName   = flag.String("format", "sanlock", "sanlock or native")
+	formatName   = flag.String("format", "native", "sanlock or native")
 	tracing      = flag.Bool("trace", false, "show every job and its output as they come")
 )
 

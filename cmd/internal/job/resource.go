@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/leasefs/leasefs/fs"
 	"github.com/leasefs/leasefs/lease"
@@ -61,7 +60,7 @@ func findResource(file string) (r *resource, err error) {
 		return nil, refuse("it is not on a leasefs mount, so it would exclude no other host; is leasefs mounted?")
 	}
 	r.depth, err = r.openStatus()
-	if err == unix.ENOENT || name == "." || name == ".." || r.depth == 0 && slices.Contains(reserved, name) {
+	if err == unix.ENOENT || name == "." || name == ".." || r.depth == 0 && lease.IsReserved(name) {
 		return nil, refuse("write MOUNTPOINT/LOCKSPACE/NAME, with a name that is not leasefs's own; a bind mount must include the whole lockspace")
 	}
 	return r, err
@@ -80,9 +79,6 @@ func leaveLockFiles(dir int) (int, error) {
 	}
 	return dir, nil
 }
-
-// reserved are a mount's own names at the top of a lockspace.
-var reserved = []string{".flock", ".hosts", ".lvb", ".status"}
 
 // openStatus goes up to the top of the lockspace, and returns how far that was. Modes tell
 // the mount's own files and directories, which nobody may write, from others of the same name.

@@ -12,7 +12,7 @@ import (
 const formatVariable = "LEASEFS_TEST_FORMAT"
 
 // Format returns the one under test: native or sanlock.
-func Format() string { return cmp.Or(os.Getenv(formatVariable), "sanlock") }
+func Format() string { return cmp.Or(os.Getenv(formatVariable), "native") }
 
 // Native reports whether that is the native one.
 func Native() bool { return Format() == "native" }

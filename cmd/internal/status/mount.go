@@ -27,7 +27,7 @@ func OfMount(mountpoint, within string) (Report, error) {
 		return report, &os.PathError{Op: "stat", Path: filepath.Join(mountpoint, within), Err: err}
 	}
 	space, resource, _ := strings.Cut(within, "/")
-	if top, _, _ := strings.Cut(resource, "/"); slices.Contains(ownFiles, top) {
+	if top, _, _ := strings.Cut(resource, "/"); lease.IsReserved(top) {
 		return report, fmt.Errorf("%w: %q is not a lockspace or a resource", lease.ErrInvalid, within)
 	}
 	spaces, err := list(mountpoint, strings.TrimPrefix(space, "."))
@@ -80,15 +80,12 @@ func list(dir, only string) (names []string, err error) {
 	return names, err
 }
 
-// ownFiles are what a mount has for itself at the top of a lockspace.
-var ownFiles = []string{".flock", ".hosts", ".lvb", ".status"}
-
 // resourcesIn returns the paths of those in a lockspace's directory, at any depth.
 func resourcesIn(lockspace, dir string) (names []string, err error) {
 	entries, err := os.ReadDir(filepath.Join(lockspace, dir))
 	for i := 0; i < len(entries) && err == nil; i++ {
 		switch name := filepath.Join(dir, entries[i].Name()); {
-		case slices.Contains(ownFiles, name):
+		case lease.IsReserved(name):
 		case entries[i].IsDir():
 			var below []string
 			below, err = resourcesIn(lockspace, name)

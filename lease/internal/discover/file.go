@@ -70,14 +70,14 @@ func checkOptions(o format.Options) error {
 // isNative tells which format the options ask for, on that many disks.
 func isNative(o format.FormatOptions, disks int) (bool, error) {
 	switch {
-	case o.Format == format.Sanlock && disks != 1:
-		return false, fmt.Errorf("%w: a lockspace in sanlock's format is on one disk", errs.ErrInvalid)
-	case o.Format == "":
-		return disks != 1 || o.Resources != 0 || o.FenceTimeout != 0, nil
-	case o.Format != format.Native && o.Format != format.Sanlock:
+	case o.Format == format.Native || o.Format == "" && o.Align == 0:
+		return true, nil
+	case o.Format != format.Sanlock && o.Format != "":
 		return false, fmt.Errorf("%w: format %q; use %s or %s", errs.ErrInvalid, o.Format, format.Native, format.Sanlock)
+	case disks != 1:
+		return false, fmt.Errorf("%w: a lockspace in sanlock's format, as any with an alignment is, has one disk", errs.ErrInvalid)
 	}
-	return o.Format == format.Native, nil
+	return false, nil
 }
 
 // Format is lease.FormatDisks.

@@ -68,8 +68,10 @@ func CheckNewJoin(o format.JoinOptions, open format.Options, f format.FormatOpti
 	return CheckJoinOptions(o, open)
 }
 
-// reserved are the names that a mount has for itself at the top of a lockspace.
-var reserved = []string{".flock", ".hosts", ".lvb", ".status"}
+// IsReserved is lease.IsReserved.
+func IsReserved(name string) bool {
+	return slices.Contains([]string{".flock", ".hosts", ".lvb", ".status"}, name)
+}
 
 // checkPath admits what a file system can show.
 func checkPath(path string) error {
@@ -79,7 +81,7 @@ func checkPath(path string) error {
 			return fmt.Errorf("%w: name %q is %d bytes; the limit is %d", errs.ErrTooLong, name, len(name), layout.MaxName)
 		case name == "" || name == "." || name == ".." || strings.ContainsFunc(name, unicode.IsControl):
 			return fmt.Errorf(`%w: name %q has a control character, or a part that is empty, "." or ".."`, errs.ErrInvalid, path)
-		case i == 0 && slices.Contains(reserved, name):
+		case i == 0 && IsReserved(name):
 			return fmt.Errorf("%w: name %q is reserved", errs.ErrInvalid, name)
 		}
 	}

@@ -65,7 +65,7 @@ func resolve(e env.Env, dev blockio.Device, o format.FormatOptions) (ondisk.Geom
 	switch least := (rindex.FirstArea + 1) * g.Align; {
 	case err != nil:
 	case o.Resources != 0 || o.FenceTimeout != 0 && o.FenceTimeout != delta.DefaultFence:
-		err = fmt.Errorf("%w: sanlock's format records neither a number of resources nor a fence timeout", errs.ErrInvalid)
+		err = fmt.Errorf("%w: sanlock's format records no number of resources, no fence timeout and no ttl", errs.ErrInvalid)
 	case g.SectorSize < dev.SectorSize():
 		err = fmt.Errorf("%w: sector size %d is below the storage's %d", errs.ErrInvalid, g.SectorSize, dev.SectorSize())
 	case hosts < 1 || hosts > g.MaxHosts():

@@ -39,7 +39,8 @@ func checkResourceName(name string) error {
 // checkSeconds passes 0, which means the default.
 func checkSeconds(what string, d, least, most time.Duration) error {
 	if d != 0 && (d < least || d > most || d%time.Second != 0) {
-		return fmt.Errorf("%w: %s is %gs; use whole seconds from %g to %g", errs.ErrInvalid, what, d.Seconds(), least.Seconds(), most.Seconds())
+		return fmt.Errorf("%w: %s is %gs; use whole seconds from %g to %g in sanlock's format, where a ttl is whole seconds from 10",
+			errs.ErrInvalid, what, d.Seconds(), least.Seconds(), most.Seconds())
 	}
 	return nil
 }

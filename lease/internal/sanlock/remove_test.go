@@ -29,7 +29,7 @@ func join(t *testing.T, dir string, id int) *sanlock.Host {
 	t.Cleanup(func() { s.Close() })
 	o := format.JoinOptions{HostID: id, HostName: fmt.Sprint("host", id)}
 	var h format.Host
-	if _, h, err = s.Create(t.Context(), "jobs", format.FormatOptions{IOTimeout: time.Second}, o); errors.Is(err, os.ErrExist) {
+	if _, h, err = s.Create(t.Context(), "jobs", format.FormatOptions{Format: format.Sanlock, IOTimeout: time.Second}, o); errors.Is(err, os.ErrExist) {
 		h, err = s.Lockspaces()[0].Join(t.Context(), o)
 	}
 	must(t, err)

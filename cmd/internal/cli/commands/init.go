@@ -26,14 +26,15 @@ func Init() *cli.Command {
 		Description: `Prints the lockspace's UUID. It has 1, 3 or 5 disks, and needs a majority of them. A missing
 file is made, and stays sparse. If the one DISK is a directory, that file is NAME.leases in it.
 
-Several disks, --ttl, --fence-timeout and --resources need the native format, and select it.
+To share a disk with sanlock, give --format sanlock; --align implies it. That
+format has one disk, and no --ttl, --fence-timeout or --resources.
 
 Examples:
   leasefs init /dev/mapper/shared jobs
   leasefs init --ttl 10 /dev/mapper/a /dev/mapper/b /dev/mapper/c jobs
   leasefs init --hosts 8 --io-timeout 2 /srv/nfs/leases jobs`,
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "format", Usage: "the `FORMAT` on disk: native or sanlock"},
+			&cli.StringFlag{Name: "format", Usage: "the `FORMAT` on disk: native or sanlock", DefaultText: "native"},
 			&cli.StringFlag{Name: "ttl", Usage: "a dead host's leases move after `TIME`, which is 8T + W; 2 s to 35 min", DefaultText: "140s, or 15s on several disks"},
 			&cli.StringFlag{Name: "hosts", Usage: "allow host IDs up to `N`", DefaultText: "64"},
 			&cli.StringFlag{Name: "resources", Usage: "make room for `N` resources and directories", DefaultText: "16000, or what fits"},
@@ -82,7 +83,7 @@ func runInit(c *cli.Context) error {
 	case errors.Is(err, lease.ErrRefused) && !o.Force:
 		return fmt.Errorf("%w; check the path, and use --force only if its content may be lost", err)
 	case err != nil:
-		return flags.ExplainTTL(c, err)
+		return err
 	}
 	_, err = fmt.Println(info.UUID)
 	return err

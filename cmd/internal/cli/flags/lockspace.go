@@ -2,14 +2,11 @@ package flags
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/lease"
-	"github.com/urfave/cli/v2"
 )
 
 // The most that any format allows. The engine knows the limits of each.
@@ -27,6 +24,9 @@ func (v *Values) NewLockspace() lease.FormatOptions {
 	if v.IsSet("format") && o.Format != lease.Native && o.Format != lease.Sanlock {
 		v.Refuse("format", lease.Native+" or "+lease.Sanlock)
 	}
+	if o.Format == "" && v.IsSet("sanlock-watchdog-timeout") {
+		o.Format = lease.Sanlock // sanlock's hosts can join no other
+	}
 	o.IOTimeout, o.FenceTimeout = v.timeouts()
 	return o
 }
@@ -43,14 +43,6 @@ func (v *Values) timeouts() (io, fence time.Duration) {
 	io, fence, err := lease.TimeoutsFor(v.timeout("ttl", 2*time.Second, 35*time.Minute))
 	v.Err = cmp.Or(v.Err, err)
 	return io, fence
-}
-
-// ExplainTTL is for the engine's refusal of a timeout that the user has not spelt out.
-func ExplainTTL(c *cli.Context, err error) error {
-	if !c.IsSet("ttl") || !errors.Is(err, lease.ErrInvalid) || !strings.Contains(err.Error(), " timeout") {
-		return err
-	}
-	return fmt.Errorf("%w; that comes of --ttl %s: sanlock's format records no ttl, and a mount's must be whole seconds from 10", err, c.String("ttl"))
 }
 
 func (v *Values) timeout(flag string, least, most time.Duration) time.Duration {

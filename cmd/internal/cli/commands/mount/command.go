@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/leasefs/leasefs/cmd/internal/cli/flags"
 	"github.com/leasefs/leasefs/cmd/internal/daemon"
 	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/logs"
@@ -39,7 +38,7 @@ Examples:
   leasefs mount -s demo:3:/dev/sda:0 -r demo:db:/dev/sdb:0:/dev/sdc:0:/dev/sdd:0 /mnt/leases`,
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "create", Usage: "first make the storage files, lockspace `NAME` and the mountpoint, where missing"},
-			&cli.StringFlag{Name: "format", Usage: "the `FORMAT` of what --create or mkdir makes: native or sanlock"},
+			&cli.StringFlag{Name: "format", Usage: "the `FORMAT` of what --create or mkdir makes: native or sanlock", DefaultText: "native, or sanlock with --sanlock-watchdog-timeout"},
 			&cli.StringFlag{Name: "resources", Usage: "make room for `N` resources in what --create or mkdir makes", DefaultText: "16000, or what fits"},
 			&cli.StringFlag{Name: "hosts", Usage: "allow host IDs up to `N` in what --create or mkdir makes", DefaultText: "64"},
 			&cli.StringSliceFlag{Name: "s", Usage: "also serve the `LOCKSPACE` name:host_id:path:offset; may be repeated", KeepSpace: true},
@@ -87,7 +86,7 @@ func runMount(c *cli.Context, source string) error {
 		return err
 	}
 	defer log.Close()
-	err = flags.ExplainTTL(c, m.serve(ctx, log))
+	err = m.serve(ctx, log)
 	if err != nil && !m.log.ToStderr() {
 		log.Error("stopped", "error", err)
 	}

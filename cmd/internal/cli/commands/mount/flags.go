@@ -48,8 +48,8 @@ func readMountFlags(c *cli.Context) (*mountFlags, error) {
 	m.Format = v.NewLockspace()
 	m.Options = lease.Options{ReadOnly: c.Bool("read-only"), IOTimeout: m.Format.IOTimeout, SanlockWatchdogTimeout: v.SanlockTimeout()}
 	m.Join = lease.JoinOptions{HostID: v.HostID(), HostName: cmp.Or(v.Text("host-name"), defaultHostName(m.Mountpoint)), FenceTimeout: m.Format.FenceTimeout}
-	if !m.asksForNative(c) {
-		m.Format.FenceTimeout = 0 // it is this host's own, and only that format records one
+	if m.Format.Format == lease.Sanlock {
+		m.Format.FenceTimeout = 0 // it is this host's own, and that format records none
 	}
 	m.log = readLogFlags(&v)
 	if m.UUID != "" && !regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`).MatchString(m.UUID) {
@@ -59,14 +59,6 @@ func readMountFlags(c *cli.Context) (*mountFlags, error) {
 		v.Refuse("metrics", "HOST:PORT with a port from 0 to 65535, or the absolute path of a socket, of at most 107 bytes")
 	}
 	return m, cmp.Or(v.Err, storage.CheckPathLimits(m.paths()), m.checkCombination(c))
-}
-
-// asksForNative is about what --create and mkdir make.
-func (m *mountFlags) asksForNative(c *cli.Context) bool {
-	if m.Format.Format != "" {
-		return m.Format.Format == lease.Native
-	}
-	return c.IsSet("ttl") || c.IsSet("resources") || m.Create != "" && len(m.Sources.Paths) > 1
 }
 
 func readLogFlags(v *flags.Values) logs.Options {
