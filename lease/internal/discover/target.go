@@ -185,6 +185,8 @@ func formatNative(ctx context.Context, paths []string, name string, o format.For
 		return format.Info{}, err
 	} else if err := plan.Fill(ctx); err != nil {
 		return format.Info{}, err
+	} else if slices.ContainsFunc(targets, func(t *Target) bool { return t.staged }) {
+		return plan.Info(), plan.FinishNewFiles()
 	}
 	return plan.Info(), plan.Finish(ctx)
 }

@@ -255,5 +255,24 @@ func (p *Plan) Finish(ctx context.Context) error {
 	return nil
 }
 
+// FinishNewFiles is Finish for files that have no name yet. One may take that of a file that
+// was renamed, whose hosts notice only then. So the delay comes last, and joiners keep it too.
+func (p *Plan) FinishNewFiles() error {
+	for _, f := range p.disks {
+		f.label.Fresh = true
+		if err := f.finish(); err != nil {
+			return err
+		}
+	}
+	_ = env.Sleep(context.Background(), p.env, newStorageDelay) // that context never ends
+	for _, f := range p.disks {
+		if now := store.Examine(f.Path, f.Device, fillTimeout); now.Err == nil && now.Label.ID == f.label.ID && now.Label.Stage == layout.InService {
+			f.label.Fresh = false
+			f.stage(layout.InService)
+		}
+	}
+	return failures(p.disks)
+}
+
 // Info describes the lockspace.
 func (p *Plan) Info() format.Info { return InfoOf(p.Lockspace, p.targets[0].Path) }

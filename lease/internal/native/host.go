@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/format"
@@ -51,6 +52,11 @@ func (ls *Lockspace) Join(ctx context.Context, o format.JoinOptions) (format.Hos
 func (ls *Lockspace) join(ctx context.Context, o format.JoinOptions, tool bool) (h *Host, err error) {
 	if err := cmp.Or(ls.CheckJoin(o), ls.denied()); err != nil {
 		return nil, err
+	}
+	if wait := ls.readyAt - ls.env.Now(); wait > 0 {
+		if err := env.Sleep(ctx, ls.env, wait); err != nil {
+			return nil, err
+		}
 	}
 	c := member.Config{HostID: o.HostID, Tool: tool, Name: o.HostName, Timeouts: ls.timeouts(o), StopOrphans: o.StopOrphans, Progress: o.Progress}
 	if o.Fence != "" && o.StopOrphans != nil {

@@ -28,7 +28,8 @@ type Lockspace struct {
 
 	env     env.Env
 	options format.Options
-	turning env.Line // to another catalogue
+	turning env.Line      // to another catalogue
+	readyAt time.Duration // for a join; see Plan.FinishNewFiles
 
 	mu      sync.Mutex
 	names   *catalogue
@@ -60,7 +61,11 @@ func Open(e env.Env, found []store.Found, open store.Opener, o format.Options) (
 	if err != nil {
 		return nil, err
 	}
-	return &Lockspace{env: e, options: o, names: newCatalogue(set)}, nil
+	ls := &Lockspace{env: e, options: o, names: newCatalogue(set)}
+	if slices.ContainsFunc(found, func(f store.Found) bool { return f.Label.Fresh }) {
+		ls.readyAt = e.Now() + newStorageDelay
+	}
+	return ls, nil
 }
 
 // last returns the catalogue without I/O.

@@ -33,6 +33,8 @@ type Label struct {
 	Disks    []uint64
 	Settings RecordVersion
 	Conversion
+	// Fresh says that its file may have only just got its name, so that a host must wait before it joins.
+	Fresh bool
 }
 
 // Conversion tells one run of convert from others. It is zero unless the disk is retiring or retired.
@@ -70,6 +72,7 @@ func (l *Label) fields(c *codec) {
 	l.Settings.fields(c)
 	c.raw(l.Successor[:])
 	number(c, 8, &l.Converter)
+	c.flag(&l.Fresh)
 	c.need(l.Name != "" && l.Stage >= Filling && l.Stage <= Retired && len(l.Disks)%2 == 1 && l.ID != 0 && slices.Contains(l.Disks, l.ID))
 }
 
