@@ -17,6 +17,7 @@ import (
 // keepTidying does what is nobody's hurry. Whatever fails is tried again.
 func (h *Host) keepTidying() {
 	ctx, told := h.grants.Context(), 0
+	h.freeLeftBehind(ctx) // at once, or a daemon that keeps crashing would use up the slots
 	for env.Sleep(ctx, h.ls.env, env.Jitter(h.ls.env, 2*h.Term.Timeouts.Period())) == nil {
 		h.ls.retireFormer()
 		h.freeLeftBehind(ctx)
