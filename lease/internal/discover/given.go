@@ -1,6 +1,7 @@
 package discover
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -44,6 +45,14 @@ func (g *givenAreas) places(lockspace string) bool {
 	return slices.ContainsFunc(g.lockspaces, func(s site) bool { return s.Lockspace == lockspace })
 }
 
+// checkNone is for a native lockspace, where a given resource's name would lock something else.
+func (g *givenAreas) checkNone(lockspace string) error {
+	if len(g.resources[lockspace]) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w: lockspace %q is in the native format, and only one in sanlock's can have resources on other storage", errs.ErrUnsupported, lockspace)
+}
+
 // take refuses an area that cannot be one, or overlaps another.
 func (g *givenAreas) take(d quorum.Disk, by string) error {
 	if sector := int64(d.Device.SectorSize()); d.Offset < 0 || d.Offset%sector != 0 {
@@ -73,6 +82,8 @@ func (s *Storage) openGiven() error {
 	return nil
 }
 
+var errNativeGiven = fmt.Errorf("%w: it is in the native format, which has no areas to name; give just its path", errs.ErrUnsupported)
+
 func (s *Storage) openGivenLockspace(l Given) error {
 	if s.given.places(l.Lockspace) {
 		return fmt.Errorf("%w: lockspace %q is given twice", errs.ErrInvalid, l.Lockspace)
@@ -80,6 +91,9 @@ func (s *Storage) openGivenLockspace(l Given) error {
 	file, err := s.files.Open(l.Disks[0].Path)
 	if err != nil {
 		return err
+	}
+	if f, _ := Examine(file, s.timeout()); f != nil { // the open below tells of any trouble
+		return fmt.Errorf("%s: %w", file.Path(), cmp.Or(f.Err, errNativeGiven))
 	}
 	at := site{Volume: file, Area: rindex.Area{Kind: rindex.LockspaceArea, Offset: l.Disks[0].Offset, Lockspace: l.Lockspace}}
 	if err := s.given.take(diskOf(at), fmt.Sprintf("lockspace %q", l.Lockspace)); err != nil {

@@ -161,6 +161,6 @@ func (s *Storage) mergeNative(name string, g *group, last format.Lockspace) form
 		info := format.Info{Name: name, UUID: format.UUID(first.Label.UUID), Path: first.Path, IOTimeout: cmp.Or(s.options.IOTimeout, first.Label.Timeouts.IO), Problem: err}
 		return sanlock.StandIn(info, g.Geometry(), s.options)
 	}
-	ls.SetRivalry(g.rivalry(name))
+	ls.SetRivalry(cmp.Or(g.rivalry(name), s.given.checkNone(name)))
 	return ls
 }
