@@ -149,8 +149,11 @@ func (g *group) rivalry(name string) error {
 			places = append(places, quorum.Disk{Device: f.Device})
 		}
 	}
-	if g.keptNative != nil && g.keptNative.File() != nil && !slices.Contains(places, quorum.Disk{Device: g.keptNative.File()}) {
-		places = append(places, quorum.Disk{Device: g.keptNative.File()})
+	if g.keptNative != nil && g.keptNative.File() != nil {
+		// One whose path leads to another file has been replaced, and says so itself.
+		if file := g.keptNative.File(); !slices.ContainsFunc(g.disks, func(f store.Found) bool { return f.Device == file || f.Path == file.Path() }) {
+			places = append(places, quorum.Disk{Device: file})
+		}
 	}
 	if len(places) < 2 {
 		return nil

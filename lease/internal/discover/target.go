@@ -96,6 +96,8 @@ func (t *Target) CheckBlank(size int64) error {
 		return nil
 	case found.Err == nil:
 		return errHolds(t.Path, found.Label.Name)
+	case found.Magic == sanlock.RetiredMagic:
+		return fmt.Errorf("%s: %w: it holds a lockspace that was converted", t.Path, errs.ErrRefused)
 	}
 	if info, err := os.Stat(t.Path); err == nil && info.Mode().IsRegular() {
 		size = info.Size() // a file loses all that it has

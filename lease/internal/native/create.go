@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"syscall"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/grant"
@@ -67,6 +68,9 @@ func (h *Host) create(ctx context.Context, name string, isDir bool, prepare func
 			}
 			return err
 		})
+	}
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		err = fmt.Errorf("%w: %w", errs.ErrFull, err)
 	}
 	if err != nil {
 		return grant.Resource{}, false, fmt.Errorf("creating %q: %w", name, err)

@@ -3,10 +3,12 @@ package commands
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/leasefs/leasefs/cmd/internal/cli/flags"
+	"github.com/leasefs/leasefs/cmd/internal/exit"
 	"github.com/leasefs/leasefs/cmd/internal/plain"
 	"github.com/leasefs/leasefs/cmd/internal/storage"
 	"github.com/leasefs/leasefs/fs"
@@ -60,7 +62,9 @@ func runConvert(c *cli.Context) error {
 			Hosts: f.Hosts, Resources: f.Resources, SectorSize: f.SectorSize, IOTimeout: f.IOTimeout, FenceTimeout: f.FenceTimeout,
 			Forget: c.Bool("forget"), Salvage: c.Bool("salvage"), Rename: fs.FileName, Progress: plain.Say,
 		})
-		if err != nil {
+		if errors.Is(err, lease.ErrFull) {
+			return exit.Usage(err.Error())
+		} else if err != nil {
 			return storage.ExplainMissing(err, from)
 		}
 		disks.Announce(info)

@@ -55,6 +55,9 @@ func runInit(c *cli.Context) error {
 		return exit.Usage("init takes DISK and NAME, as in: leasefs init /dev/mapper/shared jobs")
 	}
 	paths, name := args[:len(args)-1], args[len(args)-1]
+	if len(paths)%2 == 0 && strings.Contains(name, "/") {
+		return exit.Usage(fmt.Sprintf("%q is a path, and the lockspace's NAME comes last", name))
+	}
 	v := flags.Values{Context: c}
 	o := v.NewLockspace()
 	o.Force, o.Forget, o.Progress = c.Bool("force"), c.Bool("forget"), plain.Say
