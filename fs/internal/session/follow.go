@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/leasefs/leasefs/fs/internal/tree"
@@ -86,6 +87,8 @@ func (all *Spaces) Lookup(name string) *Space {
 // Editable reports whether Create and Remove may be called.
 func (all *Spaces) Editable() bool { return all.discovery.Create != nil }
 
+const createTries = 5
+
 // Create makes a lockspace, and serves it.
 func (all *Spaces) Create(ctx context.Context, name string) (*Space, error) {
 	// Held throughout, or the new file could be seen, and joined a second time.
@@ -95,6 +98,9 @@ func (all *Spaces) Create(ctx context.Context, name string) (*Space, error) {
 		return nil, err
 	}
 	made, err := all.discovery.Create(ctx, tree.DiskName(name))
+	for tries := 1; tries < createTries && errors.Is(err, lease.ErrRemoved); tries++ { // by another host, before we had joined it
+		made, err = all.discovery.Create(ctx, tree.DiskName(name))
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -235,7 +235,8 @@ func (l *life) fence(session *session) {
 func (l *life) leave(session *session) error {
 	defer l.setState(left, nil)
 	session.finish(nil)
-	if err := session.host.Leave(); err != nil {
+	// Nobody will look for us in a file that is gone.
+	if err := session.host.Leave(); err != nil && !errors.Is(err, lease.ErrRemoved) {
 		return fmt.Errorf("lockspace %q was not left cleanly, so its leases and host ID stay taken until they expire: %w", l.Name, err)
 	}
 	l.Log.Info("left")
