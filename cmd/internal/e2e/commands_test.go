@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -30,11 +31,12 @@ func snapshot(t *testing.T, dir string) map[string]string {
 func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 	t.Parallel()
 	dir := rig.Dir(t)
-	rig.Start(t, `set -e; cd "$1"; "$LEASEFS" init ok.img jobs --hosts 8 --io-timeout 1; cp ok.img twin.img; cp "$2" v5.img
-		head -c 1500000 ok.img >short.img; head -c 700 ok.img >stub.img; echo precious >text; : >empty
+	rig.Start(t, `set -e; cd "$1"; "$LEASEFS" init ok.img jobs --hosts 8 --io-timeout 1 $3; cp ok.img twin.img; "$LEASEFS" init old.img jobs --format sanlock
+ cp "$2" v5.img
+		head -c $(($(stat -c %s ok.img) / 2)) ok.img >short.img; head -c 700 ok.img >stub.img; echo precious >text; : >empty
 		truncate -s 2M late.img; echo precious >>late.img; truncate -s 9M later.img; echo x >>later.img
 		mkdir mnt full share share/sub; ln -s share/sub down; touch full/x; ln -s nowhere link; mkfifo fifo
-		echo "server:/x $PWD/share nfs defaults" >fstab`, dir, image(t, "v5-fresh")).Want(0)
+		echo "server:/x $PWD/share nfs defaults" >fstab`, dir, image(t, "v5-fresh"), rig.ByFormat("--resources 20", "--format sanlock")).Want(0)
 	before := snapshot(t, dir)
 	t.Cleanup(func() { _ = syscall.Unlink("/dev/leasefs-test-missing") }) // there only if the check is broken
 	long := strings.Repeat("n", 48)
@@ -48,7 +50,7 @@ func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 		{"init new.img", 64, "DISK and NAME"},
 		{"init new.img jobs --nope", 64, "unknown option --nope; see leasefs init --help"},
 		{"mount -o ro ok.img mnt", 64, "unknown option -o; write each option by itself"},
-		{"init -f new.img jobs", 64, "unknown option -f; did you mean --force or --forget?"},
+		{"init -for new.img jobs", 64, "unknown option -for; did you mean --format or --force or --forget?"},
 		{"status -jw ok.img", 64, "unknown option -jw;"},
 		{"umount -f mnt", 64, "not a leasefs mount"},
 		{"request -f text", 64, "not a resource"},
@@ -78,12 +80,15 @@ func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 		{"mount ok.img mnt --host-id 9", 64, "--host-id is 9; the lockspace allows 1 to 8"},
 		{"mount ok.img mnt --host-id -1", 64, `"-1"`},
 		{"mount ok.img mnt --host-name " + long, 64, "48 bytes; the limit is 47"},
-		{"mount ok.img mnt --fence-timeout 1", 64, "from 2 to 60"},
+		{"mount ok.img mnt --fence-timeout 0.4", 64, "from 0.5 to 60"},
+		{"mount old.img mnt --fence-timeout 1", 64, "from 2 to 60"},
+		{"mount old.img mnt --ttl 9", 64, "in sanlock's format, where a ttl is whole seconds from 10"},
+		{"mount --create jobs new.img new --format sanlock --ttl 2", 64, "whole seconds from 10"},
 		{"mount ok.img mnt --fence-timeout 61 --sanlock-watchdog-timeout 100", 64, "from 0.5 to 60"},
 		{"mount ok.img mnt --sanlock-watchdog-timeout 3601", 64, "from 2 to 3600"},
 		{"mount ok.img mnt -r jobs:r:a:0:b:0:c:0:d:0:e:0", 64, "5 disks; the limit is 4"},
 		{"status ok.img --wait 86401", 64, "from 0 to 86400"},
-		{"mount ok.img mnt --fence-timeout 30 --sanlock-watchdog-timeout 20", 64, "30s, but sanlock hosts"},
+		{"mount old.img mnt --fence-timeout 30 --sanlock-watchdog-timeout 20", 64, "30s, but sanlock hosts"},
 		{"mount ok.img mnt --group no-such-group", 64, `"no-such-group"`},
 		{"mount ok.img mnt --log-level loud", 64, `"loud"`},
 		{"mount ok.img mnt --hosts 4", 64, "--create"},
@@ -95,8 +100,8 @@ func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 		{"mount ok.img text", 64, "not a directory"},
 		{"mount ok.img twin.img mnt", 65, `2 areas claim to be lockspace "jobs"`},
 		{"mount missing.img mnt", 65, "does not exist"},
-		{"mount short.img mnt", 65, "shorter than the 3145728 bytes"},
-		{"mount stub.img mnt", 65, "shorter than the 1048576 bytes"},
+		{"mount short.img mnt", 65, "shorter than the " + rig.ByFormat("", "3145728 bytes")},
+		{"mount stub.img mnt", 65, rig.ByFormat("shorter than", "shorter than the 1048576 bytes")},
 		{"mount empty mnt", 65, "blank"},
 		{"mount text mnt", 65, "not a lockspace"},
 		{"mount v5.img mnt --host-id 1", 65, "unsupported"},
@@ -127,26 +132,29 @@ func TestHelpHasExamples(t *testing.T) {
 func TestInitJudgesItsStorage(t *testing.T) {
 	t.Parallel()
 	full := rig.Ext4(t, 16*mib, 512, "rw")
-	rig.Start(t, `cd "$1"; : >empty; cat /dev/zero >filler; sync -f .; truncate -s -1M filler; sync -f .`, full).Wait()
-	rig.Leasefs(t, "init", full+"/new.img", "jobs").Want(74, "no space left")
-	rig.Leasefs(t, "init", full+"/empty", "jobs").Want(74, "no space left")
-	rig.Start(t, `cd "$1"; ls -A; wc -c <empty`, full).Want(0, "empty\nfiller\nlost+found\n0\n")
+	rig.Start(t, `cd "$1"; : >empty; cat /dev/zero >filler; sync -f .; truncate -s -$2 filler; sync -f .`, full, rig.ByFormat("16K", "1M")).Wait()
+	format := "--format=" + rig.Format()
+	rig.Leasefs(t, "init", full+"/new.img", "jobs", format).Want(74, "no space left")
+	rig.Leasefs(t, "init", full+"/empty", "jobs", format).Want(74, "no space left")
+	rig.Start(t, `cd "$1"; ls -A; wc -c <empty`, full).Want(0, "empty\nfiller\nlost+found\n"+rig.ByFormat("", "0\n"))
+	rig.Must(t, os.Remove(full+"/filler"))
+	rig.Leasefs(t, "init", full+"/empty", "jobs", format).Want(0)
 	if hidden, _ := filepath.Glob(full + "/.*"); len(hidden) > 0 {
 		t.Errorf("left %q behind", hidden)
 	}
 
 	device := rig.Run(t, "findmnt", "-no", "SOURCE", full)
 	rig.Leasefs(t, "init", "--force", device, "jobs").Want(65, "mounted")
-	rig.Leasefs(t, "init", rig.Loop(t, rig.Blank(t, 2*mib), 512), "jobs").Want(65, "2097152 bytes", "4194304")
+	rig.Leasefs(t, "init", rig.Loop(t, rig.Blank(t, mib/2), 512), "jobs", format).Want(65, "524288 bytes", "use a larger device")
 	rig.Leasefs(t, "init", rig.FileSystem(t, "-t", "ramfs", "none")+"/new.img", "jobs").Want(74, "O_DIRECT")
 	rig.Leasefs(t, "init", rig.Ext4(t, 32*mib, 512, "data=journal")+"/new.img", "jobs").Want(74, "O_DIRECT")
 	rig.Leasefs(t, "init", rig.FileSystem(t, "-t", "tmpfs", "none")+"/new.img", "jobs").Want(0, "made a new file", "warning", "tmpfs")
 	rig.Start(t, asNobody+`"$LEASEFS" init "$1/new.img" jobs`, rig.Dir(t)).Want(77, "permission denied")
 
 	on4K := rig.Ext4(t, 64*mib, 4096, "rw") + "/new.img"
-	rig.Leasefs(t, "init", on4K, "jobs", "--sector-size", "512").Want(64, "below the storage's 4096")
+	rig.Leasefs(t, "init", on4K, "jobs", format, "--sector-size", "512").Want(64, "below the storage's 4096")
 	rig.Init(t, on4K)
-	rig.Start(t, `flock "$1" cat "$1"`, rig.Mount(t, on4K).Path("r")).Want(0, "flags 0x80\nsector_size 4096")
+	rig.Start(t, `flock "$1" cat "$1"`, rig.Mount(t, on4K).Path("r")).Want(0, rig.ByFormat("flags 0x0", "flags 0x80")+"\nsector_size 4096")
 }
 
 func TestForceWaitsForSilence(t *testing.T) {
@@ -166,7 +174,7 @@ func mountInBackground(t *testing.T, dir, mountpoint string, args ...string) *ri
 	rig.NeedRoot(t)
 	t.Cleanup(func() { rig.Leasefs(t, "umount", "--force", filepath.Join(dir, mountpoint)).Wait() })
 	// The substitution returns only once the daemon has let go of its output.
-	return rig.Start(t, `cd "$1"; shift; out=$("$LEASEFS" mount --fence-timeout 2 "$@" 2>&1); s=$?; echo "$out"; exit $s`,
+	return rig.Start(t, `cd "$1"; shift; out=$("$LEASEFS" mount --fence-timeout 2 --format $LEASEFS_TEST_FORMAT "$@" 2>&1); s=$?; echo "$out"; exit $s`,
 		append(append([]string{dir}, args...), mountpoint)...)
 }
 
@@ -192,7 +200,7 @@ func TestCreateMountAndUnmount(t *testing.T) {
 	if len(guards) != 1 || rig.Alive(pid) || rig.Alive(guards[0]) {
 		t.Errorf("daemon %d or guard %v is still there", pid, guards)
 	}
-	rig.Start(t, `cd "$1"; ls -A . mnt; "$LEASEFS" direct dump leases.img | grep -c ' 0000000000 '`, dir).Want(0, ".:\nleases.img\nlog\nmnt\n\nmnt:\n3\n")
+	rig.Start(t, `cd "$1"; ls -A . mnt; "$LEASEFS" status leases.img | grep -c ' free '`, dir).Want(0, ".:\nleases.img\nlog\nmnt\n\nmnt:\n2\n")
 	for line := range strings.Lines(rig.Read(dir + "/log")) {
 		wantEqual(t, line, json.Valid([]byte(line)), true)
 	}
@@ -224,7 +232,7 @@ func TestHostIDInUseIsRefused(t *testing.T) {
 	}
 	a.Want(69, `host ID 1 is in use by "clone"`)
 	b.Ready()
-	rig.StartMount(t, storage).Want(69, "none of the 1 host IDs is free")
+	rig.StartMount(t, storage).Want(69, rig.ByFormat("all 1 host IDs are in use", "none of the 1 host IDs is free"))
 	rig.Start(t, `flock -n "$1" true`, b.Path("r")).Want(0)
 }
 
@@ -235,10 +243,19 @@ func TestEveryWayOfUnmountingLeaves(t *testing.T) {
 		h := rig.Mount(t, storage, "--host-id", "1")
 		rig.Start(t, script, h.Mountpoint, fmt.Sprint(h.PID)).Want(0)
 		h.Want(0)
-		rig.Leasefs(t, "direct", "read_leader", "-s", "jobs:1:"+storage+":0").Want(0, "\ntimestamp 0\n")
+		l, _ := statusOf(t, "--wait", "0", storage)
+		wantEqual(t, "the host, after "+script, l.Hosts[0].State, "free")
+	}
+}
+
+func TestJoinIsInterrupted(t *testing.T) {
+	t.Parallel()
+	storage := rig.Storage(t, "--io-timeout", "60")
+	if rig.Native() { // where a join waits only to see whether the ID's user lives
+		rig.Mount(t, storage, "--host-id", "1")
 	}
 	h := rig.StartMount(t, storage, "--host-id", "1")
-	h.AwaitLog("claimed host ID 1")
+	h.AwaitLog(rig.ByFormat("host ID 1 belongs to", "claimed host ID 1"))
 	h.Signal(syscall.SIGINT)
 	h.Want(74, "interrupt")
 	rig.Start(t, `! mountpoint "$1"`, h.Mountpoint).Want(0)
@@ -269,12 +286,4 @@ func TestBrowsingWritesNothing(t *testing.T) {
 	device := rig.Loop(t, rig.Storage(t), 512)
 	rig.Run(t, "blockdev", "--setro", device)
 	wantEqual(t, "state", rig.Mount(t, device, "--read-only").Label(".status", "state"), "browsing")
-}
-
-func TestLockspaceWithoutAnIndexKeepsItsResources(t *testing.T) {
-	t.Parallel()
-	h := rig.Mount(t, image(t, "resource-num-hosts-8"), "--host-id", "9")
-	rig.Start(t, `cd "$1"/demo; touch new; rm res1`, h.Mountpoint).Want(1, "'new': Operation not permitted", "'res1': Operation not permitted")
-	rig.Start(t, `flock -n "$1"/demo/res1 true`, h.Mountpoint).Want(71)
-	h.AwaitLog("host ID 9 is above the resource's num_hosts of 8")
 }

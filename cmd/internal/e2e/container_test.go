@@ -12,7 +12,7 @@ import (
 func entrypoint(t *testing.T, script string) *rig.Job {
 	rig.NeedRoot(t)
 	return rig.Start(t, `cd "$1"; LEASEFS_RUN_DIR=$1/run exec unshare --pid --kill-child --mount-proc bash -c "$2"`, rig.Dir(t),
-		`mount -t proc -o subset=pid proc /proc && "$LEASEFS" mount --create jobs --io-timeout 1 --fence-timeout 2 --log-file log --pid-file pid img mnt && touch mnt/jobs/r || exit
+		`mount -t proc -o subset=pid proc /proc && "$LEASEFS" mount --create jobs --format $LEASEFS_TEST_FORMAT --io-timeout 1 --fence-timeout 2 --log-file log --pid-file pid img mnt && touch mnt/jobs/r || exit
 		`+script)
 }
 

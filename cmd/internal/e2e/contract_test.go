@@ -44,7 +44,12 @@ func wantErr(t *testing.T, what string, got, want error) {
 
 func TestSystemCalls(t *testing.T) {
 	t.Parallel()
-	rig.Confined(t, func() []string { return lockspaceDirs(rig.Cluster(t, 2)) }, func(dirs []string) {
+	acquainted := func() []string {
+		hosts := rig.Cluster(t, 2)
+		hosts[1].Await(".hosts/"+hosts[0].Label(".status", "host_id"), "state", "live")
+		return lockspaceDirs(hosts)
+	}
+	rig.Confined(t, acquainted, func(dirs []string) {
 		for name, check := range map[string]func(t *testing.T, here, there string){
 			"holder": checkHolder, "refusals": checkRefusals, "note": checkNote, "deletion": checkDeletion, "reading": checkReading,
 			"sharing": checkSharing, "conversion": checkConversion, "value": checkValue, "valueHold": checkValueNeedsItsHold,
@@ -92,9 +97,10 @@ func checkRefusals(t *testing.T, here, _ string) {
 	} {
 		wantErr(t, what, err, syscall.EPERM)
 	}
-	wantErr(t, "48 bytes", tryOpen(dir+"/"+strings.Repeat("n", 48), syscall.O_CREAT|syscall.O_WRONLY), nil)
-	wantErr(t, "49 bytes", tryOpen(dir+"/"+strings.Repeat("n", 49), syscall.O_CREAT), syscall.ENAMETOOLONG)
-	wantErr(t, "a dot", tryOpen(dir+"/.mine", syscall.O_CREAT), syscall.EINVAL)
+	longest := dir + "/" + strings.Repeat("n", rig.ByFormat(255, 48))
+	wantErr(t, "the longest name", tryOpen(longest, syscall.O_CREAT|syscall.O_WRONLY), nil)
+	wantErr(t, "one more byte", tryOpen(longest+"n", syscall.O_CREAT), syscall.ENAMETOOLONG)
+	wantErr(t, "a dot", tryOpen(dir+"/.mine", syscall.O_CREAT), rig.ByFormat[error](nil, syscall.EINVAL))
 	wantErr(t, "a newline", tryOpen(dir+"/a\nb", syscall.O_CREAT), syscall.EINVAL)
 	wantErr(t, "a missing name", tryOpen(dir+"/missing", syscall.O_WRONLY), syscall.ENOENT)
 	wantErr(t, "writing .status", tryOpen(dir+"/.status", syscall.O_WRONLY), syscall.EACCES)
@@ -211,23 +217,6 @@ func TestTakingALeaseNeedsWritePermission(t *testing.T) {
 		grouped.Path("r")).Want(0, "664 4242\n775 4242")
 }
 
-func TestDamageSpoilsOnlyItsResource(t *testing.T) {
-	t.Parallel()
-	storage := rig.Storage(t)
-	h := rig.Mount(t, storage)
-	rig.Start(t, `touch "$1" "$2"; cat "$1"`, h.Path("bad"), h.Path("good")).Want(0)
-	leader := readSector(t, storage, firstResource)
-	leader[110] ^= 1
-	writeSector(t, storage, firstResource, leader)
-
-	rig.Start(t, `cat "$1"`, h.Path("bad")).Want(0, "state damaged\nproblem damaged: checksum")
-	rig.Start(t, `flock -n "$1" true`, h.Path("bad")).Want(71, "No locks available")
-	rig.Start(t, `: >"$1" || rm "$1"`, h.Path("bad")).Want(1, "No locks available")
-	h.AwaitLog("checksum")
-	rig.Start(t, `flock -n "$1" ls "${1%/*}"`, h.Path("good")).Want(0, "bad\ngood\n")
-	wantEqual(t, "the damaged sector", string(readSector(t, storage, firstResource)), string(leader))
-}
-
 func TestFullStorageGivesENOSPC(t *testing.T) {
 	t.Parallel()
 	device, disk := rig.Loop(t, rig.Blank(t, 5*mib), 512), rig.Ext4(t, 24*mib, 512, "rw")
@@ -235,22 +224,10 @@ func TestFullStorageGivesENOSPC(t *testing.T) {
 	rig.Init(t, disk+"/leases.img")
 	for _, h := range rig.Mounts(t, device, disk+"/leases.img") {
 		rig.Start(t, `cd "$1"; touch a b; cat /dev/zero >>"$2/filler" 2>/dev/null; sync -f "$2"
-			for i in $(seq 100); do touch c$i || break; done; [ ! -e c$i ] && rm a && flock -n new flock -n b echo works; rm "$2/filler"`,
+			for i in $(seq 100); do touch c$i || break; done; [ ! -e c$i ] || exit
+			# A native file is sparse, and any of its writes may need room.
+			[ $LEASEFS_TEST_FORMAT = sanlock ] || : >"$2/filler"
+			rm a && flock -n new flock -n b echo works; rm "$2/filler"`,
 			h.Path(""), disk).Want(0, "No space left", "works")
 	}
-}
-
-func TestCreationOutlastsAHostThatDiedWithTheIndex(t *testing.T) {
-	t.Parallel()
-	storage := rig.Storage(t)
-	path := rig.NewFaultyPath(t, storage)
-	hosts := rig.Mounts(t, path.Path, storage)
-	path.FailAt(t, firstResource)
-	rig.Start(t, `touch "$1"`, hosts[0].Path("lost")).Want(1, "No locks available")
-
-	creator := rig.Start(t, `exec 9>"$1" && echo made`, hosts[1].Path("new")).AwaitBlocked()
-	// It waits in a way that leaves the directory usable.
-	rig.Start(t, `ls -a "$1"`, hosts[1].Path("")).Want(0, ".status")
-	wantEqual(t, "the creator is still waiting", creator.Running(), true)
-	creator.Want(0, "made")
 }

@@ -40,7 +40,7 @@ func TestInitAndCreateInADirectory(t *testing.T) {
 	rig.Start(t, `echo "server:/x $1 nfs defaults" >"$2"; export LIBMOUNT_FSTAB=$2
 		"$LEASEFS" init "$1" jobs; echo $?; "$LEASEFS" mount --create jobs "$1" "$3"`, dir, rig.Dir(t)+"/fstab", mnt).Want(64, "64\n", "not mounted")
 	rig.Leasefs(t, "init", dir, "../jobs").Want(64, "dot")
-	uuid := strings.TrimSpace(rig.Leasefs(t, "init", dir, "jobs", "--io-timeout", "1").Want(0, "made a new file "+dir+"/jobs.leases").Stdout)
+	uuid := strings.TrimSpace(rig.Leasefs(t, "init", dir, "jobs", "--io-timeout", "1", "--format", rig.Format()).Want(0, "made a new file "+dir+"/jobs.leases").Stdout)
 	rig.Leasefs(t, "init", dir, "jobs").Want(65, `holds lockspace "jobs"`)
 	rig.Must(t, os.Rename(dir+"/jobs.leases", dir+"/taken.leases"))
 	rig.Leasefs(t, "init", dir, "jobs", "--force").Want(65, "already, in "+dir+"/taken.leases")
@@ -65,7 +65,7 @@ func TestMkdirAndRmdirReachOtherHosts(t *testing.T) {
 	t.Parallel()
 	dir, hosts := directoryCluster(t, 2)
 	a, b := hosts[0], hosts[1]
-	inMount(t, a, `mkdir .x; mkdir jobs/sub; mkdir `+strings.Repeat("n", 48)+`; rmdir nothing jobs/.hosts; `+asNobody+`mkdir x`).
+	inMount(t, a, `mkdir .x; mkdir `+strings.Repeat("n", 48)+`; rmdir nothing jobs/.hosts; `+asNobody+`mkdir x`).
 		Want(1, "Invalid argument", "not permitted", "name too long", "No such file", "Permission denied")
 	holder := inMount(t, a, `mkdir "new: one" && exec 9>"new: one/r" && cat "new: one/r" && exec sleep 600`).AwaitOutput("num_hosts 8")
 	wantFiles(t, dir, "jobs.leases new: one.leases")
@@ -73,9 +73,10 @@ func TestMkdirAndRmdirReachOtherHosts(t *testing.T) {
 	inMount(t, b, `mkdir "new: one"; rmdir "new: one"; flock -n "new: one/r" true`).Want(1, "File exists", "Directory not empty")
 
 	// A file that is renamed in the directory is the same lockspace still.
+	generation := "generation " + a.Label("../new: one/.status", "generation") + "\n"
 	rig.Must(t, os.Rename(dir+"/new: one.leases", dir+"/renamed"))
 	inMount(t, b, `flock -n "new: one/r" true`).Want(1)
-	inMount(t, a, `flock -n "new: one/other" cat "new: one/.status"`).Want(0, "state joined\n", "generation 1\n", "storage "+dir+"/renamed\n")
+	inMount(t, a, `flock -n "new: one/other" cat "new: one/.status"`).Want(0, "state joined\n", generation, "storage "+dir+"/renamed\n")
 	wantEqual(t, "the holder runs", holder.Running(), true)
 	holder.Signal(syscall.SIGKILL)
 	holder.Wait()
@@ -158,7 +159,7 @@ func TestNoLeaseInAFileThatWasReplaced(t *testing.T) {
 			}
 			h := rig.Mount(t, storage)
 			holder := h.Hold("held")
-			late := inMount(t, h, `touch jobs/r; exec 9<jobs/r; rm "$1/jobs.leases"; "$LEASEFS" init "$1" jobs --io-timeout 1; ! flock -n 9`, dir)
+			late := inMount(t, h, `touch jobs/r; exec 9<jobs/r; rm "$1/jobs.leases"; "$LEASEFS" init "$1" jobs --io-timeout 1 --format $LEASEFS_TEST_FORMAT; ! flock -n 9`, dir)
 			uuid := strings.TrimSpace(late.Want(0).Stdout)
 			if r := holder.Wait(); r.Status != 143 && r.Status != 137 { // SIGKILL follows SIGTERM at once
 				t.Errorf("the holder ended with %d", r.Status)

@@ -57,7 +57,6 @@ func TestReadme(t *testing.T) {
 
 func TestRecipes(t *testing.T) {
 	t.Parallel()
-	// Cron's line and the unit's command come first, so that their tokens are known.
 	_, cron, _ := strings.Cut(blocks(t, "docs/recipes.md", "crontab")[0], " root ")
 	unit := regexp.MustCompile(`(?m)^ExecStart=(.*)`).FindStringSubmatch(blocks(t, "docs/recipes.md", "ini")[0])[1]
 	recipes := strings.Join(blocks(t, "docs/recipes.md", "sh"), "")
@@ -74,6 +73,9 @@ func TestRecipes(t *testing.T) {
 		sh -c "$1" >second; kill $!; wait $!; cat first; test ! -s second
 		$2
 		`+recipes, cron, unit).
-		Want(0, append(output, "leased backup 1", "leased server 1", "leased report.sh - ", "--token 1\n", "GLLK\n", "SDM\n")...)
+		Want(0, append(output, "leased report.sh - ", "GLLK\n", "SDM\n")...)
+	for _, text := range []string{"leased backup $", "leased server $", "--token $\n"} {
+		wantTokensRise(t, r.Stdout, text)
+	}
 	wantEqual(t, "something ran without a lease", strings.Contains(r.Stdout, "UNLEASED"), false)
 }

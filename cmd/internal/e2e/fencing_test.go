@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -47,6 +48,7 @@ func TestHoldersAreGoneBeforeTheNextHostStarts(t *testing.T) {
 			h := newHandover(t, tc.storage)
 			slot := watchSlot(t, h.storage)
 			waiter := h.start(`exec 9>"$1" || exit; family; tick`)
+			first, _ := strconv.Atoi(h.old.Label("r", "token"))
 			localWaiter := rig.Start(t, `exec flock "$1" echo granted`, h.old.Path("r")).AwaitBlocked()
 			tc.fail(h)
 
@@ -64,7 +66,8 @@ func TestHoldersAreGoneBeforeTheNextHostStarts(t *testing.T) {
 				t.Errorf("the waiter on the failed host should be spared and refused: %+v", r)
 			}
 			h.old.Await(".status", "generation", "2")
-			rig.Start(t, `flock -n "$1" cat "$1"`, h.old.Path("r")).Want(0, "holder 1 2 live", "token 3\n")
+			last := rig.Start(t, `flock -n "$1" cat "$1"`, h.old.Path("r")).Want(0, "holder 1 2 live")
+			wantEqual(t, "the token has risen twice", tokenIn(t, last.Stdout) >= first+2, true)
 		})
 	}
 }
@@ -83,25 +86,31 @@ func TestMountAfterACrashFirstStopsWhatIsLeft(t *testing.T) {
 	rig.Start(t, `flock "$1" sh -c 'echo new >>"$0"' "$2"`, h.old.Path("r"), h.log).Want(0)
 	wantOldBeforeNew(t, h.log)
 	h.old.AwaitLog("an earlier mount died with leases held")
-	h.old.AwaitLog("has not given up host ID 1; watching for up to 10s")
+	if !rig.Native() {
+		h.old.AwaitLog("has not given up host ID 1; watching for up to 10s")
+	}
 }
 
 func TestLosingTheSlotKillsAtOnce(t *testing.T) {
 	t.Parallel()
-	for name, tc := range map[string]struct{ script, afterwards string }{
+	type loss struct{ script, afterwards string }
+	for name, tc := range rig.ByFormat(map[string]loss{
+		"wiped":       {`dd if=/dev/zero of="$1" bs=1M count=1 conv=notrunc oflag=direct`, "blank"},
+		"reformatted": {`dd if="$2" of="$1" bs=1M count=1 conv=notrunc oflag=direct`, "formatted again"},
+	}, map[string]loss{
 		"overwritten": {`dd if="$1" of="$1" skip=1 count=1 conv=notrunc iflag=direct oflag=direct`, "was overwritten"},
 		"reformatted": {`"$LEASEFS" direct init -s "jobs:0:$1:0" -o 1`, "formatted again"},
-	} {
+	}) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			storage := rig.Storage(t)
+			storage, another := rig.Storage(t), rig.Storage(t)
 			other := rig.StartMount(t, storage, "--host-id", "2")
 			h := rig.Mount(t, storage, "--host-id", "1", "--fence-timeout", "60")
 			other.Ready().Signal(syscall.SIGKILL)
 			holder := rig.Start(t, `trap '' TERM; exec 9>"$1"; echo held; exec sleep 600`, h.Path("r")).AwaitOutput("held")
 			// Just after a renewal: none is about to undo it, and the next is furthest off.
 			watchSlot(t, storage)
-			rig.Start(t, tc.script, storage).Want(0)
+			rig.Start(t, tc.script, storage, another).Want(0)
 			began := time.Now()
 			if holder.Want(137); time.Since(began) > 3*rig.T {
 				t.Errorf("the holder lived for %v", time.Since(began))
@@ -162,7 +171,8 @@ func TestBusyMachineWithAThousandWaitersKillsNobody(t *testing.T) {
 func TestNewcomerWaitsOutADeadOwner(t *testing.T) {
 	t.Parallel()
 	storage := rig.Storage(t, "--hosts", "2")
-	first := rig.Mount(t, storage, "--host-id", "1", "--host-name", "first")
+	// The native format frees the leases of this machine's dead daemons at once.
+	first := rig.StartMountBy(t, rig.ByFormat(elsewhere, `exec "$LEASEFS" "$@"`), storage, "--host-id", "1", "--host-name", "first").Ready()
 	first.Hold("r")
 	first.Signal(syscall.SIGKILL)
 	first.Wait()
@@ -181,7 +191,7 @@ func TestHungLockspaceAnswersAndTouchesNoOther(t *testing.T) {
 	t.Parallel()
 	rig.NeedRoot(t)
 	path, sound := rig.NewFaultyPath(t, rig.Storage(t)), filepath.Join(rig.Dir(t), "sound.img")
-	rig.Leasefs(t, "init", sound, "sound", "--io-timeout", "1").Want(0)
+	rig.Leasefs(t, "init", sound, "sound", "--io-timeout", "1", "--format", rig.Format()).Want(0)
 	h := rig.Mount(t, path.Path, sound)
 	doomed, safe := h.Hold("r"), h.Hold("../sound/r")
 	path.Set(t, rig.Hang)

@@ -29,11 +29,11 @@ func TestLeasesStandWhenANamedFileIsRenamed(t *testing.T) {
 			t.Parallel()
 			dir := rig.Dir(t)
 			h := mount(t, dir+"/old")
-			holder := h.Hold("r")
+			holder, generation := h.Hold("r"), h.Label(".status", "generation")
 			rig.Must(t, os.Rename(dir+"/old", dir+"/new"))
 			inMount(t, rig.Mount(t, dir+"/new"), `flock -n jobs/r true`).Want(1)
-			time.Sleep(time.Second) // with the join, several checks of the file
-			inMount(t, h, `flock -n jobs/other cat jobs/.status`).Want(0, "state joined\n", "generation 1\n", "storage "+dir+"/new\n")
+			time.Sleep(time.Second) // several checks of the file
+			inMount(t, h, `flock -n jobs/other cat jobs/.status`).Want(0, "state joined\n", "generation "+generation+"\n", "storage "+dir+"/new\n")
 			wantEqual(t, "the holder runs", holder.Running(), true)
 
 			rig.Init(t, dir+"/old")

@@ -12,23 +12,6 @@ import (
 // elsewhere runs leasefs on what it takes for another machine.
 const elsewhere = `exec unshare --uts sh -c 'hostname elsewhere && exec "$LEASEFS" "$@"' sh "$@"`
 
-func TestSilentHostsIDIsNotAnotherMachinesUntilItIsForgotten(t *testing.T) {
-	t.Parallel()
-	storage := rig.Storage(t, "--hosts", "1")
-	gone := rig.StartMountBy(t, elsewhere, storage, "--host-name", "web2").Ready()
-	rig.Leasefs(t, "forget", storage, "1").Want(69, `host 1 ("web2") is alive`)
-	gone.Signal(syscall.SIGKILL)
-	gone.Wait()
-	rig.Leasefs(t, "mount", storage, rig.Dir(t)).Want(69, `"web2"`, "leasefs forget", "none of the 1 host IDs is free")
-	rig.Leasefs(t, "mount", "--host-id", "1", "--host-name", "web2", storage, rig.Dir(t)).Want(69, "leasefs forget")
-	acquire := rig.Leasefs(t, "direct", "acquire_id", "-s", "jobs:1:"+storage+":0")
-	acquire.Want(1, "-262", "leasefs forget")
-
-	rig.Leasefs(t, "forget", storage, "web2").Want(0, "watching for up to 10s", "host ID 1 is free\n")
-	rig.Leasefs(t, "forget", storage, "1").Want(0, "host ID 1 is free\n")
-	rig.Mount(t, storage)
-}
-
 func TestForgetRefusesBadInput(t *testing.T) {
 	t.Parallel()
 	dir := rig.Dir(t)
@@ -44,23 +27,19 @@ func TestForgetRefusesBadInput(t *testing.T) {
 	wantEqual(t, "the host", h.Label(".status", "state"), "joined")
 }
 
-func TestKilledDaemonKeepsItsIDWhileItsWriteIsStuck(t *testing.T) {
+func TestKilledDaemonKeepsItsSlotWhileItsWriteIsStuck(t *testing.T) {
 	t.Parallel()
 	h := newHandover(t, nil)
 	h.path.Set(t, rig.HangWrites)
 	time.Sleep(2 * rig.T) // for a renewal
 	h.old.Signal(syscall.SIGKILL)
-	rig.Leasefs(t, "mount", "--host-id", "1", h.storage, rig.Dir(t)).Want(69, "a write stuck in its kernel")
+	if rig.Native() { // where the next user of the ID has a slot of its own
+		next := rig.Mount(t, h.storage, "--host-id", "1")
+		rig.Leasefs(t, "umount", next.Mountpoint).Want(0)
+	} else {
+		rig.Leasefs(t, "mount", "--host-id", "1", h.storage, rig.Dir(t)).Want(69, "a write stuck in its kernel")
+	}
 	h.path.Set(t, rig.Healthy)
 	h.old.Wait()
 	h.old.Restart()
-}
-
-func TestMountAfterACrashFreesTheIDThatItLeftBehind(t *testing.T) {
-	t.Parallel()
-	h := rig.Cluster(t, 1)[0]
-	old := h.Label(".status", "host_id")
-	h.Signal(syscall.SIGKILL)
-	h.Wait()
-	h.Restart().Await(".hosts/"+old, "state", "free")
 }

@@ -85,7 +85,7 @@ func TestGettingStarted(t *testing.T) {
 
 	service := next("both", "run")
 	host1.enter(service)
-	host1.AwaitOutput("leading with token 1\n")
+	host1.AwaitOutput("leading with token ")
 	host2.enter(service)
 	repeat(host2, next("host2", "grep"), `^state exclusive\nholder \d+ 1 live host1-\w+\nwaiter \d+ 1 live host2-`)
 	wantEqual(t, "two leaders", strings.Contains(host2.Stdout(), "leading"), false)
@@ -93,13 +93,15 @@ func TestGettingStarted(t *testing.T) {
 	host1.Signal(syscall.SIGKILL) // and with it every process of that machine
 	host1.Wait()
 	status := next("host2", "status")
-	host2.AwaitOutput("leading with token 2\n")
+	host2.AwaitOutput("leading with token ")
+	leading := regexp.MustCompile(`leading with token .*\n`)
+	wantTokensRise(t, leading.FindString(host1.Stdout())+leading.FindString(host2.Stdout()), "leading with token $\nleading with token $\n")
 	repeat(host2, status, `host1-\w+ +1 +dead (?s:.*)\nleader +exclusive +host2-`)
 
 	host1 = boot(t, "host1", device1)
 	host1.enter("mkdir /mnt/leases") // a real machine would have kept it
 	host1.enter(next("host1", "mount"))
-	repeat(host2, "sleep 0.2; grep -h ^state /mnt/leases/jobs/.hosts/* | sort", `^state free\nstate live\nstate live\n`)
+	repeat(host2, "sleep 0.2; grep -h ^state /mnt/leases/jobs/.hosts/*; echo .", `^state live\nstate live\n\.`)
 	onBoth(next("both", "umount"))
 	wantEqual(t, "blocks that were not run", len(page), 0)
 }

@@ -1,16 +1,16 @@
 package e2e
 
 import (
-	"bytes"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/cmd/internal/rig"
+	"github.com/leasefs/leasefs/lease"
 )
 
 const dead = 8*rig.T + rig.W
@@ -38,7 +38,7 @@ type handover struct {
 func newHandover(t *testing.T, oldStorage func(*handover) string) *handover {
 	rig.NeedRoot(t)
 	h := &handover{t: t, storage: rig.Storage(t), log: filepath.Join(rig.Dir(t), "log")}
-	rig.Run(t, "truncate", "-s", "16M", h.storage)
+	rig.Run(t, "truncate", "-s", ">16M", h.storage)
 	h.path = rig.NewFaultyPath(t, h.storage)
 	if oldStorage == nil {
 		oldStorage = func(h *handover) string { return h.path.Path }
@@ -85,28 +85,29 @@ type slotWatch struct {
 }
 
 func watchSlot(t *testing.T, storage string) *slotWatch {
-	file, err := blockio.Open(storage, blockio.ReadOnly)
+	lockspace, err := lease.Open(storage, lease.Options{ReadOnly: true})
 	rig.Must(t, err)
 	w := &slotWatch{}
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		var last []byte
+		var last []lease.Field
 		for previous := (time.Time{}); t.Context().Err() == nil; time.Sleep(20 * time.Millisecond) {
-			slot, began := make([]byte, 512), time.Now()
-			if file.Read(slot, 0, rig.Patience) != nil {
+			began := time.Now()
+			host, err := lockspace.Host(1)
+			if err != nil {
 				continue
 			}
-			if !bytes.Equal(slot, last) {
+			if !slices.Equal(host.Slot, last) {
 				w.mu.Lock()
-				w.after, w.before, w.free = previous, time.Now(), bytes.Equal(slot[152:160], make([]byte, 8))
+				w.after, w.before, w.free = previous, time.Now(), host.Liveness == lease.HostFree
 				w.mu.Unlock()
 			}
-			last, previous = slot, began
+			last, previous = host.Slot, began
 		}
 	})
 	t.Cleanup(func() {
 		watching.Wait()
-		file.Close()
+		lockspace.Close()
 	})
 	rig.Eventually(t, "the slot is renewed", func() bool { after, _, _ := w.last(); return !after.IsZero() })
 	return w

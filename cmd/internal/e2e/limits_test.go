@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/binary"
 	"fmt"
 	"io"
 	"os"
@@ -12,18 +11,6 @@ import (
 	"github.com/leasefs/leasefs/cmd/internal/rig"
 	"github.com/leasefs/leasefs/lease/direct"
 )
-
-func TestFullIndexGivesENOSPC(t *testing.T) {
-	t.Parallel()
-	// The header says how many entries there are, and 16,000 would take long to fill.
-	const maxResourcesField = 16
-	storage := rig.Storage(t)
-	header := readSector(t, storage, mib)
-	wantEqual(t, "entries", binary.LittleEndian.Uint32(header[maxResourcesField:]), 16000)
-	binary.LittleEndian.PutUint32(header[maxResourcesField:], 2)
-	writeSector(t, storage, mib, header)
-	rig.Start(t, `cd "$1"; touch a b && ! touch c && rm a && flock -n c ls`, rig.Mount(t, storage).Path("")).Want(0, "'c': No space left", "b\nc\n")
-}
 
 func TestWatchdogRefusesTooManyLockspaces(t *testing.T) {
 	t.Parallel()

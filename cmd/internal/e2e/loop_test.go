@@ -13,6 +13,12 @@ func usesDirectIO(loop string) bool {
 	return rig.Read("/sys/block/"+filepath.Base(loop)+"/loop/dio") == "1\n"
 }
 
+// wantNoRepair is for storage that must not be written. In the native format check never does.
+func wantNoRepair(t *testing.T, storage string, refusal []string) {
+	t.Helper()
+	rig.Leasefs(t, "check", "--repair", storage).Want(rig.ByFormat(0, 65), rig.ByFormat([]string{"0 repaired"}, refusal)...)
+}
+
 func TestCachedLoopDevicesAreSwitchedToDirectIO(t *testing.T) {
 	t.Parallel()
 	file := rig.Blank(t, 16*mib)
@@ -47,9 +53,9 @@ func TestALoopDeviceThatMustCacheIsRefusedUnlessItsFileIsLocal(t *testing.T) {
 	words := []string{"unsafe for leases", "page cache", "losetup --direct-io=on"}
 	rig.StartMount(t, cached).Want(65, words...)
 	rig.Leasefs(t, "init", "--force", cached, "jobs").Want(65, words...)
-	rig.Leasefs(t, "check", "--repair", cached).Want(65, words...)
+	wantNoRepair(t, cached, words)
 	rig.Leasefs(t, "direct", "init", "-s", "jobs:0:"+cached+":0").Want(1, words...)
-	rig.StartMount(t, rig.Storage(t), "-r", "jobs:r:"+cached+":3145728").Want(65, words...)
+	rig.StartMount(t, rig.SanlockStorage(t), "-r", "jobs:r:"+cached+":3145728").Want(65, words...)
 	wantEqual(t, "the tree", tree(t, rig.Mount(t, cached, "--read-only")), "jobs/")
 	wantEqual(t, "the image", rig.Run(t, "cksum", image), before)
 
@@ -64,7 +70,7 @@ func TestALoopDeviceThatMustCacheIsRefusedUnlessItsFileIsLocal(t *testing.T) {
 func TestSectorsTooSmallForTheStorageFailTheMount(t *testing.T) {
 	t.Parallel()
 	ours := rig.Blank(t, 8*mib)
-	uuid := strings.TrimSpace(rig.Leasefs(t, "init", ours, "jobs").Want(0).Stdout)
+	uuid := strings.TrimSpace(rig.Leasefs(t, "init", ours, "jobs", "--format", rig.Format()).Want(0).Stdout)
 	device := rig.Loop(t, ours, 4096)
 	const sizes = "the lockspace has 512-byte sectors, and the storage has 4096"
 	rig.StartMount(t, device).Want(65, sizes)
@@ -77,6 +83,6 @@ func TestSectorsTooSmallForTheStorageFailTheMount(t *testing.T) {
 func TestADeviceTooSmallForTheDefaultSaysWhatFits(t *testing.T) {
 	t.Parallel()
 	device := rig.Loop(t, rig.Blank(t, 4*mib), 4096)
-	rig.Leasefs(t, "init", device, "jobs").Want(65, "--align 1M")
-	rig.Init(t, device, "--align", "1M")
+	rig.Leasefs(t, "init", device, "jobs", "--format", rig.Format()).Want(65, rig.ByFormat("fewer hosts", "--align 1M"))
+	rig.Init(t, device, rig.ByFormat([]string{"--hosts", "8"}, []string{"--align", "1M"})...)
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,7 +13,7 @@ func TestMessagesKeepPathsPlain(t *testing.T) {
 	dir := rig.Dir(t)
 	for _, args := range [][]string{{"init", dir + "/" + oddNote, "jobs"}, {"init", dir + "/" + oddNote, "again"}, {"umount", dir + "/" + oddNote}} {
 		said := rig.Leasefs(t, args...).Wait().Stderr
-		if wantPlain(t, args[0], said); !strings.Contains(said, shownNote) || strings.Count(said, "\n") != 1 {
+		if wantPlain(t, args[0], said); !strings.Contains(said, shownNote) || strings.Count(said, "\n") != strings.Count("\n"+said, "\nleasefs: ") {
 			t.Errorf("%s said %q", args[0], said)
 		}
 	}
@@ -29,21 +28,5 @@ func TestWrongPathOnAMountIsExplained(t *testing.T) {
 	h.Wait()
 	for _, path := range []string{h.Mountpoint, h.Path("r"), h.Mountpoint + "/never-looked-up/r"} {
 		rig.Leasefs(t, "status", path).Want(74, "has died; run the same mount command")
-	}
-}
-
-// The daemon's stderr is the terminal at first, and then the log's file.
-func TestLaterJoinLeavesTheLogJSON(t *testing.T) {
-	t.Parallel()
-	rig.NeedRoot(t)
-	dir, tty := rig.Dir(t), rig.NewTerminal(t)
-	t.Cleanup(func() { rig.Leasefs(t, "umount", dir+"/mnt").Wait() })
-	rig.Start(t, `set -e; cd "$1"; mkdir share mnt; "$LEASEFS" init --io-timeout 1 share first
-		"$LEASEFS" mount --log-file log --log-format json share mnt 2>"$2"
-		"$LEASEFS" init --io-timeout 1 share later`, dir, tty.Path).Want(0)
-	tty.Await("claimed host ID")
-	rig.Eventually(t, "the later one is joined", func() bool { return strings.Count(rig.Read(dir+"/log"), `"msg":"joined"`) == 2 })
-	for line := range strings.Lines(rig.Read(dir + "/log")) {
-		wantEqual(t, line, json.Valid([]byte(line)), true)
 	}
 }

@@ -43,7 +43,7 @@ func TestMountpointIsKeptForAMountThatWaits(t *testing.T) {
 func TestMountAllTwice(t *testing.T) {
 	t.Parallel()
 	rig.OnMachine(t, `install_leasefs; mkdir /mnt/{none,two,areas,link}
-		leasefs init a.img a; leasefs init b.img b; ln -s a.img link
+		leasefs init --format sanlock a.img a; leasefs init --format $LEASEFS_TEST_FORMAT b.img b; ln -s a.img link
 		cat >fstab <<-END
 			none /mnt/none fuse.leasefs ro,log-file=log,storage=$PWD/a.img
 			$PWD/a.img /mnt/two fuse.leasefs ro,log-file=log,storage=$PWD/b.img

@@ -2,11 +2,12 @@ package e2e
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/rig"
-	"github.com/leasefs/leasefs/lease"
 )
 
 // mountThroughFaults gives a host its own way to each disk.
@@ -19,13 +20,29 @@ func mountThroughFaults(t *testing.T, disks []string, flags ...string) (h *rig.H
 	return rig.Mount(t, paths[0], append(paths[1:], flags...)...), ways
 }
 
+// mountDisks mounts one lockspace's disks.
+func mountDisks(t *testing.T, disks []string, flags ...string) *rig.Host {
+	t.Helper()
+	return rig.Mount(t, disks[0], slices.Concat(disks[1:], flags)...)
+}
+
+// wipe leaves a file as large as it was, and all zeros.
+func wipe(t *testing.T, disk string) {
+	rig.Start(t, `fallocate --punch-hole --length "$(stat -c %s "$1")" "$1"`, disk).Want(0)
+}
+
+func wantDiskShown(t *testing.T, h *rig.Host, disk, state string) {
+	t.Helper()
+	rig.Start(t, `"$LEASEFS" status "$1" | tr -s ' '`, h.Mountpoint).Want(0, "\n"+disk+" "+state)
+}
+
 func TestMountRidesOutAMinorityOfDisks(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]rig.Fault{"fails": rig.Fail, "hangs": rig.Hang} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			disks, socket := formatNative(t, 3, lease.FormatOptions{IOTimeout: 2 * rig.T, Resources: 100}), filepath.Join(rig.Dir(t), "metrics")
-			other := rig.Mount(t, disks[0], disks[1:]...)
+			disks, socket := rig.NativeDisks(t, 3, "--io-timeout", "2"), filepath.Join(rig.Dir(t), "metrics")
+			other := mountDisks(t, disks)
 			h, ways := mountThroughFaults(t, disks, "--metrics", socket, "--uuid", other.Label(".status", "uuid"))
 			bad, good := ways[0].Path, ways[1].Path
 			inDir(t, h, `cat .status; findmnt -no SOURCE ..`).Want(0, "format native\ndisks 3\ndisks_working 3\n", "disk ok "+bad+"\n", bad+","+good+",")
@@ -34,6 +51,8 @@ func TestMountRidesOutAMinorityOfDisks(t *testing.T) {
 			ways[0].Set(t, fault)
 			h.AwaitLog(`a disk has failed" lockspace=jobs disk=` + bad)
 			inDir(t, h, `cat .status`).Want(0, "state joined\n", "disks_working 2\n", "disk failed "+bad+"\ndisk_problem ")
+			wantDiskShown(t, h, bad, "failed")
+			wantDiskShown(t, h, good, "ok")
 			samples := scrape(t, "unix", socket, rig.Lockspace)
 			wantEqual(t, "the metrics", [2]float64{samples["leasefs_disk_ok "+bad], samples["leasefs_disk_ok "+good]}, [2]float64{0, 1})
 			inDir(t, h, `ls .. . .hosts && mkdir d && flock d/r sh -c 'echo v >.lvb/d/r' && cat d/r && rm -r d`).Want(0)
@@ -58,9 +77,9 @@ func TestMountRidesOutAMinorityOfDisks(t *testing.T) {
 
 func TestMountThatLosesMostDisksStopsItsHoldersAndRejoins(t *testing.T) {
 	t.Parallel()
-	disks := formatNative(t, 3, lease.FormatOptions{IOTimeout: rig.T, Resources: 100})
+	disks := rig.NativeDisks(t, 3)
 	h, ways := mountThroughFaults(t, disks)
-	other := rig.Mount(t, disks[0], disks[1:]...)
+	other := mountDisks(t, disks)
 	inDir(t, h, `mkdir d`).Want(0)
 	holder := holdStubbornly(t, h, "d/r")
 	ways[0].Set(t, rig.Fail)
@@ -72,4 +91,68 @@ func TestMountThatLosesMostDisksStopsItsHoldersAndRejoins(t *testing.T) {
 	ways[0].Set(t, rig.Healthy)
 	h.Await(".status", "state", "joined")
 	inDir(t, h, `flock d/r true`).Want(0)
+}
+
+// With this T, one wait for the hung disks would outlast the test's patience.
+func TestNothingWaitsForAMinorityThatHangs(t *testing.T) {
+	t.Parallel()
+	disks := rig.NativeDisks(t, 5, "--ttl", endlessTTL)
+	first, last := rig.NewFaultyPath(t, disks[0]), rig.NewFaultyPath(t, disks[4])
+	disks[0], disks[4] = first.Path, last.Path
+	early := mountDisks(t, disks)
+	first.Set(t, rig.Hang)
+	last.Set(t, rig.Hang)
+	late := mountDisks(t, disks)
+	for _, h := range []*rig.Host{early, late} {
+		inDir(t, h, `for _ in {1..20}; do flock r sh -c 'echo x >>.lvb/r' || exit; done; touch new; rm new`).Want(0)
+	}
+	inDir(t, early, `wc -l <.lvb/r`).Want(0, "40\n")
+	first.Set(t, rig.Healthy)
+	last.Set(t, rig.Healthy)
+	late.Await(".status", "disks_working", "5")
+}
+
+func TestDiskThatLosesWritesDisturbsNoHolder(t *testing.T) {
+	t.Parallel()
+	for name, spoil := range map[string]func(t *testing.T, disk string){
+		"wiped": wipe,
+		"stale": func(t *testing.T, disk string) {
+			rig.Start(t, `dd if="$1.copy" of="$1" bs=1M conv=notrunc,fsync`, disk).Want(0)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			disks, socket := rig.NativeDisks(t, 3, "--hosts", "4", "--resources", "8"), filepath.Join(rig.Dir(t), "metrics")
+			bad := disks[1]
+			h, other := mountDisks(t, disks, "--metrics", socket), mountDisks(t, disks)
+			rig.Run(t, "cp", bad, bad+".copy")
+			holder := h.Hold("r")
+			inDir(t, h, `echo kept >.lvb/r`).Want(0)
+			awaitRenewals(t, h, 2)
+			spoil(t, bad)
+
+			h.AwaitLog(`a disk has failed" lockspace=jobs disk=` + bad)
+			wantDiskShown(t, h, bad, "failed")
+			wantDiskShown(t, h, disks[0], "ok")
+			wantEqual(t, "the metric", scrape(t, "unix", socket, rig.Lockspace)["leasefs_disk_ok "+bad], 0)
+			newcomer := mountDisks(t, disks)
+			newcomer.Await(".status", "disks_working", "2")
+			for _, rival := range []*rig.Host{other, newcomer} {
+				inDir(t, rival, `flock new cat .lvb/r; flock -n r true`).Want(1, "kept\n")
+			}
+			rig.Leasefs(t, append([]string{"check"}, disks...)...).Want(1, bad, "leasefs replace")
+
+			rig.Leasefs(t, "replace", h.Path(""), bad, bad).Want(0)
+			h.Await(".status", "disks_working", "3")
+			rig.Leasefs(t, append([]string{"check"}, disks...)...).Want(0, "2 resources: 0 problems")
+			wantEqual(t, "the holder runs", holder.Running(), true)
+		})
+	}
+}
+
+// awaitRenewals is for a mount that has had fewer than ten.
+func awaitRenewals(t *testing.T, h *rig.Host, more int) {
+	count := func() int { l, _ := statusOf(t, h.Mountpoint); return len(l.Mount.Renewals) }
+	before := count()
+	rig.Eventually(t, "the mount renews", func() bool { time.Sleep(rig.T / 4); return count() >= min(before+more, 10) })
 }

@@ -9,25 +9,11 @@ import (
 	"testing"
 
 	"github.com/leasefs/leasefs/cmd/internal/rig"
-	"github.com/leasefs/leasefs/lease"
 )
-
-// formatNative returns the files of a new lockspace.
-func formatNative(t *testing.T, disks int, o lease.FormatOptions) (paths []string) {
-	t.Helper()
-	rig.NeedRoot(t)
-	for dir := rig.Dir(t); len(paths) < disks; {
-		paths = append(paths, filepath.Join(dir, fmt.Sprint("disk", len(paths))))
-	}
-	o.Format, o.NewFile, o.Hosts = lease.Native, true, 4
-	_, err := lease.FormatDisks(t.Context(), paths, rig.Lockspace, o)
-	rig.Must(t, err)
-	return paths
-}
 
 func treeHosts(t *testing.T, resources int) (a, b *rig.Host) {
 	t.Parallel()
-	disk := formatNative(t, 1, lease.FormatOptions{IOTimeout: 2 * rig.T, Resources: resources})[0]
+	disk := rig.NativeDisks(t, 1, "--io-timeout", "2", "--resources", fmt.Sprint(resources))[0]
 	hosts := rig.Mounts(t, disk, disk)
 	return hosts[0], hosts[1]
 }
@@ -77,11 +63,7 @@ func TestTreeRefusals(t *testing.T) {
 
 func TestFlatLockspacePointsToConvert(t *testing.T) {
 	t.Parallel()
-	rig.NeedRoot(t)
-	path := filepath.Join(rig.Dir(t), "leases.img")
-	_, err := lease.Format(t.Context(), path, rig.Lockspace, lease.FormatOptions{Format: lease.Sanlock, NewFile: true, IOTimeout: rig.T})
-	rig.Must(t, err)
-	h := rig.Mount(t, path)
+	h := rig.SanlockCluster(t, 1)[0]
 	inDir(t, h, `stat -f -c %l .; mkdir d`).Want(1, "48\n", "not permitted")
 	h.AwaitLog("leasefs convert")
 	wantEqual(t, "format", h.Label(".status", "format"), "sanlock")

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/rig"
-	"github.com/leasefs/leasefs/lease"
 	"golang.org/x/sys/unix"
 )
 
@@ -18,11 +17,8 @@ import (
 const withOwnTimeouts = `for arg; do shift; [[ $arg == --fence-timeout || $last == --fence-timeout ]] || set -- "$@" "$arg"; last=$arg; done
 	exec "$LEASEFS" "$@"`
 
-var (
-	shortestTTL = lease.FormatOptions{IOTimeout: 140 * time.Millisecond, FenceTimeout: 880 * time.Millisecond, Resources: 100}
-	// endlessTTL outlasts a test's patience, so a lease that moves has not expired.
-	endlessTTL = lease.FormatOptions{IOTimeout: time.Minute, Resources: 100}
-)
+// endlessTTL outlasts a test's patience, so a lease that moves has not expired.
+const endlessTTL = "35m"
 
 // holdStubbornly starts a holder that only SIGKILL ends.
 func holdStubbornly(t *testing.T, h *rig.Host, name string) *rig.Job {
@@ -42,7 +38,7 @@ func TestHoldersGoFirstAtTheShortestTTL(t *testing.T) {
 		"daemon freezes": func(_ *testing.T, h *rig.Host, _ *rig.FaultyPath) { h.Signal(syscall.SIGSTOP) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			disk := formatNative(t, 1, shortestTTL)[0]
+			disk := rig.NativeDisks(t, 1, "--ttl", "2")[0]
 			way := rig.NewFaultyPath(t, disk)
 			h, other := rig.StartMountBy(t, withOwnTimeouts, way.Path).Ready(), rig.StartMountBy(t, withOwnTimeouts, disk).Ready()
 			inDir(t, h, `cat .status .hosts/* | grep -E '_timeout|fencing_in_seconds [01]\.?[0-9]{0,3}$'`).Want(0, "io_timeout 0.14\nfence_timeout 0.88\nfencing_in_seconds ")
@@ -66,7 +62,7 @@ func TestHoldersGoFirstAtTheShortestTTL(t *testing.T) {
 }
 
 func TestRunStandsInForDaemonAndGuardAtTheShortestTTL(t *testing.T) {
-	disk := formatNative(t, 1, shortestTTL)[0]
+	disk := rig.NativeDisks(t, 1, "--ttl", "2")[0]
 	h, other := rig.StartMountBy(t, withOwnTimeouts, disk).Ready(), rig.StartMountBy(t, withOwnTimeouts, disk).Ready()
 	job := inDir(t, h, `run r sh -c 'trap "" TERM; echo $$ held; exec sleep 600'`).AwaitOutput("held")
 	guard := h.Guard()
@@ -79,7 +75,7 @@ func TestRunStandsInForDaemonAndGuardAtTheShortestTTL(t *testing.T) {
 
 func TestWatchdogsRefuseTheShortestTTL(t *testing.T) {
 	t.Parallel()
-	disk := formatNative(t, 1, shortestTTL)[0]
+	disk := rig.NativeDisks(t, 1, "--ttl", "2")[0]
 	dog := rig.NewWatchdog(t, time.Second, unix.WDIOF_MAGICCLOSE)
 	rig.StartMountBy(t, withOwnTimeouts, disk, "--watchdog", dog.Path).Want(64, "at least 4s, not 0.88s")
 	awaitDisarmed(t, dog)
@@ -103,7 +99,7 @@ func TestLeasesOfACrashedDaemonMoveOnceItsHoldersHaveGone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			disk := formatNative(t, 1, endlessTTL)[0]
+			disk := rig.NativeDisks(t, 1, "--ttl", endlessTTL)[0]
 			h, other := rig.Mount(t, disk), rig.Mount(t, disk)
 			holder, bystander := holdStubbornly(t, h, "r"), other.Hold("other")
 			next := succeed(t, other, "r", holder)
@@ -118,7 +114,7 @@ func TestLeasesOfACrashedDaemonMoveOnceItsHoldersHaveGone(t *testing.T) {
 
 func TestLeasesOfACrashedDaemonStayWithoutTheRecordOfItsHolders(t *testing.T) {
 	t.Parallel()
-	disk, runDir := formatNative(t, 1, endlessTTL)[0], filepath.Join(rig.Dir(t), "run")
+	disk, runDir := rig.NativeDisks(t, 1, "--ttl", endlessTTL)[0], filepath.Join(rig.Dir(t), "run")
 	h := rig.StartMountBy(t, `LEASEFS_RUN_DIR=`+runDir+` exec "$LEASEFS" "$@"`, disk).Ready()
 	holder := holdStubbornly(t, h, "r")
 	crashWhole(t, h)

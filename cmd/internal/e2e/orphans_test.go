@@ -117,7 +117,7 @@ func TestMountThatWasStartedUnderALeaseOutlivesIt(t *testing.T) {
 		outer, dir := newMount(t, rig.Binary()), rig.Dir(t)
 		inner := filepath.Join(dir, "mnt")
 		t.Cleanup(func() { rig.Leasefs(t, "umount", "--force", inner).Wait() })
-		holder := rig.Start(t, `exec 9>"$1"; ( `+reset+` "$LEASEFS" mount --create jobs --io-timeout 1 --log-file "$2/log" "$2/img" "$2/mnt" ) && echo held && exec sleep 600`, outer.Path("r"), dir)
+		holder := rig.Start(t, `exec 9>"$1"; ( `+reset+` "$LEASEFS" mount --create jobs --format $LEASEFS_TEST_FORMAT --io-timeout 1 --log-file "$2/log" "$2/img" "$2/mnt" ) && echo held && exec sleep 600`, outer.Path("r"), dir)
 		holder.AwaitOutput("held")
 		rig.Leasefs(t, "umount", "--force", outer.Mountpoint).Want(0)
 		holder.Want(143)

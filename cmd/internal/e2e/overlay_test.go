@@ -33,7 +33,7 @@ func TestAFileInALowerLayerIsRefusedAndNotCopied(t *testing.T) {
 		rig.StartMount(t, merged, "--create", "jobs").Want(65, overlayWords...)
 		rig.StartMount(t, merged+"/.blank", "--create", "jobs").Want(65, overlayWords...)
 		rig.Leasefs(t, "init", "--force", file, "jobs").Want(65, overlayWords...)
-		rig.Leasefs(t, "check", "--repair", merged).Want(65, overlayWords...)
+		wantNoRepair(t, merged, overlayWords)
 		rig.Leasefs(t, "direct", "init", "-s", "jobs:0:"+file+":0").Want(1, overlayWords...)
 		wantEqual(t, "the tree", tree(t, rig.Mount(t, file, "--read-only")), "jobs/")
 		wantFiles(t, upper, "")
@@ -63,8 +63,8 @@ func TestAFileMadeInTheUpperLayerWorks(t *testing.T) {
 	t.Parallel()
 	lower, upper := rig.Dir(t), rig.Dir(t)
 	merged := overlay(t, lower, upper)
-	rig.Leasefs(t, "init", merged+"/new", "jobs", "--io-timeout", "1").Want(0, "warning", "upper layer")
-	rig.Start(t, `head -c 4M /dev/zero >"$1"; "$LEASEFS" init "$1" jobs --io-timeout 1`, merged+"/zeros").Want(0, "warning", "upper layer")
+	rig.Leasefs(t, "init", merged+"/new", "jobs", "--io-timeout", "1", "--format", rig.Format()).Want(0, "warning", "upper layer")
+	rig.Start(t, `head -c 4M /dev/zero >"$1"; "$LEASEFS" init "$1" jobs --io-timeout 1 --format $LEASEFS_TEST_FORMAT`, merged+"/zeros").Want(0, "warning", "upper layer")
 	again := overlay(t, lower, upper)
 	for _, h := range rig.Mounts(t, again+"/new", again+"/zeros") {
 		inMount(t, h, `flock jobs/r true`).Want(0)
@@ -73,12 +73,4 @@ func TestAFileMadeInTheUpperLayerWorks(t *testing.T) {
 	remote := overlay(t, rig.Share(t, lower), rig.Dir(t))
 	rig.Init(t, remote)
 	inMount(t, rig.Mount(t, remote), `flock jobs/r true`).Want(0)
-}
-
-func TestAnUnsafeFileOfResourcesGrantsNothing(t *testing.T) {
-	t.Parallel()
-	lower := layOut(t, rig.Dir(t), `resource jobs r file`)
-	h := rig.Mount(t, rig.Storage(t), overlay(t, lower, rig.Dir(t)))
-	h.AwaitLog("only reading a file")
-	inMount(t, h, `cat jobs/r; flock -n jobs/r true || echo refused`).Want(0, "state free\n", "refused\n")
 }

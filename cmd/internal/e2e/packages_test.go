@@ -42,7 +42,7 @@ func TestPackages(t *testing.T) {
 			t.Parallel()
 			job := rig.OnMachine(t, useDebian+install+mainJob, root, *packages, runtime.GOARCH, rig.Checkout())
 			job.WaitUpTo(5 * rig.Patience)
-			job.Want(0, "token 1, rival 1\ntoken 2\n")
+			wantTokensRise(t, job.Want(0).Stdout, "token $, rival 1\ntoken $\n")
 		})
 	}
 	rig.Start(t, `cd "$1" && sha256sum -c SHA256SUMS`, *packages).Want(0, "_amd64.deb: OK", "_arm64.deb: OK", "x86_64.rpm: OK", "aarch64.rpm: OK", "arm64.tar.gz: OK")

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -20,6 +21,20 @@ func tokenIn(t *testing.T, text string) int {
 	token, err := strconv.Atoi(rig.Label(text, "token"))
 	rig.Must(t, err)
 	return token
+}
+
+// wantTokensRise looks for a text in which each $ stands for a token.
+func wantTokensRise(t *testing.T, output, text string) {
+	t.Helper()
+	match := regexp.MustCompile(strings.ReplaceAll(regexp.QuoteMeta(text), `\$`, `\b(\d+)`)).FindStringSubmatch(output)
+	ok, last := match != nil, 0
+	for i := 1; i < len(match); i++ {
+		token, _ := strconv.Atoi(match[i])
+		ok, last = ok && token > last, token
+	}
+	if !ok {
+		t.Errorf("want %q with rising tokens, got:\n%s", text, output)
+	}
 }
 
 func TestRestoredStorageGivesNoSecondHolder(t *testing.T) {
@@ -58,7 +73,7 @@ func TestNewFileOutwaitsTheHoldersOfOneThatWasRemoved(t *testing.T) {
 			storage, log := rig.Storage(t), filepath.Join(rig.Dir(t), "log")
 			path := storage
 			if strings.Contains(name, "loop") {
-				rig.Run(t, "truncate", "-s", "16M", storage)
+				rig.Run(t, "truncate", "-s", ">16M", storage)
 				path = rig.Loop(t, storage, 512)
 			}
 			old := rig.Mount(t, path, "--fence-timeout", "60")
@@ -70,34 +85,4 @@ func TestNewFileOutwaitsTheHoldersOfOneThatWasRemoved(t *testing.T) {
 			wantOldBeforeNew(t, log)
 		})
 	}
-}
-
-func TestNewFileOfAResourceOutwaitsTheHolderOfTheOld(t *testing.T) {
-	t.Parallel()
-	dir, log := rig.Dir(t), filepath.Join(rig.Dir(t), "log")
-	const makeResource = `truncate -s 1M "$1/$2"; "$LEASEFS" direct init -r "jobs:r:$1/$2:0"`
-	rig.Start(t, `truncate -s 1M "$1/ids"; "$LEASEFS" direct init -s "jobs:0:$1/ids:0" -o 1; `+makeResource, dir, "first").Want(0)
-	old, next := rig.StartMount(t, dir, "--host-id", "1"), rig.StartMount(t, dir, "--host-id", "2")
-	holder := rig.Start(t, keepsWriting, old.Ready().Path("r"), log).AwaitOutput("token")
-	next.Ready()
-
-	rig.Start(t, `rm "$1/first"; sleep 2`, dir).Want(0)
-	wantEqual(t, "a holder may remove its file", holder.Running(), true)
-	rig.Start(t, makeResource, dir, "second").Want(0)
-	rig.Start(t, writesNew, next.Path("r"), log).Want(0)
-	holder.Want(137)
-	wantOldBeforeNew(t, log)
-}
-
-func TestGivenResourceWhoseFileIsMadeAgainLosesItsHolder(t *testing.T) {
-	t.Parallel()
-	storage, dir := rig.Storage(t), rig.Dir(t)
-	const makeResource = `rm -f "$1"; truncate -s 1M "$1"; "$LEASEFS" direct init -r "jobs:r:$1:0"`
-	file, log := dir+"/r", dir+"/log"
-	rig.Start(t, makeResource, file).Want(0)
-	holder := rig.Start(t, keepsWriting, rig.Mount(t, storage, "-r", "jobs:r:"+file+":0").Path("r"), log).AwaitOutput("token")
-	rig.Start(t, makeResource, file).Want(0)
-	rig.Start(t, writesNew, rig.Mount(t, storage, "-r", "jobs:r:"+file+":0").Path("r"), log).Want(0)
-	holder.Want(137)
-	wantOldBeforeNew(t, log)
 }

@@ -16,7 +16,7 @@ func TestRunAloneStopsItsJobBeforeTheLeaseMoves(t *testing.T) {
 	t.Parallel()
 	rig.NeedRoot(t)
 	storage, log := rig.Storage(t), filepath.Join(rig.Dir(t), "log")
-	rig.Run(t, "truncate", "-s", "16M", storage)
+	rig.Run(t, "truncate", "-s", ">16M", storage)
 	path := rig.NewFaultyPath(t, storage)
 	h := rig.Mount(t, path.Path, "--host-id", "1")
 	const writer = `trap '' TERM; echo ready; exec 8<> <(:); while echo old >>"$0"; do read -rt 0.05 -u 8; done`

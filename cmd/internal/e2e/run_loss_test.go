@@ -105,9 +105,10 @@ func TestRunStopsTheWholeJobOnLoss(t *testing.T) {
 			const hook = `trap '' TERM; printf '[%s]' "$1" "$LEASEFS_TOKEN" "$2"; sleep 600 & echo $! >pid; wait`
 			job := rig.Start(t, stubborn+`cd "${1%/*}"; exec "$LEASEFS" run --on-lost "$4" "$1" bash -c "$3"`, file, h.log, escapers, hook).AwaitOutput("ready")
 			waiter := rig.Start(t, `exec flock "$1" sh -c 'echo new >>"$0"; date +%s%N' "$2"`, h.next.Path("r"), h.log).AwaitBlocked()
+			token := h.old.Label("r", "token")
 			fail(h)
 			cause := map[bool]string{true: "storage", false: "crash"}[name == "storage errors"]
-			job.Want(75, "lost the lease", "["+file+"][1]["+cause+"]", "--on-lost: killed")
+			job.Want(75, "lost the lease", "["+file+"]["+token+"]["+cause+"]", "--on-lost: killed")
 			h.finish(waiter)
 			sleeper, err := strconv.Atoi(strings.TrimSpace(rig.Read(filepath.Join(dir, "pid"))))
 			rig.Must(t, err)

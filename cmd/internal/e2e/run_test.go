@@ -34,8 +34,9 @@ func TestRun(t *testing.T) {
 
 func runPassesThingsOn(t *testing.T, a, b *rig.Host) {
 	dir := rig.Dir(t)
+	tokens := inDir(t, a, `run t1 printenv LEASEFS_TOKEN; LEASEFS_TOKEN=0 run -n "$1/t1" printenv LEASEFS_TOKEN`, b.Path(""))
+	wantTokensRise(t, tokens.Want(0).Stdout, "$\n$\n")
 	for script, want := range map[string]string{
-		`run t1 printenv LEASEFS_TOKEN; LEASEFS_TOKEN=9 run -n "$1/t1" printenv LEASEFS_TOKEN`:     "1\n2\n",
 		`run w -n printf '[%s]' -n --help -- '' 'a b' $'\xff'; run -w5 -- w -- printf '[%s]' -w`:   "[-n][--help][--][][a b][\xff][-w]",
 		`run w sh -c 'exit 7'; echo $?; run w sh -c 'kill -9 $$'; echo $?`:                         "7\n137\n",
 		`echo in | run w sh -c 'cat; cat <&3' 3<<<three`:                                           "in\nthree\n",
@@ -68,7 +69,7 @@ func runRefuses(t *testing.T, a, _ *rig.Host) {
 		{`run -no unmade echo ran`, 64, "unknown option -o; leave it out"},
 		{`run -nc 'echo ran' unmade`, 64, "sh -c"},
 		{`run -se unmade echo ran`, 64, "choose one"},
-		{`run $(printf %049d 0) echo ran`, 64, "49 bytes, and the limit is 48"},
+		{`run $(printf %0256d 0) echo ran`, 64, "256 bytes, and the limit is " + rig.ByFormat("255", "48")},
 		{`run unmade`, 64, "FILE and COMMAND"},
 		{`run -w -1 unmade echo ran`, 64, `--wait is "-1"`},
 		{`run -nE256 unmade echo ran`, 64, "0 to 255"},

@@ -12,7 +12,7 @@ const userMachine = `debian=$1; shift; mkdir /run/debian /run/lock /mnt/disk; mo
 	export LD_LIBRARY_PATH=$(echo $debian/{,usr/}lib/*-linux-gnu $debian/usr/lib/*-linux-gnu/systemd | tr ' ' :)
 	install "$LEASEFS" /usr/local/bin; install -m 4755 $debian/bin/fusermount3 /usr/local/bin
 	mount --bind . /mnt/disk; cd /mnt/disk; chown 65534 .; mkdir -m 1777 tmp; mount --bind tmp /tmp
-	mount="` + asNobody + `leasefs mount --create jobs --io-timeout 1 --fence-timeout 2 --log-file log --pid-file pid leases.img mnt"
+	mount="` + asNobody + `leasefs mount --create jobs --format $LEASEFS_TEST_FORMAT --io-timeout 1 --fence-timeout 2 --log-file log --pid-file pid leases.img mnt"
 	`
 
 func TestUserMountOutlastsLogoutAndCleaning(t *testing.T) {
@@ -29,7 +29,7 @@ func TestUserMountOutlastsLogoutAndCleaning(t *testing.T) {
 				# The guard takes the lease for lost, and the daemon has to rejoin.
 				`+asNobody+`leasefs run mnt/jobs/r sh -c 'touch began; exec sleep 600' & await test -e began
 				kill -STOP $(<pid); wait $! || echo "lost $?"; kill -CONT $(<pid)
-				await grep -qE 'generation=2|cannot rejoin' log
+				await eval '(($(grep -cE "msg=joined|cannot rejoin" log) > 1))'
 				`+asNobody+`leasefs run mnt/jobs/r echo rejoined
 				stat -c '%n %a' $1/leasefs-*`, root, dir).
 				Want(0, "lost 75\nrejoined\n"+dir+"/leasefs-65534 700\n")

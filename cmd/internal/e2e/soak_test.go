@@ -120,15 +120,11 @@ func (h *soakHost) strike(t *testing.T, f rig.Fault, count int) (mend func()) {
 	}
 }
 
-func soakStorage(t *testing.T) (disks []string) {
+func soakStorage(t *testing.T) []string {
 	if *soakDisks == 1 {
 		return []string{rig.Storage(t, "--hosts", "5")}
 	}
-	for range *soakDisks {
-		disks = append(disks, filepath.Join(rig.Dir(t), "disk.img"))
-	}
-	rig.Leasefs(t, slices.Concat([]string{"init", "--hosts", "5", "--resources", "200", "--ttl", "10"}, disks, []string{rig.Lockspace})...).Want(0)
-	return disks
+	return rig.NativeDisks(t, *soakDisks, "--hosts", "5")
 }
 
 // TestSoak is what scripts/soak runs, for longer.

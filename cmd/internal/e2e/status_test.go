@@ -41,7 +41,7 @@ func TestStatus(t *testing.T) {
 	t.Parallel()
 	rig.NeedRoot(t)
 	storage := rig.Storage(t)
-	a, b := rig.StartMount(t, storage, "--host-id", "1", "--host-name", "web1"), rig.StartMount(t, storage, "--host-id", "2", "--host-name", "web2")
+	a, b := rig.StartMountBy(t, elsewhere, storage, "--host-id", "1", "--host-name", "web1"), rig.StartMount(t, storage, "--host-id", "2", "--host-name", "web2")
 	a.Ready()
 	b.Ready()
 	// The taker exits, and its child has the descriptor.

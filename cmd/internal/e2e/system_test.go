@@ -24,7 +24,7 @@ func TestMountFromFstab(t *testing.T) {
 	root := debian(t)
 	t.Parallel()
 	rig.OnMachine(t, useDebian+`install_leasefs; mkdir /mnt/{'a b',ro,fuse}
-		uuid=$(leasefs init --io-timeout 1 leases.img jobs | grep -oE '[0-9a-f-]{36}')
+		uuid=$(leasefs init --format $LEASEFS_TEST_FORMAT --io-timeout 1 leases.img jobs | grep -oE '[0-9a-f-]{36}')
 		echo "$PWD/leases.img /mnt/a\\040b fuse.leasefs defaults,_netdev,nofail,noatime,x-systemd.mount-timeout=infinity,comment=c,uuid=$uuid,host_id=7,host-name=\"x,y\",fence-timeout=2,group=65534,log-file=$PWD/log,pid-file=$PWD/pid 0 0" >fstab
 		mount -T fstab -a; mount -T fstab -a
 		`+asNobody+`leasefs run '/mnt/a b/jobs/r' cat '/mnt/a b/jobs/r'
@@ -44,9 +44,9 @@ func TestMountFromFstab(t *testing.T) {
 func TestOrdinaryUserMounts(t *testing.T) {
 	root := debian(t)
 	t.Parallel()
-	rig.OnMachine(t, `install_leasefs; install -m 4755 "$1/bin/fusermount3" /usr/local/bin; chown 65534 .
+	r := rig.OnMachine(t, `install_leasefs; install -m 4755 "$1/bin/fusermount3" /usr/local/bin; chown 65534 .
 		`+asNobody+`bash -ec '
-			leasefs mount --create jobs --io-timeout 1 --fence-timeout 2 --log-file log --pid-file pid a,b.img mnt
+			leasefs mount --create jobs --format $LEASEFS_TEST_FORMAT --io-timeout 1 --fence-timeout 2 --log-file log --pid-file pid a,b.img mnt
 			findmnt -no FSTYPE,OPTIONS mnt
 			leasefs run mnt/jobs/r printenv LEASEFS_TOKEN
 			leasefs umount mnt; ls -A mnt
@@ -54,7 +54,8 @@ func TestOrdinaryUserMounts(t *testing.T) {
 			leasefs run mnt/jobs/r sh -c "touch began; exec sleep 600" &
 			await test -e began; kill -9 $(<pid); wait $! || echo "lost $?"
 			leasefs umount mnt; findmnt mnt || echo unmounted'`, root).
-		Want(0, "fuse.leasefs rw,nosuid,nodev", "user_id=65534", "\n1\nlost 75\nunmounted\n")
+		Want(0, "fuse.leasefs rw,nosuid,nodev", "user_id=65534")
+	wantTokensRise(t, r.Stdout, "\n$\nlost 75\nunmounted\n")
 }
 
 func unitSetting(name string) string {

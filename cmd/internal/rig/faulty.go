@@ -62,7 +62,8 @@ type FaultyPath struct {
 	file    *blockio.File
 	mu      sync.Mutex
 	fault   Fault
-	failAt  int64
+	coming  Fault // from the first call that reaches comesAt, unless that is 0
+	comesAt int64
 	changed chan struct{}
 }
 
@@ -93,15 +94,15 @@ func (p *FaultyPath) set(fault Fault) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	close(p.changed)
-	p.fault, p.failAt, p.changed = fault, 0, make(chan struct{})
+	p.fault, p.comesAt, p.changed = fault, 0, make(chan struct{})
 }
 
 // pass waits out a hang, and returns the fault that is left.
 func (p *FaultyPath) pass(write bool, off int64) Fault {
 	for {
 		p.mu.Lock()
-		if p.failAt != 0 && off >= p.failAt {
-			p.fault = Fail
+		if p.comesAt != 0 && off >= p.comesAt && (write || p.coming != HangWrites) {
+			p.fault = p.coming
 		}
 		fault, changed := p.fault, p.changed
 		p.mu.Unlock()
@@ -148,12 +149,12 @@ func (p *FaultyPath) Write(_ context.Context, _ gofs.FileHandle, data []byte, of
 	return uint32(len(data)), 0
 }
 
-// FailAt makes every call fail from the first that reaches the offset.
-func (p *FaultyPath) FailAt(t testing.TB, offset int64) {
+// SetAt begins a fault with the first call that reaches the offset, and that the fault concerns.
+func (p *FaultyPath) SetAt(t testing.TB, fault Fault, offset int64) {
 	p.Set(t, Healthy)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.failAt = offset
+	p.coming, p.comesAt = fault, offset
 }
 
 // cachingPath leaves direct I/O to the kernel, which ends a read at the size

@@ -2,7 +2,9 @@ package rig
 
 import (
 	"cmp"
+	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,7 +16,15 @@ const formatVariable = "LEASEFS_TEST_FORMAT"
 // Format returns the one under test: native or sanlock.
 func Format() string { return cmp.Or(os.Getenv(formatVariable), "native") }
 
-// Native reports whether that is the native one.
+// ByFormat picks the value for the one under test.
+func ByFormat[V any](native, sanlock V) V {
+	if Native() {
+		return native
+	}
+	return sanlock
+}
+
+// Native reports whether the native format is under test.
 func Native() bool { return Format() == "native" }
 
 // SanlockStorage is Storage for a test of that format's bytes or behaviour.
@@ -30,16 +40,24 @@ func SanlockCluster(t testing.TB, count int) []*Host {
 	return Mounts(t, slices.Repeat([]string{SanlockStorage(t)}, count)...)
 }
 
-// withFormat completes the flags of a new lockspace. A native one is small enough to copy.
-func withFormat(flags []string) []string {
+// NativeDisks returns the files of a new lockspace in that format.
+func NativeDisks(t testing.TB, count int, flags ...string) (disks []string) {
+	t.Helper()
+	for dir := Dir(t); len(disks) < count; {
+		disks = append(disks, filepath.Join(dir, fmt.Sprint("disk", len(disks))))
+	}
+	initDisks(t, disks, append([]string{"--format", "native"}, flags...))
+	return disks
+}
+
+// withFormat completes the flags of a new lockspace. A native file is small enough to copy.
+func withFormat(path string, flags []string) []string {
 	format := Format()
 	if i := slices.Index(flags, "--format"); i >= 0 {
 		format = flags[i+1]
-	} else if has(flags, "--ttl") || has(flags, "--resources") || has(flags, "--fence-timeout") {
-		format = "native"
 	}
 	defaults := []string{"--format", format}
-	if format == "native" {
+	if format == "native" && !strings.HasPrefix(path, "/dev/") {
 		defaults = append(defaults, "--resources", "200")
 	}
 	return append(defaults, flags...)
@@ -61,8 +79,6 @@ func has(flags []string, name string) bool {
 func makesLockspaces(storage string, flags []string) []string {
 	if info, err := os.Stat(storage); has(flags, "--format") || !has(flags, "--create") && (err != nil || !info.IsDir()) {
 		return nil
-	} else if has(flags, "--ttl") || has(flags, "--resources") {
-		return []string{"--format", "native"}
 	}
 	return []string{"--format", Format()}
 }

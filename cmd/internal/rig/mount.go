@@ -29,7 +29,12 @@ func Storage(t testing.TB, flags ...string) string {
 // Init formats storage, in the format under test unless the flags ask for one.
 func Init(t testing.TB, path string, flags ...string) {
 	t.Helper()
-	if r := Leasefs(t, slices.Concat([]string{"init", path, Lockspace}, unlessTTL(flags, "--io-timeout", "1"), withFormat(flags))...).Wait(); r.Status != 0 {
+	initDisks(t, []string{path}, flags)
+}
+
+func initDisks(t testing.TB, disks, flags []string) {
+	t.Helper()
+	if r := Leasefs(t, slices.Concat([]string{"init"}, disks, []string{Lockspace}, unlessTTL(flags, "--io-timeout", "1"), withFormat(disks[0], flags))...).Wait(); r.Status != 0 {
 		t.Fatalf("init: %+v", r)
 	}
 }
@@ -58,8 +63,8 @@ func StartMountBy(t testing.TB, script, storage string, flags ...string) *Host {
 	dir := Dir(t)
 	h := &Host{script: script, Mountpoint: filepath.Join(dir, "mnt"), pidFile: filepath.Join(dir, "pid")}
 	Must(t, os.Mkdir(h.Mountpoint, 0o755))
-	h.args = slices.Concat([]string{"mount", "--foreground", "--pid-file", h.pidFile, storage},
-		unlessTTL(flags, "--fence-timeout", "2"), makesLockspaces(storage, flags), flags, []string{h.Mountpoint})
+	h.args = slices.Concat([]string{"mount", "--foreground", "--pid-file", h.pidFile},
+		unlessTTL(flags, "--fence-timeout", "2"), makesLockspaces(storage, flags), []string{storage}, flags, []string{h.Mountpoint})
 	t.Cleanup(func() { _ = syscall.Unmount(h.Mountpoint, syscall.MNT_DETACH) }) // only a killed daemon leaves it
 	h.start(t)
 	return h

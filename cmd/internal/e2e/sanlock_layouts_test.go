@@ -193,7 +193,7 @@ func TestBadAreasSpoilNothingElse(t *testing.T) {
 		printf x | put a $(((1 << 20) + 40)); printf x | put a $((2 << 20)); printf x | put a $(((3 << 20) + 1024))
 		resource s twice a 6; resource s twice b; resource lost orphan b 1
 		space twin c; resource twin r c 1; space twin d
-		"$LEASEFS" init short jobs >/dev/null; truncate -s 1500000 short; cp `+image(t, "v5-fresh")+` v5
+		"$LEASEFS" init --format sanlock short jobs >/dev/null; truncate -s 1500000 short; cp `+image(t, "v5-fresh")+` v5
 		space ix h; sanlock direct format -x ix:h:1048576; resource ix r h 3; printf x | put h $(((1 << 20) + 24))
 		space slot1 e; resource slot1 r e 1; head -c 512 /dev/urandom | put e 0`)
 	h := rig.Mount(t, dir, "--host-id", "2")
@@ -228,7 +228,7 @@ func TestBadAreasSpoilNothingElse(t *testing.T) {
 
 func TestANameTwiceInAnIndexIsRefused(t *testing.T) {
 	t.Parallel()
-	storage := rig.Storage(t)
+	storage := rig.SanlockStorage(t)
 	h := rig.Mount(t, storage)
 	inMount(t, h, `cd jobs; touch r other`).Want(0)
 	layOut(t, filepath.Dir(storage), `resource jobs r leases.img 5; sanlock direct update -x jobs:leases.img:1048576 -e r:5242880`)
@@ -238,7 +238,7 @@ func TestANameTwiceInAnIndexIsRefused(t *testing.T) {
 func TestOddNamesAreEscapedAndLocked(t *testing.T) {
 	t.Parallel()
 	dir := layOut(t, rig.Dir(t), `space .a/b f; i=0; for name in a/b a%2Fb 100% .status .. $'new\nline' `+strings.Repeat("/", 48)+`; do resource .a/b "$name" f $((++i)); done
-		"$LEASEFS" init own jobs --io-timeout 1`)
+		"$LEASEFS" init --format sanlock own jobs --io-timeout 1`)
 	h := rig.Mount(t, dir, "--host-id", "1")
 	spelled := map[string]string{
 		"a%2Fb": "a/b", "a%252Fb": "a%2Fb", "100%": "100%", "%2Estatus": ".status", "%2E.": "..", "new%0Aline": `new\x0aline`,

@@ -22,7 +22,7 @@ func TestThreeDisksWorkWithoutOne(t *testing.T) {
 
 func checkThreeDisks(t *testing.T, fault rig.Fault) {
 	dir := layOut(t, rig.Dir(t), `for disk in a b c; do resource jobs r $disk 0 -n 4; done; echo 0 >counter`)
-	rig.Init(t, dir+"/ids")
+	rig.Init(t, dir+"/ids", "--format", "sanlock")
 	var hosts []*rig.Host
 	var disks [][]*rig.FaultyPath
 	for id := 1; id <= 2; id++ {

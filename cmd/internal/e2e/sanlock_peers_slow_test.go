@@ -70,7 +70,7 @@ func wantTakeover(t *testing.T, by string, slot *slotWatch, waiters map[string]*
 }
 
 func checkLeasefsTakesOver(t *testing.T) {
-	storage := rig.Storage(t)
+	storage := rig.SanlockStorage(t)
 	h, s := rig.StartMount(t, storage, "--host-id", "2"), joinedSanlock(t, storage, 1)
 	slot, client, waiters := watchSlot(t, storage), s.NewHolder(), map[string]*rig.Job{}
 	for name, suffix := range takeoverModes {
@@ -84,7 +84,7 @@ func checkLeasefsTakesOver(t *testing.T) {
 }
 
 func checkSanlockTakesOver(t *testing.T) {
-	storage := rig.Storage(t)
+	storage := rig.SanlockStorage(t)
 	h, s := rig.StartMount(t, storage, "--host-id", "1"), joinedSanlock(t, storage, 2)
 	holders := []*rig.Job{h.Ready().Hold("exclusive"), sharer(t, h.Path("shared"))}
 	slot, waiters := watchSlot(t, storage), map[string]*rig.Job{}
@@ -127,7 +127,7 @@ while not os.path.exists("stop"):
 )
 
 func checkContention(t *testing.T) {
-	storage, dir := rig.Storage(t), rig.Dir(t)
+	storage, dir := rig.SanlockStorage(t), rig.Dir(t)
 	mounts := []*rig.Host{rig.StartMount(t, storage, "--host-id", "1"), rig.StartMount(t, storage, "--host-id", "3")}
 	daemons := []*rig.Sanlock{joinedSanlock(t, storage, 2), joinedSanlock(t, storage, 4)}
 	rig.Start(t, `flock -u "$1" true; echo 0 >"$2/counter"`, mounts[0].Ready().Path("r"), dir).Want(0)

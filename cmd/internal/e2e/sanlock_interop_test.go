@@ -19,7 +19,7 @@ func TestSanlockReadsEveryGeometry(t *testing.T) {
 				$tool direct init -s ls:0:$f:0 -o 3 -Z $2 -A $3; $tool direct init -r ls:r:$f:$3 -n 9 -Z $2 -A $3
 				done; cmp sanlock.img leasefs.img`, dir, z, a).Want(0)
 
-			storage := rig.Storage(t, "--sector-size", z, "--align", a)
+			storage := rig.SanlockStorage(t, "--sector-size", z, "--align", a)
 			h := rig.Mount(t, storage, "--host-id", "3")
 			rig.Start(t, `cd "$1"; touch gone; rm gone`, h.Path("")).Want(0)
 			h.Hold("r")

@@ -12,7 +12,7 @@ import (
 func TestRepairBesideASanlockDaemon(t *testing.T) {
 	t.Parallel()
 	rig.NeedRoot(t)
-	p := &peers{storage: rig.Storage(t), sector: 512, align: 1, sanlock: rig.StartSanlock(t, "peer")}
+	p := &peers{storage: rig.SanlockStorage(t), sector: 512, align: 1, sanlock: rig.StartSanlock(t, "peer")}
 	joining := p.sanlock.Client("add_lockspace", "-s", "jobs:2:"+p.storage+":0", "-o", "1")
 	p.mount = rig.Mount(t, p.storage, "--host-id", "1")
 	joining.Want(0)

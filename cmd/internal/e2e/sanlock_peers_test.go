@@ -39,7 +39,7 @@ func onEachGeometry(t *testing.T, test func(*testing.T, *peers)) {
 	for _, p := range []*peers{{sector: 512, align: 1}, {sector: 4096, align: 1}, {sector: 4096, align: 8}} {
 		t.Run(fmt.Sprintf("%d %dM", p.sector, p.align), func(t *testing.T) {
 			t.Parallel()
-			p.storage = rig.Storage(t, "--sector-size", fmt.Sprint(p.sector), "--align", fmt.Sprint(p.align, "M"))
+			p.storage = rig.SanlockStorage(t, "--sector-size", fmt.Sprint(p.sector), "--align", fmt.Sprint(p.align, "M"))
 			test(t, p)
 		})
 	}

@@ -10,7 +10,7 @@ import (
 
 func TestDirectBesideAMountAndASanlockDaemon(t *testing.T) {
 	t.Parallel()
-	storage := rig.Storage(t)
+	storage := rig.SanlockStorage(t)
 	mount, sanlock := rig.StartMount(t, storage, "--host-id", "1"), rig.StartSanlock(t, "peer")
 	direct := func(command string) *rig.Job {
 		return rig.Leasefs(t, strings.Fields("direct "+strings.ReplaceAll(command, "@", storage))...)

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -103,4 +104,66 @@ func TestNameIsNotCreatedWhileStorageIsUnread(t *testing.T) {
 	path.Set(t, rig.Healthy)
 	rig.Eventually(t, "the file is read", func() bool { return tree(t, h) == "s/ s/elsewhere" })
 	inMount(t, h, `flock -n s/elsewhere flock -n s/new true`).Want(0)
+}
+
+func TestNewFileOfAResourceOutwaitsTheHolderOfTheOld(t *testing.T) {
+	t.Parallel()
+	dir, log := rig.Dir(t), filepath.Join(rig.Dir(t), "log")
+	const makeResource = `truncate -s 1M "$1/$2"; "$LEASEFS" direct init -r "jobs:r:$1/$2:0"`
+	rig.Start(t, `truncate -s 1M "$1/ids"; "$LEASEFS" direct init -s "jobs:0:$1/ids:0" -o 1; `+makeResource, dir, "first").Want(0)
+	old, next := rig.StartMount(t, dir, "--host-id", "1"), rig.StartMount(t, dir, "--host-id", "2")
+	holder := rig.Start(t, keepsWriting, old.Ready().Path("r"), log).AwaitOutput("token")
+	next.Ready()
+
+	rig.Start(t, `rm "$1/first"; sleep 2`, dir).Want(0)
+	wantEqual(t, "a holder may remove its file", holder.Running(), true)
+	rig.Start(t, makeResource, dir, "second").Want(0)
+	rig.Start(t, writesNew, next.Path("r"), log).Want(0)
+	holder.Want(137)
+	wantOldBeforeNew(t, log)
+}
+
+func TestGivenResourceWhoseFileIsMadeAgainLosesItsHolder(t *testing.T) {
+	t.Parallel()
+	storage, dir := rig.SanlockStorage(t), rig.Dir(t)
+	const makeResource = `rm -f "$1"; truncate -s 1M "$1"; "$LEASEFS" direct init -r "jobs:r:$1:0"`
+	file, log := dir+"/r", dir+"/log"
+	rig.Start(t, makeResource, file).Want(0)
+	holder := rig.Start(t, keepsWriting, rig.Mount(t, storage, "-r", "jobs:r:"+file+":0").Path("r"), log).AwaitOutput("token")
+	rig.Start(t, makeResource, file).Want(0)
+	rig.Start(t, writesNew, rig.Mount(t, storage, "-r", "jobs:r:"+file+":0").Path("r"), log).Want(0)
+	holder.Want(137)
+	wantOldBeforeNew(t, log)
+}
+
+func TestAnUnsafeFileOfResourcesGrantsNothing(t *testing.T) {
+	t.Parallel()
+	lower := layOut(t, rig.Dir(t), `resource jobs r file`)
+	h := rig.Mount(t, rig.SanlockStorage(t), overlay(t, lower, rig.Dir(t)))
+	h.AwaitLog("only reading a file")
+	inMount(t, h, `cat jobs/r; flock -n jobs/r true || echo refused`).Want(0, "state free\n", "refused\n")
+}
+
+func TestPathWithColonsGetsItsCure(t *testing.T) {
+	t.Parallel()
+	dir := rig.Dir(t)
+	const disk, escaped = "pci-0000:00:1f.2-ata-1", `pci-0000\:00\:1f.2-ata-1`
+	rig.Start(t, `cd "$1"; mkdir mnt; "$LEASEFS" init --format sanlock "$2" jobs; : >scsi-0:0`, dir, disk).Want(0)
+	for _, tc := range []struct {
+		command string
+		status  int
+		words   string
+	}{
+		{"mount -s jobs:1:" + disk + ":0 mnt", 64, "'" + escaped + "'"},
+		{"mount -r jobs:r:" + disk + ":0 mnt", 64, "'" + escaped + "'"}, // it reads as two disks
+		{"mount -r jobs:r:first:0:" + disk + ":0 mnt", 64, "'" + escaped + "'"},
+		{"direct dump " + disk, 1, "'" + escaped + "'"},
+		{"direct dump scsi-0:0", 1, `'scsi-0\:0'`},
+		{"direct lookup -x jobs:" + disk + ":1M", 1, "'" + escaped + "'"},
+		{"mount -s jobs:1:not:attached:0 mnt", 64, `a colon in a path is written \:`},
+		{"direct dump not:attached", 1, `a colon in a path is written \:`},
+		{"direct read_leader -s jobs:1:" + escaped + ":0", 0, "space_name jobs"},
+	} {
+		rig.Start(t, `cd "$1"; "$LEASEFS" $2`, dir, tc.command).Want(tc.status, tc.words)
+	}
 }
