@@ -13,6 +13,8 @@ var (
 	ErrTooLong = errs.ErrTooLong
 	// ErrNotLockspace is returned when there is no lockspace where one is needed.
 	ErrNotLockspace = errs.ErrNotLockspace
+	// ErrUnfinished comes with ErrNotLockspace for native storage that is still being written, or was left so.
+	ErrUnfinished = errs.ErrUnfinished
 	// ErrDamaged is returned when a record that is needed fails its checks.
 	ErrDamaged = errs.ErrDamaged
 	// ErrUnsupported is returned for a record of an unknown version or with

@@ -70,7 +70,13 @@ func TestMountRefusesTooFewDisksAndMixtures(t *testing.T) {
 
 func TestRacingCreatorsOfThreeDisksShareOneLockspace(t *testing.T) {
 	t.Parallel()
+	t.Run("new", func(t *testing.T) { raceToCreate(t, "true") })
+	t.Run("blank", func(t *testing.T) { raceToCreate(t, "touch a b c") })
+}
+
+func raceToCreate(t *testing.T, prepare string) {
 	dir := rig.Dir(t)
+	rig.Start(t, `cd "$1"; `+prepare, dir).Want(0)
 	var hosts []*rig.Host
 	for _, names := range []string{"abc", "cba", "bca"} {
 		path := func(i int) string { return filepath.Join(dir, names[i:i+1]) }

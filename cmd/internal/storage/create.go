@@ -88,7 +88,13 @@ func (r *Request) createOnDisks(ctx context.Context) (Opened, error) {
 	} else if formatErr != nil {
 		return Opened{}, formatErr
 	}
-	if o, err = r.openNamed(ctx); err != nil {
+	o = Opened{}
+	err = awaitFormatting(ctx, formatErr, func() (err error) {
+		o.Close()
+		o, err = r.openNamed(ctx)
+		return err
+	})
+	if err != nil {
 		err = errors.Join(formatErr, err)
 	}
 	return o, err
@@ -175,16 +181,26 @@ func (r *Request) openOrFormat(ctx context.Context, path string) (*lease.Lockspa
 	if formatErr == nil || errors.Is(formatErr, lease.ErrRefused) {
 		time.Sleep(formatLag)
 	}
-	ls, err = lease.Open(path, r.Options)
-	// If ours has been blanked again, a slower host is in the middle of its formatting.
-	for until := time.Now().Add(formatPatience); formatErr == nil && errors.Is(err, lease.ErrNotLockspace) && time.Now().Before(until) && ctx.Err() == nil; {
-		time.Sleep(formatLag)
+	err = awaitFormatting(ctx, formatErr, func() (err error) {
 		ls, err = lease.Open(path, r.Options)
-	}
+		return err
+	})
 	if err != nil {
 		return nil, cmp.Or(formatErr, err)
 	}
 	return ls, nil
+}
+
+// awaitFormatting tries to open for as long as another host may be at work. ours is how our own formatting ended.
+func awaitFormatting(ctx context.Context, ours error, open func() error) error {
+	for until := time.Now().Add(formatPatience); ; time.Sleep(formatLag) {
+		err := open()
+		// If ours has been blanked again, a slower host is in the middle of its own.
+		underWay := errors.Is(err, lease.ErrUnfinished) || ours == nil && errors.Is(err, lease.ErrNotLockspace)
+		if !underWay || time.Now().After(until) || ctx.Err() != nil {
+			return err
+		}
+	}
 }
 
 // makeMountpoint makes the directories that are missing. undo removes just those.

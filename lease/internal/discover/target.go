@@ -185,7 +185,12 @@ func formatNative(ctx context.Context, paths []string, name string, o format.For
 	}
 	if err != nil {
 		return format.Info{}, err
-	} else if err := plan.Fill(ctx); err != nil {
+	}
+	fill := plan.Fill
+	if slices.ContainsFunc(targets, func(t *Target) bool { return !t.staged }) {
+		fill = plan.FillContended
+	}
+	if err := fill(ctx); err != nil {
 		return format.Info{}, err
 	} else if slices.ContainsFunc(targets, func(t *Target) bool { return t.staged }) {
 		return plan.Info(), plan.FinishNewFiles()

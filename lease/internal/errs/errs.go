@@ -27,6 +27,7 @@ var (
 	ErrRequested    = errors.New("a forced request has taken the lease away")
 	ErrOtherSlots   = errors.New("its holders have another number of slots")
 	ErrNotDue       = errors.New("the job has run in this period")
+	ErrUnfinished   = errors.New("the init, replace or convert that was filling it has not finished")
 	ErrNotJoined    = errors.New("this host is out of the lockspace")
 )
 

@@ -164,22 +164,72 @@ func (p *Plan) Load(items []Item, highest uint64) error {
 
 // Fill overwrites the targets with a lockspace that no host will join yet.
 func (p *Plan) Fill(ctx context.Context) error {
-	version := layout.RecordVersion{Ballot: p.Floor, Count: 1}
-	label, settings := layout.Label{Lockspace: p.Lockspace, Settings: version}, layout.Settings{Freed: make([]layout.Freed, p.Slots())}
+	if err := p.begin(); err != nil {
+		return err
+	}
+	return p.fill(ctx)
+}
+
+// FillContended is Fill for storage that others may have found blank too. The last to
+// label the first disk goes on, and the rest write nothing more.
+func (p *Plan) FillContended(ctx context.Context) error {
+	lost, err := p.contend(ctx)
+	if err == nil && lost > 0 {
+		lost, err = p.contend(ctx) // the others have given up by now
+	}
+	if err != nil {
+		return err
+	} else if lost >= 0 {
+		return errContended(p.disks[lost].Path)
+	}
+	return p.fill(ctx)
+}
+
+// contend labels the disks, waits, and returns the first whose label is no longer ours, or -1.
+func (p *Plan) contend(ctx context.Context) (lost int, err error) {
+	// A rival may have just cleared a disk.
+	if err := p.begin(); err != nil && !errors.Is(err, errs.ErrNotLockspace) {
+		return 0, err
+	} else if err := env.Sleep(ctx, p.env, newStorageDelay); err != nil {
+		return 0, err
+	}
+	for i, f := range p.disks {
+		if now := store.Examine(f.Path, f.Device, fillTimeout); now.Err != nil && !errors.Is(now.Err, errs.ErrNotLockspace) {
+			return 0, fmt.Errorf("%s: %w", f.Path, now.Err)
+		} else if now.Label.ID != f.label.ID {
+			return i, nil
+		}
+	}
+	return -1, nil
+}
+
+func errContended(path string) error {
+	return fmt.Errorf("%s: %w: someone else is formatting it", path, errs.ErrRefused)
+}
+
+func (p *Plan) firstVersion() layout.RecordVersion {
+	return layout.RecordVersion{Ballot: p.Floor, Count: 1}
+}
+
+// begin clears the targets, and labels them.
+func (p *Plan) begin() error {
+	label, settings := layout.Label{Lockspace: p.Lockspace, Settings: p.firstVersion()}, layout.Settings{Freed: make([]layout.Freed, p.Slots())}
 	for _, t := range p.targets {
 		id := newID(p.env)
 		label.Disks, settings.Disks = append(label.Disks, id), append(settings.Disks, layout.Disk{ID: id, Path: t.Path})
 	}
-	p.began, p.records[layout.SettingsArea] = p.env.Now(), record{data: settings.Encode()}
+	p.disks, p.records[layout.SettingsArea] = nil, record{data: settings.Encode()}
 	for i, t := range p.targets {
 		label.ID = label.Disks[i]
 		// Most of a disk is buffers, which count only by a record's checksum.
 		prepare := func(size int64) error { return cmp.Or(t.File.Clear(p.BlockAt(p.Areas(), 0)), t.File.Extend(size)) }
 		p.disks = append(p.disks, beginFilling(t, label, prepare))
 	}
-	if err := cmp.Or(failures(p.disks), p.checkDistinct()); err != nil {
-		return err
-	}
+	p.began = p.env.Now()
+	return cmp.Or(failures(p.disks), p.checkDistinct())
+}
+
+func (p *Plan) fill(ctx context.Context) error {
 	for _, f := range p.disks {
 		// Written zeros keep a full file system from failing a renewal.
 		f.write(make([]byte, p.Sectors(p.Slots())), p.HeartbeatAt(0))
@@ -188,7 +238,7 @@ func (p *Plan) Fill(ctx context.Context) error {
 		})
 		for a := layout.Area(0); a < p.Areas() && ctx.Err() == nil; a++ {
 			if r, ok := p.records[a]; ok {
-				record := layout.Record{Version: version, Author: p.Floor, Life: r.life, Standing: r.standing, Data: layout.Data{Size: len(r.data), Sum: layout.Sum(r.data)}}
+				record := layout.Record{Version: p.firstVersion(), Author: p.Floor, Life: r.life, Standing: r.standing, Data: layout.Data{Size: len(r.data), Sum: layout.Sum(r.data)}}
 				f.putData(r.data, p.DataAt(a, 0, 0))
 				f.put(&layout.Block{Stamp: layout.Stamp{Count: 1}, Ballot: p.Floor, Record: record}, p.BlockAt(a, 0))
 			}

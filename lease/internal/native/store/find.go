@@ -129,8 +129,7 @@ func Open(e env.Env, found []Found, open Opener, timeout time.Duration) (*Set, e
 	if err = s.ReadSettings(); err == nil {
 		return s, nil
 	} else if have, need := s.countFound(); have < need {
-		err = fmt.Errorf("%w: lockspace %q needs %d of its %d disks, and has %d%s",
-			errs.ErrNotLockspace, s.Name, need, len(newest.Disks), have, s.listMissing(absent))
+		err = withMissing(fmt.Errorf("%w: lockspace %q needs %d of its %d disks, and has %d", errs.ErrNotLockspace, s.Name, need, len(newest.Disks), have), absent)
 	}
 	return nil, err
 }
@@ -173,11 +172,18 @@ func (s *Set) countFound() (have, need int) {
 	return have, len(members)/2 + 1
 }
 
-func (s *Set) listMissing(absent []error) (text string) {
-	for _, err := range absent {
-		text += "; " + err.Error()
+// withMissing wraps only what may pass by itself. One disk's other trouble is not the lockspace's.
+func withMissing(err error, absent []error) error {
+	if len(absent) == 0 {
+		return fmt.Errorf("%w; name the others too", err)
 	}
-	return cmp.Or(text, "; name the others too")
+	for _, why := range absent {
+		if !errors.Is(why, errs.ErrUnfinished) {
+			why = errors.New(why.Error())
+		}
+		err = fmt.Errorf("%w; %w", err, why)
+	}
+	return err
 }
 
 func newSet(e env.Env, l layout.Label, f *finder, timeout time.Duration) *Set {

@@ -140,7 +140,7 @@ func (s *Set) checkLabel(l layout.Label, id uint64) error {
 func CheckStage(l layout.Label) error {
 	switch l.Stage {
 	case layout.Filling, layout.Filled:
-		return fmt.Errorf("%w: the init, replace or convert that was filling it has not finished", errs.ErrNotLockspace)
+		return fmt.Errorf("%w: %w", errs.ErrNotLockspace, errs.ErrUnfinished)
 	case layout.Retiring:
 		return fmt.Errorf("%w: lockspace %q is being converted; if that was cut short, run it again", errs.ErrNotLockspace, l.Name)
 	case layout.Retired:
