@@ -95,13 +95,12 @@ func (j *joiner) keepID(ctx context.Context, m *Member) error {
 	j.outlived = append(j.outlived, m.Own)
 	for !j.Tool {
 		rivals := j.rivals()
-		i := slices.IndexFunc(rivals, func(p store.Peer) bool { return p.Host.Host == m.Owner().Host })
-		if i < 0 {
+		if !slices.ContainsFunc(rivals, func(p store.Peer) bool { return p.Host.Host == m.Owner().Host }) {
 			break
 		}
 		host, ok := j.chooseID(rivals)
 		if !ok {
-			return errInUse(rivals[i])
+			return errLost // the rival may give way too, and the next try will tell
 		}
 		m.mu.Lock()
 		m.beat.Host = host

@@ -69,6 +69,8 @@ func Join(ctx context.Context, s *store.Set, c Config) (*Member, error) {
 			return m, err
 		} else if err := env.Sleep(ctx, s.Env, env.Jitter(s.Env, pause)); err != nil {
 			return nil, err
+		} else if err := s.Survey(); err != nil {
+			return nil, err
 		}
 	}
 }
