@@ -191,7 +191,7 @@ func TestHungLockspaceAnswersAndTouchesNoOther(t *testing.T) {
 	t.Parallel()
 	rig.NeedRoot(t)
 	path, sound := rig.NewFaultyPath(t, rig.Storage(t)), filepath.Join(rig.Dir(t), "sound.img")
-	rig.Leasefs(t, "init", sound, "sound", "--io-timeout", "1", "--format", rig.Format()).Want(0)
+	rig.InitNamed(t, sound, "sound")
 	h := rig.Mount(t, path.Path, sound)
 	doomed, safe := h.Hold("r"), h.Hold("../sound/r")
 	path.Set(t, rig.Hang)

@@ -59,7 +59,7 @@ func TestMetrics(t *testing.T) {
 	rig.NeedRoot(t)
 	rig.NeedProgram(t, "promtool")
 	storage := filepath.Join(rig.Dir(t), "leases.img")
-	rig.Leasefs(t, "init", "--io-timeout", "1", "--format", rig.Format(), storage, oddName).Want(0)
+	rig.InitNamed(t, storage, oddName)
 	path := rig.NewFaultyPath(t, storage)
 	h := rig.Mount(t, path.Path, "--metrics", "127.0.0.1:0")
 	h.AwaitLog("mounted")

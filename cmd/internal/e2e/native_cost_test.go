@@ -13,7 +13,7 @@ type traffic struct{ sectorsRead, sectorsWritten int }
 
 // trafficOf runs a script on a lockspace so slow to renew that the script's I/O is all there is.
 func trafficOf(t *testing.T, resources, script string) traffic {
-	device := rig.Loop(t, rig.Blank(t, 8<<30), 512)
+	device := rig.Loop(t, rig.Blank(t, 32<<30), 512)
 	rig.Init(t, device, "--format", "native", "--hosts", "4", "--resources", resources, "--ttl", endlessTTL)
 	h := rig.Mount(t, device)
 	now := func() (so traffic) {

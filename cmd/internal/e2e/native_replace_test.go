@@ -118,7 +118,7 @@ func TestReplaceRefusesBeforeItChangesAnything(t *testing.T) {
 		{[]string{h.Path(""), d[0], rig.Dir(t)}, 64, "is a directory"},
 		{[]string{h.Path(""), d[0], single[0]}, 65, `holds lockspace "jobs"`},
 		{[]string{h.Path(""), d[0], rig.Loop(t, rig.Blank(t, mib), 512)}, 65, "has 1048576 bytes, and needs"},
-		{[]string{h.Path(""), d[0], rig.Loop(t, rig.Blank(t, 128*mib), 4096)}, 65, "4096-byte sectors"},
+		{[]string{h.Path(""), d[0], rig.Loop(t, rig.Blank(t, 1024*mib), 4096)}, 65, "4096-byte sectors"},
 	} {
 		rig.Leasefs(t, append([]string{"replace"}, tc.args...)...).Want(tc.status, tc.words)
 	}

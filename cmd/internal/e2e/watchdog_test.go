@@ -52,7 +52,7 @@ func newWatched(t *testing.T) *watched {
 	w := &watched{t: t, storage: rig.Storage(t), dog: rig.NewWatchdog(t, time.Second, watchdogOptions)}
 	w.path = rig.NewFaultyPath(t, w.storage)
 	second := filepath.Join(rig.Dir(t), "second.img")
-	rig.Leasefs(t, "init", second, "second", "--io-timeout", "1", "--format", rig.Format()).Want(0)
+	rig.InitNamed(t, second, "second")
 	w.Host = rig.Mount(t, w.path.Path, second, "--host-id", "1", "--group", "65534", "--watchdog", w.dog.Path, "--fence-timeout", watchedFence.String())
 	return w
 }

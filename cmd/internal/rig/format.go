@@ -50,7 +50,7 @@ func NativeDisks(t testing.TB, count int, flags ...string) (disks []string) {
 	return disks
 }
 
-// withFormat completes the flags of a new lockspace. A native file is small enough to copy.
+// withFormat completes the flags of a new lockspace. A native file is quick to copy and to list.
 func withFormat(path string, flags []string) []string {
 	format := Format()
 	if i := slices.Index(flags, "--format"); i >= 0 {
@@ -61,6 +61,12 @@ func withFormat(path string, flags []string) []string {
 		defaults = append(defaults, "--resources", "200")
 	}
 	return append(defaults, flags...)
+}
+
+// InitNamed is Init for a lockspace with a name of its own.
+func InitNamed(t testing.TB, path, name string) {
+	t.Helper()
+	Leasefs(t, append([]string{"init", "--io-timeout", "1", path, name}, withFormat(path, nil)...)...).Want(0)
 }
 
 // unlessTTL returns a default that --ttl would contradict.
@@ -80,5 +86,5 @@ func makesLockspaces(storage string, flags []string) []string {
 	if info, err := os.Stat(storage); has(flags, "--format") || !has(flags, "--create") && (err != nil || !info.IsDir()) {
 		return nil
 	}
-	return []string{"--format", Format()}
+	return withFormat("", nil)
 }
