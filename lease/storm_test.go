@@ -113,7 +113,7 @@ func (s *storm) log(who, what string) {
 // runIn returns the totals and the digest of one storm in a format.
 func runIn(format string, seed uint64, trace io.Writer) (totals, uint64, error) {
 	if format == Native {
-		g, err := runGale(seed, trace)
+		g, err := runNativeStorm(seed, trace)
 		return g.totals, g.world.Digest(), err
 	}
 	s, err := runStorm(seed, trace)

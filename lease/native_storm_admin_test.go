@@ -10,11 +10,11 @@ import (
 )
 
 // admin runs a command on a machine of its own, and again after each crash.
-func (g *gale) admin(after time.Duration, command func(*daemon)) {
-	b := &box{kernel: g.world.NewMachine(), timeouts: delta.ForTTL(galeTTL)}
+func (s *nativeStorm) admin(after time.Duration, command func(*daemon)) {
+	b := &nativeMachine{kernel: s.world.NewMachine(), timeouts: delta.ForTTL(stormTTL)}
 	var start func()
 	start = func() {
-		d := g.newDaemon(b, "admin")
+		d := s.newDaemon(b, "admin")
 		d.again = start
 		d.host.Go(func() {
 			d.host.Sleep(after)
@@ -23,31 +23,31 @@ func (g *gale) admin(after time.Duration, command func(*daemon)) {
 			d.exit()
 		})
 	}
-	g.unfinished++
+	s.unfinished++
 	start()
 }
 
-// startReplacing replaces a weak disk, after which any other may be lost.
-func (g *gale) startReplacing() {
-	if g.calm {
+// startReplacing replaces a expendable disk, after which any other may be lost.
+func (s *nativeStorm) startReplacing() {
+	if s.calm {
 		return
 	}
-	place, disk := g.weak[0], g.places[g.weak[0]]
-	if g.rand.IntN(2) == 0 {
-		disk = g.addDisk(nil)
+	place, disk := s.expendable[0], s.places[s.expendable[0]]
+	if s.rand.IntN(2) == 0 {
+		disk = s.addDisk(nil)
 	}
-	g.replacing, g.encoreAt = true, max(g.encoreAt, g.world.Now()+oneOf(g.rand, 0, 300*time.Millisecond, time.Second))
-	faults := g.faults
-	g.admin(0, func(d *daemon) {
+	s.replacing, s.workAt = true, max(s.workAt, s.world.Now()+oneOf(s.rand, 0, 300*time.Millisecond, time.Second))
+	faults := s.faults
+	s.admin(0, func(d *daemon) {
 		for tries := 0; !d.replace(place, disk) && tries < 3; tries++ {
 			d.host.Sleep(d.timeouts.Period())
 		}
 		// A fault meanwhile may have hit the new disk, or may yet.
-		if g.replacing = false; g.faults == faults && g.quietAt < g.world.Now() && len(g.held) == 0 && len(g.weak) == 1 && !g.calm {
-			g.weak[0] = (place + 1) % g.diskCount
-			g.say("").Printf("FAULT: %s is wiped", diskPath(g.places[g.weak[0]]))
-			g.disks[g.places[g.weak[0]]].Wipe()
-			g.ruined, g.actions = true, 6
+		if s.replacing = false; s.faults == faults && s.quietAt < s.world.Now() && len(s.held) == 0 && len(s.expendable) == 1 && !s.calm {
+			s.expendable[0] = (place + 1) % s.diskCount
+			s.say("").Printf("FAULT: %s is wiped", diskPath(s.places[s.expendable[0]]))
+			s.disks[s.places[s.expendable[0]]].Wipe()
+			s.diskLost, s.actions = true, 6
 		}
 	})
 }
@@ -76,15 +76,15 @@ func (p publisher) Publish() error {
 
 // powerOff has the admin forget the machine, which stays off until then.
 func (d *daemon) powerOff() {
-	g, on := d.gale, d.again
-	if !slices.Contains(g.daemons, d) {
-		g.forgetting--
+	s, on := d.nativeStorm, d.again
+	if !slices.Contains(s.daemons, d) {
+		s.forgetting--
 		return
 	}
 	d.again = func() {
-		g.admin(10*time.Millisecond, func(admin *daemon) {
+		s.admin(10*time.Millisecond, func(admin *daemon) {
 			admin.forget(d.number)
-			g.forgetting--
+			s.forgetting--
 			on()
 		})
 	}
@@ -97,33 +97,33 @@ func (d *daemon) forget(id int) {
 	d.say(d.label).Printf("has forgotten host %d: %v", id, err)
 }
 
-// sweep forgets the dead and replaces what is ruined, once every write has landed.
-func (g *gale) sweep(after time.Duration) {
-	if g.sweeping {
+// cleanUp forgets the dead and replaces what is diskLost, once every write has landed.
+func (s *nativeStorm) cleanUp(after time.Duration) {
+	if s.cleaningUp {
 		return
 	}
-	g.sweeping = true
-	g.admin(after+10*time.Millisecond, func(d *daemon) {
+	s.cleaningUp = true
+	s.admin(after+10*time.Millisecond, func(d *daemon) {
 		d.forgetSilent()
-		for g.replacing {
+		for s.replacing {
 			d.host.Sleep(d.timeouts.Period())
 		}
-		for _, place := range g.weak {
-			for g.ruined && !d.replace(place, g.addDiskOnce(place)) {
-				d.host.Sleep(galeTTL)
+		for _, place := range s.expendable {
+			for s.diskLost && !d.replace(place, s.addDiskOnce(place)) {
+				d.host.Sleep(stormTTL)
 				d.forgetSilent()
 			}
 		}
 	})
-	g.world.After(after+10*galeTTL, func() { g.admin(0, (*daemon).forgetSilent) })
+	s.world.After(after+10*stormTTL, func() { s.admin(0, (*daemon).forgetSilent) })
 }
 
 // addDiskOnce returns a disk for a place that has had no fault.
-func (g *gale) addDiskOnce(place int) int {
-	if g.spares[place] == 0 {
-		g.spares[place] = g.addDisk(sim.Image{})
+func (s *nativeStorm) addDiskOnce(place int) int {
+	if s.spares[place] == 0 {
+		s.spares[place] = s.addDisk(sim.Image{})
 	}
-	return g.spares[place]
+	return s.spares[place]
 }
 
 func (d *daemon) forgetSilent() {

@@ -16,52 +16,52 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
-// box is a machine in a gale.
-type box struct {
-	number   int // 0 for an admin's
-	kernel   *sim.Machine
-	timeouts delta.Timeouts
-	drift    int64
-	skew     time.Duration
-	vouches  bool // it can stop the holders of its dead daemons
-	dead     []*daemon
+// nativeMachine is a machine in a native storm.
+type nativeMachine struct {
+	number       int // 0 for an admin's
+	kernel       *sim.Machine
+	timeouts     delta.Timeouts
+	drift        int64
+	skew         time.Duration
+	stopsOrphans bool // it can stop the holders of its dead daemons
+	dead         []*daemon
 }
 
 // daemon is one run of the engine, until it crashes or exits.
 type daemon struct {
-	*gale
-	*box
-	label  string
-	host   *sim.Host
-	links  map[int]*link // by disk
-	ls     *Lockspace
-	tenure *tenure // nil while it joins
-	again  func()  // starts its successor
+	*nativeStorm
+	*nativeMachine
+	label      string
+	host       *sim.Host
+	links      map[int]*link // by disk
+	ls         *Lockspace
+	membership *membership // nil while it joins
+	again      func()      // starts its successor
 
 	crashed      bool
 	stopped      bool          // so are its holders
 	excusedUntil time.Duration // after a pause
 }
 
-// tenure is one membership of a daemon.
-type tenure struct {
+// membership is one membership of a daemon.
+type membership struct {
 	*Host
 	daemon *daemon
 	known  map[string]Resource // as last looked up, perhaps long ago
 	quits  bool
 }
 
-func (g *gale) newDaemon(b *box, label string) *daemon {
-	d := &daemon{gale: g, box: b, label: label, host: b.kernel.Start(), links: map[int]*link{}}
+func (s *nativeStorm) newDaemon(b *nativeMachine, label string) *daemon {
+	d := &daemon{nativeStorm: s, nativeMachine: b, label: label, host: b.kernel.Start(), links: map[int]*link{}}
 	d.host.Drift, d.host.Skew = b.drift, b.skew
-	g.daemons = append(g.daemons, d)
+	s.daemons = append(s.daemons, d)
 	return d
 }
 
-func (g *gale) start(b *box, after time.Duration) {
-	d := g.newDaemon(b, fmt.Sprint("m", b.number))
+func (s *nativeStorm) start(b *nativeMachine, after time.Duration) {
+	d := s.newDaemon(b, fmt.Sprint("m", b.number))
 	d.again = func() {
-		g.start(b, g.world.UpTo(oneOf(g.rand, time.Millisecond, 20*time.Millisecond, b.timeouts.Dead())))
+		s.start(b, s.world.UpTo(oneOf(s.rand, time.Millisecond, 20*time.Millisecond, b.timeouts.Dead())))
 	}
 	d.host.Go(func() {
 		d.host.Sleep(after)
@@ -72,7 +72,7 @@ func (g *gale) start(b *box, after time.Duration) {
 }
 
 func (d *daemon) exit() {
-	d.gale.daemons = slices.DeleteFunc(d.daemons, func(o *daemon) bool { return o == d })
+	d.nativeStorm.daemons = slices.DeleteFunc(d.daemons, func(o *daemon) bool { return o == d })
 	d.finish()
 }
 
@@ -110,7 +110,7 @@ func (d *daemon) mount() {
 func (d *daemon) crash() {
 	if i := slices.Index(d.daemons, d); i >= 0 {
 		d.say(d.label).Printf("crashes")
-		d.gale.daemons, d.box.dead, d.crashed = slices.Delete(d.daemons, i, i+1), append(d.dead, d), true
+		d.nativeStorm.daemons, d.nativeMachine.dead, d.crashed = slices.Delete(d.daemons, i, i+1), append(d.dead, d), true
 		d.host.Crash()
 		d.again()
 	}
@@ -142,7 +142,7 @@ func (d *daemon) stopOrphans(context.Context) error {
 
 // serve joins and works, again and again, until it has had every lease in the calm.
 func (d *daemon) serve() {
-	for previous := (*tenure)(nil); ; {
+	for previous := (*membership)(nil); ; {
 		t := d.join(previous)
 		var callers []<-chan struct{}
 		for range d.callers - 1 {
@@ -153,21 +153,21 @@ func (d *daemon) serve() {
 			return
 		}
 		d.say(d.label).Printf("is out: %v", context.Cause(t.Context()))
-		if previous = t; !t.quits && (d.gentle() || d.climate == stale) {
+		if previous = t; !t.quits && (d.mustSucceed() || d.scenario == minorityRestored) {
 			d.violate("minority", fmt.Sprintf("%s is out: %v", d.label, context.Cause(t.Context())))
 		}
 	}
 }
 
-func (d *daemon) join(previous *tenure) *tenure {
+func (d *daemon) join(previous *membership) *membership {
 	o := JoinOptions{HostName: d.label, FenceTimeout: d.timeouts.Fence, Fence: "guard"}
 	if d.fixedIDs {
 		o.HostID = d.number
 	}
-	if d.vouches {
+	if d.stopsOrphans {
 		o.StopOrphans = d.stopOrphans
 	}
-	for d.tenure = nil; ; d.host.Sleep(d.timeouts.IO) {
+	for d.membership = nil; ; d.host.Sleep(d.timeouts.IO) {
 		var h *Host
 		var err error
 		if previous != nil {
@@ -176,15 +176,15 @@ func (d *daemon) join(previous *tenure) *tenure {
 			h, err = d.ls.Join(background, o)
 		}
 		if d.expected("join", err, ErrNoHostID) {
-			d.tenure = &tenure{Host: h, daemon: d, known: map[string]Resource{}}
+			d.membership = &membership{Host: h, daemon: d, known: map[string]Resource{}}
 			d.say(d.label).Printf("has joined as %v in %+v", h.grants.Owner(), h.format.(*native.Host).Own)
-			return d.tenure
+			return d.membership
 		}
 	}
 }
 
 // lockAll takes every lease once more and leaves, and reports whether it stayed joined for that.
-func (t *tenure) lockAll() bool {
+func (t *membership) lockAll() bool {
 	d := t.daemon
 	for _, name := range d.names {
 		for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
@@ -196,24 +196,24 @@ func (t *tenure) lockAll() bool {
 			}
 		}
 	}
-	if d.sweeping || d.replacing { // the admin works among hosts
-		d.host.Wait(2*galeTTL, t.Context().Done())
+	if d.cleaningUp || d.replacing { // the admin works among hosts
+		d.host.Wait(2*stormTTL, t.Context().Done())
 	}
 	t.quits = t.Context().Err() == nil
 	return d.expected("leave", t.Leave())
 }
 
-// expected reports success. In a gentle climate, any error but those given is a violation.
+// expected reports success. In a mustSucceed scenario, any error but those given is a violation.
 func (d *daemon) expected(what string, err error, allowed ...error) bool {
 	if err == nil {
 		return true
 	}
 	d.say(d.label).Printf("cannot %s: %v", what, err)
 	_, held := errors.AsType[*HeldError](err)
-	if allowed = append(allowed, context.Canceled); d.tenure != nil && d.tenure.quits {
+	if allowed = append(allowed, context.Canceled); d.membership != nil && d.membership.quits {
 		allowed = append(allowed, ErrNotJoined)
 	}
-	if d.gentle() && !held && !slices.ContainsFunc(allowed, func(e error) bool { return errors.Is(err, e) }) {
+	if d.mustSucceed() && !held && !slices.ContainsFunc(allowed, func(e error) bool { return errors.Is(err, e) }) {
 		d.violate("errors", fmt.Sprintf("with a sound majority, %s cannot %s: %v", d.label, what, err))
 	}
 	return false

@@ -26,29 +26,29 @@ const (
 	taskKinds
 )
 
-func drawTasks(r *rand.Rand, c climate) weights[task] {
+func drawTasks(r *rand.Rand, c scenario) weights[task] {
 	w := make(weights[task], taskKinds)
 	for kind, usual := range [taskKinds]int{lockTask: 10, tryTask: 10, shareTask: 15, deleteTask: 10, createHeldTask: 4, rmdirTask: 8, lookTask: 1, requestTask: 1, leaveTask: 5, abandonTask: 1} {
 		w[kind] = usual * oneOf(r, 0, 1, 3)
 	}
-	if w[lockTask] += 5; c >= stale {
+	if w[lockTask] += 5; c >= minorityRestored {
 		w[leaveTask] = 0
 	}
-	if c != rough && c != cloned {
+	if c != anythingFails && c != cloned {
 		w[abandonTask] = 0
 	}
 	return w
 }
 
 // work is one caller on a host.
-func (t *tenure) work() {
+func (t *membership) work() {
 	d := t.daemon
 	for !d.calm && t.Context().Err() == nil {
 		if d.actions <= 0 {
-			t.awaitEncore()
+			t.awaitMoreWork()
 			continue
 		}
-		d.gale.actions--
+		d.nativeStorm.actions--
 		ctx, cancel := context.WithCancel(background)
 		if patience := oneOf(d.rand, 0, 0, 0, 2*time.Millisecond, 20*time.Millisecond); patience > 0 {
 			d.world.After(d.world.UpTo(patience), cancel)
@@ -60,17 +60,17 @@ func (t *tenure) work() {
 	}
 }
 
-// awaitEncore puts off the calm, so that what is yet to happen does so among hosts at work.
-func (t *tenure) awaitEncore() {
+// awaitMoreWork puts off the calm, so that what is yet to happen does so among hosts at work.
+func (t *membership) awaitMoreWork() {
 	d := t.daemon
-	if at := d.encoreAt; at <= d.world.Now() || d.encores == 3 {
+	if at := d.workAt; at <= d.world.Now() || d.extraRounds == 3 {
 		d.calmDown()
 	} else if d.host.Wait(at-d.world.Now(), t.Context().Done()); d.actions <= 0 && t.Context().Err() == nil {
-		d.gale.actions, d.gale.encores = 6, d.encores+1
+		d.nativeStorm.actions, d.nativeStorm.extraRounds = 6, d.extraRounds+1
 	}
 }
 
-func (t *tenure) act(ctx context.Context, kind task, name string) {
+func (t *membership) act(ctx context.Context, kind task, name string) {
 	d := t.daemon
 	switch {
 	case kind == leaveTask:
@@ -87,7 +87,7 @@ func (t *tenure) act(ctx context.Context, kind task, name string) {
 		if d.rand.IntN(2) == 0 {
 			t.remove(name, func() error { return t.Delete(ctx, name) })
 		}
-		t.remove(galeDir, func() error { return t.Rmdir(ctx, galeDir) })
+		t.remove(stormDir, func() error { return t.Rmdir(ctx, stormDir) })
 	case kind == deleteTask:
 		t.remove(name, func() error { return t.Delete(ctx, name) })
 	case kind == createHeldTask:
@@ -101,13 +101,13 @@ func (t *tenure) act(ctx context.Context, kind task, name string) {
 	}
 }
 
-func (t *tenure) leave() error {
+func (t *membership) leave() error {
 	err := t.Leave()
 	t.daemon.expected("leave", err)
 	return err
 }
 
-func (t *tenure) actOn(ctx context.Context, kind task, r Resource) {
+func (t *membership) actOn(ctx context.Context, kind task, r Resource) {
 	switch d := t.daemon; kind {
 	case lookTask:
 		_, err := d.ls.Inspect(r)
@@ -123,9 +123,9 @@ func (t *tenure) actOn(ctx context.Context, kind task, r Resource) {
 	}
 }
 
-func isChild(name string) bool { return strings.HasPrefix(name, galeDir+"/") }
+func isChild(name string) bool { return strings.HasPrefix(name, stormDir+"/") }
 
-func (t *tenure) remove(name string, call func() error) {
+func (t *membership) remove(name string, call func() error) {
 	d := t.daemon
 	d.say(d.label).Printf("removes %s", name)
 	d.history(name).removals++
@@ -137,14 +137,14 @@ func (t *tenure) remove(name string, call func() error) {
 }
 
 // find often returns what the name once stood for, as an open descriptor would.
-func (t *tenure) find(ctx context.Context, name string) (Resource, error) {
+func (t *membership) find(ctx context.Context, name string) (Resource, error) {
 	d := t.daemon
 	if r, ok := t.known[name]; ok && d.rand.IntN(6) != 0 {
 		return r, nil
 	}
 	r, _, err := t.Create(ctx, name)
 	if isChild(name) && errors.Is(err, ErrNotFound) {
-		if _, err = t.Mkdir(ctx, galeDir); err == nil || errors.Is(err, os.ErrExist) {
+		if _, err = t.Mkdir(ctx, stormDir); err == nil || errors.Is(err, os.ErrExist) {
 			r, _, err = t.Create(ctx, name)
 		}
 	}
@@ -155,7 +155,7 @@ func (t *tenure) find(ctx context.Context, name string) (Resource, error) {
 }
 
 // use takes a lease, works under it and releases it, and reports whether it got it.
-func (t *tenure) use(ctx context.Context, r Resource, o AcquireOptions) bool {
+func (t *membership) use(ctx context.Context, r Resource, o AcquireOptions) bool {
 	d := t.daemon
 	d.say(d.label).Printf("asks for %s (shared %v, try %v)", r.Name(), o.Shared, o.NoWait)
 	lease, err := t.Acquire(ctx, r, o)
@@ -168,8 +168,8 @@ func (t *tenure) use(ctx context.Context, r Resource, o AcquireOptions) bool {
 }
 
 // keep is a job under a lease. After a loss it runs for as long as it may.
-func (t *tenure) keep(ctx context.Context, lease *Lease, shared bool) {
-	d, j := t.daemon, &job{tenure: t, lease: lease, name: lease.Resource().Name(), shared: shared}
+func (t *membership) keep(ctx context.Context, lease *Lease, shared bool) {
+	d, j := t.daemon, &job{membership: t, lease: lease, name: lease.Resource().Name(), shared: shared}
 	d.granted(j)
 	for more := true; more && lease.Context().Err() == nil; more = !d.calm && d.rand.IntN(3) == 0 {
 		j.step(ctx)
