@@ -37,19 +37,29 @@ func (s *nativeStorm) startReplacing() {
 		disk = s.addDisk(nil)
 	}
 	s.replacing, s.workAt = true, max(s.workAt, s.world.Now()+oneOf(s.rand, 0, 300*time.Millisecond, time.Second))
-	faults := s.faults
+	faults, diskFaults := s.faults, s.diskFaults
 	s.admin(0, func(d *daemon) {
-		for tries := 0; !d.replace(place, disk) && tries < 3; tries++ {
+		done := d.replace(place, disk)
+		for tries := 0; !done && tries < 3; tries++ {
 			d.host.Sleep(d.timeouts.Period())
+			done = d.replace(place, disk)
 		}
-		// A fault meanwhile may have hit the new disk, or may yet.
-		if s.replacing = false; s.faults == faults && s.quietAt < s.world.Now() && len(s.held) == 0 && len(s.expendable) == 1 && !s.calm {
-			s.expendable[0] = (place + 1) % s.diskCount
-			s.say("").Printf("FAULT: %s is wiped", diskPath(s.places[s.expendable[0]]))
-			s.disks[s.places[s.expendable[0]]].Wipe()
-			s.diskLost, s.actions = true, 6
+		// A fault meanwhile may have damaged the new disk, and so may a late write for the old one in the same place.
+		sound := s.diskFaults == diskFaults && !s.everHeld[disk]
+		quiet := s.faults == faults && s.quietAt < s.world.Now()
+		if s.replacing = false; done && sound && (quiet || !s.scenario.mustSucceed()) && !s.calm {
+			s.loseAnotherDisk()
 		}
 	})
+}
+
+func (s *nativeStorm) loseAnotherDisk() {
+	others := slices.DeleteFunc(s.rand.Perm(s.diskCount), func(place int) bool { return slices.Contains(s.expendable, place) })
+	s.expendable[0] = others[0]
+	s.say("").Printf("FAULT: %s is wiped", diskPath(s.places[others[0]]))
+	s.disks[s.places[others[0]]].Wipe()
+	s.diskLost, s.actions = true, 6
+	s.count(lossAfterReplacement)
 }
 
 func (d *daemon) replace(place, disk int) bool {
@@ -57,9 +67,16 @@ func (d *daemon) replace(place, disk int) bool {
 	l := &link{daemon: d, disk: disk, Device: d.disks[disk].Attach(d.host)}
 	l.Fate, l.Name = l.fate, d.label
 	target := native.Target{Path: diskPath(disk), Device: l.Device, File: publisher{publish: func() { d.places[place] = disk }}}
+	if d.replacementsBegun++; d.replacementsBegun > 1 && d.replacing {
+		d.count(repeatedReplacement)
+	}
 	d.say(d.label).Printf("replaces %s by %s", ls.Disks()[place].Path, target.Path)
 	err := ls.Replace(background, native.Replacement{Old: ls.Disks()[place].Path, New: target, CheckBlank: func(int64) error { return nil }})
 	d.say(d.label).Printf("has replaced: %v", err)
+	if err == nil {
+		d.count(finishedReplacement)
+		d.checkAllOnMajority()
+	}
 	return err == nil
 }
 
@@ -95,6 +112,9 @@ func (d *daemon) forget(id int) {
 	d.say(d.label).Printf("forgets host %d", id)
 	err := d.ls.Forget(background, id, nil)
 	d.say(d.label).Printf("has forgotten host %d: %v", id, err)
+	if err == nil {
+		d.count(finishedForget)
+	}
 }
 
 // cleanUp forgets the dead and replaces what is diskLost, once every write has landed.

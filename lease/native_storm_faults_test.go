@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	nlayout "github.com/leasefs/leasefs/lease/internal/native/layout"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
@@ -15,6 +16,7 @@ const (
 	failedCall nativeFault = iota
 	lateWrite
 	repeatedWrite
+	tornWrite // of which only some sectors land
 	flippedBit
 	cutOff       // one daemon from some disks
 	lostMajority // for all
@@ -33,21 +35,25 @@ const (
 )
 
 var nativeFaultNames = [nativeFaultKinds]string{
-	"a failed call", "a late write", "a repeated write", "a flipped bit", "a cut", "a lost majority", "a crash", "a crash in a write", "a reboot",
+	"a failed call", "a late write", "a repeated write", "a torn write", "a flipped bit", "a cut", "a lost majority", "a crash", "a crash in a write", "a reboot",
 	"a loss of power", "a freeze", "a pause", "a hung disk", "an absent disk", "a wiped disk", "a rotten sector",
 }
 
 func drawNativeFaults(r *rand.Rand, c scenario) weights[nativeFault] {
 	w := make(weights[nativeFault], nativeFaultKinds)
 	for kind, usual := range [nativeFaultKinds]int{
-		failedCall: 20, lateWrite: 6, repeatedWrite: 3, flippedBit: 4, cutOff: 5, lostMajority: 1, daemonCrash: 6, crashMidWrite: 6, machineReboot: 2,
+		failedCall: 20, lateWrite: 6, repeatedWrite: 3, tornWrite: 4, flippedBit: 4, cutOff: 5, lostMajority: 1, daemonCrash: 6, crashMidWrite: 6, machineReboot: 2,
 		powerOff: 1, daemonFreeze: 2, hungDisk: 3, absentDisk: 3, wipedDisk: 3, damagedSector: 3,
 	} {
 		w[kind] = usual * oneOf(r, 0, 0, 1, 3)
 	}
 	switch w[failedCall]++; c {
-	case faultless, allRestored:
+	case faultless, minorityRestored, allRestored:
 		clear(w)
+	case joinsFail:
+		w[lateWrite], w[repeatedWrite] = 3*w[lateWrite], 6*w[repeatedWrite]
+	case commitsFail:
+		w[crashMidWrite] += 15
 	case minorityFails:
 		clear(w[cutOff:hungDisk])
 	case cloned:
@@ -55,23 +61,24 @@ func drawNativeFaults(r *rand.Rand, c scenario) weights[nativeFault] {
 	case paused:
 		clear(w)
 		w[machinePause] = 1
-	case minorityRestored:
-		clear(w)
 	}
 	return w
 }
 
 // faultState is the state of a native storm's faults.
 type faultState struct {
-	expendable  []int // the places of a minority, which may be lost for good
-	diskLost    bool  // one has been
-	replacing   bool
-	forgetting  int // admins that have given their word that no write is in flight
-	absentUntil [10]time.Duration
-	hungUntil   [10]time.Duration
-	held        []*heldWrite
-	linkBy      map[*sim.Device]*link
-	spares      [5]int // by place
+	expendable        []int // the places of a minority, which may be lost for good
+	diskFaults        int   // that have hit an expendable disk for all hosts
+	diskLost          bool  // one has been
+	replacing         bool
+	replacementsBegun int
+	forgetting        int // admins that have given their word that no write is in flight
+	absentUntil       [10]time.Duration
+	hungUntil         [10]time.Duration
+	held              []*heldWrite
+	everHeld          [10]bool // by disk
+	linkBy            map[*sim.Device]*link
+	spares            [5]int // by place
 
 	quietAt     time.Duration // when the last fault is over
 	workAt      time.Duration // when something is due that hosts should be at work for
@@ -81,6 +88,8 @@ type faultState struct {
 // heldWrite lands among other hosts' calls once it is ripe, or else in the calm.
 type heldWrite struct {
 	by      *daemon
+	disk    int
+	io      sim.IO
 	ripeAt  time.Duration
 	release func()
 }
@@ -119,14 +128,23 @@ func (s *nativeStorm) releaseHeld(due func(*heldWrite) bool) {
 func (d *daemon) span() time.Duration {
 	ttl := d.timeouts.Dead()
 	until := d.world.Now() + oneOf(d.rand, d.world.UpTo(5*time.Millisecond), d.world.UpTo(30*time.Millisecond), d.world.UpTo(ttl), ttl+d.world.UpTo(ttl/2))
+	if d.rand.IntN(100) == 0 {
+		until += d.world.UpTo(5 * ttl)
+	}
 	d.nativeStorm.quietAt = max(d.quietAt, until)
 	return until
 }
 
-func (l *link) hold(until time.Duration) sim.Fate {
+func (l *link) hold(io sim.IO, until time.Duration) sim.Fate {
+	began := l.world.Now()
+	l.everHeld[l.disk] = true
 	l.nativeStorm.workAt = max(l.workAt, until)
 	return sim.Fate{Held: func(release func()) {
-		w := &heldWrite{l.daemon, until, release}
+		w := &heldWrite{l.daemon, l.disk, io, until, func() {
+			if release(); l.world.Now()-began > l.timeouts.Dead() {
+				l.count(veryLateWrite)
+			}
+		}}
 		l.nativeStorm.held = append(l.held, w)
 		l.world.After(until-l.world.Now()+l.timeouts.Dead(), func() { l.releaseHeld(func(o *heldWrite) bool { return o == w }) })
 	}}
@@ -141,7 +159,7 @@ func (l *link) fate(io sim.IO) (f sim.Fate) {
 	case now < s.absentUntil[l.disk] || now < l.cutUntil && !l.cutHolds:
 		return sim.Fate{Err: syscall.EIO}
 	case now < until && io.Write && !s.calm && s.forgetting == 0:
-		return l.hold(until)
+		return l.hold(io, until)
 	case now < until && !io.Write:
 		return sim.Fate{Delay: until - now}
 	}
@@ -153,26 +171,48 @@ func (l *link) fate(io sim.IO) (f sim.Fate) {
 	case roll < 4 || l.slow && roll < 12:
 		f.Delay = s.world.UpTo(s.jitter)
 	}
-	odds := s.odds * s.diskCount
-	if !io.Write {
-		odds *= 12
-	} else if io.Offset < s.BlockAt(0, 0) && l.membership == nil {
-		odds *= 3 // or joining would use them all up
-	}
-	if s.calm || s.budget == 0 || s.faultOdds.sum() == 0 || s.scenario == minorityFails && !s.isExpendable(l.disk) || s.rand.IntN(odds) != 0 {
+	if s.calm || s.budget == 0 || s.faultOdds.sum() == 0 || s.scenario == minorityFails && !s.isExpendable(l.disk) || s.rand.IntN(l.oddsAgainstFault(io)) != 0 {
 		return f
 	}
 	kind, _ := s.faultOdds.at(s.rand.IntN(s.faultOdds.sum()))
+	if io.Write && len(io.Bytes) > s.SectorSize && s.faultOdds[tornWrite] > 0 && s.rand.IntN(2) == 0 {
+		kind = tornWrite // since few writes can be
+	}
 	if !l.canSuffer(kind, io) {
 		return f
 	}
 	s.budget, s.faults = s.budget-1, s.faults+1
+	s.count(nativeFaultNames[kind])
 	s.say(l.label).Printf("FAULT: %s, at %s offset %d (write %v)", nativeFaultNames[kind], diskPath(l.disk), io.Offset, io.Write)
 	return l.suffer(kind, io, f)
 }
 
+func (l *link) oddsAgainstFault(io sim.IO) int {
+	onSlot, usual := io.Offset < l.BlockAt(0, 0), l.odds*l.diskCount
+	switch {
+	case !io.Write:
+		return 12 * usual
+	case l.scenario == joinsFail && onSlot, len(io.Bytes) > l.Geometry.SectorSize:
+		return 1 + usual/2
+	case l.scenario == commitsFail && l.isCommit(io):
+		return 1 + usual/4
+	case l.scenario == joinsFail, l.scenario == commitsFail, l.scenario == replacementFails && !l.replacing:
+		return 12 * usual
+	case onSlot && l.membership == nil:
+		return 3 * usual // or joining would use them all up
+	}
+	return usual
+}
+
+func (l *link) isCommit(io sim.IO) bool {
+	var b nlayout.Block
+	return io.Offset >= l.BlockAt(l.Areas(), 0) || io.Offset >= l.BlockAt(0, 0) && decodeSector(&b, io.Offset, io.Bytes) && b.Mark != 0
+}
+
 func (l *link) canSuffer(kind nativeFault, io sim.IO) bool {
 	switch kind {
+	case tornWrite:
+		return io.Write && len(io.Bytes) > l.Geometry.SectorSize
 	case lateWrite, repeatedWrite, crashMidWrite:
 		return io.Write && l.forgetting == 0
 	case daemonFreeze, cutOff, lostMajority:
@@ -190,8 +230,12 @@ func (l *link) suffer(kind nativeFault, io sim.IO, f sim.Fate) sim.Fate {
 	case failedCall:
 		f.Err, f.Lands = syscall.EIO, s.rand.IntN(2) == 0
 	case lateWrite, repeatedWrite:
-		f = l.hold(d.span())
+		f = l.hold(io, d.span())
 		f.Twice = kind == repeatedWrite
+	case tornWrite:
+		if f.Err, f.Lands, f.Partly = syscall.EIO, true, true; s.scenario.crashes() && s.rand.IntN(2) == 0 {
+			s.world.After(soon, d.crash)
+		}
 	case flippedBit:
 		disk, at := s.disks[l.disk], io.Offset+s.Sectors(s.rand.IntN(len(io.Bytes)/s.SectorSize))
 		disk.Damage(at, s.rand.IntN(8*512))
@@ -204,7 +248,7 @@ func (l *link) suffer(kind nativeFault, io sim.IO, f sim.Fate) sim.Fate {
 			s.absentUntil[s.places[place]] = until
 		}
 	case crashMidWrite:
-		f = l.hold(d.cut(d.span(), true))
+		f = l.hold(io, d.cut(d.span(), true))
 		fallthrough
 	case daemonCrash:
 		s.world.After(soon, d.crash)
@@ -244,6 +288,7 @@ func (d *daemon) pause(length time.Duration) {
 
 func (l *link) failDisk(kind nativeFault, io sim.IO) {
 	s := l.nativeStorm
+	s.diskFaults++
 	switch disk := s.places[oneOf(s.rand, s.expendable...)]; kind {
 	case hungDisk:
 		s.hungUntil[disk] = l.span()
@@ -285,6 +330,7 @@ func (s *nativeStorm) restoreLater(main *sim.Host) {
 	for _, restore := range restores {
 		restore()
 	}
+	s.count(restoredDisk)
 	if s.faults++; s.scenario == allRestored {
 		s.epoch++
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/native"
 	"github.com/leasefs/leasefs/lease/internal/native/store"
@@ -61,7 +62,7 @@ func (s *nativeStorm) newDaemon(b *nativeMachine, label string) *daemon {
 func (s *nativeStorm) start(b *nativeMachine, after time.Duration) {
 	d := s.newDaemon(b, fmt.Sprint("m", b.number))
 	d.again = func() {
-		s.start(b, s.world.UpTo(oneOf(s.rand, time.Millisecond, 20*time.Millisecond, b.timeouts.Dead())))
+		s.start(b, s.world.UpTo(oneOf(s.rand, time.Millisecond, time.Millisecond, 20*time.Millisecond, 20*time.Millisecond, b.timeouts.Dead())))
 	}
 	d.host.Go(func() {
 		d.host.Sleep(after)
@@ -99,11 +100,31 @@ func (d *daemon) mount() {
 			paths = append(paths, diskPath(d.places[i]))
 		}
 		found := store.Probe(d.host, paths, d.openPath, time.Second, store.HasMajority)
-		if ls, err := native.Open(d.host, found, d.openPath, format.Options{IOTimeout: d.timeouts.IO}); d.expected("open", err) {
+		if ls, err := native.Open(d.env(), found, d.openPath, format.Options{IOTimeout: d.timeouts.IO}); d.expected("open", err) {
 			d.ls = &Lockspace{format: ls}
 			return
 		}
 	}
+}
+
+// sameChoices is a host whose picks among a few things are always the first.
+type sameChoices struct{ *sim.Host }
+
+func (h sameChoices) Random() uint64 { return h.Host.Random() / 480 * 480 }
+
+func (d *daemon) env() env.Env {
+	if d.sameChoices {
+		return sameChoices{d.host}
+	}
+	return d.host
+}
+
+// moveToNewMachine is for a daemon that has left. The next has no slot of its own to go back to.
+func (d *daemon) moveToNewMachine() {
+	d.kernel = d.world.NewMachine()
+	d.crash()
+	d.dead = nil
+	d.host.Sleep(0) // which never returns
 }
 
 // crash ends the daemon, whose holders run on until their deadline.
@@ -153,7 +174,7 @@ func (d *daemon) serve() {
 			return
 		}
 		d.say(d.label).Printf("is out: %v", context.Cause(t.Context()))
-		if previous = t; !t.quits && (d.mustSucceed() || d.scenario == minorityRestored) {
+		if previous = t; !t.quits && (d.scenario.mustSucceed() || d.scenario == minorityRestored) {
 			d.violate("minority", fmt.Sprintf("%s is out: %v", d.label, context.Cause(t.Context())))
 		}
 	}
@@ -178,6 +199,7 @@ func (d *daemon) join(previous *membership) *membership {
 		if d.expected("join", err, ErrNoHostID) {
 			d.membership = &membership{Host: h, daemon: d, known: map[string]Resource{}}
 			d.say(d.label).Printf("has joined as %v in %+v", h.grants.Owner(), h.format.(*native.Host).Own)
+			d.joined()
 			return d.membership
 		}
 	}
@@ -213,7 +235,7 @@ func (d *daemon) expected(what string, err error, allowed ...error) bool {
 	if allowed = append(allowed, context.Canceled); d.membership != nil && d.membership.quits {
 		allowed = append(allowed, ErrNotJoined)
 	}
-	if d.mustSucceed() && !held && !slices.ContainsFunc(allowed, func(e error) bool { return errors.Is(err, e) }) {
+	if d.scenario.mustSucceed() && !held && !slices.ContainsFunc(allowed, func(e error) bool { return errors.Is(err, e) }) {
 		d.violate("errors", fmt.Sprintf("with a sound majority, %s cannot %s: %v", d.label, what, err))
 	}
 	return false

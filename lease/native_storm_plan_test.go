@@ -1,8 +1,10 @@
 package lease
 
 import (
+	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -24,26 +26,54 @@ const (
 	minorityFails
 	// anythingFails has that too, and passing trouble on any disk, late writes, crashes, reboots and freezes.
 	anythingFails
-	// cloned is anythingFails, with two machines alike, which docs/safety.md assumes away. Each takes the other
-	// for rebooted, so it has no late write or freeze: those could outlast the 8T + W after a reboot.
+	// These three are anythingFails, with the work and the faults aimed at one part of the protocol.
+	joinsFail
+	commitsFail
+	replacementFails
+	// cloned is anythingFails with two machines alike, which docs/safety.md assumes away. Each takes the
+	// other for rebooted, so it has no late write or freeze: those could outlast the 8T + W after a reboot.
 	cloned
 	// paused has pauses alone: for a pause with another fault docs/safety.md promises only the token.
 	// Nor are values and directories checked, which a paused holder may change after its time.
 	paused
-	// minorityRestored has a minority restored, and allRestored has every disk. Only a process that has read a
-	// later heartbeat there can tell, so the copy is a few renewals old, and nobody starts or leaves meanwhile.
+	// These two have a restore alone. Only a process that has read a later heartbeat there can tell,
+	// so the copy is a few renewals old, and nobody starts or leaves meanwhile.
 	minorityRestored
 	allRestored
+	scenarios
 )
 
-func (c scenario) String() string {
-	return [...]string{"faultless", "minorityFails", "anythingFails", "cloned", "paused", "minorityRestored", "allRestored"}[c]
+var scenarioNames = [scenarios]string{
+	"faultless", "minorityFails", "anythingFails", "joinsFail", "commitsFail", "replacementFails", "cloned", "paused", "minorityRestored", "allRestored",
+}
+
+func (c scenario) String() string { return scenarioNames[c] }
+
+// mustSucceed reports whether every call must.
+func (c scenario) mustSucceed() bool { return c <= minorityFails }
+func (c scenario) restores() bool    { return c >= minorityRestored }
+func (c scenario) crashes() bool     { return c >= anythingFails && c <= cloned }
+
+var onlyScenario = flag.String("scenario", "", "the only scenario of the native format's storms")
+
+func drawScenario(r *rand.Rand) scenario {
+	if i := slices.Index(scenarioNames[:], *onlyScenario); i >= 0 {
+		return scenario(i)
+	} else if *onlyScenario != "" {
+		panic(fmt.Sprintf("-scenario is one of %v", scenarioNames))
+	}
+	c, _ := weights[scenario]{
+		faultless: 14, minorityFails: 10, anythingFails: 30, joinsFail: 14, commitsFail: 20, replacementFails: 4, cloned: 4, paused: 2, minorityRestored: 1, allRestored: 1,
+	}.at(r.IntN(100))
+	return c
 }
 
 // nativeShape is how a lockspace is formatted.
 type nativeShape struct {
 	nlayout.Geometry
 	diskCount int
+	// slotsUsed has each slot left by an earlier host, so that joiners do not prefer fresh ones.
+	slotsUsed bool
 }
 
 type nativePlan struct {
@@ -60,7 +90,9 @@ type nativePlan struct {
 	jitter       time.Duration // the most that a slow call takes
 	holdTime     time.Duration
 	fixedIDs     bool
-	replaces     bool // an admin replaces disks while the faults go on
+	// sameChoices has all hosts pick alike among slots and host IDs.
+	sameChoices bool
+	replaces    bool // an admin replaces disks while the faults go on
 }
 
 const (
@@ -68,17 +100,20 @@ const (
 	stormDir = "d"
 )
 
+// Two long names make a bucket's data span sectors.
+var longA, longB = strings.Repeat("a", nlayout.MaxName), strings.Repeat("b", nlayout.MaxName)
+
 func drawNativePlan(r *rand.Rand) nativePlan {
-	kind, _ := weights[scenario]{faultless: 20, minorityFails: 14, anythingFails: 55, cloned: 4, paused: 3, minorityRestored: 2, allRestored: 2}.at(r.IntN(100))
+	kind := drawScenario(r)
 	p := nativePlan{
 		scenario: kind, machineCount: oneOf(r, 2, 2, 2, 3, 3, 2+r.IntN(3)), callers: oneOf(r, 1, 1, 1, 2), actions: oneOf(r, 4, 8, 8, 16),
-		names:  strings.Fields(oneOf(r, "a", "a", "a", "a b", "d/x", "d/x", "a d/x")),
-		budget: oneOf(r, 1, 2, 3, 6), odds: oneOf(r, 5, 15, 40), fixedIDs: r.IntN(2) == 0,
+		names:  strings.Fields(oneOf(r, "a", "a", "a", longA+" "+longB, "d/x", "d/x", longA+" d/"+longB)),
+		budget: oneOf(r, 1, 2, 3, 6), odds: oneOf(r, 5, 15, 40), fixedIDs: r.IntN(2) == 0, sameChoices: r.IntN(4) == 0,
 		jitter: oneOf(r, 100*time.Microsecond, time.Millisecond, 5*time.Millisecond), holdTime: oneOf(r, 200*time.Microsecond, 2*time.Millisecond),
 	}
-	p.diskCount = oneOf(r, 1, 1, 1, 1, 1, 3, 3, 3, 3, oneOf(r, 3, 5))
-	if p.diskCount == 1 && (kind == minorityFails || kind == minorityRestored) {
-		p.diskCount = oneOf(r, 3, 3, 3, 5)
+	p.diskCount = oneOf(r, 1, 1, 1, 1, 1, 1, 3, 3, 3, oneOf(r, 3, 5))
+	if p.diskCount == 1 && (kind == minorityFails || kind == minorityRestored || kind == replacementFails) {
+		p.diskCount = oneOf(r, 3, 3, 3, 3, 3, 5)
 	}
 	p.Geometry = nlayout.Geometry{SectorSize: 512, Hosts: p.machineCount + r.IntN(2), Resources: oneOf(r, 2, 3, 3)}
 	if roll := r.IntN(40); roll == 0 {
@@ -86,13 +121,16 @@ func drawNativePlan(r *rand.Rand) nativePlan {
 	} else if roll < 4 && p.diskCount == 1 {
 		p.Resources = nlayout.MaxWidth + 1 // which has several buckets
 	}
-	p.replaces = p.diskCount > 1 && (kind == minorityFails || kind == anythingFails) && r.IntN(4) == 0
+	p.replaces = kind == replacementFails || p.diskCount > 1 && (kind == minorityFails || kind == anythingFails) && r.IntN(6) == 0
+	switch kind {
+	case joinsFail:
+		p.sameChoices, p.slotsUsed, p.names, p.callers = true, true, []string{"a"}, 1
+	case commitsFail:
+		p.actions = oneOf(r, 8, 16)
+	}
 	p.tasks, p.faultOdds = drawTasks(r, kind), drawNativeFaults(r, kind)
 	return p
 }
-
-// mustSucceed reports whether every call must succeed.
-func (p nativePlan) mustSucceed() bool { return p.scenario <= minorityFails }
 
 type blankFile struct{}
 
@@ -129,6 +167,9 @@ func (s nativeShape) images() []sim.Image {
 			w.Fail(err)
 		}
 		for _, d := range disks {
+			if s.slotsUsed {
+				s.leaveEverySlot(d)
+			}
 			images = append(images, d.Image())
 		}
 	})
@@ -137,4 +178,15 @@ func (s nativeShape) images() []sim.Image {
 	}
 	nativeImages.Store(s, images)
 	return images
+}
+
+func (s nativeShape) leaveEverySlot(d *sim.Disk) {
+	put := func(r nlayout.Sectored, offset int64) {
+		copy(d.Sector(offset), nlayout.Encode(r, nlayout.Address{Disk: diskIDOf(d.Sector(0)), Offset: offset}, s.SectorSize))
+	}
+	for slot := range s.Slots() {
+		put(&nlayout.Heartbeat{Stamp: nlayout.Stamp{Generation: 1}, State: nlayout.Left, Host: delta.Owner{Host: 1}, Timeouts: delta.ForTTL(stormTTL)}, s.HeartbeatAt(slot))
+		put(&nlayout.Knock{Generation: 2}, s.KnockAt(slot))
+		put(&nlayout.Door{Generation: 2, Open: true}, s.DoorAt(slot))
+	}
 }

@@ -1,7 +1,6 @@
 package lease
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -80,6 +79,10 @@ func (s *nativeStorm) granted(j *job) {
 		return
 	}
 	s.checkExclusion()
+	s.checkOnMajority(j)
+	if slices.ContainsFunc(s.jobs, func(o *job) bool { return o.name == j.name && o.daemon.crashed }) {
+		s.count(takeover)
+	}
 	if !j.shared {
 		if token <= h.token || token >= 1<<53 {
 			s.violate("tokens", fmt.Sprintf("%s has token %d for %s, after %d", j.daemon.label, token, j.name, h.token))
@@ -156,57 +159,15 @@ func (s *nativeStorm) checkListing(all []Resource) {
 	}
 }
 
-// landed sees that a heartbeat or a block has one writer, and never goes back.
-func (s *nativeStorm) landed(from *sim.Device, off int64, old, new []byte) {
-	slot, stamp, ok := s.stampOf(off, new)
-	if s.trace != nil {
-		s.say(from.Name).Printf("  %s", s.describe(s.linkOf(from), off, new))
+// joined sees that no two hosts have one ID. A clone takes the other for its own last boot.
+func (d *daemon) joined() {
+	for _, o := range d.daemons {
+		switch t := o.membership; {
+		case o == d || t == nil || t.Context().Err() != nil:
+		case d.scenario == cloned && o.host.Machine() == d.host.Machine():
+			d.count(clonesJoined)
+		case d.scenario < paused && t.grants.Term.Health().Age < o.timeouts.Fail() && t.grants.Owner().Host == d.membership.grants.Owner().Host:
+			d.violate("IDs", fmt.Sprintf("%s and %s both have host ID %d", o.label, d.label, t.grants.Owner().Host))
+		}
 	}
-	if !ok || s.linkOf(from) == nil || s.epoch > 0 { // a copier's, or a restore's business
-		return
-	}
-	if _, before, _ := s.stampOf(off, old); slices.Equal(old[:stampAt], new[:stampAt]) && stamp.Compare(before) < 0 {
-		s.violate("slots", fmt.Sprintf("%s takes offset %d back from %v to %v", from.Name, off, before, stamp))
-	}
-	owner, writer := nlayout.Owner{Slot: slot, Generation: stamp.Generation}, s.linkOf(from).host
-	if first := s.owners[owner]; first != nil && first != writer {
-		s.violate("slots", fmt.Sprintf("%s is the second to own %+v", from.Name, owner))
-	}
-	s.owners[owner] = writer
-}
-
-// stampAt is where a sector's header ends, with its kind and its disk's ID.
-const stampAt = 14
-
-func (s *nativeStorm) stampOf(off int64, sector []byte) (slot int, stamp nlayout.Stamp, ok bool) {
-	stamp = nlayout.Stamp{Generation: binary.LittleEndian.Uint64(sector[stampAt:]), Count: binary.LittleEndian.Uint64(sector[stampAt+8:])}
-	switch size := int64(s.SectorSize); {
-	case off >= s.HeartbeatAt(0) && off < s.KnockAt(0):
-		return int((off - s.HeartbeatAt(0)) / size), stamp, true
-	case off >= s.BlockAt(0, 0) && off < s.BlockAt(s.Areas(), 0):
-		return int((off-s.BlockAt(0, 0))/size) % s.Slots(), stamp, true
-	}
-	return 0, stamp, false
-}
-
-func (s *nativeStorm) describe(l *link, off int64, sector []byte) string {
-	disk, index := "new disk", int(off)/s.SectorSize-1
-	if l != nil {
-		disk = diskPath(l.disk)
-	}
-	decodes := func(r nlayout.Sectored) bool {
-		return nlayout.IsNative(sector) && nlayout.Decode(r, nlayout.Address{Disk: binary.LittleEndian.Uint64(sector[stampAt-8:]), Offset: off}, sector) == nil
-	}
-	switch h, k, d, b := new(nlayout.Heartbeat), new(nlayout.Knock), new(nlayout.Door), new(nlayout.Block); {
-	case off < s.KnockAt(0) && decodes(h):
-		return fmt.Sprintf("%s heartbeat %d: %v state %d settings %v dead %v", disk, index, h.Stamp, h.State, h.Settings, h.Dead)
-	case off < s.DoorAt(0) && decodes(k):
-		return fmt.Sprintf("%s knock %d: %v", disk, index%s.Slots(), *k)
-	case off < s.BlockAt(0, 0) && decodes(d):
-		return fmt.Sprintf("%s door %d: %v", disk, index%s.Slots(), *d)
-	case decodes(b):
-		index = int(off-s.BlockAt(0, 0)) / s.SectorSize
-		return fmt.Sprintf("%s area %d block %d: %v mode %d ballot %d mark %d ticket %d record %v", disk, index/s.Slots(), index%s.Slots(), b.Stamp, b.Mode, b.Ballot, b.Mark, b.Ticket, b.Record)
-	}
-	return fmt.Sprintf("%s offset %d", disk, off)
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
-// A native storm is a storm on the native format. It is short and its faults are dense, so that
-// very many can be run. Its files divide the jobs as a storm's do, and one has the admin.
+// nativeStorm is a storm on the native format. It is short and its faults are dense, so that
+// very many can be run. Its files divide the jobs as those of sanlock's format do, and one has the admin.
 type nativeStorm struct {
 	nativePlan
 	totals
@@ -46,6 +46,7 @@ func newNativeStorm(seed uint64, trace io.Writer, draw func(*rand.Rand) nativePl
 	s.world.Coarse, s.rand = true, s.world.Rand
 	s.nativePlan, s.nativeReferee, s.linkBy = draw(s.rand), newNativeReferee(), map[*sim.Device]*link{}
 	s.say("").Printf("%v %+v", s.scenario, s.nativePlan)
+	s.happened = map[string]int{s.scenario.String(): 1, onDisks(s.diskCount): 1}
 	for i, image := range s.images() {
 		s.addDisk(image)
 		s.places = append(s.places, i)
@@ -63,7 +64,7 @@ func runNativeStorm(seed uint64, trace io.Writer) (*nativeStorm, error) {
 		}
 		if s.replaces {
 			s.world.After(s.world.UpTo(20*time.Millisecond), s.startReplacing)
-		} else if s.scenario >= minorityRestored {
+		} else if s.scenario.restores() {
 			s.restoreLater(main)
 		}
 		s.world.After(nativeFaultLimit, s.calmDown)
@@ -114,7 +115,7 @@ func (s *nativeStorm) calmDown() {
 	s.say("").Printf("no more faults")
 	s.releaseHeld(func(*heldWrite) bool { return true })
 	quiet := max(0, s.quietAt-s.world.Now())
-	if !s.mustSucceed() && s.rand.IntN(20) == 0 || s.diskLost && s.rand.IntN(4) == 0 {
+	if !s.scenario.mustSucceed() && s.rand.IntN(20) == 0 || s.diskLost && s.rand.IntN(4) == 0 {
 		s.cleanUp(quiet)
 	} else {
 		s.world.After(quiet+5*stormTTL, func() { s.cleanUp(0) })

@@ -31,10 +31,12 @@ func drawTasks(r *rand.Rand, c scenario) weights[task] {
 	for kind, usual := range [taskKinds]int{lockTask: 10, tryTask: 10, shareTask: 15, deleteTask: 10, createHeldTask: 4, rmdirTask: 8, lookTask: 1, requestTask: 1, leaveTask: 5, abandonTask: 1} {
 		w[kind] = usual * oneOf(r, 0, 1, 3)
 	}
-	if w[lockTask] += 5; c >= minorityRestored {
+	if w[lockTask] += 5; c.restores() {
 		w[leaveTask] = 0
+	} else if c == joinsFail {
+		w[leaveTask] = 2 * w.sum()
 	}
-	if c != anythingFails && c != cloned {
+	if !c.crashes() {
 		w[abandonTask] = 0
 	}
 	return w
@@ -79,6 +81,8 @@ func (t *membership) act(ctx context.Context, kind task, name string) {
 		t.quits = true
 		if _, held := errors.AsType[*HeldError](t.leave()); held {
 			t.quits = quits
+		} else if d.scenario == joinsFail && d.rand.IntN(3) != 0 {
+			d.moveToNewMachine()
 		}
 	case kind == abandonTask:
 		d.say(d.label).Printf("abandons the lockspace")
@@ -170,7 +174,9 @@ func (t *membership) use(ctx context.Context, r Resource, o AcquireOptions) bool
 // keep is a job under a lease. After a loss it runs for as long as it may.
 func (t *membership) keep(ctx context.Context, lease *Lease, shared bool) {
 	d, j := t.daemon, &job{membership: t, lease: lease, name: lease.Resource().Name(), shared: shared}
-	d.granted(j)
+	if d.granted(j); d.scenario == commitsFail && d.rand.IntN(2) == 0 {
+		j.look()
+	}
 	for more := true; more && lease.Context().Err() == nil; more = !d.calm && d.rand.IntN(3) == 0 {
 		j.step(ctx)
 		limit := d.world.UpTo(d.holdTime)
@@ -193,14 +199,13 @@ func (t *membership) keep(ctx context.Context, lease *Lease, shared bool) {
 
 func (j *job) step(ctx context.Context) {
 	d, lease := j.daemon, j.lease
-	switch roll := d.rand.IntN(12); {
+	roll := d.rand.IntN(12)
+	if d.scenario == commitsFail {
+		roll = oneOf(d.rand, 0, 5, roll)
+	}
+	switch {
 	case roll <= 3 || d.calm:
-		if value, err := d.ls.Value(lease.Resource()); d.expected("read the value", err) {
-			j.read(string(value))
-		}
-		if isChild(j.name) {
-			j.checkParent()
-		}
+		j.look()
 	case roll == 4:
 		d.expected("write a note", lease.SetNote("note"))
 	case roll <= 8 && !j.shared:
@@ -219,5 +224,14 @@ func (j *job) step(ctx context.Context) {
 		d.say(d.label).Printf("downgrades %s", j.name)
 		j.shared = true
 		d.expected("downgrade", lease.Downgrade())
+	}
+}
+
+func (j *job) look() {
+	if value, err := j.daemon.ls.Value(j.lease.Resource()); j.daemon.expected("read the value", err) {
+		j.read(string(value))
+	}
+	if isChild(j.name) {
+		j.checkParent()
 	}
 }

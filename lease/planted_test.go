@@ -63,28 +63,39 @@ var bugs = []bug{
 // TestPlantedBugsAreCaught shows that the storms' checks can fail. The bugs exist
 // only in an overlay of the source.
 func TestPlantedBugsAreCaught(t *testing.T) {
-	binary := buildWithBugs(t)
-	storms := func(name, first string, seeds int) (string, error) {
-		cmd := exec.Command(binary, "-test.run", "^TestStorms$", "-first", first, "-seeds", fmt.Sprint(seeds))
-		cmd.Env = append(os.Environ(), "PLANTED_BUG="+name, "GOGC=800", "GOMEMLIMIT=500MiB")
-		out, err := cmd.CombinedOutput()
-		return string(out), err
-	}
-	verdict := regexp.MustCompile(`(?m)^seed (\d+): [^:]*`)
+	binary := buildWithBugs(t, bugs)
 	for _, b := range bugs {
-		if b.seeds > quickSeeds && !*deepSearch {
-			continue
-		}
-		out, err := storms(b.name, "0", b.seeds)
-		if fmt.Printf("%-32s %s\n", b.name, verdict.FindString(out)); err == nil || !verdict.MatchString(out) {
-			t.Errorf("%q was not caught within %d seeds:\n%.2000s", b.name, b.seeds, out)
-		} else if out, err := storms("", verdict.FindStringSubmatch(out)[1], 1); err != nil {
-			t.Errorf("%q: that seed fails with no bug switched on too: %v\n%s", b.name, err, out)
+		if b.seeds <= quickSeeds || *deepSearch {
+			binary.wantCaughtByStorms(t, b.name, b.seeds)
 		}
 	}
 }
 
-func buildWithBugs(t *testing.T) string {
+// buggyBinary is the path of these tests, built with bugs that are switched off.
+type buggyBinary string
+
+func (b buggyBinary) run(bug string, flags ...string) (string, error) {
+	cmd := exec.Command(string(b), flags...)
+	cmd.Env = append(os.Environ(), "PLANTED_BUG="+bug, "GOGC=800", "GOMEMLIMIT=500MiB")
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+func (b buggyBinary) wantCaughtByStorms(t *testing.T, bug string, seeds int, flags ...string) {
+	flags = append(flags, "-test.run", "^TestStorms$")
+	out, err := b.run(bug, append(flags, "-seeds", fmt.Sprint(seeds))...)
+	verdict := regexp.MustCompile(`(?m)^seed (\d+): [^:]*`).FindStringSubmatch(out)
+	if err == nil || verdict == nil {
+		t.Errorf("%q was not caught within %d seeds:\n%.2000s", bug, seeds, out)
+		return
+	}
+	fmt.Printf("%-48s %s\n", bug, verdict[0])
+	if out, err := b.run("", append(flags, "-first", verdict[1], "-seeds", "1")...); err != nil {
+		t.Errorf("%q: that seed fails with no bug switched on too: %v\n%s", bug, err, out)
+	}
+}
+
+func buildWithBugs(t *testing.T, bugs []bug) buggyBinary {
 	must := func(err error) {
 		if t.Helper(); err != nil {
 			t.Fatal(err)
@@ -118,5 +129,5 @@ func buildWithBugs(t *testing.T) string {
 	if out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", list, "-o", binary, ".").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	return binary
+	return buggyBinary(binary)
 }

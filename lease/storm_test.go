@@ -36,6 +36,14 @@ const (
 
 type totals struct {
 	seeds, steps, grants, faults, violations int
+	happened                                 map[string]int // in how many native storms
+}
+
+func (t *totals) add(one totals) {
+	t.seeds, t.steps, t.grants, t.faults, t.violations = t.seeds+1, t.steps+one.steps, t.grants+one.grants, t.faults+one.faults, t.violations+one.violations
+	for what, n := range one.happened {
+		t.happened[what] += n
+	}
 }
 
 func (t totals) String() string {
@@ -138,6 +146,9 @@ func tryStorm(format string, seed uint64) (totals, string) {
 	if err == nil {
 		return s, ""
 	}
+	if *onlyScenario != "" {
+		format += " --scenario " + *onlyScenario
+	}
 	lines := strings.SplitAfter(text.String(), "\n")
 	return s, fmt.Sprintf("%s...\n%sseed %d: %v\nreplay it with: scripts/simulate --format %s --seeds 1 --first %d --trace\n",
 		lines[0], strings.Join(lines[max(1, len(lines)-traceTail):], ""), seed, err, format, seed)
@@ -149,7 +160,7 @@ func TestStorms(t *testing.T) {
 		next    atomic.Uint64
 		workers sync.WaitGroup
 		mu      sync.Mutex
-		sum     totals
+		sum     = totals{happened: map[string]int{}}
 		report  string
 		lowest  uint64
 	)
@@ -158,7 +169,7 @@ func TestStorms(t *testing.T) {
 			for i := next.Add(1) - 1; i < *stormSeeds; i = next.Add(1) - 1 {
 				one, failure := tryStorm(*stormFormat, *stormFirst+i)
 				mu.Lock()
-				sum = totals{sum.seeds + 1, sum.steps + one.steps, sum.grants + one.grants, sum.faults + one.faults, sum.violations + one.violations}
+				sum.add(one)
 				if failure != "" && (report == "" || i < lowest) {
 					report, lowest = failure, i
 					next.Store(*stormSeeds)
@@ -171,6 +182,11 @@ func TestStorms(t *testing.T) {
 		}
 	}
 	workers.Wait()
+	if *stormFormat == Native && *onlyScenario == "" && report == "" && sum.seeds >= enoughSeeds {
+		if never := reportCounts(sum.happened); never != nil {
+			t.Errorf("no storm had %q", never)
+		}
+	}
 	fmt.Printf("%s%v\n", report, sum)
 	if report != "" || sum.grants < sum.seeds {
 		t.Fail()

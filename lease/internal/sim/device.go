@@ -22,6 +22,8 @@ type Fate struct {
 	Lag   time.Duration // more time from its effect to its return
 	Err   error
 	Lands bool // a write takes effect despite Err
+	// Partly keeps some of its sectors from landing at all, if it has several.
+	Partly bool
 	// Latest, if set, cuts Delay short. It returns a true time, and is asked again then.
 	Latest func() time.Duration
 	// Twice makes a write land at once as well, as when only its answer is lost and it is sent again.
@@ -155,6 +157,10 @@ func (d *Device) transfer(p []byte, off int64, fate Fate, move func(sector []byt
 	w, size := d.disk.world, d.disk.sectorSize
 	count := len(p) / size
 	first, pause := w.Rand.IntN(count), w.Rand.IntN(count)
+	end := count
+	if fate.Partly {
+		end = max(1, pause)
+	}
 	burst := func(from, to int) func() {
 		return func() {
 			for i := from; i < to; i++ {
@@ -168,6 +174,6 @@ func (d *Device) transfer(p []byte, off int64, fate Fate, move func(sector []byt
 		w.After(took, burst(0, pause))
 		took += fate.Tear + w.latency()
 	}
-	w.After(took, burst(pause, count))
+	w.After(took, burst(pause, end))
 	return took + fate.Lag
 }

@@ -1,0 +1,131 @@
+package lease
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/native"
+	nlayout "github.com/leasefs/leasefs/lease/internal/native/layout"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sim"
+)
+
+// This is the part of the referee that looks at the disks. It finds the states from which
+// two holders are one unlucky step away, without waiting for that step.
+
+// checkOnMajority sees that no majority could miss a job's claim, or the renewal that its time counts from.
+func (s *nativeStorm) checkOnMajority(j *job) {
+	if !j.active() || j.lease.Context().Err() != nil || s.scenario.restores() {
+		return
+	}
+	own, renewed := j.format.(*native.Host).Own, j.daemon.host.Now()-j.grants.Term.Health().Age
+	blockAt, beatAt := s.BlockAt(nlayout.Area(j.lease.Resource().place().Offset), own.Slot), s.HeartbeatAt(own.Slot)
+	noClaim, noRenewal := 0, 0
+	for _, i := range s.places {
+		label, err := nlayout.DecodeLabel(s.disks[i].Sector(0))
+		if err != nil || label.Stage != nlayout.InService {
+			continue
+		}
+		reads := func(r nlayout.Sectored, offset int64) bool {
+			return nlayout.Decode(r, nlayout.Address{Disk: label.ID, Offset: offset}, s.disks[i].Sector(offset)) == nil
+		}
+		if b := new(nlayout.Block); reads(b, blockAt) && (b.Generation != own.Generation || b.Mode == nlayout.Unclaimed || b.Mode == nlayout.Shared && !j.shared) {
+			noClaim++
+		}
+		if h := new(nlayout.Heartbeat); reads(h, beatAt) && (h.Generation != own.Generation || h.Clock+time.Millisecond < renewed) {
+			noRenewal++
+		}
+	}
+	if quorum.IsMajority(max(noClaim, noRenewal), s.diskCount) {
+		s.violate("majority", fmt.Sprintf("%s holds %s, but %d disks lack its claim and %d its renewal", j.daemon.label, j.name, noClaim, noRenewal))
+	}
+}
+
+func (s *nativeStorm) checkAllOnMajority() {
+	for _, j := range s.jobs {
+		if !j.daemon.crashed {
+			s.checkOnMajority(j)
+		}
+	}
+}
+
+// landed sees that a heartbeat or a block has one writer, and never goes back.
+func (s *nativeStorm) landed(from *sim.Device, off int64, old, new []byte) {
+	l := s.linkOf(from)
+	if s.trace != nil {
+		s.say(from.Name).Printf("  %s", s.describe(l, off, new))
+	}
+	if l == nil || s.epoch > 0 { // a copier's, or a restore's business
+		return
+	} else if off >= s.DoorAt(0) && off < s.DoorAt(s.Slots()) {
+		s.checkOpening(l, off, new)
+	}
+	slot, stamp, ok := s.stampOf(off, new)
+	if !ok {
+		return
+	}
+	if _, before, _ := s.stampOf(off, old); slices.Equal(old[:stampAt], new[:stampAt]) && stamp.Compare(before) < 0 {
+		s.violate("slots", fmt.Sprintf("%s takes offset %d back from %v to %v", from.Name, off, before, stamp))
+	}
+	owner := nlayout.Owner{Slot: slot, Generation: stamp.Generation}
+	if first := s.owners[owner]; first != nil && first != l.host {
+		s.violate("slots", fmt.Sprintf("%s is the second to own %+v", from.Name, owner))
+	}
+	s.owners[owner] = l.host
+}
+
+// checkOpening sees that a slot changes hands only when no write of an earlier owner can still land.
+func (s *nativeStorm) checkOpening(l *link, off int64, sector []byte) {
+	var door nlayout.Door
+	if !decodeSector(&door, off, sector) || !door.Open {
+		return
+	}
+	for _, w := range s.held {
+		slot, stamp, ok := s.stampOf(w.io.Offset, w.io.Bytes)
+		if ok && s.DoorAt(slot) == off && stamp.Generation < door.Generation && diskIDOf(w.io.Bytes) == diskIDOf(sector) {
+			s.violate("slots", fmt.Sprintf("%s opens slot %d while a write of %s to offset %d may land", l.label, slot, w.by.label, w.io.Offset))
+		}
+	}
+}
+
+// stampAt is where a sector's header ends, with its kind and its disk's ID.
+const stampAt = 14
+
+func diskIDOf(sector []byte) uint64 { return binary.LittleEndian.Uint64(sector[stampAt-8:]) }
+
+// decodeSector goes by whichever disk the sector was written for.
+func decodeSector(r nlayout.Sectored, off int64, sector []byte) bool {
+	return nlayout.IsNative(sector) && nlayout.Decode(r, nlayout.Address{Disk: diskIDOf(sector), Offset: off}, sector) == nil
+}
+
+func (s *nativeStorm) stampOf(off int64, sector []byte) (slot int, stamp nlayout.Stamp, ok bool) {
+	stamp = nlayout.Stamp{Generation: binary.LittleEndian.Uint64(sector[stampAt:]), Count: binary.LittleEndian.Uint64(sector[stampAt+8:])}
+	switch size := int64(s.SectorSize); {
+	case off >= s.HeartbeatAt(0) && off < s.KnockAt(0):
+		return int((off - s.HeartbeatAt(0)) / size), stamp, true
+	case off >= s.BlockAt(0, 0) && off < s.BlockAt(s.Areas(), 0):
+		return int((off-s.BlockAt(0, 0))/size) % s.Slots(), stamp, true
+	}
+	return 0, stamp, false
+}
+
+func (s *nativeStorm) describe(l *link, off int64, sector []byte) string {
+	disk, index := "new disk", int(off)/s.SectorSize-1
+	if l != nil {
+		disk = diskPath(l.disk)
+	}
+	switch h, k, d, b := new(nlayout.Heartbeat), new(nlayout.Knock), new(nlayout.Door), new(nlayout.Block); {
+	case off < s.KnockAt(0) && decodeSector(h, off, sector):
+		return fmt.Sprintf("%s heartbeat %d: %v state %d settings %v dead %v", disk, index, h.Stamp, h.State, h.Settings, h.Dead)
+	case off < s.DoorAt(0) && decodeSector(k, off, sector):
+		return fmt.Sprintf("%s knock %d: %v", disk, index%s.Slots(), *k)
+	case off < s.BlockAt(0, 0) && decodeSector(d, off, sector):
+		return fmt.Sprintf("%s door %d: %v", disk, index%s.Slots(), *d)
+	case off >= s.BlockAt(0, 0) && decodeSector(b, off, sector):
+		index = int(off-s.BlockAt(0, 0)) / s.SectorSize
+		return fmt.Sprintf("%s area %d block %d: %v mode %d ballot %d mark %d ticket %d record %v", disk, index/s.Slots(), index%s.Slots(), b.Stamp, b.Mode, b.Ballot, b.Mark, b.Ticket, b.Record)
+	}
+	return fmt.Sprintf("%s offset %d", disk, off)
+}
