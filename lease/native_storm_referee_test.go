@@ -159,14 +159,15 @@ func (s *nativeStorm) checkListing(all []Resource) {
 	}
 }
 
-// joined sees that no two hosts have one ID. A clone takes the other for its own last boot.
+// joined sees that no two hosts have one ID. A clone takes the other for its own last boot, and
+// a damaged heartbeat hides its ID.
 func (d *daemon) joined() {
 	for _, o := range d.daemons {
 		switch t := o.membership; {
 		case o == d || t == nil || t.Context().Err() != nil:
 		case d.scenario == cloned && o.host.Machine() == d.host.Machine():
 			d.count(clonesJoined)
-		case d.scenario < paused && t.grants.Term.Health().Age < o.timeouts.Fail() && t.grants.Owner().Host == d.membership.grants.Owner().Host:
+		case d.scenario < paused && d.happened[nativeFaultNames[flippedBit]] == 0 && t.grants.Term.Health().Age < o.timeouts.Fail() && t.grants.Owner().Host == d.membership.grants.Owner().Host:
 			d.violate("IDs", fmt.Sprintf("%s and %s both have host ID %d", o.label, d.label, t.grants.Owner().Host))
 		}
 	}

@@ -151,6 +151,10 @@ func (c *codec) need(ok bool) { c.bad = c.bad || !ok }
 // number takes size bytes. Like the rest, it does not touch v when writing, so a
 // record can be encoded for several disks at once.
 func number[T ~uint8 | ~uint32 | ~uint64 | ~int | ~int64](c *codec, size int, v *T) {
+	if !c.writing && !c.bad && len(c.bytes) >= 8 { // most reads, without a copy
+		*v, c.bytes = T(binary.LittleEndian.Uint64(c.bytes)&(1<<(8*size)-1)), c.bytes[size:]
+		return
+	}
 	var b [8]byte
 	if c.writing {
 		binary.LittleEndian.PutUint64(b[:], uint64(*v))

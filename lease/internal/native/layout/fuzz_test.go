@@ -73,7 +73,7 @@ func fuzzSector[T Label | Heartbeat | Knock | Door | Block, P interface {
 func exampleLabel(g Geometry, disks ...uint64) Label {
 	return Label{
 		Lockspace: Lockspace{UUID: [16]byte{1}, Name: longName, Geometry: g, Timeouts: timeouts, Floor: 2},
-		ID:        here.Disk, Stage: InService, Disks: disks, Settings: RecordVersion{3, 4}, Successor: [16]byte{5},
+		ID:        here.Disk, Stage: InService, Disks: disks, Settings: RecordVersion{3, 4}, Conversion: Conversion{[16]byte{5}, 6},
 	}
 }
 

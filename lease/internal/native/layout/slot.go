@@ -14,7 +14,10 @@ type Stamp struct {
 }
 
 func (s Stamp) Compare(t Stamp) int {
-	return cmp.Or(cmp.Compare(s.Generation, t.Generation), cmp.Compare(s.Count, t.Count))
+	if s.Generation != t.Generation {
+		return cmp.Compare(s.Generation, t.Generation)
+	}
+	return cmp.Compare(s.Count, t.Count)
 }
 
 func (s *Stamp) fields(c *codec) {

@@ -36,6 +36,7 @@ type Disk struct {
 	// seen and readAt are by slot: the highest stamp on this disk, and when a good read last began.
 	seen   []layout.Stamp
 	readAt []time.Duration
+	head   head // as last read
 }
 
 // File returns nil if the disk has not been found.

@@ -30,23 +30,23 @@ func (d *Disk) ReadHead() error {
 		return last
 	}
 	began, inPlace := s.Env.Now(), d.beginCheck()
-	head := make([]byte, s.HeartbeatAt(s.Slots()))
-	err := file.Read(head, 0, s.Timeout)
+	sectors := borrow(s.HeartbeatAt(s.Slots()))
+	defer buffers.Put(sectors)
+	err := file.Read(*sectors, 0, s.Timeout)
 	if err = cmp.Or(inPlace(), err); err == nil {
 		err = s.checkEndOf(file)
 	}
+	var h head
 	if errors.Is(err, blockio.ErrPastEnd) {
 		err = fmt.Errorf("%w: it has been cut short", errs.ErrWentBack)
 	} else if err == nil {
-		var l layout.Label
-		if l, err = layout.DecodeLabel(head); err == nil {
-			err = s.checkLabel(l, d.ID)
+		h = d.decodeHead(*sectors)
+		if err = h.label.err; err == nil {
+			err = s.checkLabel(h.label.record, d.ID)
 		}
 	}
-	beats, flaws := make([]layout.Heartbeat, s.Slots()), make([]error, s.Slots())
-	for slot := 0; slot < s.Slots() && err == nil; slot++ {
-		at := s.HeartbeatAt(slot)
-		if flaws[slot] = layout.Decode(&beats[slot], layout.Address{Disk: d.ID, Offset: at}, head[at:]); flaws[slot] == nil && beats[slot].Compare(before[slot]) < 0 {
+	for slot, beat := range h.beats {
+		if err == nil && beat.err == nil && beat.record.Compare(before[slot]) < 0 {
 			err = errs.ErrWentBack
 		}
 	}
@@ -61,9 +61,11 @@ func (d *Disk) ReadHead() error {
 		d.headErr = err
 	}
 	for slot := 0; slot < s.Slots() && d.headErr == nil; slot++ {
-		if s.peers[slot].flaw = cmp.Or(flaws[slot], s.peers[slot].flaw); flaws[slot] == nil {
+		if beat := h.beats[slot]; beat.err != nil {
+			s.peers[slot].flaw = beat.err
+		} else {
 			d.readAt[slot] = max(d.readAt[slot], began)
-			d.saw(slot, beats[slot])
+			d.saw(slot, &beat.record)
 		}
 	}
 	return d.headErr
@@ -78,13 +80,13 @@ func (d *Disk) PutHeartbeat(g Gate, slot int, beat layout.Heartbeat) error {
 	defer d.set.mu.Unlock()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.saw(slot, beat)
+	d.saw(slot, &beat)
 	d.set.peers[slot].watch.Wrote()
 	return nil
 }
 
 // saw runs under both locks.
-func (d *Disk) saw(slot int, beat layout.Heartbeat) {
+func (d *Disk) saw(slot int, beat *layout.Heartbeat) {
 	if beat.Compare(d.seen[slot]) > 0 {
 		d.seen[slot] = beat.Stamp
 	}

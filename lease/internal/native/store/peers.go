@@ -23,11 +23,12 @@ type peer struct {
 
 // hear takes a copy of a heartbeat, under s.mu. Only a later one than all before is a
 // change, so a majority that shows none has missed no renewal that counts.
-func (s *Set) hear(slot int, beat layout.Heartbeat, readAt time.Duration) {
-	p, now := &s.peers[slot], s.Env.Now()
+func (s *Set) hear(slot int, beat *layout.Heartbeat, readAt time.Duration) {
+	p := &s.peers[slot]
 	if beat.Compare(p.beat.Stamp) > 0 {
+		now := s.Env.Now()
 		p.risen = beat.Generation <= p.listed && beat.Generation == p.beat.Generation
-		p.beat = beat
+		p.beat = *beat
 		p.watch.Change(delta.Record{Generation: beat.Generation, Joined: beat.State == layout.Joined, Timeouts: beat.Timeouts}, p.watch.ReadAt, now)
 		for _, dead := range beat.Dead {
 			if dead.Slot < len(s.peers) {
@@ -102,8 +103,8 @@ func (s *Set) Peer(slot int) Peer {
 func (s *Set) Peers() (used []Peer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for slot, p := range s.peers {
-		if p.beat.Generation != 0 || p.flaw != nil {
+	for slot := range s.peers {
+		if p := &s.peers[slot]; p.beat.Generation != 0 || p.flaw != nil {
 			if p := s.peer(slot); p.Generation != 0 || p.Problem != nil {
 				used = append(used, p)
 			}
@@ -114,7 +115,7 @@ func (s *Set) Peers() (used []Peer) {
 
 func (s *Set) peer(slot int) Peer {
 	known := s.peers[slot] // a copy, which Judge may change
-	var reads, heads []time.Duration
+	reads, heads := make([]time.Duration, 0, layout.MaxDisks), make([]time.Duration, 0, layout.MaxDisks)
 	for _, d := range s.config.Members {
 		d.mu.Lock()
 		if d.ID == 0 {

@@ -28,7 +28,9 @@ type View struct {
 func (d *Disk) ReadBlocks(first layout.Area, count int) (copies []Copy, flaws []error, err error) {
 	s := d.set
 	start := s.BlockAt(first, 0)
-	sectors := make([]byte, s.Sectors(count*s.Slots()))
+	buffer := borrow(s.Sectors(count * s.Slots()))
+	defer buffers.Put(buffer)
+	sectors := *buffer
 	if err := d.Read(sectors, start, s.Timeout); err != nil {
 		return nil, nil, err
 	}
@@ -74,6 +76,9 @@ func (d *Disk) Scan(a layout.Area) (Copy, error) {
 
 // Merge keeps each slot's latest block.
 func Merge(a layout.Area, copies []Copy) View {
+	if len(copies) == 1 {
+		return View{a, copies[0]}
+	}
 	blocks := slices.Concat(copies...)
 	slices.SortFunc(blocks, func(x, y Block) int {
 		if x.Slot != y.Slot {

@@ -1,0 +1,65 @@
+package store
+
+import (
+	"bytes"
+	"slices"
+	"sync"
+
+	"github.com/leasefs/leasefs/lease/internal/native/layout"
+)
+
+// Every scan reads an area and the head, which seldom change. Allocating and decoding
+// them anew was most of its work.
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// borrow returns a buffer to read into, and then to put back in buffers.
+func borrow(size int64) *[]byte {
+	b := buffers.Get().(*[]byte)
+	*b = slices.Grow((*b)[:0], int(size))[:size]
+	return b
+}
+
+// decoded is a sector and what it says. It never changes.
+type decoded[T layout.Label | layout.Heartbeat] struct {
+	bytes  [layout.MinSector]byte
+	record T
+	err    error
+}
+
+func (d *decoded[T]) is(sector []byte) bool {
+	return d != nil && bytes.Equal(d.bytes[:], sector[:layout.MinSector])
+}
+
+// head is a disk's label and heartbeats.
+type head struct {
+	label *decoded[layout.Label]
+	beats []*decoded[layout.Heartbeat]
+}
+
+var noBeat = new(decoded[layout.Heartbeat])
+
+// decodeHead decodes only the sectors that differ from last time.
+func (d *Disk) decodeHead(sectors []byte) head {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	h, shared := &d.head, true
+	if h.label == nil {
+		h.beats = slices.Repeat([]*decoded[layout.Heartbeat]{noBeat}, d.set.Slots())
+	}
+	if !h.label.is(sectors) {
+		h.label = &decoded[layout.Label]{bytes: [layout.MinSector]byte(sectors)}
+		h.label.record, h.label.err = layout.DecodeLabel(sectors)
+	}
+	for slot, beat := range h.beats {
+		at := d.set.HeartbeatAt(slot)
+		if beat.is(sectors[at:]) {
+			continue
+		} else if shared { // with earlier callers
+			h.beats, shared = slices.Clone(h.beats), false
+		}
+		beat = &decoded[layout.Heartbeat]{bytes: [layout.MinSector]byte(sectors[at:])}
+		beat.err, h.beats[slot] = layout.Decode(&beat.record, layout.Address{Disk: d.ID, Offset: at}, sectors[at:]), beat
+	}
+	return *h
+}
