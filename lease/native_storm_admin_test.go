@@ -27,7 +27,20 @@ func (s *nativeStorm) admin(after time.Duration, command func(*daemon)) {
 	start()
 }
 
-// startReplacing replaces a expendable disk, after which any other may be lost.
+// replaceLater often keeps another disk away until then, so that the old one has more to pass on.
+func (s *nativeStorm) replaceLater() {
+	after := s.world.UpTo(20 * time.Millisecond)
+	if s.workAt = after; !s.scenario.mustSucceed() && s.rand.IntN(2) == 0 {
+		s.absentUntil[s.pickSoundPlace()], s.lingerUntil = after, oneOf(s.rand, 0, time.Second)
+	}
+	s.world.After(after, s.startReplacing)
+}
+
+func (s *nativeStorm) pickSoundPlace() int {
+	return slices.DeleteFunc(s.rand.Perm(s.diskCount), func(place int) bool { return slices.Contains(s.expendable, place) })[0]
+}
+
+// startReplacing replaces an expendable disk, after which any other may be lost.
 func (s *nativeStorm) startReplacing() {
 	if s.calm {
 		return
@@ -54,10 +67,9 @@ func (s *nativeStorm) startReplacing() {
 }
 
 func (s *nativeStorm) loseAnotherDisk() {
-	others := slices.DeleteFunc(s.rand.Perm(s.diskCount), func(place int) bool { return slices.Contains(s.expendable, place) })
-	s.expendable[0] = others[0]
-	s.say("").Printf("FAULT: %s is wiped", diskPath(s.places[others[0]]))
-	s.disks[s.places[others[0]]].Wipe()
+	s.expendable[0] = s.pickSoundPlace()
+	s.say("").Printf("FAULT: %s is wiped", diskPath(s.places[s.expendable[0]]))
+	s.disks[s.places[s.expendable[0]]].Wipe()
 	s.diskLost, s.actions = true, 6
 	s.count(lossAfterReplacement)
 }

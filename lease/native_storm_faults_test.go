@@ -18,8 +18,9 @@ const (
 	repeatedWrite
 	tornWrite // of which only some sectors land
 	flippedBit
-	cutOff       // one daemon from some disks
-	lostMajority // for all
+	cutOff        // one daemon from some disks
+	lostMajority  // for all
+	minorityWrite // which reaches one disk, and none of the others
 	daemonCrash
 	crashMidWrite // which lands late on some disks
 	machineReboot
@@ -35,14 +36,14 @@ const (
 )
 
 var nativeFaultNames = [nativeFaultKinds]string{
-	"a failed call", "a late write", "a repeated write", "a torn write", "a flipped bit", "a cut", "a lost majority", "a crash", "a crash in a write", "a reboot",
+	"a failed call", "a late write", "a repeated write", "a torn write", "a flipped bit", "a cut", "a lost majority", "a write to one disk only", "a crash", "a crash in a write", "a reboot",
 	"a loss of power", "a freeze", "a pause", "a hung disk", "an absent disk", "a wiped disk", "a rotten sector",
 }
 
 func drawNativeFaults(r *rand.Rand, c scenario) weights[nativeFault] {
 	w := make(weights[nativeFault], nativeFaultKinds)
 	for kind, usual := range [nativeFaultKinds]int{
-		failedCall: 20, lateWrite: 6, repeatedWrite: 3, tornWrite: 4, flippedBit: 4, cutOff: 5, lostMajority: 1, daemonCrash: 6, crashMidWrite: 6, machineReboot: 2,
+		failedCall: 20, lateWrite: 6, repeatedWrite: 3, tornWrite: 4, flippedBit: 4, cutOff: 5, lostMajority: 1, minorityWrite: 4, daemonCrash: 6, crashMidWrite: 6, machineReboot: 2,
 		powerOff: 1, daemonFreeze: 2, hungDisk: 3, absentDisk: 3, wipedDisk: 3, damagedSector: 3,
 	} {
 		w[kind] = usual * oneOf(r, 0, 0, 1, 3)
@@ -53,7 +54,7 @@ func drawNativeFaults(r *rand.Rand, c scenario) weights[nativeFault] {
 	case joinsFail:
 		w[lateWrite], w[repeatedWrite] = 3*w[lateWrite], 6*w[repeatedWrite]
 	case commitsFail:
-		w[crashMidWrite] += 15
+		w[crashMidWrite], w[minorityWrite] = w[crashMidWrite]+15, w[minorityWrite]+25
 	case minorityFails:
 		clear(w[cutOff:hungDisk])
 	case cloned:
@@ -151,6 +152,11 @@ func (l *link) hold(io sim.IO, until time.Duration) sim.Fate {
 }
 
 func (l *link) fate(io sim.IO) (f sim.Fate) {
+	if l.script != nil {
+		if f, ok := l.script(l, io); ok {
+			return f
+		}
+	}
 	s, now := l.nativeStorm, l.world.Now()
 	if len(s.held) > 0 && io.Offset >= s.KnockAt(0) && s.rand.IntN(8) == 0 {
 		s.releaseHeld(func(w *heldWrite) bool { return w.ripeAt <= now && s.rand.IntN(2) == 0 })
@@ -194,8 +200,10 @@ func (l *link) oddsAgainstFault(io sim.IO) int {
 		return 12 * usual
 	case l.scenario == joinsFail && onSlot, len(io.Bytes) > l.Geometry.SectorSize:
 		return 1 + usual/2
-	case l.scenario == commitsFail && l.isCommit(io):
-		return 1 + usual/4
+	case l.scenario == commitsFail && l.isRecord(io):
+		return 1 + usual/8
+	case l.scenario == commitsFail && !onSlot:
+		return 3 * usual
 	case l.scenario == joinsFail, l.scenario == commitsFail, l.scenario == replacementFails && !l.replacing:
 		return 12 * usual
 	case onSlot && l.membership == nil:
@@ -204,10 +212,13 @@ func (l *link) oddsAgainstFault(io sim.IO) int {
 	return usual
 }
 
-func (l *link) isCommit(io sim.IO) bool {
+func (l *link) isRecord(io sim.IO) bool {
 	var b nlayout.Block
-	return io.Offset >= l.BlockAt(l.Areas(), 0) || io.Offset >= l.BlockAt(0, 0) && decodeSector(&b, io.Offset, io.Bytes) && b.Mark != 0
+	return io.Offset >= l.BlockAt(0, 0) && decodeSector(&b, io.Offset, io.Bytes) && hasNewRecord(b)
 }
+
+// hasNewRecord reports whether a block has the record of its latest commit, and still its mark.
+func hasNewRecord(b nlayout.Block) bool { return b.Mark != 0 && b.Record.Version.Ballot == b.Mark }
 
 func (l *link) canSuffer(kind nativeFault, io sim.IO) bool {
 	switch kind {
@@ -215,6 +226,8 @@ func (l *link) canSuffer(kind nativeFault, io sim.IO) bool {
 		return io.Write && len(io.Bytes) > l.Geometry.SectorSize
 	case lateWrite, repeatedWrite, crashMidWrite:
 		return io.Write && l.forgetting == 0
+	case minorityWrite:
+		return io.Write && l.forgetting == 0 && l.diskCount > 1
 	case daemonFreeze, cutOff, lostMajority:
 		return l.forgetting == 0
 	case powerOff:
@@ -237,7 +250,7 @@ func (l *link) suffer(kind nativeFault, io sim.IO, f sim.Fate) sim.Fate {
 			s.world.After(soon, d.crash)
 		}
 	case flippedBit:
-		disk, at := s.disks[l.disk], io.Offset+s.Sectors(s.rand.IntN(len(io.Bytes)/s.SectorSize))
+		disk, at := s.disks[l.disk], s.pickSector(l.disk, io)
 		disk.Damage(at, s.rand.IntN(8*512))
 		s.world.After(d.span()-s.world.Now(), func() { disk.Mend(at) })
 	case cutOff:
@@ -246,6 +259,16 @@ func (l *link) suffer(kind nativeFault, io sim.IO, f sim.Fate) sim.Fate {
 		until := d.span()
 		for _, place := range s.rand.Perm(s.diskCount)[:s.diskCount/2+1] {
 			s.absentUntil[s.places[place]] = until
+		}
+	case minorityWrite:
+		until, holds := d.span(), s.scenario != cloned && s.rand.IntN(3) == 0
+		for _, disk := range s.places {
+			if other := d.link(disk); disk != l.disk {
+				other.cutUntil, other.cutHolds = until, holds
+			}
+		}
+		if s.rand.IntN(3) != 0 {
+			s.world.After(soon, d.crash)
 		}
 	case crashMidWrite:
 		f = l.hold(io, d.cut(d.span(), true))
@@ -266,6 +289,16 @@ func (l *link) suffer(kind nativeFault, io sim.IO, f sim.Fate) sim.Fate {
 		l.failDisk(kind, io)
 	}
 	return f
+}
+
+// pickSector prefers one of a call's that has something to lose.
+func (s *nativeStorm) pickSector(disk int, io sim.IO) (offset int64) {
+	for range 8 {
+		if offset = io.Offset + s.Sectors(s.rand.IntN(len(io.Bytes)/s.SectorSize)); !nlayout.IsEmpty(s.disks[disk].Sector(offset)) {
+			break
+		}
+	}
+	return offset
 }
 
 func (d *daemon) cut(until time.Duration, holds bool) time.Duration {
@@ -298,7 +331,7 @@ func (l *link) failDisk(kind nativeFault, io sim.IO) {
 		s.disks[disk].Wipe()
 		s.diskLost = true
 	case damagedSector:
-		s.disks[disk].Damage(io.Offset+s.Sectors(s.rand.IntN(len(io.Bytes)/s.SectorSize)), s.rand.IntN(8*512))
+		s.disks[disk].Damage(s.pickSector(disk, io), s.rand.IntN(8*512))
 		s.diskLost = true
 	}
 }

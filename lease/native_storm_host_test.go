@@ -13,6 +13,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/native"
+	nlayout "github.com/leasefs/leasefs/lease/internal/native/layout"
 	"github.com/leasefs/leasefs/lease/internal/native/store"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
@@ -28,6 +29,8 @@ type nativeMachine struct {
 	dead         []*daemon
 }
 
+func (m *nativeMachine) name() string { return fmt.Sprint("m", m.number) }
+
 // daemon is one run of the engine, until it crashes or exits.
 type daemon struct {
 	*nativeStorm
@@ -38,6 +41,10 @@ type daemon struct {
 	ls         *Lockspace
 	membership *membership // nil while it joins
 	again      func()      // starts its successor
+
+	choice uint64 // with sameChoices
+	// script, if set, may decide the fate of a call.
+	script func(*link, sim.IO) (sim.Fate, bool)
 
 	crashed      bool
 	stopped      bool          // so are its holders
@@ -60,7 +67,7 @@ func (s *nativeStorm) newDaemon(b *nativeMachine, label string) *daemon {
 }
 
 func (s *nativeStorm) start(b *nativeMachine, after time.Duration) {
-	d := s.newDaemon(b, fmt.Sprint("m", b.number))
+	d := s.newDaemon(b, b.name())
 	d.again = func() {
 		s.start(b, s.world.UpTo(oneOf(s.rand, time.Millisecond, time.Millisecond, 20*time.Millisecond, 20*time.Millisecond, b.timeouts.Dead())))
 	}
@@ -107,14 +114,17 @@ func (d *daemon) mount() {
 	}
 }
 
-// sameChoices is a host whose picks among a few things are always the first.
-type sameChoices struct{ *sim.Host }
+// fixedChoices is a daemon whose picks among a few things are always the same.
+type fixedChoices struct {
+	*sim.Host
+	choice *uint64
+}
 
-func (h sameChoices) Random() uint64 { return h.Host.Random() / 480 * 480 }
+func (h fixedChoices) Random() uint64 { return h.Host.Random()/960*960 + *h.choice }
 
 func (d *daemon) env() env.Env {
 	if d.sameChoices {
-		return sameChoices{d.host}
+		return fixedChoices{d.host, &d.choice}
 	}
 	return d.host
 }
@@ -181,6 +191,13 @@ func (d *daemon) serve() {
 }
 
 func (d *daemon) join(previous *membership) *membership {
+	for d.membership = nil; !d.expected("join", d.joinOnce(previous), ErrNoHostID); {
+		d.host.Sleep(d.timeouts.IO)
+	}
+	return d.membership
+}
+
+func (d *daemon) joinOnce(previous *membership) (err error) {
 	o := JoinOptions{HostName: d.label, FenceTimeout: d.timeouts.Fence, Fence: "guard"}
 	if d.fixedIDs {
 		o.HostID = d.number
@@ -188,22 +205,22 @@ func (d *daemon) join(previous *membership) *membership {
 	if d.stopsOrphans {
 		o.StopOrphans = d.stopOrphans
 	}
-	for d.membership = nil; ; d.host.Sleep(d.timeouts.IO) {
-		var h *Host
-		var err error
-		if previous != nil {
-			h, err = previous.Rejoin(background, nil)
-		} else {
-			h, err = d.ls.Join(background, o)
-		}
-		if d.expected("join", err, ErrNoHostID) {
-			d.membership = &membership{Host: h, daemon: d, known: map[string]Resource{}}
-			d.say(d.label).Printf("has joined as %v in %+v", h.grants.Owner(), h.format.(*native.Host).Own)
-			d.joined()
-			return d.membership
-		}
+	var h *Host
+	if previous != nil {
+		h, err = previous.Rejoin(background, nil)
+	} else {
+		h, err = d.ls.Join(background, o)
 	}
+	if err != nil {
+		return err
+	}
+	d.membership = &membership{Host: h, daemon: d, known: map[string]Resource{}}
+	d.say(d.label).Printf("has joined as %v in %+v", h.grants.Owner(), d.membership.own())
+	d.joined()
+	return nil
 }
+
+func (t *membership) own() nlayout.Owner { return t.format.(*native.Host).Own }
 
 // lockAll takes every lease once more and leaves, and reports whether it stayed joined for that.
 func (t *membership) lockAll() bool {

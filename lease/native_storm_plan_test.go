@@ -74,6 +74,7 @@ type nativeShape struct {
 	diskCount int
 	// slotsUsed has each slot left by an earlier host, so that joiners do not prefer fresh ones.
 	slotsUsed bool
+	preloaded int // names that it begins with: r0, r1 and so on
 }
 
 type nativePlan struct {
@@ -157,6 +158,13 @@ func (s nativeShape) images() []sim.Image {
 			targets = append(targets, native.Target{Path: diskPath(i), Device: disks[i].Attach(h), File: blankFile{}})
 		}
 		p, err := native.NewPlan(h, targets, "jobs", format.FormatOptions{Hosts: s.Hosts, Resources: s.Resources, IOTimeout: timeouts.IO, FenceTimeout: timeouts.Fence})
+		if err == nil && s.preloaded > 0 {
+			items := make([]native.Item, s.preloaded)
+			for i := range items {
+				items[i].Name = fmt.Sprint("r", i)
+			}
+			err = p.Load(items, 0)
+		}
 		if err == nil {
 			err = p.Fill(background)
 		}

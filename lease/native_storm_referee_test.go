@@ -92,6 +92,10 @@ func (s *nativeStorm) granted(j *job) {
 	if !j.shared || h.unsure != j.membership {
 		h.unsure = nil
 	}
+	// A sharer that joins a local hold takes the record as that left it.
+	if !s.scenario.restores() && s.scenario != paused && j.lease.Context().Err() == nil && (!j.shared || h.unsure == nil) {
+		s.checkSettled(j)
+	}
 	if r == h.resource || s.epoch > 0 {
 		return
 	} else if r.r.Life < h.resource.r.Life || h.lives > h.removals {

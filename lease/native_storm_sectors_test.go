@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/native"
 	nlayout "github.com/leasefs/leasefs/lease/internal/native/layout"
 	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sim"
@@ -15,26 +14,75 @@ import (
 // This is the part of the referee that looks at the disks. It finds the states from which
 // two holders are one unlucky step away, without waiting for that step.
 
+// diskInService is one that a host could count.
+type diskInService struct {
+	*sim.Disk
+	id uint64
+}
+
+func (s *nativeStorm) disksInService() (disks []diskInService) {
+	for _, i := range s.places {
+		if label, err := nlayout.DecodeLabel(s.disks[i].Sector(0)); err == nil && label.Stage == nlayout.InService {
+			disks = append(disks, diskInService{s.disks[i], label.ID})
+		}
+	}
+	return disks
+}
+
+func (d diskInService) reads(r nlayout.Sectored, offset int64) bool {
+	sector := d.Stored(offset)
+	return sector == nil || nlayout.Decode(r, nlayout.Address{Disk: d.id, Offset: offset}, sector) == nil
+}
+
+func areaOf(r Resource) nlayout.Area { return nlayout.Area(r.place().Offset) }
+
+// checkSettled sees that every majority shows a new holder the same record, whichever writes land.
+func (s *nativeStorm) checkSettled(j *job) {
+	area, disks := areaOf(j.lease.Resource()), s.disksInService()
+	var highest nlayout.RecordVersion
+	var tops []nlayout.RecordVersion // of the disks that have no damage there
+	for _, d := range disks {
+		top, sound := nlayout.RecordVersion{}, true
+		for slot := range s.Slots() {
+			var b nlayout.Block
+			sound = d.reads(&b, s.BlockAt(area, slot)) && sound
+			top = later(top, b.Record.Version)
+		}
+		if highest = later(highest, top); sound {
+			tops = append(tops, top)
+		}
+	}
+	for _, w := range s.held {
+		if b, at := new(nlayout.Block), w.io.Offset; at >= s.BlockAt(area, 0) && at < s.BlockAt(area+1, 0) && decodeSector(b, at, w.io.Bytes) &&
+			slices.ContainsFunc(disks, func(d diskInService) bool { return d.id == diskIDOf(w.io.Bytes) }) {
+			highest = later(highest, b.Record.Version)
+		}
+	}
+	if lacking := slices.DeleteFunc(tops, func(v nlayout.RecordVersion) bool { return v == highest }); quorum.IsMajority(len(lacking), s.diskCount) {
+		s.violate("records", fmt.Sprintf("%s holds %s with one of the records %v, and %v may yet show", j.daemon.label, j.name, lacking, highest))
+	}
+}
+
+func later(a, b nlayout.RecordVersion) nlayout.RecordVersion {
+	if a.Compare(b) < 0 {
+		return b
+	}
+	return a
+}
+
 // checkOnMajority sees that no majority could miss a job's claim, or the renewal that its time counts from.
 func (s *nativeStorm) checkOnMajority(j *job) {
 	if !j.active() || j.lease.Context().Err() != nil || s.scenario.restores() {
 		return
 	}
-	own, renewed := j.format.(*native.Host).Own, j.daemon.host.Now()-j.grants.Term.Health().Age
-	blockAt, beatAt := s.BlockAt(nlayout.Area(j.lease.Resource().place().Offset), own.Slot), s.HeartbeatAt(own.Slot)
+	own, renewed := j.own(), j.daemon.host.Now()-j.grants.Term.Health().Age
+	blockAt, beatAt := s.BlockAt(areaOf(j.lease.Resource()), own.Slot), s.HeartbeatAt(own.Slot)
 	noClaim, noRenewal := 0, 0
-	for _, i := range s.places {
-		label, err := nlayout.DecodeLabel(s.disks[i].Sector(0))
-		if err != nil || label.Stage != nlayout.InService {
-			continue
-		}
-		reads := func(r nlayout.Sectored, offset int64) bool {
-			return nlayout.Decode(r, nlayout.Address{Disk: label.ID, Offset: offset}, s.disks[i].Sector(offset)) == nil
-		}
-		if b := new(nlayout.Block); reads(b, blockAt) && (b.Generation != own.Generation || b.Mode == nlayout.Unclaimed || b.Mode == nlayout.Shared && !j.shared) {
+	for _, d := range s.disksInService() {
+		if b := new(nlayout.Block); d.reads(b, blockAt) && (b.Generation != own.Generation || b.Mode == nlayout.Unclaimed || b.Mode == nlayout.Shared && !j.shared) {
 			noClaim++
 		}
-		if h := new(nlayout.Heartbeat); reads(h, beatAt) && (h.Generation != own.Generation || h.Clock+time.Millisecond < renewed) {
+		if h := new(nlayout.Heartbeat); d.reads(h, beatAt) && (h.Generation != own.Generation || h.Clock+time.Millisecond < renewed) {
 			noRenewal++
 		}
 	}

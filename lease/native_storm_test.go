@@ -63,7 +63,7 @@ func runNativeStorm(seed uint64, trace io.Writer) (*nativeStorm, error) {
 			s.start(s.addMachine(), oneOf(s.rand, 0, 0, s.world.UpTo(5*time.Millisecond)))
 		}
 		if s.replaces {
-			s.world.After(s.world.UpTo(20*time.Millisecond), s.startReplacing)
+			s.replaceLater()
 		} else if s.scenario.restores() {
 			s.restoreLater(main)
 		}
@@ -100,7 +100,7 @@ func (s *nativeStorm) addMachine() *nativeMachine {
 	}
 	b.drift = int64(oneOf(s.rand, 0, maxDrift, -maxDrift))
 	if s.scenario != allRestored { // after which tokens rise only if the clocks are sane
-		b.skew = oneOf(s.rand, 0, 0, time.Millisecond, -time.Hour, time.Hour, -100*365*24*time.Hour, 100*365*24*time.Hour)
+		b.skew = oneOf(s.rand, 0, 0, time.Millisecond, -time.Hour, time.Hour, -100*365*24*time.Hour, 250*365*24*time.Hour)
 	}
 	s.machines = append(s.machines, b)
 	return b

@@ -32,7 +32,7 @@ func (w *World) NewDisk(sectorSize int, capacity int64, image Image) *Disk {
 func (d *Disk) hold(base, sectors Image) {
 	d.base, d.sectors = base, sectors
 	for i := range d.front {
-		d.front[i] = d.stored(int64(i * d.sectorSize))
+		d.front[i] = d.Stored(int64(i * d.sectorSize))
 	}
 }
 
@@ -57,7 +57,8 @@ func (d *Disk) Copy() (restore func()) {
 	return func() { d.hold(base, saved) }
 }
 
-func (d *Disk) stored(off int64) []byte {
+// Stored returns the sector at off, only to be read. It is nil if that was never written.
+func (d *Disk) Stored(off int64) []byte {
 	if sector, ok := d.sectors[off]; ok {
 		return sector
 	}
@@ -90,7 +91,7 @@ func (d *Disk) read(p []byte, off int64) {
 		if sector := p[at : at+d.sectorSize]; i < len(d.front) {
 			clear(sector[copy(sector, d.front[i]):])
 		} else {
-			clear(sector[copy(sector, d.stored(off+int64(at))):])
+			clear(sector[copy(sector, d.Stored(off+int64(at))):])
 		}
 	}
 	for at, bit := range d.damage {

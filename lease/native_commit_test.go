@@ -1,0 +1,52 @@
+package lease
+
+import (
+	"testing"
+
+	nlayout "github.com/leasefs/leasefs/lease/internal/native/layout"
+)
+
+// The referee sees to it that a new holder's record is one that no majority could miss or outrank.
+
+func TestNativeReleaseKeepsTheMarkOfAnUnfinishedCommit(t *testing.T) {
+	tell(t, onThreeDisks, func(s *nativeStory) {
+		a, b := s.joinedHost(), s.joinedWithout(2)
+		r := s.create(a, "a")
+		j := s.take(a, r)
+		s.fail(a.daemon, s.blockWrites(areaOf(r), func(b nlayout.Block) bool { return b.Record.Size > 0 }).on(1, 2))
+		s.want(j.lease.SetValue([]byte("value")) != nil, "a minority has committed")
+		s.released(j)
+		s.want(j.lease.Release() != nil, "a minority has released")
+		a.daemon.crash()
+		s.take(b, r)
+	})
+}
+
+func TestNativeSlotsNextOwnerKeepsTheMarkOfAnUnfinishedCommit(t *testing.T) {
+	tell(t, onThreeDisks, func(s *nativeStory) {
+		a := s.joinedHost()
+		r := s.create(a, "a")
+		j := s.take(a, r)
+		s.crashWithRecordOnFirstDisk(a, areaOf(r), func() error { return j.lease.SetValue([]byte("value")) })
+		s.must(s.newAdmin().ls.Forget(background, a.daemon.number, nil))
+		s.settle()
+		b, c := s.joinedWithout(2), s.joinedWithout(2)
+		s.want(b.own().Slot == a.own().Slot, "the slot has no next owner")
+		claim := s.stall(b.daemon, s.claims(areaOf(r)).on(1))
+		s.begin(b.daemon, func() error { _, err := b.Acquire(background, r, AcquireOptions{}); return err })
+		claim.await()
+		b.daemon.crash()
+		s.take(c, r)
+	})
+}
+
+func TestNativeDamageDoesNotHideAClaim(t *testing.T) {
+	tell(t, onOneDisk, func(s *nativeStory) {
+		a, b := s.joinedHost(), s.joinedHost()
+		r := s.create(a, "a")
+		s.take(a, r)
+		s.disks[0].Damage(s.BlockAt(areaOf(r), a.own().Slot), 1000)
+		_, err := s.acquire(b, r, AcquireOptions{NoWait: true})
+		s.wantErr(err, ErrDamaged)
+	})
+}
