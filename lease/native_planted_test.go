@@ -138,7 +138,7 @@ var nativeBugs = []nativeBug{
 	{"no settling", storms{commitsFail, 1000}, in("area/acquire.go", "	if v.InDoubt() {", "	if v.InDoubt() && !BUG {")},
 	{"a sharer does not settle", storms{commitsFail, 1000}, both(in("area/acquire.go", "w.Shared && !v.InDoubt()", "w.Shared && (BUG || !v.InDoubt())"),
 		both(in("area/acquire.go", "return !v.InDoubt()", "return BUG || !v.InDoubt()"), in("area/acquire.go", "	if v.InDoubt() ", "if BUG && c.token == 0 {\n} else if v.InDoubt() ")))},
-	{"no mark", storms{commitsFail, 1000}, in("area/commit.go", "	if err := c.write(); err != nil {", "if BUG {\nc.own.Mark = 0\n}\n	if err := c.write(); err != nil {")},
+	{"the mark is not written first", storms{commitsFail, 1000}, in("area/commit.go", "	if err := c.write(); err != nil {\n		return err\n	} else if", "if !BUG {\nif err := c.write(); err != nil {\nreturn err\n}\n}\nif")},
 	{"a mark at the record's ballot is no doubt", storms{commitsFail, 1000}, in("store/scan.go", "b.Mark >= top", "b.Mark >= top && !(BUG && b.Mark == top)")},
 	{"a release drops an unfinished mark", caughtBy(TestNativeReleaseKeepsTheMarkOfAnUnfinishedCommit), or("area/claim.go", "c.own.Record.Version.Ballot == c.token && c.isDurable()")},
 	{"a dead generation's mark is not inherited", caughtBy(TestNativeSlotsNextOwnerKeepsTheMarkOfAnUnfinishedCommit), in("area/claim.go", "	case c.own.Stamp == layout.Stamp{}:\n", "	case c.own.Stamp == layout.Stamp{}:\nif BUG && seen.Generation != c.member.Own.Generation {\nseen.Mark = 0\n}\n")},

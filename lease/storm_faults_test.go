@@ -17,7 +17,7 @@ type fault int
 const (
 	jitter    fault = iota // milliseconds, before, within or after an I/O; not counted as a fault
 	stall                  // the same, for up to T
-	ioError                // a write may land all the same
+	ioError                // a write may land all the same, or only some of its sectors
 	late                   // a timeout; a write lands before its host's deadline
 	veryLate               // a write lands after that, and perhaps at once as well
 	hiccup                 // of the whole host, for less than T
@@ -103,6 +103,7 @@ func (p *path) fate(io sim.IO) sim.Fate {
 	}
 	if kind != jitter {
 		s.faults++
+		s.count(kind.String())
 		s.log(p.label, fmt.Sprintf("fault: %v, at %s", kind, s.describe(p.disk, io)))
 	}
 	return p.strike(kind, io)
@@ -119,6 +120,9 @@ func (p *path) strike(kind fault, io sim.IO) (f sim.Fate) {
 		*[]*time.Duration{&f.Delay, &f.Delay, &f.Tear, &f.Lag}[w.Rand.IntN(4)] = s.lasts(limit)
 	case ioError:
 		f = sim.Fate{Err: syscall.EIO, Lands: w.Rand.IntN(2) == 0}
+		if f.Partly = f.Lands && io.Write && len(io.Bytes) > p.sectorSize && w.Steps%2 == 0; f.Partly {
+			s.count(nativeFaultNames[tornWrite])
+		}
 	case late, veryLate:
 		s.quietAt = max(s.quietAt, w.Now()+3*t.Dead())
 		f.Delay = t.IO + w.UpTo(oneOf(w.Rand, t.IO, t.Dead(), 2*t.Dead()))

@@ -32,11 +32,13 @@ const (
 	traceTail = 120
 	// replayEvery says which storms are run twice, to see that they repeat.
 	replayEvery = 50
+	// traceEvery says which of those are traced the second time, which is slow and must change nothing.
+	traceEvery = 10 * replayEvery
 )
 
 type totals struct {
 	seeds, steps, grants, faults, violations int
-	happened                                 map[string]int // in how many native storms
+	happened                                 map[string]int // in how many storms
 }
 
 func (t *totals) add(one totals) {
@@ -62,7 +64,7 @@ type storm struct {
 	lateAt           time.Duration // when the latest write that timed out lands
 	busyAt           time.Duration // when the slots or the index were last touched
 	copied, restored bool
-	encores          int
+	extraRounds      int
 	calm             bool          // no new fault begins
 	quietAt          time.Duration // when the last fault is over
 	unfinished       int           // machines that have yet to get their last leases
@@ -73,6 +75,7 @@ func runStorm(seed uint64, trace io.Writer) (*storm, error) {
 	s := &storm{world: sim.NewWorld(seed), trace: trace, finished: make(chan struct{})}
 	s.plan = drawPlan(s.world.Rand)
 	s.log("", s.plan.String())
+	s.happened = map[string]int{onDisks(max(1, s.mirrors)): 1}
 	s.disks = s.newDisks(s.world)
 	s.watchDisks()
 	s.actionsLeft = s.actions
@@ -139,7 +142,10 @@ func tryStorm(format string, seed uint64) (totals, string) {
 		return s, ""
 	}
 	var text strings.Builder
-	again, digestAgain, errAgain := runIn(format, seed, &text)
+	if trace = nil; err != nil || seed%traceEvery == 0 {
+		trace = &text
+	}
+	again, digestAgain, errAgain := runIn(format, seed, trace)
 	if digestAgain != digest {
 		s.violations, err = 1, fmt.Errorf("replay: one run ended with %v after %d steps, and the next with %v after %d", err, s.steps, errAgain, again.steps)
 	}
@@ -148,6 +154,9 @@ func tryStorm(format string, seed uint64) (totals, string) {
 	}
 	if *onlyScenario != "" {
 		format += " --scenario " + *onlyScenario
+	}
+	if trace == nil {
+		_, _, _ = runIn(format, seed, &text) // only for its trace
 	}
 	lines := strings.SplitAfter(text.String(), "\n")
 	return s, fmt.Sprintf("%s...\n%sseed %d: %v\nreplay it with: scripts/simulate --format %s --seeds 1 --first %d --trace\n",
@@ -182,8 +191,8 @@ func TestStorms(t *testing.T) {
 		}
 	}
 	workers.Wait()
-	if *stormFormat == Native && *onlyScenario == "" && report == "" && sum.seeds >= enoughSeeds {
-		if never := reportCounts(sum.happened); never != nil {
+	if *onlyScenario == "" && report == "" && sum.seeds >= enoughSeeds {
+		if never := reportCounts(*stormFormat, sum.happened); never != nil {
 			t.Errorf("no storm had %q", never)
 		}
 	}

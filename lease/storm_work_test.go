@@ -47,7 +47,7 @@ func (p plan) resourceNames() []string {
 func (l *life) work() {
 	p, w := l.process, l.process.world
 	for !p.calm && l.Context().Err() == nil {
-		if p.storm.actionsLeft--; p.actionsLeft < 0 && !p.awaitEncore() {
+		if p.storm.actionsLeft--; p.actionsLeft < 0 && !p.awaitMoreWork() {
 			p.calmDown()
 			return
 		}
@@ -66,15 +66,15 @@ func (l *life) work() {
 	}
 }
 
-// awaitEncore puts off the calm, so that a late write lands among hosts at work.
-func (p *process) awaitEncore() bool {
+// awaitMoreWork puts off the calm, so that a late write lands among hosts at work.
+func (p *process) awaitMoreWork() bool {
 	const lead, actions = 3 * time.Millisecond, 15
 	at := p.lateAt
-	if p.world.Now() >= at-lead || p.encores == 3 {
+	if p.world.Now() >= at-lead || p.extraRounds == 3 {
 		return false
 	}
 	if p.host.Sleep(at - lead - p.world.Now()); p.actionsLeft < 0 {
-		p.storm.actionsLeft, p.storm.encores = actions, p.encores+1
+		p.storm.actionsLeft, p.storm.extraRounds = actions, p.extraRounds+1
 	}
 	return true
 }
