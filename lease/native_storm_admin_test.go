@@ -129,7 +129,7 @@ func (d *daemon) forget(id int) {
 	}
 }
 
-// cleanUp forgets the dead and replaces what is diskLost, once every write has landed.
+// cleanUp forgets the dead and replaces what is lost, once every write has landed.
 func (s *nativeStorm) cleanUp(after time.Duration) {
 	if s.cleaningUp {
 		return

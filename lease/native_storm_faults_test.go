@@ -86,12 +86,12 @@ type faultState struct {
 	lingerUntil time.Duration // jobs may run until then, to be there for it
 }
 
-// heldWrite lands among other hosts' calls once it is ripe, or else in the calm.
+// heldWrite lands among other hosts' calls once it is due, or else in the calm.
 type heldWrite struct {
 	by      *daemon
 	disk    int
 	io      sim.IO
-	ripeAt  time.Duration
+	dueAt   time.Duration
 	release func()
 }
 
@@ -159,7 +159,7 @@ func (l *link) fate(io sim.IO) (f sim.Fate) {
 	}
 	s, now := l.nativeStorm, l.world.Now()
 	if len(s.held) > 0 && io.Offset >= s.KnockAt(0) && s.rand.IntN(8) == 0 {
-		s.releaseHeld(func(w *heldWrite) bool { return w.ripeAt <= now && s.rand.IntN(2) == 0 })
+		s.releaseHeld(func(w *heldWrite) bool { return w.dueAt <= now && s.rand.IntN(2) == 0 })
 	}
 	switch until := max(s.hungUntil[l.disk], l.cutUntil); {
 	case now < s.absentUntil[l.disk] || now < l.cutUntil && !l.cutHolds:

@@ -51,7 +51,7 @@ type daemon struct {
 	excusedUntil time.Duration // after a pause
 }
 
-// membership is one membership of a daemon.
+// membership lasts from a join until the daemon leaves or is out.
 type membership struct {
 	*Host
 	daemon *daemon
@@ -242,7 +242,7 @@ func (t *membership) lockAll() bool {
 	return d.expected("leave", t.Leave())
 }
 
-// expected reports success. In a mustSucceed scenario, any error but those given is a violation.
+// expected reports success. Where calls must succeed, any error but those given is a violation.
 func (d *daemon) expected(what string, err error, allowed ...error) bool {
 	if err == nil {
 		return true

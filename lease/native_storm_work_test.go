@@ -188,8 +188,8 @@ func (t *membership) keep(ctx context.Context, lease *Lease, shared bool) {
 	for lease.Context().Err() != nil && t.Health().Grace > 0 {
 		d.host.Sleep(min(t.Health().Grace, 100*time.Millisecond)) // the grace can be cut short
 	}
-	d.released(j)
-	if d.tasks[deleteTask] > 0 && !d.calm && d.rand.IntN(8) == 0 {
+	// A sharer's Delete would upgrade unseen, and clear the value at a time that the referee does not know.
+	if d.released(j); !j.shared && d.tasks[deleteTask] > 0 && !d.calm && d.rand.IntN(6) == 0 {
 		j.propose("")
 		t.remove(j.name, func() error { return lease.Delete(ctx) })
 	} else {

@@ -111,7 +111,7 @@ func buildWithBugs(t *testing.T, bugs []bug) buggyBinary {
 			sources[path] = string(text)
 		}
 		if n := strings.Count(sources[path], b.old); n != 1 {
-			t.Errorf("the place for %q is in %s %d times", b.name, b.file, n)
+			t.Fatalf("the place for %q is in %s %d times", b.name, b.file, n)
 		}
 		sources[path] = strings.Replace(sources[path], b.old, strings.ReplaceAll(b.new, "BUG", fmt.Sprintf("(plantedBug == %q)", b.name)), 1)
 		sources[filepath.Join(filepath.Dir(path), "planted_bug.go")] = regexp.MustCompile(`(?m)^package \w+`).FindString(sources[path]) +
