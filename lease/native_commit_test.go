@@ -1,7 +1,10 @@
 package lease
 
 import (
+	"errors"
+	"syscall"
 	"testing"
+	"time"
 
 	nlayout "github.com/leasefs/leasefs/lease/internal/native/layout"
 )
@@ -48,5 +51,44 @@ func TestNativeDamageDoesNotHideAClaim(t *testing.T) {
 		s.disks[0].Damage(s.BlockAt(areaOf(r), a.own().Slot), 1000)
 		_, err := s.acquire(b, r, AcquireOptions{NoWait: true})
 		s.wantErr(err, ErrDamaged)
+	})
+}
+
+func TestNativePinOutlastsItsHost(t *testing.T) {
+	tell(t, onThreeDisks, func(s *nativeStory) {
+		a, b := s.joinedHost(), s.joinedHost()
+		r := s.create(a, "a")
+		s.must(a.Pin(background, r, AcquireOptions{}))
+		a.daemon.crash()
+		s.main.Sleep(2 * stormTTL)
+		_, err := s.acquire(b, r, AcquireOptions{NoWait: true})
+		_, held := errors.AsType[*HeldError](err)
+		s.want(held, "a pinned lease was granted")
+		_, err = b.Unpin(background, r, a.daemon.label)
+		s.must(err)
+		s.take(b, r)
+	})
+}
+
+func TestNativeRunThatCrashesIsNotRepeatedInItsPeriod(t *testing.T) {
+	tell(t, onThreeDisks, func(s *nativeStory) {
+		a, b, daily := s.joinedHost(), s.joinedHost(), AcquireOptions{OncePer: 24 * time.Hour}
+		r := s.create(a, "a")
+		_, err := s.acquire(a, r, daily)
+		s.must(err)
+		a.daemon.crash()
+		s.main.Sleep(2 * stormTTL)
+		_, err = s.acquire(b, r, daily)
+		s.wantErr(err, ErrNotDue)
+	})
+}
+
+func TestNativeClaimCountsOnlyTheDisksThatTookIt(t *testing.T) {
+	tell(t, onThreeDisks, func(s *nativeStory) {
+		a := s.joinedHost()
+		r := s.create(a, "a")
+		s.fail(a.daemon, s.claims(areaOf(r)).on(1, 2))
+		_, err := s.acquire(a, r, AcquireOptions{NoWait: true})
+		s.wantErr(err, syscall.EIO)
 	})
 }

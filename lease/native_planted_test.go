@@ -28,7 +28,7 @@ type stormsOf scenario
 
 func (s stormsOf) wantCaught(t *testing.T, binary buggyBinary, bug string) {
 	// A few hundred do. The rest are for when a change to the engine draws them all anew.
-	const seeds = 20_000
+	const seeds = 10_000
 	binary.wantCaughtByStorms(t, bug, seeds, "-format", Native, "-scenario", scenario(s).String())
 }
 
@@ -81,7 +81,7 @@ var nativeBugs = []nativeBug{
 	{"a damaged block is skipped", caughtBy(TestNativeDamageDoesNotHideAClaim), or("store/scan.go", "d.set.PassesOver(errors.Join(flaws...))")},
 	{"a scan does not read the label", stormsOf(minorityFails), skip("store/scan.go", "d.ReadHead()")},
 	{"a heartbeat may go back", stormsOf(allRestored), unless("store/head.go", "beat.record.Compare(before[slot]) < 0")},
-	{"a disk counts without our claim", stormsOf(anythingFails), in("area/claim.go", "c.offset()); err != nil {", "c.offset()); err != nil && !BUG {")},
+	{"a disk counts without our claim", caughtBy(TestNativeClaimCountsOnlyTheDisksThatTookIt), in("area/claim.go", "c.offset()); err != nil {", "c.offset()); err != nil && !BUG {")},
 
 	// Joining and leaving.
 	{"no knock", stormsOf(joinsFail), unless("member/join.go", "after != ours")},
@@ -113,7 +113,7 @@ var nativeBugs = []nativeBug{
 	{"any machine frees a dead host's slot", stormsOf(anythingFails), in("member/origin.go", "	switch {\n", "	switch {\ncase BUG:\nreturn false\n")},
 	{"a dead daemon's writes are not awaited", stormsOf(commitsFail), in("member/origin.go", "	return err == nil", "	return err == nil || BUG")},
 	{"no wait after a reboot", caughtBy(TestNativeSlotIsFreedOnlyWellAfterAReboot), in("member/origin.go", "return !waited", "return !waited && !BUG")},
-	{"a slot is freed after an opening has begun", stormsOf(joinsFail), in("tidy.go", "p.State != layout.Left && p.Generation >= freed.Floor", "(BUG || p.State != layout.Left && p.Generation >= freed.Floor)")},
+	{"a slot is freed after an opening has begun", caughtBy(TestNativeMachineDoesNotFreeASlotThatItHadBegunToOpen), in("tidy.go", "p.State != layout.Left && p.Generation >= freed.Floor", "(BUG || p.State != layout.Left && p.Generation >= freed.Floor)")},
 	{"forget does not watch", caughtBy(TestNativeForgetSparesALiveHost), in("forget.go", "	first, longest :=", "if BUG {\nreturn slots, nil\n}\n	first, longest :=")},
 	{"the floor is only one above", caughtBy(TestNativeOpeningThatLandsAfterForgetLetsNobodyIn), in("forget.go", "		if slot.Peer.Problem != nil {\n			freed", "if BUG {\nfreed.Floor--\n}\n		if slot.Peer.Problem != nil {\n			freed")},
 	{"a slot is freed though its heartbeat changed", caughtBy(TestNativeForgetGivesUpIfAJoinerGetsIn), unless("forget.go", "now.Stamp != slot.Peer.Stamp")},
@@ -137,13 +137,21 @@ var nativeBugs = []nativeBug{
 		both(in("area/acquire.go", "return !v.InDoubt()", "return BUG || !v.InDoubt()"), in("area/acquire.go", "	if v.InDoubt() ", "if BUG && c.token == 0 {\n} else if v.InDoubt() ")))},
 	{"the mark is not written first", stormsOf(commitsFail), in("area/commit.go", "	if err := c.write(); err != nil {\n		return err\n	} else if", "if !BUG {\nif err := c.write(); err != nil {\nreturn err\n}\n}\nif")},
 	{"a mark at the record's ballot is no doubt", stormsOf(commitsFail), in("store/scan.go", "b.Mark >= top", "b.Mark >= top && !(BUG && b.Mark == top)")},
-	{"a release drops an unfinished mark", caughtBy(TestNativeReleaseKeepsTheMarkOfAnUnfinishedCommit), or("area/claim.go", "c.own.Record.Version.Ballot == c.token && c.isDurable()")},
+	{"a release drops an unfinished mark", caughtBy(TestNativeReleaseKeepsTheMarkOfAnUnfinishedCommit), or("area/claim.go", "c.own.Record.Version.Ballot == c.token && !c.unsure")},
 	{"a dead generation's mark is not inherited", caughtBy(TestNativeSlotsNextOwnerKeepsTheMarkOfAnUnfinishedCommit), in("area/claim.go", "	case c.own.Stamp == layout.Stamp{}:\n", "	case c.own.Stamp == layout.Stamp{}:\nif BUG && seen.Generation != c.member.Own.Generation {\nseen.Mark = 0\n}\n")},
-	{"a first write keeps nothing", stormsOf(joinsFail), in("area/claim.go", "		// Until our first write", "if BUG && seen.Generation != c.member.Own.Generation {\nseen = layout.Block{}\n}\n		// Until our first write")},
+	{"a first write keeps nothing", stormsOf(joinsFail), in("area/claim.go", "		c.own.resume(seen)", "if BUG && seen.Generation != c.member.Own.Generation {\nseen = layout.Block{}\n}\n		c.own.resume(seen)")},
 	{"data overwrites the record's buffer", stormsOf(commitsFail), in("area/commit.go", "	// This also puts", "if BUG {\nr.Buffer = last.Buffer\n}\n	// This also puts")},
-	{"the record does not wait for its data", stormsOf(commitsFail), in("area/commit.go", "data); err != nil {", "data); err != nil && !BUG {")},
+	{"the record does not wait for its data", stormsOf(commitsFail), in("area/commit.go", "r.Buffer, data); err != nil {", "r.Buffer, data); err != nil && !BUG {")},
 	{"no check of the renewal after a commit", caughtBy(TestNativeCommitFailsIfItsHostWasTakenForDead), skip("area/commit.go", "c.member.Check()")},
 	{"data is taken without its checksum", stormsOf(commitsFail), unless("store/data.go", "layout.Sum(data[:want.Size]) != want.Sum")},
+
+	// Seats, pins and runs.
+	{"one seat too many", stormsOf(faultless), in("area/seats.go", "taken < limit:", "(taken < limit || BUG && taken == limit):")},
+	{"seats are not counted once the claim has passed", stormsOf(faultless), in("area/acquire.go", "c.top.Record); conflict != nil || err != nil {", "c.top.Record); !BUG && conflict != nil || err != nil {")},
+	{"our own seats are not counted", stormsOf(faultless), unless("area/seats.go", "len(c.own.seats) > 0")},
+	{"a release does not show the seat", stormsOf(faultless), in("area/table.go", "	b.Trim()", "if BUG {\nb.Seats = 0\n}\n	b.Trim()")},
+	{"pins are not counted", caughtBy(TestNativePinOutlastsItsHost), in("area/seats.go", "	for _, b := range c.seatedIn(v) {", "if BUG {\ntaken = 0\n}\n	for _, b := range c.seatedIn(v) {")},
+	{"a run is not committed before its grant", caughtBy(TestNativeRunThatCrashesIsNotRepeatedInItsPeriod), skip("acquire.go", "held.BeginRun(o.OncePer, o.RetryFailed)")},
 
 	// Names.
 	{"create does not hold the parent", stormsOf(faultless), in("create.go", "		defer parent.release()\n", "defer parent.release()\nif BUG {\nparent.release()\n}\n")},

@@ -127,3 +127,16 @@ func TestNativeSlotIsFreedOnlyWellAfterAReboot(t *testing.T) {
 		s.want(s.doorOn(0, 0).Open, "the slot is never freed")
 	})
 }
+
+func TestNativeMachineDoesNotFreeASlotThatItHadBegunToOpen(t *testing.T) {
+	tell(t, onOneDisk, func(s *nativeStory) {
+		a, b := s.joinedHost(), s.mounted(longTTL)
+		s.must(a.Leave())
+		beat := s.delay(b, writesAt(s.HeartbeatAt(0)), false)
+		s.beginJoin(b)
+		beat.await()
+		s.mountedOn(a.daemon.nativeMachine).join(nil)
+		s.main.Sleep(stormTTL)
+		s.want(!s.doorOn(0, 0).Open, "a slot that a joiner has won is open")
+	})
+}

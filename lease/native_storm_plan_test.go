@@ -83,6 +83,7 @@ type nativePlan struct {
 	machineCount int
 	callers      int // on each
 	names        []string
+	seats        int // how many callers with Slots may hold at once
 	actions      int
 	tasks        weights[task]
 	faultOdds    weights[nativeFault]
@@ -109,7 +110,7 @@ func drawNativePlan(r *rand.Rand) nativePlan {
 	p := nativePlan{
 		scenario: kind, machineCount: oneOf(r, 2, 2, 2, 3, 3, 2+r.IntN(3)), callers: oneOf(r, 1, 1, 1, 2), actions: oneOf(r, 4, 8, 8, 16),
 		names:  strings.Fields(oneOf(r, "a", "a", "a", longA+" "+longB, "d/x", "d/x", longA+" d/"+longB)),
-		budget: oneOf(r, 1, 2, 3, 6), odds: oneOf(r, 5, 15, 40), fixedIDs: r.IntN(2) == 0, sameChoices: r.IntN(4) == 0,
+		budget: oneOf(r, 1, 2, 3, 6), odds: oneOf(r, 5, 15, 40), fixedIDs: r.IntN(2) == 0, sameChoices: r.IntN(4) == 0, seats: 1 + r.IntN(2),
 		jitter: oneOf(r, 100*time.Microsecond, time.Millisecond, 5*time.Millisecond), holdTime: oneOf(r, 200*time.Microsecond, 2*time.Millisecond),
 	}
 	p.diskCount = oneOf(r, 1, 1, 1, 1, 1, 1, 3, 3, 3, oneOf(r, 3, 5))

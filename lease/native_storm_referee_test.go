@@ -40,6 +40,7 @@ type job struct {
 	lease  *Lease
 	name   string
 	shared bool
+	seated bool // it is shared only with others that are
 }
 
 func (s *nativeStorm) history(name string) *history {
@@ -79,7 +80,9 @@ func (s *nativeStorm) granted(j *job) {
 		return
 	}
 	s.checkExclusion()
-	s.checkOnMajority(j)
+	if s.checkOnMajority(j); j.seated {
+		s.count(seatGranted)
+	}
 	if slices.ContainsFunc(s.jobs, func(o *job) bool { return o.name == j.name && o.daemon.crashed }) {
 		s.count(takeover)
 	}
@@ -111,8 +114,12 @@ func (s *nativeStorm) released(j *job) {
 
 func (s *nativeStorm) checkExclusion() {
 	for i, a := range s.jobs {
+		holders := 1
 		for _, b := range s.jobs[:i] {
-			if a.name == b.name && (!a.shared || !b.shared || a.lease.Resource() != b.lease.Resource()) && a.active() && b.active() {
+			if a.name != b.name || !a.active() || !b.active() {
+				continue
+			}
+			if holders++; !a.shared || !b.shared || a.seated != b.seated || a.seated && holders > s.seats || a.lease.Resource() != b.lease.Resource() {
 				s.violate("exclusion", fmt.Sprintf("%s and %s both hold %s", a.daemon.label, b.daemon.label, a.name))
 			}
 		}

@@ -79,7 +79,7 @@ func (s *nativeStorm) checkOnMajority(j *job) {
 	blockAt, beatAt := s.BlockAt(areaOf(j.lease.Resource()), own.Slot), s.HeartbeatAt(own.Slot)
 	noClaim, noRenewal := 0, 0
 	for _, d := range s.disksInService() {
-		if b := new(nlayout.Block); d.reads(b, blockAt) && (b.Generation != own.Generation || b.Mode == nlayout.Unclaimed || b.Mode == nlayout.Shared && !j.shared) {
+		if b := new(nlayout.Block); d.reads(b, blockAt) && (b.Generation != own.Generation || !j.showsIn(b)) {
 			noClaim++
 		}
 		if h := new(nlayout.Heartbeat); d.reads(h, beatAt) && (h.Generation != own.Generation || h.Clock+time.Millisecond < renewed) {
@@ -89,6 +89,11 @@ func (s *nativeStorm) checkOnMajority(j *job) {
 	if quorum.IsMajority(max(noClaim, noRenewal), s.diskCount) {
 		s.violate("majority", fmt.Sprintf("%s holds %s, but %d disks lack its claim and %d its renewal", j.daemon.label, j.name, noClaim, noRenewal))
 	}
+}
+
+// showsIn is also so for the claim that has admitted a seat, until the write that ends it lands.
+func (j *job) showsIn(b *nlayout.Block) bool {
+	return b.Mode == nlayout.Exclusive || b.Mode == nlayout.Shared && j.shared && !j.seated || b.Seats > 0 && j.seated
 }
 
 func (s *nativeStorm) checkAllOnMajority() {

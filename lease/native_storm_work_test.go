@@ -16,6 +16,7 @@ const (
 	lockTask task = iota
 	tryTask
 	shareTask
+	seatTask
 	deleteTask
 	createHeldTask
 	rmdirTask
@@ -28,7 +29,7 @@ const (
 
 func drawTasks(r *rand.Rand, c scenario) weights[task] {
 	w := make(weights[task], taskKinds)
-	for kind, usual := range [taskKinds]int{lockTask: 10, tryTask: 10, shareTask: 15, deleteTask: 10, createHeldTask: 4, rmdirTask: 8, lookTask: 1, requestTask: 1, leaveTask: 5, abandonTask: 1} {
+	for kind, usual := range [taskKinds]int{lockTask: 10, tryTask: 10, shareTask: 15, seatTask: 10, deleteTask: 10, createHeldTask: 4, rmdirTask: 8, lookTask: 1, requestTask: 1, leaveTask: 5, abandonTask: 1} {
 		w[kind] = usual * oneOf(r, 0, 1, 3)
 	}
 	if w[lockTask] += 5; c.restores() {
@@ -96,7 +97,7 @@ func (t *membership) act(ctx context.Context, kind task, name string) {
 		t.remove(name, func() error { return t.Delete(ctx, name) })
 	case kind == createHeldTask:
 		if lease, err := t.CreateHeld(ctx, name, AcquireOptions{}); d.expected("create it held", err, os.ErrExist, ErrFull, ErrNotFound) {
-			t.keep(ctx, lease, false)
+			t.keep(ctx, lease, AcquireOptions{})
 		}
 	default:
 		if r, err := t.find(ctx, name); err == nil {
@@ -122,6 +123,8 @@ func (t *membership) actOn(ctx context.Context, kind task, r Resource) {
 	case requestTask:
 		_, err := t.Request(r, d.rand.IntN(2) == 0)
 		d.expected("request", err, ErrNotFound)
+	case seatTask:
+		t.use(ctx, r, AcquireOptions{Slots: d.seats, NoWait: d.rand.IntN(2) == 0})
 	default:
 		t.use(ctx, r, AcquireOptions{Shared: kind == shareTask, NoWait: kind == tryTask || kind == shareTask && d.rand.IntN(2) == 0})
 	}
@@ -161,10 +164,10 @@ func (t *membership) find(ctx context.Context, name string) (Resource, error) {
 // use takes a lease, works under it and releases it, and reports whether it got it.
 func (t *membership) use(ctx context.Context, r Resource, o AcquireOptions) bool {
 	d := t.daemon
-	d.say(d.label).Printf("asks for %s (shared %v, try %v)", r.Name(), o.Shared, o.NoWait)
+	d.say(d.label).Printf("asks for %s (shared %v, slots %d, try %v)", r.Name(), o.Shared, o.Slots, o.NoWait)
 	lease, err := t.Acquire(ctx, r, o)
 	if d.expected("acquire", err, ErrNotFound) {
-		t.keep(ctx, lease, o.Shared)
+		t.keep(ctx, lease, o)
 	} else if errors.Is(err, ErrNotFound) {
 		delete(t.known, r.Name())
 	}
@@ -172,8 +175,8 @@ func (t *membership) use(ctx context.Context, r Resource, o AcquireOptions) bool
 }
 
 // keep is a job under a lease. After a loss it runs for as long as it may.
-func (t *membership) keep(ctx context.Context, lease *Lease, shared bool) {
-	d, j := t.daemon, &job{membership: t, lease: lease, name: lease.Resource().Name(), shared: shared}
+func (t *membership) keep(ctx context.Context, lease *Lease, o AcquireOptions) {
+	d, j := t.daemon, &job{membership: t, lease: lease, name: lease.Resource().Name(), shared: o.Shared || o.Slots > 0, seated: o.Slots > 0}
 	if d.granted(j); d.scenario == commitsFail && d.rand.IntN(2) == 0 {
 		j.look()
 	}
@@ -204,7 +207,7 @@ func (j *job) step(ctx context.Context) {
 		roll = oneOf(d.rand, 0, 5, roll)
 	}
 	switch {
-	case roll <= 3 || d.calm:
+	case roll <= 3 || d.calm || j.seated && roll != 4:
 		j.look()
 	case roll == 4:
 		d.expected("write a note", lease.SetNote("note"))
