@@ -27,9 +27,18 @@ type catcher interface {
 type stormsOf scenario
 
 func (s stormsOf) wantCaught(t *testing.T, binary buggyBinary, bug string) {
-	// A few hundred do. The rest are for when a change to the engine draws them all anew.
+	// A thousand do. The rest are for when a change to the engine draws them all anew.
 	const seeds = 10_000
 	binary.wantCaughtByStorms(t, bug, seeds, "-format", Native, "-scenario", scenario(s).String())
+}
+
+// manyStormsOf is for a bug that takes hundreds of seeds, and so runs only with -deep.
+type manyStormsOf scenario
+
+func (s manyStormsOf) wantCaught(t *testing.T, binary buggyBinary, bug string) {
+	if *deepSearch {
+		stormsOf(s).wantCaught(t, binary, bug)
+	}
 }
 
 // caughtBy is a story that catches a bug whose race is too narrow for storms.
@@ -79,7 +88,7 @@ var nativeBugs = []nativeBug{
 	{"a disk's steps are out of order", stormsOf(faultless), in("store/set.go", "	lane = s.share(lane)", "if BUG {\nlane = Unordered\n}\n	lane = s.share(lane)")},
 	{"the lowest stamp counts", stormsOf(faultless), in("store/scan.go", "return y.Compare(x.Stamp)", "if BUG {\nx, y = y, x\n}\nreturn y.Compare(x.Stamp)")},
 	{"a damaged block is skipped", caughtBy(TestNativeDamageDoesNotHideAClaim), or("store/scan.go", "d.set.PassesOver(errors.Join(flaws...))")},
-	{"a scan does not read the label", stormsOf(minorityFails), skip("store/scan.go", "d.ReadHead()")},
+	{"a scan does not read the label", manyStormsOf(minorityFails), skip("store/scan.go", "d.ReadHead()")},
 	{"a heartbeat may go back", stormsOf(allRestored), unless("store/head.go", "beat.record.Compare(before[slot]) < 0")},
 	{"a disk counts without our claim", caughtBy(TestNativeClaimCountsOnlyTheDisksThatTookIt), in("area/claim.go", "c.offset()); err != nil {", "c.offset()); err != nil && !BUG {")},
 
@@ -104,7 +113,7 @@ var nativeBugs = []nativeBug{
 		{"delta/renew.go", "for t.Check() == nil {", "for !BUG && t.Check() == nil {"}}},
 	{"takeover too early", stormsOf(anythingFails), []edit{{"delta/timeouts.go", "case silent > t.Dead():", "case silent > t.Dead() || BUG && silent > t.Kill():"}}},
 	{"one disk's silence is enough", caughtBy(TestNativeHostIsNotDeadForSilenceOnAMinority), in("store/peers.go", "	return times[(len", "if BUG {\nreturn times[len(times)-1]\n}\n	return times[(len")},
-	{"hosts are judged by the usual timeouts", stormsOf(anythingFails), in("store/peers.go", "		p.beat = *beat\n", "p.beat = *beat\nif BUG {\nusual := *beat\nusual.Timeouts, beat = s.Timeouts, &usual\n}\n")},
+	{"hosts are judged by the usual timeouts", manyStormsOf(anythingFails), in("store/peers.go", "		p.beat = *beat\n", "p.beat = *beat\nif BUG {\nusual := *beat\nusual.Timeouts, beat = s.Timeouts, &usual\n}\n")},
 	{"orphans are not stopped", stormsOf(commitsFail), skip("member/origin.go", "j.StopOrphans(ctx)")},
 	{"a clone's process is taken to have exited", stormsOf(cloned), unless("member/origin.go", "there.Boot != here.Boot || there.Namespace != here.Namespace")},
 	{"a host ignores that it is listed", stormsOf(paused), unless("member/member.go", "m.Own.Generation <= gone")},
@@ -121,10 +130,10 @@ var nativeBugs = []nativeBug{
 
 	// Claims.
 	{"a conflict in the second scan is ignored", stormsOf(faultless), unless("area/acquire.go", "len(c.conflicts(v, c.own.Mode)) > 0")},
-	{"a higher ballot is ignored", stormsOf(faultless), unless("area/acquire.go", "b.Ballot >= c.own.Ballot")},
+	{"a higher ballot is ignored", manyStormsOf(faultless), unless("area/acquire.go", "b.Ballot >= c.own.Ballot")},
 	{"sharers conflict with nobody", stormsOf(faultless), in("area/acquire.go", "b.Mode != layout.Unclaimed &&", "b.Mode != layout.Unclaimed && !(BUG && b.Mode == layout.Shared) &&")},
 	{"no withdrawal", stormsOf(faultless), in("area/acquire.go", "		c.lower(before)", "if BUG {\nreturn err\n}\n		c.lower(before)")},
-	{"a ballot is not above the life", stormsOf(faultless), in("area/acquire.go", "	if mode == layout.Exclusive {\n		//", "if BUG {\nballot = max(c.own.Ballot, v.Highest(func(b store.Block) uint64 { return b.Ballot }))\n}\n	if mode == layout.Exclusive {\n		//")},
+	{"a ballot is not above the life", manyStormsOf(faultless), in("area/acquire.go", "	if mode == layout.Exclusive {\n		//", "if BUG {\nballot = max(c.own.Ballot, v.Highest(func(b store.Block) uint64 { return b.Ballot }))\n}\n	if mode == layout.Exclusive {\n		//")},
 	{"a ballot ignores the clock", stormsOf(allRestored), unless("area/acquire.go", "c.set.Env.Wall().UnixMicro() < sane")},
 	{"a mad clock sets the ballot", stormsOf(faultless), in("area/acquire.go", "		const sane = 1 << 52\n", "sane := int64(1 << 52)\nif BUG {\nsane <<= 10\n}\n")},
 	{"no check of the renewal before a grant", caughtBy(TestNativeClaimIsNotGrantedAfterItsHostWasTakenForDead), both(in("area/claim.go", "	return v, cmp.Or(c.member.Check(), err)", "if BUG {\nreturn v, err\n}\n	return v, cmp.Or(c.member.Check(), err)"),
@@ -135,12 +144,12 @@ var nativeBugs = []nativeBug{
 	{"no settling", stormsOf(commitsFail), in("area/acquire.go", "	if v.InDoubt() {", "	if v.InDoubt() && !BUG {")},
 	{"a sharer does not settle", stormsOf(commitsFail), both(in("area/acquire.go", "w.Shared && !v.InDoubt()", "w.Shared && (BUG || !v.InDoubt())"),
 		both(in("area/acquire.go", "return !v.InDoubt()", "return BUG || !v.InDoubt()"), in("area/acquire.go", "	if v.InDoubt() ", "if BUG && c.token == 0 {\n} else if v.InDoubt() ")))},
-	{"the mark is not written first", stormsOf(commitsFail), in("area/commit.go", "	if err := c.write(); err != nil {\n		return err\n	} else if", "if !BUG {\nif err := c.write(); err != nil {\nreturn err\n}\n}\nif")},
+	{"the mark is not written first", manyStormsOf(commitsFail), in("area/commit.go", "	if err := c.write(); err != nil {\n		return err\n	} else if", "if !BUG {\nif err := c.write(); err != nil {\nreturn err\n}\n}\nif")},
 	{"a mark at the record's ballot is no doubt", stormsOf(commitsFail), in("store/scan.go", "b.Mark >= top", "b.Mark >= top && !(BUG && b.Mark == top)")},
 	{"a release drops an unfinished mark", caughtBy(TestNativeReleaseKeepsTheMarkOfAnUnfinishedCommit), or("area/claim.go", "c.own.Record.Version.Ballot == c.token && !c.unsure")},
 	{"a dead generation's mark is not inherited", caughtBy(TestNativeSlotsNextOwnerKeepsTheMarkOfAnUnfinishedCommit), in("area/claim.go", "	case c.own.Stamp == layout.Stamp{}:\n", "	case c.own.Stamp == layout.Stamp{}:\nif BUG && seen.Generation != c.member.Own.Generation {\nseen.Mark = 0\n}\n")},
 	{"a first write keeps nothing", stormsOf(joinsFail), in("area/claim.go", "		c.own.resume(seen)", "if BUG && seen.Generation != c.member.Own.Generation {\nseen = layout.Block{}\n}\n		c.own.resume(seen)")},
-	{"data overwrites the record's buffer", stormsOf(commitsFail), in("area/commit.go", "	// This also puts", "if BUG {\nr.Buffer = last.Buffer\n}\n	// This also puts")},
+	{"data overwrites the record's buffer", manyStormsOf(commitsFail), in("area/commit.go", "	// This also puts", "if BUG {\nr.Buffer = last.Buffer\n}\n	// This also puts")},
 	{"the record does not wait for its data", stormsOf(commitsFail), in("area/commit.go", "r.Buffer, data); err != nil {", "r.Buffer, data); err != nil && !BUG {")},
 	{"no check of the renewal after a commit", caughtBy(TestNativeCommitFailsIfItsHostWasTakenForDead), skip("area/commit.go", "c.member.Check()")},
 	{"data is taken without its checksum", stormsOf(commitsFail), unless("store/data.go", "layout.Sum(data[:want.Size]) != want.Sum")},
@@ -148,7 +157,7 @@ var nativeBugs = []nativeBug{
 	// Seats, pins and runs.
 	{"one seat too many", stormsOf(faultless), in("area/seats.go", "taken < limit:", "(taken < limit || BUG && taken == limit):")},
 	{"seats are not counted once the claim has passed", stormsOf(faultless), in("area/acquire.go", "c.top.Record); conflict != nil || err != nil {", "c.top.Record); !BUG && conflict != nil || err != nil {")},
-	{"our own seats are not counted", stormsOf(faultless), unless("area/seats.go", "len(c.own.seats) > 0")},
+	{"our own seats are not counted", manyStormsOf(faultless), unless("area/seats.go", "len(c.own.seats) > 0")},
 	{"a release does not show the seat", stormsOf(faultless), in("area/table.go", "	b.Trim()", "if BUG {\nb.Seats = 0\n}\n	b.Trim()")},
 	{"pins are not counted", caughtBy(TestNativePinOutlastsItsHost), in("area/seats.go", "	for _, b := range c.seatedIn(v) {", "if BUG {\ntaken = 0\n}\n	for _, b := range c.seatedIn(v) {")},
 	{"a run is not committed before its grant", caughtBy(TestNativeRunThatCrashesIsNotRepeatedInItsPeriod), skip("acquire.go", "held.BeginRun(o.OncePer, o.RetryFailed)")},
@@ -156,7 +165,7 @@ var nativeBugs = []nativeBug{
 	// Names.
 	{"create does not hold the parent", stormsOf(faultless), in("create.go", "		defer parent.release()\n", "defer parent.release()\nif BUG {\nparent.release()\n}\n")},
 	{"delete does not end the life", stormsOf(faultless), skip("delete.go", "held.End()")},
-	{"an ended life is granted", stormsOf(faultless), unless("area/acquire.go", "HasEnded(c.top.Record, c.Life)")},
+	{"an ended life is granted", manyStormsOf(faultless), unless("area/acquire.go", "HasEnded(c.top.Record, c.Life)")},
 	{"a later life is granted as an earlier", stormsOf(faultless), in("area/acquire.go", "(r.Life > life ||", "(!BUG && r.Life > life ||")},
 	{"an end in doubt is believed", caughtBy(TestNativeDeletionThatOneHostHasSeenHoldsForAll), or("area/acquire.go", "r.Life > c.Life")},
 	{"a removal's ballot is not above the area's", caughtBy(TestNativeTokensRiseWhenANameMovesToAnotherArea), in("delete.go", "	return h.withBucket(ctx, r.Name, highest", "if BUG {\nhighest = 0\n}\n	return h.withBucket(ctx, r.Name, highest")},
@@ -166,7 +175,7 @@ var nativeBugs = []nativeBug{
 	{"settling confirms an entry", caughtBy(TestNativeNameThatIsHeldOutlastsUnfinishedSettling), in("catalogue.go", "v.Record().Author {", "v.Record().Author || BUG && r.Life < v.Record().Version.Ballot {")},
 
 	// Replacement and restores.
-	{"the old disk is not removed first", stormsOf(replacementFails), in("replace.go", "	s.Disks[place].ID = 0\n", "if !BUG {\ns.Disks[place].ID = 0\n}\n")},
+	{"the old disk is not removed first", manyStormsOf(replacementFails), in("replace.go", "	s.Disks[place].ID = 0\n", "if !BUG {\ns.Disks[place].ID = 0\n}\n")},
 	{"replace does not wait for the hosts", stormsOf(replacementFails), in("replace.go", "	} else if err := r.awaitHosts(ctx, h); err != nil {", "	} else if BUG {\n} else if err := r.awaitHosts(ctx, h); err != nil {")},
 	{"a new disk votes unfilled", stormsOf(replacementFails), skip("replace.go", "copyArea(set, v, f)")},
 	{"a new disk has the old one's ID", stormsOf(replacementFails), both(in("replace.go", "	h := s.host\n", "	h, before := s.host, slices.Clone(s.Disks)\n"),
