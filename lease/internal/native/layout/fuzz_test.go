@@ -15,8 +15,6 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/errs"
 )
 
-const fieldsAt = 14 // after the header
-
 var (
 	here     = Address{Disk: 7, Offset: 3 * MinSector}
 	timeouts = delta.Timeouts{IO: time.Second, Fence: 2 * time.Second}
@@ -27,7 +25,7 @@ var (
 func sealed(k kind, at Address, fields []byte) []byte {
 	sector := Encode(Empty{}, at, MinSector)
 	sector[5] = byte(k)
-	copy(sector[fieldsAt:checksumAt], fields)
+	copy(sector[headerSize:checksumAt], fields)
 	binary.LittleEndian.PutUint32(sector[checksumAt:], checksum(sector, at.Offset))
 	return sector
 }
@@ -49,7 +47,7 @@ func fuzzSector[T Label | Heartbeat | Knock | Door | Block, P interface {
 		if err := Decode(P(&got), here, sector); err != nil || !reflect.DeepEqual(got, r) {
 			f.Fatalf("wrote %+v\nread  %+v, %v", r, got, err)
 		}
-		f.Add(bytes.TrimRight(sector[fieldsAt:checksumAt], "\x00"), uint16(0))
+		f.Add(bytes.TrimRight(sector[headerSize:checksumAt], "\x00"), uint16(0))
 	}
 	f.Fuzz(func(t *testing.T, fields []byte, bit uint16) {
 		r, again := blank, blank
@@ -82,7 +80,7 @@ func FuzzLabel(f *testing.F) {
 		g, last := l.Geometry, l.Areas()-1
 		return (g.SectorSize == MinSector || g.SectorSize == MaxSector) && g.Hosts > 0 && g.Hosts <= MaxHosts && g.Resources > 0 && g.Resources <= MaxResources &&
 			slices.Contains([]int{1, 3, 5}, len(l.Disks)) && slices.Contains(l.Disks, l.ID) && l.Floor <= MaxBallot && l.Timeouts.IO > 0 && l.Timeouts.Fence > 0 &&
-			g.DoorAt(g.Slots()) <= g.BlockAt(0, 0) && g.BlockAt(last, g.Slots()) == g.DataAt(0, 0, 0) && g.DataAt(last, g.Slots()-1, 1)+g.Sectors(1) == g.Size()
+			g.DoorAt(g.Slots()) <= g.BlockAt(0, 0) && g.BlockAt(last, g.Slots()) == g.DataAt(0, 0, 0) && g.DataAt(last, g.Slots()-1, 1)+int64(g.DataSize(last)) == g.Size()
 	}, exampleLabel(Geometry{MinSector, 1, 1}, here.Disk), exampleLabel(Geometry{MaxSector, MaxHosts, MaxResources}, 1, 2, here.Disk, 0, 5))
 }
 
@@ -106,15 +104,18 @@ func FuzzDoor(f *testing.F) {
 	fuzzSector(f, Door{}, func(d Door) bool { return d.Generation <= MaxBallot }, Door{}, Door{MaxBallot, true, 2})
 }
 
-func FuzzBlock(f *testing.F) {
+func FuzzNativeBlock(f *testing.F) {
 	fuzzSector(f, Block{}, func(b Block) bool {
 		r := b.Record
 		return b.Mode <= Exclusive && max(b.Generation, b.Ballot, b.Granted, b.Mark, r.Version.Ballot, r.Author, r.Life) <= MaxBallot &&
-			(r.Buffer|b.Coming.Buffer)&^1 == 0 && min(r.Size, b.Coming.Size) >= 0 && len(b.Command) <= MaxCommand && len(b.Note) <= MaxNote
+			(r.Buffer|b.Coming.Buffer)&^1 == 0 && min(r.Size, b.Coming.Size) >= 0 && len(b.Command) <= MaxCommand && len(b.Note) <= MaxNote &&
+			b.Seats <= b.Limit && b.Limit <= MaxLimit && len(b.Past) <= maxPast && !slices.ContainsFunc(b.Past, func(p Past) bool { return p.Outcome > Unpinned })
 	}, Block{}, Block{
 		Stamp: Stamp{1, 2}, Host: delta.Owner{Host: 3, Generation: 4}, Mode: Exclusive, Ballot: MaxBallot, Granted: 5, Mark: 6, Coming: Data{1, 7, 8},
-		Record: Record{RecordVersion{9, 10}, 11, 12, true, Data{1, 13, 14}}, Turn: 15, Ticket: 16, Passed: 17, WantsShared: true,
+		Record: Record{RecordVersion{9, 10}, 11, 12, true, Standing{19, 20, Run{21, 22, true}, 23}, Data{1, 13, 14}}, Turn: 15, Ticket: 16, Passed: 17, WantsShared: true,
 		Since: time.Hour, PID: 18, Command: strings.Repeat("c", MaxCommand), Note: strings.Repeat("n", MaxNote),
+		Brief: true, Seats: 24, Limit: MaxLimit, Life: 25, Name: "host", Began: 26,
+		Past: []Past{{27, true, 28, 29, Unpinned, "another", "command"}, {Ballot: 30, Name: "host"}},
 	})
 }
 
@@ -139,7 +140,7 @@ func FuzzFirstSector(f *testing.F) {
 	})
 }
 
-func FuzzSettings(f *testing.F) {
+func FuzzNativeSettings(f *testing.F) {
 	l := exampleLabel(Geometry{MinSector, 1, 1}, 1, here.Disk, 3)
 	f.Add(Settings{[]Disk{{1, "/dev/a"}, {0, ""}, {3, strings.Repeat("p", MaxPath)}}, slices.Repeat([]Freed{{1, MaxBallot}}, l.Slots())}.Encode())
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -179,6 +180,20 @@ func FuzzBucket(f *testing.F) {
 		written := EncodeBucket(entries)
 		if again, err := g.DecodeBucket(written); err != nil || !slices.Equal(entries, again) || len(written) > g.DataSize(g.Bucket(0)) {
 			t.Fatalf("wrote %+v in %d bytes\nread  %+v, %v", entries, len(written), again, err)
+		}
+	})
+}
+
+func FuzzContents(f *testing.F) {
+	f.Add(Contents{[]Pin{{1, longName, 2, MaxBallot, 3, strings.Repeat("n", MaxNote)}, {}}, []byte("value")}.Encode(), uint8(2))
+	f.Fuzz(func(t *testing.T, data []byte, pins uint8) {
+		v, err := DecodeContents(data, int(pins))
+		if err != nil {
+			wantDamage(t, "bad pins", err)
+		} else if len(v.Pins) != int(pins) || slices.ContainsFunc(v.Pins, func(p Pin) bool { return len(p.Name) > MaxShortName || len(p.Note) > MaxNote }) {
+			t.Fatalf("beyond the limits of %d pins: %+v", pins, v.Pins)
+		} else if again := v.Encode(); !bytes.Equal(again, data) {
+			t.Fatalf("read  %x\nwrote %x", data, again)
 		}
 	})
 }
