@@ -32,10 +32,20 @@ const (
 	traceTail = 120
 	// replayEvery says which storms are run twice, to see that they repeat.
 	replayEvery = 50
+	// traceEvery says which of those are traced the second time, which is slow and must change nothing.
+	traceEvery = 10 * replayEvery
 )
 
 type totals struct {
 	seeds, steps, grants, faults, violations int
+	happened                                 map[string]int // in how many storms
+}
+
+func (t *totals) add(one totals) {
+	t.seeds, t.steps, t.grants, t.faults, t.violations = t.seeds+1, t.steps+one.steps, t.grants+one.grants, t.faults+one.faults, t.violations+one.violations
+	for what, n := range one.happened {
+		t.happened[what] += n
+	}
 }
 
 func (t totals) String() string {
@@ -54,7 +64,7 @@ type storm struct {
 	lateAt           time.Duration // when the latest write that timed out lands
 	busyAt           time.Duration // when the slots or the index were last touched
 	copied, restored bool
-	encores          int
+	extraRounds      int
 	calm             bool          // no new fault begins
 	quietAt          time.Duration // when the last fault is over
 	unfinished       int           // machines that have yet to get their last leases
@@ -65,6 +75,7 @@ func runStorm(seed uint64, trace io.Writer) (*storm, error) {
 	s := &storm{world: sim.NewWorld(seed), trace: trace, finished: make(chan struct{})}
 	s.plan = drawPlan(s.world.Rand)
 	s.log("", s.plan.String())
+	s.happened = map[string]int{onDisks(max(1, s.mirrors)): 1}
 	s.disks = s.newDisks(s.world)
 	s.watchDisks()
 	s.actionsLeft = s.actions
@@ -113,7 +124,7 @@ func (s *storm) log(who, what string) {
 // runIn returns the totals and the digest of one storm in a format.
 func runIn(format string, seed uint64, trace io.Writer) (totals, uint64, error) {
 	if format == Native {
-		g, err := runGale(seed, trace)
+		g, err := runNativeStorm(seed, trace)
 		return g.totals, g.world.Digest(), err
 	}
 	s, err := runStorm(seed, trace)
@@ -131,12 +142,21 @@ func tryStorm(format string, seed uint64) (totals, string) {
 		return s, ""
 	}
 	var text strings.Builder
-	again, digestAgain, errAgain := runIn(format, seed, &text)
+	if trace = nil; err != nil || seed%traceEvery == 0 {
+		trace = &text
+	}
+	again, digestAgain, errAgain := runIn(format, seed, trace)
 	if digestAgain != digest {
 		s.violations, err = 1, fmt.Errorf("replay: one run ended with %v after %d steps, and the next with %v after %d", err, s.steps, errAgain, again.steps)
 	}
 	if err == nil {
 		return s, ""
+	}
+	if *onlyScenario != "" {
+		format += " --scenario " + *onlyScenario
+	}
+	if trace == nil {
+		_, _, _ = runIn(format, seed, &text) // only for its trace
 	}
 	lines := strings.SplitAfter(text.String(), "\n")
 	return s, fmt.Sprintf("%s...\n%sseed %d: %v\nreplay it with: scripts/simulate --format %s --seeds 1 --first %d --trace\n",
@@ -149,7 +169,7 @@ func TestStorms(t *testing.T) {
 		next    atomic.Uint64
 		workers sync.WaitGroup
 		mu      sync.Mutex
-		sum     totals
+		sum     = totals{happened: map[string]int{}}
 		report  string
 		lowest  uint64
 	)
@@ -158,7 +178,7 @@ func TestStorms(t *testing.T) {
 			for i := next.Add(1) - 1; i < *stormSeeds; i = next.Add(1) - 1 {
 				one, failure := tryStorm(*stormFormat, *stormFirst+i)
 				mu.Lock()
-				sum = totals{sum.seeds + 1, sum.steps + one.steps, sum.grants + one.grants, sum.faults + one.faults, sum.violations + one.violations}
+				sum.add(one)
 				if failure != "" && (report == "" || i < lowest) {
 					report, lowest = failure, i
 					next.Store(*stormSeeds)
@@ -171,6 +191,11 @@ func TestStorms(t *testing.T) {
 		}
 	}
 	workers.Wait()
+	if *onlyScenario == "" && report == "" && sum.seeds >= enoughSeeds {
+		if never := reportCounts(*stormFormat, sum.happened); never != nil {
+			t.Errorf("no storm had %q", never)
+		}
+	}
 	fmt.Printf("%s%v\n", report, sum)
 	if report != "" || sum.grants < sum.seeds {
 		t.Fail()

@@ -10,58 +10,66 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/format"
 	"github.com/leasefs/leasefs/lease/internal/native"
+	nlayout "github.com/leasefs/leasefs/lease/internal/native/layout"
 	"github.com/leasefs/leasefs/lease/internal/native/store"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
-// box is a machine in a gale.
-type box struct {
-	number   int // 0 for an admin's
-	kernel   *sim.Machine
-	timeouts delta.Timeouts
-	drift    int64
-	skew     time.Duration
-	vouches  bool // it can stop the holders of its dead daemons
-	dead     []*daemon
+// nativeMachine is a machine in a native storm.
+type nativeMachine struct {
+	number       int // 0 for an admin's
+	kernel       *sim.Machine
+	timeouts     delta.Timeouts
+	drift        int64
+	skew         time.Duration
+	stopsOrphans bool // it can stop the holders of its dead daemons
+	dead         []*daemon
 }
+
+func (m *nativeMachine) name() string { return fmt.Sprint("m", m.number) }
 
 // daemon is one run of the engine, until it crashes or exits.
 type daemon struct {
-	*gale
-	*box
-	label  string
-	host   *sim.Host
-	links  map[int]*link // by disk
-	ls     *Lockspace
-	tenure *tenure // nil while it joins
-	again  func()  // starts its successor
+	*nativeStorm
+	*nativeMachine
+	label      string
+	host       *sim.Host
+	links      map[int]*link // by disk
+	ls         *Lockspace
+	membership *membership // nil while it joins
+	again      func()      // starts its successor
+
+	choice uint64 // with sameChoices
+	// script, if set, may decide the fate of a call.
+	script func(*link, sim.IO) (sim.Fate, bool)
 
 	crashed      bool
 	stopped      bool          // so are its holders
 	excusedUntil time.Duration // after a pause
 }
 
-// tenure is one membership of a daemon.
-type tenure struct {
+// membership lasts from a join until the daemon leaves or is out.
+type membership struct {
 	*Host
 	daemon *daemon
 	known  map[string]Resource // as last looked up, perhaps long ago
 	quits  bool
 }
 
-func (g *gale) newDaemon(b *box, label string) *daemon {
-	d := &daemon{gale: g, box: b, label: label, host: b.kernel.Start(), links: map[int]*link{}}
+func (s *nativeStorm) newDaemon(b *nativeMachine, label string) *daemon {
+	d := &daemon{nativeStorm: s, nativeMachine: b, label: label, host: b.kernel.Start(), links: map[int]*link{}}
 	d.host.Drift, d.host.Skew = b.drift, b.skew
-	g.daemons = append(g.daemons, d)
+	s.daemons = append(s.daemons, d)
 	return d
 }
 
-func (g *gale) start(b *box, after time.Duration) {
-	d := g.newDaemon(b, fmt.Sprint("m", b.number))
+func (s *nativeStorm) start(b *nativeMachine, after time.Duration) {
+	d := s.newDaemon(b, b.name())
 	d.again = func() {
-		g.start(b, g.world.UpTo(oneOf(g.rand, time.Millisecond, 20*time.Millisecond, b.timeouts.Dead())))
+		s.start(b, s.world.UpTo(oneOf(s.rand, time.Millisecond, time.Millisecond, 20*time.Millisecond, 20*time.Millisecond, b.timeouts.Dead())))
 	}
 	d.host.Go(func() {
 		d.host.Sleep(after)
@@ -72,7 +80,7 @@ func (g *gale) start(b *box, after time.Duration) {
 }
 
 func (d *daemon) exit() {
-	d.gale.daemons = slices.DeleteFunc(d.daemons, func(o *daemon) bool { return o == d })
+	d.nativeStorm.daemons = slices.DeleteFunc(d.daemons, func(o *daemon) bool { return o == d })
 	d.finish()
 }
 
@@ -99,18 +107,41 @@ func (d *daemon) mount() {
 			paths = append(paths, diskPath(d.places[i]))
 		}
 		found := store.Probe(d.host, paths, d.openPath, time.Second, store.HasMajority)
-		if ls, err := native.Open(d.host, found, d.openPath, format.Options{IOTimeout: d.timeouts.IO}); d.expected("open", err) {
+		if ls, err := native.Open(d.env(), found, d.openPath, format.Options{IOTimeout: d.timeouts.IO}); d.expected("open", err) {
 			d.ls = &Lockspace{format: ls}
 			return
 		}
 	}
 }
 
+// fixedChoices is a daemon whose picks among a few things are always the same.
+type fixedChoices struct {
+	*sim.Host
+	choice *uint64
+}
+
+func (h fixedChoices) Random() uint64 { return h.Host.Random()/960*960 + *h.choice }
+
+func (d *daemon) env() env.Env {
+	if d.sameChoices {
+		return fixedChoices{d.host, &d.choice}
+	}
+	return d.host
+}
+
+// moveToNewMachine is for a daemon that has left. The next has no slot of its own to go back to.
+func (d *daemon) moveToNewMachine() {
+	d.kernel = d.world.NewMachine()
+	d.crash()
+	d.dead = nil
+	d.host.Sleep(0) // which never returns
+}
+
 // crash ends the daemon, whose holders run on until their deadline.
 func (d *daemon) crash() {
 	if i := slices.Index(d.daemons, d); i >= 0 {
 		d.say(d.label).Printf("crashes")
-		d.gale.daemons, d.box.dead, d.crashed = slices.Delete(d.daemons, i, i+1), append(d.dead, d), true
+		d.nativeStorm.daemons, d.nativeMachine.dead, d.crashed = slices.Delete(d.daemons, i, i+1), append(d.dead, d), true
 		d.host.Crash()
 		d.again()
 	}
@@ -142,7 +173,7 @@ func (d *daemon) stopOrphans(context.Context) error {
 
 // serve joins and works, again and again, until it has had every lease in the calm.
 func (d *daemon) serve() {
-	for previous := (*tenure)(nil); ; {
+	for previous := (*membership)(nil); ; {
 		t := d.join(previous)
 		var callers []<-chan struct{}
 		for range d.callers - 1 {
@@ -153,38 +184,46 @@ func (d *daemon) serve() {
 			return
 		}
 		d.say(d.label).Printf("is out: %v", context.Cause(t.Context()))
-		if previous = t; !t.quits && (d.gentle() || d.climate == stale) {
+		if previous = t; !t.quits && (d.scenario.mustSucceed() || d.scenario == minorityRestored) {
 			d.violate("minority", fmt.Sprintf("%s is out: %v", d.label, context.Cause(t.Context())))
 		}
 	}
 }
 
-func (d *daemon) join(previous *tenure) *tenure {
+func (d *daemon) join(previous *membership) *membership {
+	for d.membership = nil; !d.expected("join", d.joinOnce(previous), ErrNoHostID); {
+		d.host.Sleep(d.timeouts.IO)
+	}
+	return d.membership
+}
+
+func (d *daemon) joinOnce(previous *membership) (err error) {
 	o := JoinOptions{HostName: d.label, FenceTimeout: d.timeouts.Fence, Fence: "guard"}
 	if d.fixedIDs {
 		o.HostID = d.number
 	}
-	if d.vouches {
+	if d.stopsOrphans {
 		o.StopOrphans = d.stopOrphans
 	}
-	for d.tenure = nil; ; d.host.Sleep(d.timeouts.IO) {
-		var h *Host
-		var err error
-		if previous != nil {
-			h, err = previous.Rejoin(background, nil)
-		} else {
-			h, err = d.ls.Join(background, o)
-		}
-		if d.expected("join", err, ErrNoHostID) {
-			d.tenure = &tenure{Host: h, daemon: d, known: map[string]Resource{}}
-			d.say(d.label).Printf("has joined as %v in %+v", h.grants.Owner(), h.format.(*native.Host).Own)
-			return d.tenure
-		}
+	var h *Host
+	if previous != nil {
+		h, err = previous.Rejoin(background, nil)
+	} else {
+		h, err = d.ls.Join(background, o)
 	}
+	if err != nil {
+		return err
+	}
+	d.membership = &membership{Host: h, daemon: d, known: map[string]Resource{}}
+	d.say(d.label).Printf("has joined as %v in %+v", h.grants.Owner(), d.membership.own())
+	d.joined()
+	return nil
 }
 
+func (t *membership) own() nlayout.Owner { return t.format.(*native.Host).Own }
+
 // lockAll takes every lease once more and leaves, and reports whether it stayed joined for that.
-func (t *tenure) lockAll() bool {
+func (t *membership) lockAll() bool {
 	d := t.daemon
 	for _, name := range d.names {
 		for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
@@ -196,24 +235,24 @@ func (t *tenure) lockAll() bool {
 			}
 		}
 	}
-	if d.sweeping || d.replacing { // the admin works among hosts
-		d.host.Wait(2*galeTTL, t.Context().Done())
+	if d.cleaningUp || d.replacing { // the admin works among hosts
+		d.host.Wait(2*stormTTL, t.Context().Done())
 	}
 	t.quits = t.Context().Err() == nil
 	return d.expected("leave", t.Leave())
 }
 
-// expected reports success. In a gentle climate, any error but those given is a violation.
+// expected reports success. Where calls must succeed, any error but those given is a violation.
 func (d *daemon) expected(what string, err error, allowed ...error) bool {
 	if err == nil {
 		return true
 	}
 	d.say(d.label).Printf("cannot %s: %v", what, err)
 	_, held := errors.AsType[*HeldError](err)
-	if allowed = append(allowed, context.Canceled); d.tenure != nil && d.tenure.quits {
+	if allowed = append(allowed, context.Canceled); d.membership != nil && d.membership.quits {
 		allowed = append(allowed, ErrNotJoined)
 	}
-	if d.gentle() && !held && !slices.ContainsFunc(allowed, func(e error) bool { return errors.Is(err, e) }) {
+	if d.scenario.mustSucceed() && !held && !slices.ContainsFunc(allowed, func(e error) bool { return errors.Is(err, e) }) {
 		d.violate("errors", fmt.Sprintf("with a sound majority, %s cannot %s: %v", d.label, what, err))
 	}
 	return false
