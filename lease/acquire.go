@@ -38,7 +38,7 @@ type AcquireOptions struct {
 	// in this period. Periods count from midnight UTC on a Monday, and a call up to a quarter
 	// of one early, or at most 30 s, counts for the next. It needs the native format.
 	OncePer time.Duration
-	// RetryFailed counts only a hold that was released after SetExitStatus(0).
+	// RetryFailed counts only a hold that has had SetExitStatus(0).
 	RetryFailed bool
 }
 

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
@@ -131,6 +133,28 @@ func TestOnlyOneOfTwoConvertsGoesOn(t *testing.T) {
 				joinDisks(t, "new", to...).wantValue(t, "r", "v")
 			})
 		}
+	}
+}
+
+func TestTwoLockspacesAreNotConvertedToOneDisk(t *testing.T) {
+	t.Parallel()
+	for _, lead := range []time.Duration{time.Second, 3 * time.Second} {
+		from, to, results := [][]string{nativeDisks(t, 1), nativeDisks(t, 1)}, diskPaths(t, 1), make([]error, 2)
+		must(t, os.WriteFile(to[0], nil, 0o600))
+		var both sync.WaitGroup
+		for i := range from {
+			both.Go(func() {
+				time.Sleep(time.Duration(i) * lead)
+				_, results[i] = Convert(background, from[i], to, ConvertOptions{Resources: 9})
+			})
+		}
+		both.Wait()
+		winner := slices.Index(results, nil)
+		if winner < 0 || results[1-winner] == nil {
+			t.Fatalf("they gave %v", results)
+		}
+		joinDisks(t, "old", from[1-winner]...)
+		wantNoLockspace(t, from[winner], discoverOne(t, to...).Info().UUID)
 	}
 }
 

@@ -186,6 +186,14 @@ func TestPinsAndCallersShareTheSlots(t *testing.T) {
 	a.wantKeptOut(t, r, two)
 }
 
+func TestTwoHostsOfOneNameGetNoPins(t *testing.T) {
+	t.Parallel()
+	hosts, r, _ := nativeHosts(t, 1, "twin", "twin")
+	for _, h := range hosts {
+		wantError(t, h.Pin(background, r, AcquireOptions{}), ErrInvalid, "name too")
+	}
+}
+
 func TestOncePerPeriod(t *testing.T) {
 	t.Parallel()
 	hosts, r, _ := nativeHosts(t, 1, "a", "b")
@@ -193,9 +201,9 @@ func TestOncePerPeriod(t *testing.T) {
 	once, retry := AcquireOptions{OncePer: MaxPeriod}, AcquireOptions{OncePer: MaxPeriod, RetryFailed: true}
 	for _, end := range []func(*Lease){
 		func(*Lease) {},
-		func(l *Lease) { l.SetExitStatus(3) },
-		func(l *Lease) { l.SetExitStatus(0); l.Revoke(ErrRequested) },
-		func(l *Lease) { l.SetExitStatus(0) },
+		func(l *Lease) { must(t, l.SetExitStatus(3)) },
+		func(l *Lease) { l.Revoke(ErrRequested) },
+		func(l *Lease) { must(t, l.SetExitStatus(0)) },
 	} {
 		l := a.take(t, r, retry)
 		b.wantKeptOut(t, r, retry)
@@ -218,8 +226,7 @@ func TestHistoryKeepsEachHostsLastHolds(t *testing.T) {
 	must(t, a.take(t, r, AcquireOptions{Command: "reader", Shared: true}).Release())
 	for i := range 20 {
 		l := b.take(t, r, AcquireOptions{Command: fmt.Sprintf("%016d", i), Note: strings.Repeat("n", MaxNote)})
-		l.SetExitStatus(uint8(i))
-		must(t, l.Release())
+		must(t, errors.Join(l.SetExitStatus(uint8(i)), l.Release()))
 	}
 	b.take(t, r, AcquireOptions{Command: strings.Repeat("c", 16), Note: strings.Repeat("n", MaxNote)})
 	b.Abandon(errors.New("it has died"))

@@ -48,8 +48,9 @@ func checkNote(note string) error {
 	return nil
 }
 
-// SetExitStatus says how the work under the lease has ended, for the release to put in the history.
-func (l *Lease) SetExitStatus(status uint8) { l.grant.SetExitStatus(status) }
+// SetExitStatus says how the work under the lease has ended, for the release to put in the history. With
+// AcquireOptions.OncePer, a 0 is on the disk when it returns.
+func (l *Lease) SetExitStatus(status uint8) error { return l.grant.SetExitStatus(status) }
 
 // Revoke ends the context with that cause, and has the history call the lease lost. It
 // keeps other hosts out until it is released all the same.

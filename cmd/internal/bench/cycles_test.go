@@ -9,42 +9,47 @@ import (
 	"github.com/leasefs/leasefs/cmd/internal/rig"
 )
 
-// duel is a resource of leasefs's and one of sanlock's, on storage of one kind.
-type duel struct {
-	b        *testing.B
-	path     string
-	other    string // the path on a second host
-	sanlock  *rig.Sanlock
+// side is a resource of leasefs's, on two hosts.
+type side struct {
+	name        string
+	hosts       []*rig.Host
+	path, other string
+}
+
+func newSide(b *testing.B, name string, disks ...string) side {
+	hosts := mountAll(b, 2, disks...)
+	return side{name, hosts, create(b, hosts[0], "r"), hosts[1].Path("r")}
+}
+
+// contender has a driver in that mode. It fails the row unless each cycle has reached the disk.
+func (s side) contender(b *testing.B, how string, args ...string) *contender {
+	c := &contender{name: s.name + how, driver: startDriver(b, nil, args...)}
+	wantWrites(b, s.hosts, c.driver)
+	return c
+}
+
+func (s side) byOpen(b *testing.B) *contender { return s.contender(b, "", "open", s.path) }
+
+// theirs is a resource of sanlock's.
+type theirs struct {
+	daemon   *rig.Sanlock
 	resource string
 }
 
-func newDuel(b *testing.B, newStorage func(*testing.B, int) string, ourHosts, theirHosts int) duel {
-	storage := newStorage(b, 1)
-	mount, second := startMount(b, storage, ourHosts), rig.StartMount(b, storage, "--io-timeout", cycleT, "--host-id", "1")
-	sanlock, resources := joinSanlock(b, newStorage(b, 1), 1, theirHosts)
-	return duel{b, create(b, mount, "r"), second.Ready().Path("r"), sanlock, resources[0]}
+func newTheirs(b *testing.B, storage string) theirs {
+	daemon, resources := joinSanlock(b, storage, 1)
+	return theirs{daemon, resources[0]}
 }
 
-func (d duel) ours(name, mode string) *contender {
-	return &contender{name: "leasefs " + name, driver: startDriver(d.b, nil, mode, d.path)}
+func (t theirs) contender(b *testing.B, suffix string) *contender {
+	c := &contender{name: "sanlock", driver: startDriver(b, t.daemon.Env, "sanlock", t.resource+suffix)}
+	wantBallots(b, t.resource, c.driver)
+	return c
 }
 
-func (d duel) theirs(suffix string) *contender {
-	return &contender{name: "sanlock acquire, release", driver: startDriver(d.b, d.sanlock.Env, "sanlock", d.resource+suffix)}
-}
-
-func (d duel) wantBallots(theirs *contender, ours ...*contender) {
-	wantBallots(d.b, theirLeader(d.b, d.resource), theirs.driver)
-	var drivers []*driver
-	for _, c := range ours {
-		drivers = append(drivers, c.driver)
-	}
-	wantBallots(d.b, ourLeader(d.b, d.path), drivers...)
-}
-
-// bare does the nine I/Os of a cycle at leasefs's sizes, with nothing around them.
-func bare(b *testing.B, storage string, hosts int) *contender {
-	return &contender{name: "the nine I/Os, bare", driver: startDriver(b, nil, "bare", storage, strconv.Itoa((hosts+2)*512))}
+// bare does a cycle's I/O at the native format's sizes, with nothing around it.
+func bare(b *testing.B, storage string) *contender {
+	return &contender{name: "the native I/O, bare", driver: startDriver(b, nil, "bare", storage, strconv.Itoa(ourSlots*512))}
 }
 
 func ratio(a, b *contender) float64 { return a.times.median().Seconds() / b.times.median().Seconds() }
@@ -52,67 +57,86 @@ func ratio(a, b *contender) float64 { return a.times.median().Seconds() / b.time
 // Each contender gets this many turns, of this many cycles.
 const turns, cyclesInTurn = 10, 20
 
-func cycleOnFile(b *testing.B, r *report) { defaultFormats(b, r, writtenFile, 8) }
-func cycleOnLoop(b *testing.B, r *report) { defaultFormats(b, r, loopDevice, 6) }
+func cycleOnFile(b *testing.B, r *report) { cycleOn(b, r, func(file string) string { return file }) }
 
-func defaultFormats(b *testing.B, r *report, newStorage func(*testing.B, int) string, faster float64) {
-	d := newDuel(b, newStorage, ourHosts, theirHosts)
-	open, flock := d.ours("open, close", "open"), d.ours("open, flock, close", "flock")
-	theirs, floor := d.theirs(""), bare(b, newStorage(b, 1), ourHosts)
-	unlock := d.ours("open, flock, unlock, close", "unlock")
-	// A resource's last holder may skip a phase. Hosts that take turns cannot.
-	inTurn := &contender{name: "leasefs, two hosts in turn", driver: startDriver(b, nil, "unlock", d.path, d.other)}
-
-	interleave(r, turns, cyclesInTurn, open, flock, unlock, inTurn, theirs, floor)
-	d.wantBallots(theirs, open, flock, unlock, inTurn)
-	r.atLeast("sanlock / leasefs open", ratio(theirs, open), faster)
-	r.atLeast("sanlock / leasefs flock", ratio(theirs, flock), faster)
-	r.atMost("leasefs open / bare", ratio(open, floor), 1.3)
-	r.atMost("leasefs flock / bare", ratio(flock, floor), 1.3)
-	r.figure("sanlock / leasefs unlock", ratio(theirs, unlock))
-	r.figure("sanlock / two hosts in turn", ratio(theirs, inTurn))
-	r.figure("sanlock / bare", ratio(theirs, floor))
+func cycleOnLoop(b *testing.B, r *report) {
+	cycleOn(b, r, func(file string) string { return rig.Loop(b, file, 512) })
 }
 
-func cycleOnOneFormat(b *testing.B, r *report, hosts int) {
-	d := newDuel(b, writtenFile, hosts, hosts)
-	ours, theirs, floor := d.ours("open, close", "open"), d.theirs(""), bare(b, writtenFile(b, 1), hosts)
-	interleave(r, turns, cyclesInTurn, ours, theirs, floor)
-	d.wantBallots(theirs, ours)
-	r.atLeast("sanlock / leasefs", ratio(theirs, ours), 4)
-	r.figure("leasefs / bare", ratio(ours, floor))
+func cycleOn(b *testing.B, r *report, attach func(file string) string) {
+	native, old := newSide(b, "leasefs", attach(nativeFiles(b, 1, 1)[0])), newSide(b, "leasefs, sanlock's format", attach(oldFile(b, 1)))
+	open, flock := native.byOpen(b), native.contender(b, ", flock", "flock", native.path)
+	unlock, inTurn := native.contender(b, ", flock and unlock", "unlock", native.path), native.contender(b, ", two hosts in turn", "unlock", native.path, native.other)
+	oldOpen, sanlock, floor := old.byOpen(b), newTheirs(b, attach(writtenFile(b, 1))).contender(b, ""), bare(b, attach(writtenFile(b, 1)))
+
+	interleave(r, turns, cyclesInTurn, open, flock, unlock, inTurn, oldOpen, sanlock, floor)
+	r.atLeast("sanlock / leasefs open", ratio(sanlock, open), 12)
+	r.atLeast("sanlock / leasefs flock", ratio(sanlock, flock), 12)
+	r.atLeast("sanlock / two hosts in turn", ratio(sanlock, inTurn), 9)
+	r.atMost("leasefs open / bare", ratio(open, floor), 1.5)
+	r.atMost("leasefs flock / bare", ratio(flock, floor), 1.5)
+	r.figure("sanlock's format / native", ratio(oldOpen, open))
+	r.figure("sanlock / bare", ratio(sanlock, floor))
+}
+
+// cycleFarAway shows round trips: each read and write takes a millisecond longer.
+func cycleFarAway(b *testing.B, r *report) {
+	far := func(file string) string {
+		path := rig.NewFaultyPath(b, file)
+		path.Set(b, rig.Distant)
+		return path.Path
+	}
+	ours, old := newSide(b, "leasefs", far(nativeFiles(b, 1, 1)[0])).byOpen(b), newSide(b, "leasefs, sanlock's format", far(oldFile(b, 1))).byOpen(b)
+	floor := bare(b, far(writtenFile(b, 1)))
+	interleave(r, turns, cyclesInTurn/2, ours, old, floor)
+	r.figure("sanlock's format / native", ratio(old, ours))
+	r.atMost("leasefs / bare", ratio(ours, floor), 1.5)
+}
+
+func severalDisks(b *testing.B, r *report) {
+	one, three := newSide(b, "leasefs, one disk", nativeFiles(b, 1, 1)...), newSide(b, "leasefs, three disks", nativeFiles(b, 3, 1)...)
+	disks := nativeFiles(b, 3, 1)
+	third := rig.NewFaultyPath(b, disks[2])
+	limping := newSide(b, "leasefs, one of three hung", disks[0], disks[1], third.Path)
+	third.Set(b, rig.Hang)
+	limping.hosts[0].Await(".status", "disks_working", "2")
+	contenders := []*contender{one.byOpen(b), three.byOpen(b), limping.byOpen(b)}
+	interleave(r, turns, cyclesInTurn, contenders...)
+	r.atMost("three disks / one", ratio(contenders[1], contenders[0]), 2.5)
+	r.atMost("one of three hung / three", ratio(contenders[2], contenders[1]), 1)
 }
 
 func sharedCycle(b *testing.B, r *report) {
-	d := newDuel(b, writtenFile, ourHosts, theirHosts)
-	ours, theirs := d.ours("open, flock -s, close", "shared"), d.theirs(":SH")
-	interleave(r, turns, cyclesInTurn, ours, theirs)
-	d.wantBallots(theirs, ours)
-	r.atLeast("sanlock / leasefs", ratio(theirs, ours), 5)
+	native := newSide(b, "leasefs", nativeFiles(b, 1, 1)...)
+	ours, sanlock := native.contender(b, "", "shared", native.path), newTheirs(b, writtenFile(b, 1)).contender(b, ":SH")
+	interleave(r, turns, cyclesInTurn, ours, sanlock)
+	r.atLeast("sanlock / leasefs", ratio(sanlock, ours), 5)
 }
 
 func shellCommand(b *testing.B, r *report) {
 	const job = "/bin/true"
-	etcdAddress, d := startEtcd(b), newDuel(b, writtenFile, ourHosts, theirHosts)
+	etcdAddress, native, t := startEtcd(b), newSide(b, "leasefs", nativeFiles(b, 1, 1)...), newTheirs(b, writtenFile(b, 1))
 	command := func(name string, env []string, args ...string) *contender {
 		return &contender{name: name, driver: startDriver(b, env, args...)}
 	}
-	ours := command("leasefs flock", nil, "command", "flock", d.path, job)
-	theirs := command("sanlock client command", append(d.sanlock.Env, "LD_LIBRARY_PATH="+*libraries),
-		"retry", *sanlockPath, "client", "command", "-r", d.resource, "-c", job)
+	ours := native.contender(b, " flock", "command", "flock", native.path, job)
+	sanlock := command("sanlock client command", append(t.daemon.Env, "LD_LIBRARY_PATH="+*libraries),
+		"retry", *sanlockPath, "client", "command", "-r", t.resource, "-c", job)
+	wantBallots(b, t.resource, sanlock.driver)
 	local := command("flock on a local file", nil, "command", "flock", filepath.Join(rig.Dir(b), "lock"), job)
-	contenders := []*contender{ours, theirs, local}
+	contenders := []*contender{ours, sanlock, local}
 	var etcd *contender
 	if etcdAddress != "" {
-		etcd = command("etcdctl lock", []string{"PATH=" + os.Getenv("PATH"), "ETCDCTL_API=3"}, "command", "etcdctl", "--endpoints", etcdAddress, "lock", "r", job)
+		etcd = command("etcdctl lock", etcdEnv(), "command", "etcdctl", "--endpoints", etcdAddress, "lock", "r", job)
 		contenders = append(contenders, etcd)
 	}
 	interleave(r, 10, 10, contenders...)
-	d.wantBallots(theirs, ours)
-	r.atLeast("sanlock / leasefs", ratio(theirs, ours), 3)
+	r.atLeast("sanlock / leasefs", ratio(sanlock, ours), 4)
 	if etcd == nil {
 		r.unmeasured("etcdctl / leasefs", "there is no etcd")
 		return
 	}
-	r.atLeast("etcdctl / leasefs", ratio(etcd, ours), 5)
+	r.atLeast("etcdctl / leasefs", ratio(etcd, ours), 7)
 }
+
+func etcdEnv() []string { return []string{"PATH=" + os.Getenv("PATH"), "ETCDCTL_API=3"} }

@@ -41,16 +41,18 @@ type row struct {
 
 func rows() []row {
 	return []row{
-		{"cycle", "uncontended cycle, default formats, on a file", cycleOnFile},
-		{"loop", "uncontended cycle, default formats, on a loop device", cycleOnLoop},
-		{"hosts2000", "uncontended cycle, both with 2000 hosts", func(b *testing.B, r *report) { cycleOnOneFormat(b, r, 2000) }},
-		{"hosts64", "uncontended cycle, both with 64 hosts", func(b *testing.B, r *report) { cycleOnOneFormat(b, r, 64) }},
-		{"shared", "shared cycle, default formats", sharedCycle},
+		{"cycle", "uncontended cycle, on a file", cycleOnFile},
+		{"loop", "uncontended cycle, on a loop device", cycleOnLoop},
+		{"far", "uncontended cycle, with 1 ms added to each I/O", cycleFarAway},
+		{"disks", "uncontended cycle, on several disks", severalDisks},
+		{"shared", "shared cycle", sharedCycle},
 		{"shell", "a command that runs true under a lease", shellCommand},
 		{"contention", "8 hosts on one resource, 200 µs holds", contention},
+		{"hosts32", "32 hosts against 8", manyHosts},
 		{"parallel", "64 resources at once", parallel},
-		{"waiting", "a host waiting a minute for a held lease", waiting},
-		{"scale", "4,000 resources against 400", scale},
+		{"takeover", "takeover from a host that is cut off", takeover},
+		{"waiting", "a host waiting for a held lease", waiting},
+		{"scale", "100,000 resources against 1,000", scale},
 		{"held", "1,000 leases held and 1,000 waiters", held},
 	}
 }

@@ -7,18 +7,22 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/rig"
+	"github.com/leasefs/leasefs/lease"
 )
 
 // waiting counts all that a waiting host reads beyond what an idle one does,
 // so its looks at the holder's slot count too.
 func waiting(b *testing.B, r *report) {
-	hosts := countedHosts(b, writtenFile(b, 2), 4)
+	const window = 20 * time.Second
+	hosts := countedHosts(b, 2, 4)
 	holder, idle, waiters := hosts[0], hosts[1], []int{1, 50}
 	startHolders(b, []string{holder.Path("r0"), holder.Path("r1")})
 	var reads [2]int
@@ -27,18 +31,18 @@ func waiting(b *testing.B, r *report) {
 		startWaiters(b, slices.Repeat([]string{hosts[2+i].Path(fmt.Sprint("r", i))}, count))
 	}
 	idleBefore, _ := idle.ios()
-	time.Sleep(time.Minute)
+	time.Sleep(window)
 	idleAfter, _ := idle.ios()
 	for i, count := range waiters {
 		after, _ := hosts[2+i].ios()
-		r.atMost(fmt.Sprintf("reads a second, local waiters: %d", count), float64(after-reads[i]-(idleAfter-idleBefore))/60, 20)
+		r.atMost(fmt.Sprintf("reads a second, local waiters: %d", count), float64(after-reads[i]-(idleAfter-idleBefore))/window.Seconds(), 20)
 	}
-	r.figure("an idle host's, which are left out", float64(idleAfter-idleBefore)/60)
+	r.figure("an idle host's, which are left out", float64(idleAfter-idleBefore)/window.Seconds())
 }
 
 func held(b *testing.B, r *report) {
 	const count, window = 1000, 4 * time.Second
-	hosts := countedHosts(b, rig.Blank(b, (4+count)*mib), 2)
+	hosts := countedHosts(b, count, 2)
 	busy, idle := hosts[0], hosts[1]
 	var paths []string
 	for i := range count {
@@ -66,8 +70,8 @@ func held(b *testing.B, r *report) {
 // renewalIOs is what a loop device counts for one renewal: a read, a write and its flush.
 const renewalIOs = 3
 
-// verifyIOs is what a host with many holds reads twice a second: the slots, and 16 resources with their entries.
-const verifyIOs = 1 + 2*16
+// verifyIOs is what a host with many holds reads twice a second: 16 resources, each with the heartbeats.
+const verifyIOs = 2 * 16
 
 func residentMB(b *testing.B, pid int) float64 {
 	var size, pages int
@@ -137,28 +141,68 @@ func timed(b *testing.B, fn func() error) time.Duration {
 	return took
 }
 
-// scale uses files that grow, as init makes them: only sectors that were written are read.
+// fill makes resources through the Go API, which unlike a directory takes several at once.
+func fill(b *testing.B, storage string, count int) {
+	ls, err := lease.Open(storage, lease.Options{})
+	rig.Must(b, err)
+	defer ls.Close()
+	h, err := ls.Join(b.Context(), lease.JoinOptions{HostName: "filler"})
+	rig.Must(b, err)
+	const creators = 16
+	var wg sync.WaitGroup
+	for first := range creators {
+		wg.Go(func() {
+			for i := first; i < count; i += creators {
+				if _, _, err := h.Create(b.Context(), fmt.Sprintf("resource-%05d", i)); err != nil {
+					b.Error(err)
+					return
+				}
+			}
+		})
+	}
+	wg.Wait()
+	rig.Must(b, h.Leave())
+}
+
+func newFilled(b *testing.B, count int, flags ...string) *filled {
+	storage := rig.Storage(b, flags...)
+	fill(b, storage, count)
+	return &filled{Host: rig.Mount(b, storage), b: b, count: count}
+}
+
+// status leaves out the command's start likewise.
+func (f *filled) status() time.Duration {
+	run := func(path string) time.Duration {
+		return timed(f.b, exec.Command(rig.Binary(), "status", path).Run)
+	}
+	return (run(f.Path("")) - run(f.name(0))) / time.Duration(f.count)
+}
+
+// scale uses sparse files, as init makes them: 100,000 resources span 60 GB.
 func scale(b *testing.B, r *report) {
-	const timedCreates = 60
-	sizes := []int{400, 4000}
+	const room = 200 // for those that are timed
+	sizes := []int{1000, 100_000}
 	var lockspaces []*filled
-	for range sizes {
-		lockspaces = append(lockspaces, &filled{Host: rig.StartMount(b, rig.Storage(b), "--io-timeout", usualT), b: b})
+	for _, size := range sizes {
+		lockspaces = append(lockspaces, newFilled(b, size, "--resources", strconv.Itoa(size+room)))
 	}
-	for i, f := range lockspaces {
-		for f.Ready(); f.count < sizes[i]-timedCreates; {
-			f.create()
-		}
+	old := newFilled(b, sizes[0], "--format", "sanlock")
+	var creates [2]samples
+	for range room / 2 {
+		creates[0], creates[1] = append(creates[0], lockspaces[0].create()), append(creates[1], old.create())
 	}
+	r.times("create, sanlock's format", creates[1])
+	r.atLeast("create, sanlock's format / native", creates[1].median().Seconds()/creates[0].median().Seconds(), 3)
 	for _, work := range []struct {
 		name   string
 		rounds int
 		do     func(*filled) time.Duration
 	}{
-		{"create", timedCreates, (*filled).create},
+		{"create", room / 2, (*filled).create},
 		{"look-up", 300, (*filled).lookUp},
 		{"look-up of a missing name", 100, (*filled).lookUpMissing},
-		{"ls -l, per entry", 3, (*filled).list},
+		{"ls -l, per entry", 1, (*filled).list},
+		{"status, per entry", 1, (*filled).status},
 	} {
 		var times [2]samples
 		for range work.rounds {
@@ -169,7 +213,8 @@ func scale(b *testing.B, r *report) {
 		for i, size := range sizes {
 			r.times(fmt.Sprintf("%s, %d", work.name, size), times[i])
 		}
-		r.atMost(work.name+", 4000 / 400", times[1].median().Seconds()/times[0].median().Seconds(), 1.5)
+		r.atMost(work.name+", larger / smaller", times[1].median().Seconds()/times[0].median().Seconds(), 1.5)
 	}
+	r.figure("the larger one's daemon, MB resident", residentMB(b, lockspaces[1].PID))
 	r.chart = chart{} // these differ too much to share an axis
 }

@@ -14,13 +14,11 @@ import (
 
 const (
 	mib = 1 << 20
-	// The hosts that each formats for by default.
-	ourHosts, theirHosts = 64, 2000
+	// Each has its default number of hosts.
+	ourSlots, theirHosts = 64 + 8, 2000
 	// usualT is both systems' default I/O timeout. Storage is formatted with 1,
 	// which only shortens the join.
 	usualT = "10"
-	// cycleT is the longest that such storage allows with 2000 hosts. No cycle depends on it.
-	cycleT = "8"
 )
 
 // writtenFile has room for so many resources, and no holes: they would make large reads look fast.
@@ -30,15 +28,30 @@ func writtenFile(b *testing.B, resources int) string {
 	return path
 }
 
-func loopDevice(b *testing.B, resources int) string {
-	return rig.Loop(b, writtenFile(b, resources), 512)
+// nativeFiles are the disks of a new lockspace, written likewise.
+func nativeFiles(b *testing.B, disks, resources int) []string {
+	paths := rig.NativeDisks(b, disks, "--resources", strconv.Itoa(resources))
+	for _, path := range paths {
+		rig.Run(b, "dd", "if="+path, "of="+path, "bs=1M", "conv=notrunc,fsync")
+	}
+	return paths
 }
 
-// startMount formats the storage and begins to join it. The host ID is the
-// average of those that mount would choose from.
-func startMount(b *testing.B, storage string, hosts int) *rig.Host {
-	rig.Init(b, storage, "--hosts", strconv.Itoa(hosts))
-	return rig.StartMount(b, storage, "--io-timeout", cycleT, "--host-id", strconv.Itoa(hosts/2))
+// oldFile is a lockspace of leasefs's in sanlock's format.
+func oldFile(b *testing.B, resources int) string {
+	path := writtenFile(b, resources)
+	rig.Init(b, path, "--format", "sanlock")
+	return path
+}
+
+func mountAll(b *testing.B, count int, disks ...string) (hosts []*rig.Host) {
+	for range count {
+		hosts = append(hosts, rig.StartMount(b, disks[0], disks[1:]...))
+	}
+	for _, h := range hosts {
+		h.Ready()
+	}
+	return hosts
 }
 
 // create makes a resource and returns its path, once the mount is ready.
@@ -49,38 +62,54 @@ func create(b *testing.B, h *rig.Host, name string) string {
 }
 
 // formatForSanlock makes lockspace ls with so many resources, and returns their strings.
-func formatForSanlock(b *testing.B, storage string, resources, hosts int) (names []string) {
+func formatForSanlock(b *testing.B, storage string, resources int) (names []string) {
 	rig.Run(b, "sanlock", "direct", "init", "-s", "ls:0:"+storage+":0", "-o", "1")
 	for i := range resources {
 		names = append(names, fmt.Sprintf("ls:r%d:%s:%d", i, storage, (1+i)*mib))
-		rig.Run(b, "sanlock", "direct", "init", "-r", names[i], "-n", strconv.Itoa(hosts))
+		rig.Run(b, "sanlock", "direct", "init", "-r", names[i], "-n", strconv.Itoa(theirHosts))
 	}
 	return names
 }
 
 // joinSanlock returns a daemon that has joined the storage, and its resources.
-func joinSanlock(b *testing.B, storage string, resources, hosts int) (*rig.Sanlock, []string) {
-	names, daemon := formatForSanlock(b, storage, resources, hosts), rig.StartSanlock(b, "bench")
-	daemon.Client("add_lockspace", "-s", fmt.Sprintf("ls:%d:%s:0", hosts/2, storage), "-o", usualT).Want(0)
+func joinSanlock(b *testing.B, storage string, resources int) (*rig.Sanlock, []string) {
+	names, daemon := formatForSanlock(b, storage, resources), rig.StartSanlock(b, "bench")
+	daemon.Client("add_lockspace", "-s", fmt.Sprintf("ls:%d:%s:0", theirHosts/2, storage), "-o", usualT).Want(0)
 	return daemon, names
 }
 
-// wantBallots fails unless the leader, as read_leader prints it, shows a
-// ballot for each of the drivers' cycles. A lease kept in memory would not.
-func wantBallots(b *testing.B, leader string, drivers ...*driver) {
-	cycles := 0
+func cyclesOf(drivers []*driver) (cycles int) {
 	for _, d := range drivers {
 		cycles += d.total
 	}
-	if lver, _ := strconv.Atoi(rig.Label(leader, "lver")); lver < cycles {
-		b.Errorf("%d cycles were timed, but the disk has\n%s", cycles, leader)
-	}
+	return cycles
 }
 
-func ourLeader(b *testing.B, path string) string { return rig.Run(b, "cat", path) }
+// wantBallots fails the row unless sanlock's leader ends with a ballot for each of the drivers' cycles.
+func wantBallots(b *testing.B, resource string, drivers ...*driver) {
+	b.Cleanup(func() {
+		leader := rig.Run(b, "sanlock", "direct", "read_leader", "-r", resource)
+		if lver, _ := strconv.Atoi(rig.Label(leader, "lver")); lver < cyclesOf(drivers) {
+			b.Errorf("%d cycles were timed, but the disk has\n%s", cyclesOf(drivers), leader)
+		}
+	})
+}
 
-func theirLeader(b *testing.B, resource string) string {
-	return rig.Run(b, "sanlock", "direct", "read_leader", "-r", resource)
+// wantWrites fails it unless the daemons have stored two sectors for each. A lease kept in memory would not.
+func wantWrites(b *testing.B, hosts []*rig.Host, drivers ...*driver) {
+	sectors := func() (n int) {
+		for _, h := range hosts {
+			written, _ := strconv.Atoi(rig.Label(rig.Read(fmt.Sprintf("/proc/%d/io", h.PID)), "write_bytes:"))
+			n += written / 512
+		}
+		return n
+	}
+	before := sectors()
+	b.Cleanup(func() {
+		if written := sectors() - before; written < 2*cyclesOf(drivers) {
+			b.Errorf("%d cycles were timed, but only %d sectors were written", cyclesOf(drivers), written)
+		}
+	})
 }
 
 // startEtcd returns the client address of a cluster of one, or "" if there is no etcd.
@@ -118,8 +147,8 @@ type countedHost struct {
 }
 
 // countedHosts returns mounts of one new lockspace. Their T is 1, so that renewals are frequent and even.
-func countedHosts(b *testing.B, file string, count int) []countedHost {
-	rig.Init(b, file)
+func countedHosts(b *testing.B, resources, count int) []countedHost {
+	file := rig.NativeDisks(b, 1, "--resources", strconv.Itoa(resources))[0]
 	hosts := make([]countedHost, count)
 	for i := range hosts {
 		device := rig.Loop(b, file, 512)

@@ -78,6 +78,12 @@ func TestOncePerPeriodRunsOnOneHostEvenIfThatDies(t *testing.T) {
 	once(hosts[1], "true", "--retry-failed").Want(7)
 	wantEqual(t, "the history", outcomes(t, hosts[2], "r"), "[{host0 sh lost 0} {host1 sh exited 3} {host2 sh exited 0}]")
 
+	// A success counts although the lease is never released in good order.
+	rig.Start(t, `cd "$2"; export retry="$LEASEFS run --once-per 520w --retry-failed"
+		script -fqec 'echo $$ >pid; exec $retry --hold-at-least 600 '"$1 true" log >/dev/null </dev/null &
+		until grep -qs "keeping the lease" log; do sleep 0.05; done
+		kill -KILL "$(<pid)"; $retry -w 600 -E 7 "$1" true`, hosts[1].Path("t"), rig.Dir(t)).Want(7)
+
 	rig.Leasefs(t, "run", "--once-per", "1", hosts[1].Path("s"), "true").Want(0)
 	rig.Eventually(t, "the next period has come", func() bool {
 		return rig.Leasefs(t, "run", "--once-per", "1", hosts[2].Path("s"), "true").Wait().Status == 0

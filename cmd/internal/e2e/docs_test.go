@@ -57,7 +57,6 @@ func TestReadme(t *testing.T) {
 
 func TestRecipes(t *testing.T) {
 	t.Parallel()
-	_, cron, _ := strings.Cut(blocks(t, "docs/recipes.md", "crontab")[0], " root ")
 	unit := regexp.MustCompile(`(?m)^ExecStart=(.*)`).FindStringSubmatch(blocks(t, "docs/recipes.md", "ini")[0])[1]
 	recipes := strings.Join(blocks(t, "docs/recipes.md", "sh"), "")
 	standIns, output := standInsFor(recipes)
@@ -68,13 +67,10 @@ func TestRecipes(t *testing.T) {
 		leasefs direct init -s lvm_vg0:0:lvmlock:0; leasefs direct init -r lvm_vg0:GLLK:lvmlock:65M
 		leasefs direct init -s DOMAIN:0:ids:0; leasefs direct init -r DOMAIN:SDM:leases:1M
 		`+standIns+`
-		cp stand-in /usr/local/bin/backup; cp stand-in /usr/local/bin/server
-		sh -c "exec $1" >first & await test -s first
-		sh -c "$1" >second; kill $!; wait $!; cat first; test ! -s second
-		$2
-		`+recipes, cron, unit).
+		cp stand-in /usr/local/bin/server; $1
+		`+recipes, unit).
 		Want(0, append(output, "leased report.sh - ", "GLLK\n", "SDM\n")...)
-	for _, text := range []string{"leased backup $", "leased server $", "--token $\n"} {
+	for _, text := range []string{"leased server $", "--token $\n"} {
 		wantTokensRise(t, r.Stdout, text)
 	}
 	wantEqual(t, "something ran without a lease", strings.Contains(r.Stdout, "UNLEASED"), false)

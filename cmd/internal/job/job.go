@@ -144,11 +144,14 @@ func (r *run) wait() (syscall.WaitStatus, error) {
 	answered, cause := r.watch.ask(0, answerTime) // which does not wait long for a frozen mount
 	r.lose(cause)
 	if end.Kind == ended {
+		if answered && r.loss == nil {
+			r.link.send(message{Kind: record, ExitStatus: end.exitStatus()})
+		}
 		if r.loss == nil && !interrupted && end.Errno == 0 {
 			answered = r.linger() && answered
 		}
 		if answered && r.loss == nil {
-			r.link.send(message{Kind: unlock, ExitStatus: end.exitStatus()})
+			r.link.send(message{Kind: unlock})
 		}
 	}
 	r.link.close()

@@ -17,7 +17,8 @@ const (
 	start  kind = iota + 1 // run Command
 	pass                   // pass on Signal
 	stop                   // stop the job
-	unlock                 // the job has ended with ExitStatus, and the mount is answering
+	record                 // the job has ended with ExitStatus, and the mount is answering
+	unlock                 // likewise, and it is time to release
 	// From the supervisor.
 	starting   // nothing of the job exists before this
 	terminated // it got SIGTERM, which may be leasefs's

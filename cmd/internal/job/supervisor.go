@@ -164,8 +164,9 @@ func (s *supervisor) awaitRelease(signals <-chan os.Signal) {
 				s.peer.send(message{Kind: terminated})
 			}
 		case m, alive := <-s.peer.received:
-			if m.Kind == unlock {
+			if m.Kind == record {
 				_ = fs.SetExitStatus(s.lease, m.ExitStatus) // without it the run counts as failed
+			} else if m.Kind == unlock {
 				// Unlike a close, this waits until other hosts can take the lease.
 				_ = unix.Flock(s.lease, unix.LOCK_UN)
 			}

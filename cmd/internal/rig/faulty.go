@@ -51,6 +51,7 @@ const (
 	HangWrites       // the same, for writes alone
 	Fail             // every call gives EIO
 	SlowReads        // a read is answered after most of T, with what it found at first
+	Distant          // each read and write takes a millisecond longer
 )
 
 // FaultyPath is one host's own way to a file, which can go wrong.
@@ -106,6 +107,9 @@ func (p *FaultyPath) pass(write bool, off int64) Fault {
 		}
 		fault, changed := p.fault, p.changed
 		p.mu.Unlock()
+		if fault == Distant {
+			_ = syscall.Nanosleep(&syscall.Timespec{Nsec: 1e6}, nil) // Go's timers are coarser
+		}
 		if fault != Hang && (fault != HangWrites || !write) {
 			return fault
 		}

@@ -38,8 +38,7 @@ func (f *File) SetExitStatus(status uint8) error {
 	if h == nil {
 		return ErrNoLease
 	}
-	h.lease.SetExitStatus(status)
-	return nil
+	return h.lease.SetExitStatus(status)
 }
 
 // History returns that of the file's resource.

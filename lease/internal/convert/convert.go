@@ -6,7 +6,7 @@
 //	new:                         filling ──► filled ─────────────► in service
 //
 // The mark "retiring" keeps out hosts and other conversions, and is taken as a delta lease
-// is: written, and read back after a wait. Another run undoes it only once its maker has
+// is: written in time, and read back after a wait. Another run undoes it only once its maker has
 // surely ended. The mark "retired" is never undone; another run only finishes.
 package convert
 
@@ -98,7 +98,9 @@ func (c *conversion) startOver(earlier layout.Conversion) error {
 		return fmt.Errorf("%w: another convert is at work on it", errs.ErrRefused)
 	}
 	defer release()
-	if earlier.Converter != here() && !c.Forget {
+	if earlier.Converter == 0 && !c.Forget {
+		return errOverrun
+	} else if earlier.Converter != here() && !c.Forget {
 		return fmt.Errorf("%w: a convert has begun on another machine; run it again there or, if that is switched off or restarted, add --forget", errs.ErrRefused)
 	}
 	written := slices.Clone(c.opened)
@@ -131,12 +133,14 @@ func (c *conversion) run(ctx context.Context) (format.Info, error) {
 		return format.Info{}, err
 	}
 	release, err := reserve(plan.UUID)
-	if err = cmp.Or(err, c.old.checkUnchanged()); err != nil {
+	if err != nil {
 		return format.Info{}, err
 	}
 	defer release()
 	ours := layout.Conversion{Successor: plan.UUID, Converter: here()}
-	if err := c.copy(ctx, plan, ours); err != nil {
+	if err := claim(c.old, ours); err != nil {
+		return format.Info{}, err
+	} else if err := c.copy(ctx, plan); err != nil {
 		return format.Info{}, errors.Join(err, c.discard(plan), c.old.unmark(ours))
 	} else if err := c.old.mark(layout.Retired, ours); err != nil {
 		return format.Info{}, err
@@ -155,18 +159,38 @@ func (c *conversion) awaitSilence(ctx context.Context) error {
 	}
 }
 
-// copy touches the targets only once nobody else can have the old lockspace.
-func (c *conversion) copy(ctx context.Context, plan *native.Plan, ours layout.Conversion) error {
-	if err := c.old.mark(layout.Retiring, ours); err != nil {
+// claim marks the old lockspace as retiring. A mark that took longer than others wait may
+// have covered one that says "retired", so it stays, and is of no machine.
+func claim(old source, ours layout.Conversion) error {
+	began := time.Now()
+	if err := old.checkUnchanged(); err != nil {
 		return err
+	} else if time.Since(began) > old.joinTime()/2 {
+		return fmt.Errorf("%w; try again", blockio.ErrTimeout)
 	}
-	wait := c.old.joinTime(plan.Timeouts)
+	switch err := old.mark(layout.Retiring, ours); {
+	case time.Since(began) >= old.joinTime():
+		ours.Converter = 0
+		return errors.Join(errOverrun, old.mark(layout.Retiring, ours))
+	case err != nil:
+		return errors.Join(err, old.unmark(ours))
+	}
+	return nil
+}
+
+var errOverrun = fmt.Errorf("%w: the storage stalled, so another convert may have finished unseen; if none has, run it again with --forget", errs.ErrRefused)
+
+// copy touches the targets only once nobody else can have the old lockspace.
+func (c *conversion) copy(ctx context.Context, plan *native.Plan) error {
+	wait := c.old.joinTime()
 	c.Progress(fmt.Sprintf("waiting %v, in case another has just come to the lockspace", wait))
 	if err := env.Sleep(ctx, env.Real{}, wait); err != nil {
 		return err
 	} else if err := c.old.checkUnchanged(); err != nil {
 		return err
-	} else if err := plan.Fill(ctx); err != nil {
+	} else if err := c.checkBlank(plan); err != nil {
+		return err
+	} else if err := plan.FillContended(ctx); err != nil {
 		return err
 	} else if err := plan.Publish(); err != nil {
 		return err
@@ -194,7 +218,8 @@ func (c *conversion) finish(earlier layout.Conversion) (format.Info, error) {
 	}
 	err := c.old.mark(layout.Retired, earlier)
 	for i := 0; i < len(disks) && err == nil; i++ {
-		if f := disks[i].Examine(); f.Label.Stage == layout.Filled {
+		if f := disks[i].Examine(); f.Err == nil && (f.Label.Stage == layout.Filled || f.Label.Stage == layout.Filling) {
+			// It was whole once, or nothing would be retired; startOver changes only the label.
 			f.Label.Stage = layout.InService
 			err = disks[i].Write(f.Label.Encode(), 0, ioTimeout)
 		} else {

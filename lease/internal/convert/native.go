@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/native"
@@ -123,4 +122,6 @@ func (s *nativeSource) unmark(c layout.Conversion) (err error) {
 }
 
 // joinTime is for another convert alone.
-func (*nativeSource) joinTime(delta.Timeouts) time.Duration { return 2 * time.Second }
+func (s *nativeSource) joinTime() time.Duration {
+	return max(2*time.Second, s.given[0].Label.Timeouts.Join())
+}

@@ -42,13 +42,20 @@ func (c *conversion) plan(ctx context.Context) (*native.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, t := range c.targets {
-		if err := t.CheckBlank(plan.Size()); err != nil {
-			return nil, err
-		}
+	if err := c.checkBlank(plan); err != nil {
+		return nil, err
 	}
 	c.Progress(fmt.Sprintf("copying %d names", len(items)))
 	return plan, plan.Load(items, highest)
+}
+
+func (c *conversion) checkBlank(plan *native.Plan) error {
+	for _, t := range c.targets {
+		if err := t.CheckBlank(plan.Size()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // formatOptions keep what the old lockspace had, and leave room for as many names again.

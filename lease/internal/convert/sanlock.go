@@ -87,7 +87,6 @@ func (s *sanlockSource) unmark(c layout.Conversion) error {
 	return err
 }
 
-func (s *sanlockSource) joinTime(t delta.Timeouts) time.Duration {
-	t.IO = max(t.IO, time.Duration(ondisk.DecodeLeader(s.area).IOTimeout)*time.Second)
-	return t.Join()
+func (s *sanlockSource) joinTime() time.Duration {
+	return delta.Timeouts{IO: time.Duration(max(1, ondisk.DecodeLeader(s.area).IOTimeout)) * time.Second}.Join()
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
-	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/native/layout"
 	"github.com/leasefs/leasefs/lease/internal/native/store"
@@ -29,7 +28,7 @@ type source interface {
 	// unmark leaves any other conversion's marks.
 	unmark(layout.Conversion) error
 	// joinTime is how long after the mark anyone that missed it shows.
-	joinTime(delta.Timeouts) time.Duration
+	joinTime() time.Duration
 }
 
 var errUsed = fmt.Errorf("%w: a host has joined the lockspace meanwhile, or another convert has begun", errs.ErrRefused)

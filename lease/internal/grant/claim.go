@@ -80,6 +80,8 @@ type Claim interface {
 type Recorder interface {
 	// Conclude comes before Release, and does no I/O.
 	Conclude(Outcome)
+	// Succeed says at once that the work is done, if anything depends on that.
+	Succeed() error
 }
 
 // Outcome is how the work under a lease has ended. The zero value says only that it has.

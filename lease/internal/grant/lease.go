@@ -40,10 +40,14 @@ func (l *Lease) Resource() Resource {
 	return r
 }
 
-func (l *Lease) SetExitStatus(status uint8) {
+func (l *Lease) SetExitStatus(status uint8) error {
 	l.host.queues.mu.Lock()
-	defer l.host.queues.mu.Unlock()
 	l.outcome.Exited, l.outcome.Status = true, status
+	l.host.queues.mu.Unlock()
+	if recorder, ok := l.claim.(Recorder); ok && status == 0 {
+		return l.explain(l.whileHeld(recorder.Succeed))
+	}
+	return nil
 }
 
 func (l *Lease) Revoke(cause error) {

@@ -185,7 +185,7 @@ func (p *Plan) FillContended(ctx context.Context) error {
 	return p.fill(ctx)
 }
 
-// contend labels the disks, waits, and returns the first whose label is no longer ours, or -1.
+// contend labels the disks, waits, and returns firstLost.
 func (p *Plan) contend(ctx context.Context) (lost int, err error) {
 	// A rival may have just cleared a disk.
 	if err := p.begin(); err != nil && !errors.Is(err, errs.ErrNotLockspace) {
@@ -193,6 +193,11 @@ func (p *Plan) contend(ctx context.Context) (lost int, err error) {
 	} else if err := env.Sleep(ctx, p.env, newStorageDelay); err != nil {
 		return 0, err
 	}
+	return p.firstLost()
+}
+
+// firstLost returns the first disk whose label is no longer ours, or -1.
+func (p *Plan) firstLost() (int, error) {
 	for i, f := range p.disks {
 		if now := store.Examine(f.Path, f.Device, fillTimeout); now.Err != nil && !errors.Is(now.Err, errs.ErrNotLockspace) {
 			return 0, fmt.Errorf("%s: %w", f.Path, now.Err)
@@ -268,10 +273,12 @@ func ErrSameDisk(a, b string) error {
 	return fmt.Errorf("%w: %s and %s are the same disk; a majority must be one of different disks", errs.ErrInvalid, a, b)
 }
 
-// Undo leaves the targets blank.
+// Undo leaves the targets blank, unless they have become another lockspace's.
 func (p *Plan) Undo() (err error) {
 	for _, f := range p.disks {
-		err = errors.Join(err, f.File.Clear(p.Size()))
+		if now := store.Examine(f.Path, f.Device, fillTimeout); now.Err != nil || now.Label.UUID == p.UUID {
+			err = errors.Join(err, f.File.Clear(p.Size()))
+		}
 	}
 	return err
 }
@@ -286,6 +293,11 @@ func (p *Plan) Publish() (err error) {
 
 // Keep marks the disks as the only ones with what they hold.
 func (p *Plan) Keep() error {
+	if lost, err := p.firstLost(); err != nil {
+		return err
+	} else if lost >= 0 {
+		return errContended(p.disks[lost].Path)
+	}
 	for _, f := range p.disks {
 		f.stage(layout.Filled)
 	}

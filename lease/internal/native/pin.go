@@ -8,11 +8,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/native/area"
 	"github.com/leasefs/leasefs/lease/internal/native/layout"
+	"github.com/leasefs/leasefs/lease/internal/native/member"
 	"github.com/leasefs/leasefs/lease/internal/native/store"
 	"github.com/leasefs/leasefs/lease/internal/queue"
 )
@@ -40,6 +42,9 @@ func (h *Host) Pin(ctx context.Context, r grant.Resource, o grant.Options) error
 	if err := cmp.Or(h.names.check(r), h.grants.Check()); err != nil {
 		return err
 	}
+	if err := h.checkNoTwin(); err != nil {
+		return err
+	}
 	for refusal := error(nil); ; {
 		if pin, limit := h.ownPin(r); pin != nil {
 			if err := h.keepPin(ctx, r, *pin, limit, o); err != errUnpinned {
@@ -52,6 +57,18 @@ func (h *Host) Pin(ctx context.Context, r grant.Resource, o grant.Options) error
 			return refusal
 		}
 	}
+}
+
+func (h *Host) checkNoTwin() error {
+	err := h.Set.Survey()
+	for _, p := range h.Set.Peers() {
+		if p.Slot == h.Own.Slot || p.Gone || !h.isOwn(layout.Pin{Machine: p.Origin.Machine, Name: p.Name}) {
+			continue
+		} else if p.Liveness == delta.Live || member.MachineOf(h.Set).Runs(p.Slot) {
+			return fmt.Errorf("%w: host %d has this host's name too, and their pins could not be told apart; give each mount its own", errs.ErrInvalid, p.Host.Host)
+		}
+	}
+	return err
 }
 
 // keepPin is for pinning twice, which changes at most the note.
@@ -100,7 +117,7 @@ func (h *Host) addPin(ctx context.Context, r grant.Resource, o grant.Options) er
 	})
 }
 
-// Unpin removes this host's pin, or with a name that host's.
+// Unpin removes this host's pin, or with a name the oldest that has it.
 func (h *Host) Unpin(ctx context.Context, r grant.Resource, hostName string) (removed bool, err error) {
 	meant := func(p layout.Pin) bool { return hostName == "" && h.isOwn(p) || p.Name == hostName }
 	for {
@@ -108,18 +125,19 @@ func (h *Host) Unpin(ctx context.Context, r grant.Resource, hostName string) (re
 		if err = cmp.Or(h.grants.Check(), err); err != nil {
 			return false, err
 		}
-		// A holder has settled the record, and found no pin.
+		// A holder that has committed had settled the record, and found no pin.
 		isHolder := func(b store.Block) bool {
-			return b.Mode != layout.Unclaimed && !b.Brief && b.Generation > h.Set.Gone()[b.Slot]
+			return b.Mode == layout.Exclusive && !b.Brief && b.Ballot == v.Record().Author
 		}
 		if !slices.ContainsFunc(contents.Pins, meant) && (!v.InDoubt() || slices.ContainsFunc(v.Blocks, isHolder)) {
 			return false, nil
 		}
 		err = h.amend(ctx, r, func(_ *layout.Standing, c *layout.Contents) error {
-			if !slices.ContainsFunc(c.Pins, meant) {
+			i := slices.IndexFunc(c.Pins, meant)
+			if i < 0 {
 				return errUnpinned
 			}
-			c.Pins = slices.DeleteFunc(c.Pins, meant)
+			c.Pins = slices.Delete(c.Pins, i, i+1)
 			return nil
 		})
 		if err == errUnpinned {

@@ -176,9 +176,6 @@ func (c *Claim) lower(mode layout.Mode) {
 
 func (c *Claim) Release() error {
 	return c.with(func() error {
-		if err := c.endRun(); err != nil {
-			return err
-		}
 		c.lower(layout.Unclaimed)
 		c.stand()
 		c.archive()

@@ -47,17 +47,13 @@ func (c *Claim) BeginRun(period time.Duration, retry bool) error {
 	})
 }
 
-// endRun commits a success. Any other end needs no word.
-func (c *Claim) endRun() error {
-	if !c.running || c.token == 0 || c.hold.Outcome != 0 {
+// Succeed commits that of a run. Any other end needs no word.
+func (c *Claim) Succeed() error {
+	if !c.running || c.token == 0 {
 		return nil
 	}
-	err := c.edit(func(s *layout.Standing, _ *layout.Contents) error {
+	return c.Edit(func(s *layout.Standing, _ *layout.Contents) error {
 		s.Run.Succeeded = true
 		return nil
 	})
-	if c.running = err != nil && !errs.IsFlaw(err); c.running {
-		return err
-	}
-	return nil
 }

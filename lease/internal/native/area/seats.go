@@ -1,9 +1,12 @@
 package area
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/grant"
@@ -81,5 +84,6 @@ func (c *Claim) crowd(v scanned, r layout.Record) (*queue.Conflict, error) {
 
 // ErrOtherLimit is the error for callers that disagree.
 func ErrOtherLimit(theirs, ours int) error {
-	return fmt.Errorf("%w: %d, not %d; all callers must give the same", errs.ErrOtherSlots, max(theirs, 1), max(ours, 1))
+	spell := func(n int) string { return cmp.Or(strings.TrimLeft(strconv.Itoa(n), "0"), "none") }
+	return fmt.Errorf("%w: %s, not %s; all callers must give the same", errs.ErrOtherSlots, spell(theirs), spell(ours))
 }

@@ -54,11 +54,16 @@ func (m Machine) hasExited(slot int, there layout.Origin) bool {
 	if here := m.origin(); there.Machine != here.Machine || there.Boot != here.Boot || there.Namespace != here.Namespace {
 		return false
 	}
+	return !m.Runs(slot)
+}
+
+// Runs reports whether a process beside us may have the slot.
+func (m Machine) Runs(slot int) bool {
 	release, err := m.reserve(slot)
 	if err == nil {
 		release()
 	}
-	return err == nil
+	return err != nil
 }
 
 func (m Machine) hasRebooted(there layout.Origin) bool {
