@@ -104,7 +104,7 @@ var nativeBugs = []nativeBug{
 	{"a slot is left with a write in flight", stormsOf(joinsFail), or("member/leave.go", "m.Term.Settled()")},
 	{"a slot opens under its last heartbeat", stormsOf(joinsFail), in("member/leave.go", "else if isWriting(", "else if !BUG && isWriting(")},
 	{"a slot is opened again", stormsOf(joinsFail), in("member/leave.go", "		defer m.finish()\n", "defer func() {\nif !BUG {\nm.finish()\n}\n}()\n")},
-	{"a live host's ID is taken", stormsOf(joinsFail), in("member/id.go", "		if i < 0 {\n			break", "		if i < 0 || BUG {\n			break")},
+	{"a live host's ID is taken", stormsOf(joinsFail), in("member/id.go", "if !slices.ContainsFunc(rivals,", "if BUG || !slices.ContainsFunc(rivals,")},
 
 	// Time and death.
 	{"a renewal counts from its end", stormsOf(faultless), in("member/member.go", "	m.Term.Renewed(began)", "if BUG {\nbegan = m.Set.Env.Now()\n}\n	m.Term.Renewed(began)")},
