@@ -120,7 +120,7 @@ var nativeBugs = []nativeBug{
 
 	// Freeing a slot.
 	{"any machine frees a dead host's slot", stormsOf(anythingFails), in("member/origin.go", "	switch {\n", "	switch {\ncase BUG:\nreturn false\n")},
-	{"a dead daemon's writes are not awaited", stormsOf(commitsFail), in("member/origin.go", "	return err == nil", "	return err == nil || BUG")},
+	{"a dead daemon's writes are not awaited", stormsOf(commitsFail), in("member/origin.go", "return !m.Runs(slot)", "return BUG || !m.Runs(slot)")},
 	{"no wait after a reboot", caughtBy(TestNativeSlotIsFreedOnlyWellAfterAReboot), in("member/origin.go", "return !waited", "return !waited && !BUG")},
 	{"a slot is freed after an opening has begun", caughtBy(TestNativeMachineDoesNotFreeASlotThatItHadBegunToOpen), in("tidy.go", "p.State != layout.Left && p.Generation >= freed.Floor", "(BUG || p.State != layout.Left && p.Generation >= freed.Floor)")},
 	{"forget does not watch", caughtBy(TestNativeForgetSparesALiveHost), in("forget.go", "	first, longest :=", "if BUG {\nreturn slots, nil\n}\n	first, longest :=")},
