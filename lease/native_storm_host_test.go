@@ -175,6 +175,9 @@ func (d *daemon) stopOrphans(context.Context) error {
 func (d *daemon) serve() {
 	for previous := (*membership)(nil); ; {
 		t := d.join(previous)
+		if d.tasks[pinTask] > 0 {
+			d.host.Go(t.removeLeftOverPins)
+		}
 		var callers []<-chan struct{}
 		for range d.callers - 1 {
 			callers = append(callers, d.host.Go(t.work))

@@ -13,13 +13,15 @@ import (
 // nativeReferee is what a native storm's referee remembers.
 type nativeReferee struct {
 	jobs      []*job
+	pins      []*stormPin
+	runs      map[Resource]stormRun
 	histories map[string]*history
 	owners    map[nlayout.Owner]*sim.Host
 	epoch     int // counts restores of every disk
 }
 
 func newNativeReferee() nativeReferee {
-	return nativeReferee{histories: map[string]*history{}, owners: map[nlayout.Owner]*sim.Host{}}
+	return nativeReferee{runs: map[Resource]stormRun{}, histories: map[string]*history{}, owners: map[nlayout.Owner]*sim.Host{}}
 }
 
 // history is that of a name.
@@ -80,6 +82,7 @@ func (s *nativeStorm) granted(j *job) {
 		return
 	}
 	s.checkExclusion()
+	s.checkPins(j.name)
 	if s.checkOnMajority(j); j.seated {
 		s.count(seatGranted)
 	}

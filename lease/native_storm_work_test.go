@@ -17,6 +17,8 @@ const (
 	tryTask
 	shareTask
 	seatTask
+	pinTask
+	onceTask
 	deleteTask
 	createHeldTask
 	rmdirTask
@@ -29,11 +31,11 @@ const (
 
 func drawTasks(r *rand.Rand, c scenario) weights[task] {
 	w := make(weights[task], taskKinds)
-	for kind, usual := range [taskKinds]int{lockTask: 10, tryTask: 10, shareTask: 15, seatTask: 10, deleteTask: 10, createHeldTask: 4, rmdirTask: 8, lookTask: 1, requestTask: 1, leaveTask: 5, abandonTask: 1} {
+	for kind, usual := range [taskKinds]int{lockTask: 10, tryTask: 10, shareTask: 15, seatTask: 10, pinTask: 5, onceTask: 3, deleteTask: 10, createHeldTask: 4, rmdirTask: 8, lookTask: 1, requestTask: 1, leaveTask: 5, abandonTask: 1} {
 		w[kind] = usual * oneOf(r, 0, 1, 3)
 	}
 	if w[lockTask] += 5; c.restores() {
-		w[leaveTask] = 0
+		w[leaveTask], w[pinTask], w[onceTask] = 0, 0, 0
 	} else if c == joinsFail {
 		w[leaveTask] = 2 * w.sum()
 	}
@@ -123,6 +125,10 @@ func (t *membership) actOn(ctx context.Context, kind task, r Resource) {
 	case requestTask:
 		_, err := t.Request(r, d.rand.IntN(2) == 0)
 		d.expected("request", err, ErrNotFound)
+	case pinTask:
+		t.pin(ctx, r)
+	case onceTask:
+		t.runOnce(ctx, r)
 	case seatTask:
 		t.use(ctx, r, AcquireOptions{Slots: d.seats, NoWait: d.rand.IntN(2) == 0})
 	default:

@@ -11,6 +11,8 @@ const (
 	restoredDisk         = "a restore"
 	takeover             = "a grant after a holder's crash"
 	seatGranted          = "a seat"
+	pinned               = "a pin"
+	ranOnce              = "a run once per period"
 	clonesJoined         = "clones joined at once"
 	finishedForget       = "a forget"
 	finishedReplacement  = "a replacement"
@@ -30,7 +32,7 @@ func (t *totals) count(what string) { t.happened[what] = 1 }
 func dueIn(format string) []string {
 	if format == Native {
 		return slices.Concat([]string{onDisks(1), onDisks(3), onDisks(5)}, scenarioNames[:], nativeFaultNames[:], []string{
-			veryLateWrite, restoredDisk, takeover, seatGranted, clonesJoined, finishedForget, finishedReplacement, repeatedReplacement, lossAfterReplacement,
+			veryLateWrite, restoredDisk, takeover, seatGranted, pinned, ranOnce, clonesJoined, finishedForget, finishedReplacement, repeatedReplacement, lossAfterReplacement,
 		})
 	}
 	due := []string{onDisks(1), onDisks(2), onDisks(3), onDisks(MaxDisks), nativeFaultNames[tornWrite]}
