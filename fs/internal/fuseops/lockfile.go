@@ -50,7 +50,15 @@ func (f *FS) setLockAttr(in *fuse.SetAttrIn, n node) error {
 	if permissions, ok := in.GetMode(); ok {
 		n.space.Times.Chmod(n.Entry, permissions)
 	}
-	return nil
+	at, ok := in.GetMTime()
+	if !ok || in.Valid&fuse.FATTR_SIZE != 0 || !n.Kind.BelowLocks() {
+		return nil
+	}
+	ctx, cancel := f.untilRealSignal(&in.InHeader)
+	defer cancel()
+	ctx, cancel = session.LimitIndexWait(ctx) // the kernel has the inode locked
+	defer cancel()
+	return n.space.SetModified(ctx, n.Name, at)
 }
 
 // note returns the one that a caller may change through a node, and perhaps a file.

@@ -234,7 +234,7 @@ func (f *File) Rival(c RangeCall, m Mode) (*Rival, error) {
 		return nil, errors.Join(err, status.Problem)
 	}
 	switch others := len(otherHosts(status, grants)) > 0; {
-	case others && status.State == lease.Exclusive:
+	case len(status.Pins) > 0, others && (status.State == lease.Exclusive || status.Slots > 0):
 		return &Rival{Mode: Exclusive}, nil
 	case others && m == Exclusive:
 		return &Rival{Mode: Shared}, nil

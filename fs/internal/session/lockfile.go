@@ -1,6 +1,7 @@
 package session
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -60,12 +61,7 @@ func (s *Space) inspectName(name string) (status lease.ResourceStatus, err error
 
 // liveHolders leaves out those whose leases have expired.
 func liveHolders(status lease.ResourceStatus) []lease.Holder {
-	if status.State != lease.Exclusive && status.State != lease.Shared {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(status.Holders), func(h lease.Holder) bool {
-		return len(status.Holders) > 1 && (h.Liveness == lease.HostDead || h.Liveness == lease.HostFree)
-	})
+	return slices.DeleteFunc(slices.Clone(status.Holders), func(h lease.Holder) bool { return h.Liveness == lease.HostDead || h.Liveness == lease.HostFree })
 }
 
 // otherHosts returns the live holders that our grants do not account for.
@@ -98,8 +94,8 @@ func (g *grant) readNote() string {
 // LockFile is what a file or directory in .flock shows.
 type LockFile struct {
 	Note      string
-	Elsewhere bool      // another host holds it
-	Modified  time.Time // from the disk; zero while it is held, or if the format has no times
+	Elsewhere bool      // another host holds it, or may
+	Modified  time.Time // from the disk; zero while it is held here, or if the format has no times
 }
 
 // LockFile shows a sharer its own note, and anyone else the first that there is.
@@ -114,7 +110,10 @@ func (s *Space) LockFile(name string, t caller.Thread) (LockFile, error) {
 		return LockFile{}, err
 	}
 	others := otherHosts(status, ours)
-	file := LockFile{Elsewhere: len(others) > 0 || status.Problem != nil}
+	file := LockFile{Elsewhere: len(others)+len(status.Pins) > 0 || status.Problem != nil}
+	if len(ours) == 0 {
+		file.Modified = status.Modified
+	}
 	if g := covering(ours, t); g != nil {
 		file.Note = g.readNote()
 	}
@@ -125,6 +124,23 @@ func (s *Space) LockFile(name string, t caller.Thread) (LockFile, error) {
 		file.Note = others[i].Note
 	}
 	return file, nil
+}
+
+// SetModified shows a time to all hosts, unless the resource is held or the format has no times.
+func (s *Space) SetModified(ctx context.Context, name string, at time.Time) error {
+	s.owners.noticeCloses(name)
+	s.releases.settle(name)
+	if len(s.grantsNamed(name)) > 0 {
+		return nil
+	}
+	r, err := s.Find(name)
+	if err == nil {
+		err = s.withSession(ctx, func(ctx context.Context, session *session) error { return session.host.Touch(ctx, r, at) })
+	}
+	if IsHeld(err) || errors.Is(err, lease.ErrUnsupported) || errors.Is(err, lease.ErrNotFound) {
+		return nil
+	}
+	return err
 }
 
 // Note is a holder's note, for writing. The zero value is nobody's.
