@@ -86,8 +86,9 @@ func checkRefusals(t *testing.T, here, _ string) {
 	fd := mustOpen(t, here, syscall.O_CREAT|syscall.O_RDWR)
 	defer syscall.Close(fd)
 	dir := here[:strings.LastIndexByte(here, '/')]
+	status := mustOpen(t, dir+"/.status", 0)
 	for _, cmd := range []int{unix.F_SETLK, unix.F_SETLKW, unix.F_GETLK, unix.F_OFD_SETLK} {
-		wantErr(t, fmt.Sprint("fcntl ", cmd), unix.FcntlFlock(uintptr(fd), cmd, &unix.Flock_t{Type: unix.F_WRLCK}), syscall.ENOLCK)
+		wantErr(t, fmt.Sprint("fcntl on .status ", cmd), unix.FcntlFlock(uintptr(status), cmd, &unix.Flock_t{Type: unix.F_RDLCK}), syscall.ENOLCK)
 	}
 	for what, err := range map[string]error{
 		"rename": syscall.Rename(here, here+"2"), "link": syscall.Link(here, here+"2"), "symlink": syscall.Symlink("x", here+"2"),
@@ -104,7 +105,7 @@ func checkRefusals(t *testing.T, here, _ string) {
 	wantErr(t, "a newline", tryOpen(dir+"/a\nb", syscall.O_CREAT), syscall.EINVAL)
 	wantErr(t, "a missing name", tryOpen(dir+"/missing", syscall.O_WRONLY), syscall.ENOENT)
 	wantErr(t, "writing .status", tryOpen(dir+"/.status", syscall.O_WRONLY), syscall.EACCES)
-	wantErr(t, "locking .status", syscall.Flock(mustOpen(t, dir+"/.status", 0), try), syscall.ENOLCK)
+	wantErr(t, "locking .status", syscall.Flock(status, try), syscall.ENOLCK)
 	wantEqual(t, "after all that", rig.Label(rig.Read(here), "state"), "exclusive")
 }
 

@@ -16,7 +16,7 @@ func TestDirectoriesCanBeWalkedButNotLocked(t *testing.T) {
 	rig.NeedProgram(t, "perl")
 	h := rig.Cluster(t, 1)[0]
 	inMount(t, h, `touch jobs/needle`).Want(0)
-	for _, dir := range []string{".", "jobs", "jobs/", "jobs/.lvb", "jobs/.hosts"} {
+	for _, dir := range []string{".", "jobs", "jobs/", "jobs/.lvb", "jobs/.hosts", "jobs/.flock"} {
 		for _, script := range []string{
 			`flock "$1" echo ran`, `flock -ns "$1" echo ran`, `exec 9<"$1" && flock 9 && echo ran`,
 			`dash -c '(flock 9 && echo ran) 9<"$0"' "$1"`, `busybox sh -c '(flock 9 && echo ran) 9<"$0"' "$1"`,
@@ -42,7 +42,7 @@ func TestDirectoriesCanBeWalkedButNotLocked(t *testing.T) {
 		}
 		return err
 	}))
-	wantEqual(t, "the resource and its value", found, 2)
+	wantEqual(t, "the resource, its value and its lock file", found, 3)
 }
 
 // lockDirs prints the directories that it could lock, however it opened them.
@@ -63,7 +63,7 @@ func TestNoProgramGetsALockOnADirectory(t *testing.T) {
 		t.Run(who, func(t *testing.T) {
 			t.Parallel()
 			r := rig.OnMachine(t, userMachine+script+`
-				$mount; $as perl -e "$1" mnt mnt/jobs mnt/jobs/.lvb mnt/jobs/.hosts
+				$mount; $as perl -e "$1" mnt mnt/jobs mnt/jobs/.lvb mnt/jobs/.hosts mnt/jobs/.flock
 				await $as fusermount3 -qu mnt; await test ! -e pid`, root, lockDirs).Want(0)
 			wantEqual(t, "the output", r.Stdout, "tried all\n")
 		})

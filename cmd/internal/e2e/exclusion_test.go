@@ -103,7 +103,7 @@ func TestExactlyOneOfFiveHostsWins(t *testing.T) {
 		}
 		entries, err := os.ReadDir(dirs[0])
 		rig.Must(t, err)
-		wantEqual(t, "entries", len(entries), 4+40) // .hosts, .lvb, .status and r
+		wantEqual(t, "entries", len(entries), 5+40) // .flock, .hosts, .lvb, .status and r
 	})
 }
 

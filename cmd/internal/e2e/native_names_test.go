@@ -23,7 +23,7 @@ func TestTreeIsTheSameOnEveryHost(t *testing.T) {
 	inDir(t, a, `mkdir -p a/b/c .d && touch a/b/c/r a/.status a/.lvb .x a%2Fb 'a/x (deleted)' && flock a/b/c/r sh -c 'echo 7 >.lvb/a/b/c/r'`).Want(0)
 	const tree = "d .d\nf .x\nd a\nf a%2Fb\nf a/.lvb\nf a/.status\nd a/b\nd a/b/c\nf a/b/c/r\nf a/x (deleted)\n"
 	for _, top := range []string{".", ".lvb"} {
-		list := inDir(t, b, `cd $1; find . -mindepth 1 -regex './.\(hosts\|lvb\|status\)' -prune -o -printf '%y %P\n' | LC_ALL=C sort -k2`, top).Want(0)
+		list := inDir(t, b, `cd $1; find . -mindepth 1 -regex './.\(flock\|hosts\|lvb\|status\)' -prune -o -printf '%y %P\n' | LC_ALL=C sort -k2`, top).Want(0)
 		wantEqual(t, "the tree in "+top, list.Stdout, tree)
 	}
 	inDir(t, b, `cat .lvb/a/b/c/r; stat -f -c %l . a/b ..`).Want(0, "7\n255\n255\n255\n")
@@ -38,7 +38,7 @@ func TestTreeIsTheSameOnEveryHost(t *testing.T) {
 	a.AwaitLog("name=a/b/c/r")
 
 	inDir(t, b, `flock a/b/c/r rm a/b/c/r && rmdir a/b/c && rm -r a .d .x a%2Fb && mkdir -p a/b && touch a/b/new && rm -r a`).Want(0)
-	wantEqual(t, "what is left", inDir(t, a, `LC_ALL=C ls -A`).Want(0).Stdout, ".hosts\n.lvb\n.status\n")
+	wantEqual(t, "what is left", inDir(t, a, `LC_ALL=C ls -A`).Want(0).Stdout, ".flock\n.hosts\n.lvb\n.status\n")
 }
 
 func TestTreeRefusals(t *testing.T) {
@@ -49,7 +49,7 @@ func TestTreeRefusals(t *testing.T) {
 		`mkdir d`: "File exists", `mkdir f`: "File exists", `mkdir no/d`: "No such file", `touch no/f`: "No such file",
 		`rmdir d`: "not empty", `rmdir f`: "Not a directory", `mkdir f/d`: "Not a directory", `unlink d`: "Is a directory", `: >d`: "Is a directory",
 		`mkdir d/n$1`: "too long", `touch n$1`: "too long", `cat .lvb/d/n$1`: "too long",
-		`touch .flock`: "Invalid argument", `mkdir .flock`: "Invalid argument", `touch $'d/\n'`: "Invalid argument",
+		`touch .flock/.status`: "Invalid argument", `mkdir .flock`: "File exists", `touch $'d/\n'`: "Invalid argument",
 		`mkdir .lvb/d/e`: "not permitted", `rmdir .lvb/d`: "not permitted", `touch .lvb/d/f`: "not permitted", `rmdir .lvb`: "not permitted", `mv f d`: "not permitted",
 		`flock d true`: "No locks", `flock .lvb/d true`: "No locks",
 		`run d true`: "is a directory", `run .lvb/d/x true`: "not a leasefs resource", `run .flock true`: "not a leasefs resource", `run d/n$1 true`: "the limit is 255",

@@ -1,0 +1,240 @@
+package e2e
+
+import (
+	"fmt"
+	"syscall"
+	"testing"
+
+	"github.com/leasefs/leasefs/cmd/internal/rig"
+)
+
+func TestFcntlLocksTakeTheLease(t *testing.T) {
+	playScenes(t, map[string]func(scene){
+		"any range is the whole": func(s scene) {
+			s.a.do("lockf(f, EX, 1, 0)")
+			s.local.want("lockf(f, EX|NB, 1, 100)", "EAGAIN")
+			s.distant.want("lockf(f, SH|NB, 1, 100)", "EAGAIN").want("ofd(f, READ)", "EAGAIN").block("lockf(f, EX, 1, 100)")
+			s.a.do("lockf(f, UN)")
+			s.distant.granted()
+		},
+		"held while any range is": func(s scene) {
+			s.a.do("lockf(f, SH, 10, 0)")
+			s.wantLease("shared")
+			s.a.do("lockf(f, EX, 2, 4)").do("lockf(f, SH, 1, 50)").do("lockf(f, UN, 1, 4)")
+			s.wantLease("exclusive")
+			s.a.do("lockf(f, UN, 1, 5)")
+			s.wantLease("shared")
+			s.a.do("lockf(f, UN, 50, 0)")
+			s.wantLease("shared")
+			s.a.do("lockf(f, UN, 1, 50)")
+			s.wantLease("free")
+		},
+		"ranges are limited": func(s scene) {
+			s.a.do("for i in range(1024): lockf(f, EX, 1, 2*i)").want("lockf(f, EX, 1, 5000)", "ENOLCK").do("lockf(f, EX)").do("lockf(f, UN)")
+			s.wantLease("free")
+		},
+		"flock is a rival": func(s scene) {
+			s.a.do("lockf(f, EX)").want("flock(f, EX|NB)", "EAGAIN").do("flock(f, UN)")
+			s.wantLease("exclusive")
+			s.a.do("lockf(f, UN)").do("ofd(f, WRITE)").want("flock(f, EX|NB)", "EAGAIN").do("flock(f, UN)").do("lockf(f, UN)")
+			s.wantLease("exclusive")
+			s.a.do("ofd(f, UNLOCK)").do("flock(f, EX)").want("lockf(f, EX|NB)", "EAGAIN").want("ofd(f, WRITE)", "EAGAIN")
+			s.a.do("lockf(f, UN)").do("ofd(f, UNLOCK)")
+			s.wantLease("exclusive")
+		},
+		"an upgrade keeps its share": func(s scene) {
+			s.a.do("lockf(f, SH)")
+			s.distant.do("lockf(f, SH)")
+			s.a.want("lockf(f, EX|NB)", "EAGAIN").block("lockf(f, EX)")
+			s.distant.want("lockf(f, EX|NB)", "EAGAIN").do("lockf(f, UN)")
+			s.a.granted()
+			s.wantLease("exclusive")
+		},
+		"a second upgrade would deadlock": func(s scene) {
+			s.local.do("lockf(f, SH)")
+			s.a.do("lockf(f, SH)").block("lockf(f, EX)")
+			s.local.want("lockf(f, EX)", "EDEADLK").do("close(f)")
+			s.a.granted()
+		},
+		"a signal ends a wait": func(s scene) {
+			s.distant.do("lockf(f, SH)")
+			s.a.do("_ = signal.signal(signal.SIGUSR1, lambda *_: 1/0)")
+			for _, left := range []string{"none", "read 0+0 0"} {
+				s.a.block("lockf(f, EX)")
+				rig.Must(s, syscall.Kill(s.a.pid, syscall.SIGUSR1))
+				wantEqual(s.T, "the call", s.a.answer(), "ZeroDivisionError('division by zero')")
+				s.distant.want("rival(f, WRITE)", left)
+				s.a.do("lockf(f, SH)")
+			}
+		},
+		"a waiting thread holds up no other": func(s scene) {
+			s.distant.do("lockf(f, EX)")
+			s.a.do("t = threading.Thread(target=lockf, args=(f, EX)); t.start()")
+			s.there.Await(s.name, "waiter", s.here.Label(".status", "host_id")+" 1 live "+s.here.Label(".status", "host_name"))
+			s.a.want("lockf(f, EX|NB)", "EAGAIN").do("lockf(f, UN)")
+			s.distant.do("lockf(f, UN)")
+			s.a.do("t.join()")
+			s.wantLease("exclusive")
+		},
+		"F_GETLK": func(s scene) {
+			s.distant.want("rival(f, WRITE)", "none")
+			s.a.do("lockf(f, SH, 1, 100)").want("rival(f, WRITE)", "none")
+			s.local.want("rival(f, READ)", "none").want("rival(f, WRITE)", fmt.Sprint("read 0+0 ", s.a.pid))
+			s.distant.want("rival(f, READ)", "none").want("rival(f, WRITE)", "read 0+0 0").do("flock(f, SH)")
+			s.a.want("rival(f, WRITE)", "read 0+0 0")
+			s.distant.do("flock(f, UN)")
+			s.a.do("lockf(f, EX)").want("rival(f, WRITE)", "none").want("rival(f, READ, fcntl.F_OFD_GETLK)", "write 0+0 -1")
+			s.distant.want("rival(f, READ)", "write 0+0 0").want("rival(open(main, O_RDONLY), READ)", "write 0+0 0")
+			s.a.do("close(f)")
+			s.local.want("rival(f, WRITE)", "none")
+		},
+	})
+}
+
+func TestWhoOwnsAnFcntlLock(t *testing.T) {
+	playScenes(t, map[string]func(scene){
+		"a process, through any descriptor": func(s scene) {
+			s.a.do("g = rw(path)").do("lockf(f, EX)").do("lockf(g, EX|NB)").do("lockf(f, UN)")
+			s.wantLease("free")
+		},
+		"not its child": func(s scene) {
+			child := s.a.do("lockf(f, EX)").fork()
+			child.want("lockf(f, EX|NB)", "EAGAIN").do("lockf(f, UN)").do("close(rw(path))").exit()
+			outlastPolls()
+			s.wantLease("exclusive")
+		},
+		"the last close ends it": func(s scene) {
+			s.a.do("lockf(f, EX)").do("close(f)")
+			s.wantLease("free")
+		},
+		"so does a close that a child outlasts": func(s scene) {
+			s.a.do("lockf(f, EX)").fork()
+			s.distant.block("lockf(f, EX)")
+			s.a.do("close(f)")
+			s.distant.granted()
+		},
+		"and an exit": func(s scene) {
+			child := s.a.fork().do("lockf(f, EX)")
+			s.a.block("lockf(f, EX)")
+			child.exit()
+			s.a.granted()
+		},
+		"and the close of any descriptor": func(s scene) {
+			for _, line := range []string{"g = dup(f); lockf(f, EX); close(g)", "g = rw(path); lockf(f, EX); close(g)", "lockf(f, EX); close(rw(path))"} {
+				s.a.do(line)
+				s.wantLease("free")
+			}
+		},
+		"but not one from before its latest lock": func(s scene) {
+			// The child puts off the last closes, and f's number is reused at once.
+			child := s.a.do("lockf(f, EX); g = rw(path)").fork()
+			s.a.do("close(g); h = rw(path); dup2(h, f); lockf(f, EX)")
+			child.exit()
+			outlastPolls()
+			s.wantLease("exclusive")
+		},
+		"it outlasts its thread": func(s scene) {
+			s.a.do("t = threading.Thread(target=lockf, args=(f, EX)); t.start(); t.join()")
+			outlastPolls()
+			s.wantLease("exclusive")
+		},
+		"and the first thread": func(s scene) {
+			s.a.do("lockf(f, EX)").fork()
+			rest := accept(s.T, s.a.send("end_first_thread()").listener)
+			rig.Eventually(s, "the first thread has ended", func() bool { return !rig.Alive(s.a.pid) })
+			outlastPolls()
+			s.wantLease("exclusive")
+			rest.do("close(f)")
+			s.wantLease("free")
+		},
+		"and exec": func(s scene) {
+			s.a.do("set_inheritable(f, True); lockf(f, EX)").send("execv(sys.executable, sys.orig_argv)")
+			accept(s.T, s.a.listener)
+			outlastPolls()
+			s.wantLease("exclusive")
+		},
+		"an OFD lock is the description's": func(s scene) {
+			child := s.a.do("ofd(f, WRITE); g = rw(path)").want("ofd(g, READ)", "EAGAIN").do("close(g)").fork()
+			child.do("ofd(f, WRITE)")
+			s.a.exit()
+			outlastPolls()
+			s.wantLease("exclusive")
+			child.do("ofd(f, READ)")
+			s.wantLease("shared")
+			child.do("close(f)")
+			s.wantLease("free")
+		},
+	})
+}
+
+func TestFcntlLocksInTheMainTree(t *testing.T) {
+	playScenes(t, map[string]func(scene){
+		"a reader shares": func(s scene) {
+			s.a.do("m = open(main, O_RDONLY); lockf(m, SH)")
+			s.wantLease("shared")
+			s.a.do("close(m)")
+			s.wantLease("free")
+		},
+		"a writer adopts its open's lease": func(s scene) {
+			for _, calls := range [][3]string{{"lockf(m, EX|NB)", "lockf(m, SH)", "lockf(m, UN)"}, {"ofd(m, WRITE)", "ofd(m, READ)", "ofd(m, UNLOCK)"}} {
+				s.a.do("m = rw(main)").want("rival(m, WRITE)", "none").do(calls[2]).do(calls[0]).do("flock(m, UN)")
+				s.wantLease("exclusive")
+				s.a.do(calls[1])
+				s.wantLease("shared")
+				s.a.do(calls[2])
+				s.wantLease("free")
+				s.a.do(calls[0])
+				s.wantLease("exclusive")
+				s.a.do("close(m)")
+				s.wantLease("free")
+			}
+		},
+		"one at a time": func(s scene) {
+			child := s.a.do("m = rw(main)").fork().do("lockf(m, EX)")
+			s.a.want("lockf(m, EX|NB)", "EAGAIN").want("rival(m, READ)", fmt.Sprint("write 0+0 ", child.pid)).block("lockf(m, EX)")
+			child.exit()
+			s.a.granted()
+			s.a.do("close(open(main, O_RDONLY))") // which ends only the adoption
+			s.wantLease("exclusive")
+			s.a.do("flock(m, UN)")
+			s.wantLease("free")
+		},
+		"but not from flock": func(s scene) {
+			s.a.do("m = rw(main); flock(m, EX)").want("lockf(m, EX|NB)", "EAGAIN").do("lockf(m, UN)")
+			s.wantLease("exclusive")
+		},
+	})
+}
+
+// TestFcntlLocksExclude has forked workers share one description on each host.
+func TestFcntlLocksExclude(t *testing.T) {
+	t.Parallel()
+	rig.NeedProgram(t, "python3")
+	counter := rig.Dir(t) + "/counter"
+	var jobs []*rig.Job
+	for _, h := range rig.Cluster(t, 2) {
+		jobs = append(jobs, rig.Start(t, `exec python3 -c "$@"`, `
+import fcntl, os, sys, time
+path, counter = sys.argv[1:]
+shared = os.open(path, os.O_RDWR | os.O_CREAT)
+def work(release):
+    for _ in range(25):
+        fd = os.dup(shared)
+        fcntl.lockf(fd, fcntl.LOCK_EX)
+        with open(counter, "a+") as f:
+            f.seek(0); n = len(f.readlines()); time.sleep(0.001); print(n, file=f)
+        release(fd)
+for release in (os.close, lambda fd: fcntl.lockf(fd, fcntl.LOCK_UN), lambda fd: os.close(os.open(path, os.O_RDONLY))):
+    if os.fork() == 0:
+        work(release); os._exit(0)
+sys.exit(any([os.wait()[1] for _ in range(3)]))`, h.Path(".flock/r"), counter))
+	}
+	want := ""
+	for i := range 2 * 3 * 25 {
+		want += fmt.Sprintln(i)
+	}
+	for _, job := range jobs {
+		job.Want(0)
+	}
+	wantEqual(t, "the count", rig.Read(counter), want)
+}
