@@ -20,6 +20,7 @@ type handle struct {
 	history  []byte  // if set, reads give this instead
 
 	wholeNotes atomic.Bool
+	locking    lockHistory
 	details    atomic.Pointer[control.Details] // of the last read
 }
 

@@ -54,17 +54,21 @@ func (f *FS) lock(ctx context.Context, in *fuse.LkIn, wait bool) fuse.Status {
 	var receipt session.Receipt
 	var err error
 	h, thread := f.handles.get(in.Fh), threadOf(&in.InHeader)
-	switch flock, unlock := in.LkFlags&fuse.FUSE_LK_FLOCK != 0, in.Lk.Typ == syscall.F_UNLCK; {
+	flock, unlock := in.LkFlags&fuse.FUSE_LK_FLOCK != 0, in.Lk.Typ == syscall.F_UNLCK
+	switch {
 	case h.file == nil:
 		return h.status(errNotResource, "lock")
 	case flock && unlock:
-		return h.status(h.space.OrStale(h.file.Unlock(ctx, thread)), "release")
+		err = h.file.Unlock(ctx, thread)
 	case unlock:
-		return h.status(h.space.OrStale(h.file.UnlockRange(ctx, rangeCallOf(in))), "release")
+		err = h.file.UnlockRange(ctx, rangeCallOf(in))
 	case flock:
 		receipt, err = h.file.Lock(ctx, thread, modeOf(in), wait)
 	default:
 		receipt, err = h.file.LockRange(ctx, rangeCallOf(in), modeOf(in), wait)
+	}
+	if h.locking.record(unlock, err); unlock {
+		return h.status(h.space.OrStale(err), "release")
 	}
 	f.granted(&in.InHeader, h.node, receipt)
 	return h.status(h.space.OrStale(err), "lock")

@@ -1,6 +1,7 @@
 package fuseops
 
 import (
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -60,6 +61,18 @@ func (f *FS) setLockAttr(in *fuse.SetAttrIn, n node) error {
 	defer cancel()
 	return n.space.SetModified(ctx, n.Name, at)
 }
+
+// lockHistory tells a descriptor that has just unlocked. Programs often flush their buffers
+// only after that. Such a write is dropped, as it would have been with the note a moment earlier.
+type lockHistory struct{ locked, ended atomic.Bool }
+
+func (l *lockHistory) record(unlock bool, err error) {
+	if l.ended.Store(unlock && err == nil && l.locked.Load()); !unlock {
+		l.locked.Store(err == nil || l.locked.Load())
+	}
+}
+
+func (l *lockHistory) unlocked() bool { return l.ended.Load() }
 
 // note returns the one that a caller may change through a node, and perhaps a file.
 func (n node) note(in *fuse.InHeader, file *session.File) session.Note {

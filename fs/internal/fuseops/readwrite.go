@@ -42,6 +42,8 @@ func (f *FS) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fu
 	err := write(offset, data)
 	if err == nil {
 		h.touch()
+	} else if err == session.ErrNoLease && h.Kind == tree.LockFile && h.locking.unlocked() {
+		err = nil
 	}
 	return uint32(len(data)), h.status(err, action)
 }

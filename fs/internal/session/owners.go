@@ -130,6 +130,7 @@ func (f *File) forProcess() *File {
 	own := f.space.newFile(f.Description, f.Resource())
 	own.personal = true
 	own.command.Store(f.command.Load())
+	own.terms.Store(f.terms.Load())
 	return own
 }
 
