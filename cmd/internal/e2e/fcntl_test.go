@@ -133,6 +133,10 @@ func TestWhoOwnsAnFcntlLock(t *testing.T) {
 			outlastPolls()
 			s.wantLease("exclusive")
 		},
+		"nor that of an O_PATH descriptor": func(s scene) {
+			s.a.do("g = open(path, O_PATH); lockf(f, EX); close(g)")
+			s.wantLease("exclusive")
+		},
 		"it outlasts its thread": func(s scene) {
 			s.a.do("t = threading.Thread(target=lockf, args=(f, EX)); t.start(); t.join()")
 			outlastPolls()

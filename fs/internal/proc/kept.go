@@ -16,12 +16,13 @@ type Kept struct {
 	files    []File
 }
 
-// Keep notes those of a thread. It overlooks any that have the file under another name.
+// Keep notes those of a thread. It overlooks any that have the file under another name, and
+// leaves out those with O_PATH, whose close ends no lock.
 func Keep(pid, tid int, name string, device, inode uint64) *Kept {
 	name = LastPart(name)
 	files, _ := Descriptors(tid, func(n string) bool { return n == name || n == "" })
 	return &Kept{pid, tid, slices.DeleteFunc(files, func(f File) bool {
-		if f.Inode != inode && f.Inode != 0 {
+		if f.Inode != inode && f.Inode != 0 || f.Flags&unix.O_PATH != 0 {
 			return true
 		}
 		d, i := Identify(unix.AT_FDCWD, f.link)
