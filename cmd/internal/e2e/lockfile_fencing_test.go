@@ -17,7 +17,12 @@ func TestLockFileHoldersAreFencedAndOthersSpared(t *testing.T) {
 	} {
 		t.Run(cause, func(t *testing.T) {
 			t.Parallel()
-			h := newHandover(t, nil)
+			rig.NeedRoot(t)
+			storage := rig.Storage(t)
+			rig.Run(t, "truncate", "-s", ">16M", storage)
+			h := &handover{t: t, path: rig.NewFaultyPath(t, storage)}
+			hosts := rig.Mounts(t, h.path.Path, storage)
+			h.old, h.next = hosts[0], hosts[1]
 			doomed, spared := map[string]int{}, map[string]int{}
 			var heirs []*rig.Job
 			var waiters []*locker

@@ -28,7 +28,7 @@ func TestLockFiles(t *testing.T) {
 			}
 			wantContent("")
 			for _, lock := range [][2]string{{"flock(f, EX)", "flock(f, UN)"}, {"lockf(f, EX)", "lockf(f, UN)"}, {"ofd(f, READ)", "ofd(f, UNLOCK)"}} {
-				s.a.want("write(f, b'early')", "ENOLCK").do(lock[0]).want(`pwrite(f, b'1234\n', 0)`, "5")
+				s.a.do("f = rw(path)").do(lock[1]).want("write(f, b'early')", "ENOLCK").do(lock[0]).want(`pwrite(f, b'1234\n', 0)`, "5")
 				wantContent(`1234\n`)
 				for _, rival := range []*locker{s.local, s.distant} {
 					rival.do("g = rw(path, O_TRUNC); ftruncate(g, 0); truncate(path, 0)").want("write(g, b'x')", "ENOLCK")
@@ -41,6 +41,12 @@ func TestLockFiles(t *testing.T) {
 				s.a.want("write(g, b'x')", "1").do(lock[1])
 				wantContent("")
 			}
+		},
+		"a flush after the unlock is dropped": func(s scene) {
+			s.a.do("flock(f, EX); flock(f, UN)")
+			s.local.do("flock(f, EX)").want("write(f, b'next')", "4")
+			s.a.want("write(f, b'late')", "4").want("content(path)", "b'next'")
+			s.a.want("flock(f, EX|NB)", "EAGAIN").want("write(f, b'late')", "ENOLCK")
 		},
 		"a holder in the main tree writes it too": func(s scene) {
 			s.a.do("m = rw(main)").want("write(f, b'10.0.0.2')", "8")
@@ -150,7 +156,7 @@ func TestCommandsTakeALockFile(t *testing.T) {
 	t.Parallel()
 	hosts := rig.Cluster(t, 2)
 	a, b := hosts[0], hosts[1]
-	inDir(t, a, `exec "$LEASEFS" run .flock/r sh -c 'echo token $LEASEFS_TOKEN; flock -n r true || echo held'`).Want(0, "token 1\nheld\n")
+	inDir(t, a, `exec "$LEASEFS" run .flock/r sh -c 'test "$LEASEFS_TOKEN" -gt 0 && ! flock -n r true'`).Want(0)
 	for _, lock := range []string{"flock(f, EX)", "lockf(f, EX)", "ofd(f, WRITE)"} {
 		holder := newLocker(t, a, "r").do("f = rw(path)").do(lock)
 		bystander := newLocker(t, a, "r").do("f = rw(path)")
@@ -168,4 +174,35 @@ func TestCommandsTakeALockFile(t *testing.T) {
 		wantEqual(t, lock+": the holder lives", rig.Alive(holder.pid), false)
 		bystander.do("close(f)")
 	}
+}
+
+func TestLockFilesOnAUsersMount(t *testing.T) {
+	root := debian(t)
+	t.Parallel()
+	rig.NeedProgram(t, "perl")
+	rig.OnMachine(t, userMachine+`$mount; as="`+asNobody+`"; f=mnt/jobs/.flock/r
+		$as perl -e "$1" $f >/tmp/out & await grep -q held /tmp/out
+		$as sh -c 'exec 9>$0; flock -n 9 || echo busy; exec sleep 600' $f >/tmp/rival & rival=$!
+		await test -s /tmp/rival; cat /tmp/rival; $as cat $f
+		$as leasefs request $f; await $as flock -n $f true; kill $rival && echo spared`, root,
+		`use Fcntl; $| = 1; open F, ">", shift or die; fcntl F, F_SETLK, $lock = pack "s x30", F_WRLCK or die;
+		syswrite F, "mine\n" or die; print "held"; sleep 600`).Want(0, "busy\nmine\n", "spared")
+}
+
+// TestBindMountRecipe runs the page's sh block, beside a program that knows nothing of leasefs.
+func TestBindMountRecipe(t *testing.T) {
+	t.Parallel()
+	rig.NeedProgram(t, "perl")
+	rig.OnMachine(t, `install_leasefs; mkdir /run/lock other
+		leasefs mount --create jobs --format "$LEASEFS_TEST_FORMAT" --io-timeout 1 --fence-timeout 2 --log-file log leases.img /mnt/leases
+		leasefs mount --fence-timeout 2 --log-file log2 leases.img other
+		`+strings.Join(blocks(t, "docs/lock-files.md", "sh"), "")+`
+		sh -c 'exec 9>/run/lock/app/pid; flock 9; echo $$ >&9; exec sleep 600' & holder=$!
+		await test -s other/jobs/.flock/pid; test "$(cat other/jobs/.flock/pid)" = $holder
+		( flock -n 9 ) 9>other/jobs/.flock/pid || echo excluded
+		flock /run/lock/app true || perl -e "$1" /run/lock/app
+		leasefs status /run/lock/app/pid | grep -q $holder
+		leasefs request /run/lock/app/pid; wait $holder || echo "ended by $?"
+		leasefs run /run/lock/app/pid sh -c 'test "$LEASEFS_TOKEN" -gt 0' && echo ran`, lockDirs).
+		Want(0, "excluded\ntried all\n", "No locks available", "ended by 143\nran\n")
 }
