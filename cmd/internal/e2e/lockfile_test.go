@@ -136,20 +136,31 @@ func TestChmodGrantsNoWritePermission(t *testing.T) {
 	}
 }
 
-func TestLockFileAnswersWhileTheStorageHangs(t *testing.T) {
+// hangBeneath returns a process with an old lock file open, whose storage has begun to hang.
+func hangBeneath(t *testing.T, flags ...string) (*locker, *rig.Host, *rig.FaultyPath) {
 	t.Parallel()
 	rig.NeedRoot(t)
-	storage := rig.Storage(t)
+	storage := rig.Storage(t, flags...)
 	rig.Run(t, "truncate", "-s", ">16M", storage)
 	path := rig.NewFaultyPath(t, storage)
 	h := rig.Mount(t, path.Path)
 	l := newLocker(t, h, "r").do("f = rw(path); utime(f, (1000, 1000))").want("fstat(f).st_mtime", "1000.0")
-	other := newLocker(t, h, "r").do("status = open(main[:-1] + '.status', O_RDONLY)")
 	path.Set(t, rig.Hang)
-	l.block("fstat(f).st_mtime > 1e9")
-	other.want("read(status, 5)", "b'state'")
-	wantEqual(t, "it is shown as new", l.answer(), "True")
+	return l, h, path
+}
+
+func TestLockFileLooksNewWhileTheStorageHangs(t *testing.T) {
+	l, _, path := hangBeneath(t)
+	l.want("stat(path).st_mtime > 1e9", "True")
 	path.Set(t, rig.Healthy)
+}
+
+func TestStatOfALockFileHoldsUpNoOtherCall(t *testing.T) {
+	l, h, path := hangBeneath(t, "--format", "native", "--io-timeout", "60")
+	l.block("fstat(f).st_mtime")
+	inDir(t, h, `cat .status`).Want(0, "state joined")
+	path.Set(t, rig.Healthy)
+	wantEqual(t, "the time, once it can be read", l.answer(), "1000.0")
 }
 
 func TestCommandsTakeALockFile(t *testing.T) {
