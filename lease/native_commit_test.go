@@ -92,3 +92,27 @@ func TestNativeClaimCountsOnlyTheDisksThatTookIt(t *testing.T) {
 		s.wantErr(err, syscall.EIO)
 	})
 }
+
+// Nothing stops a pin's host, so a pause must not get it one beside the next holder.
+func TestNativePinFailsIfItsHostWasPausedInIt(t *testing.T) {
+	isMark := func(b nlayout.Block) bool { return b.Mark != 0 }
+	for _, such := range []func(nlayout.Block) bool{isMark, hasNewRecord} {
+		tell(t, onThreeDisks, func(s *nativeStory) {
+			a, b := s.joinedHost(), s.joinedHost()
+			r := s.create(a, "a")
+			write := s.stall(a.daemon, s.blockWrites(areaOf(r), such))
+			pin := s.begin(a.daemon, func() error { return a.Pin(background, r, AcquireOptions{}) })
+			write.await()
+			s.stall(a.daemon, writesAt(s.HeartbeatAt(a.own().Slot)))
+			renewals := s.stall(a.daemon, readsAt(0)).await()
+			a.daemon.host.Pause(2 * stormTTL)
+			j := s.take(b, r)
+			s.main.Sleep(stormTTL + stormTTL/10)
+			write.lift()
+			renewals.lift()
+			s.wantErr(pin(), ErrNotJoined)
+			s.release(j)
+			s.must(s.joinedHost().Pin(background, r, AcquireOptions{NoWait: true}))
+		})
+	}
+}

@@ -159,6 +159,7 @@ var nativeBugs = []nativeBug{
 	{"seats are not counted once the claim has passed", stormsOf(faultless), in("area/acquire.go", "c.top.Record); conflict != nil || err != nil {", "c.top.Record); !BUG && conflict != nil || err != nil {")},
 	{"our own seats are not counted", manyStormsOf(faultless), unless("area/seats.go", "len(c.own.seats) > 0")},
 	{"a release does not show the seat", stormsOf(faultless), in("area/table.go", "	b.Trim()", "if BUG {\nb.Seats = 0\n}\n	b.Trim()")},
+	{"a paused host commits", caughtBy(TestNativePinFailsIfItsHostWasPausedInIt), skip("area/commit.go", "c.set.Survey()")},
 	{"pins are not counted", caughtBy(TestNativePinOutlastsItsHost), in("area/seats.go", "	for _, b := range c.seatedIn(v) {", "if BUG {\ntaken = 0\n}\n	for _, b := range c.seatedIn(v) {")},
 	{"a run is not committed before its grant", caughtBy(TestNativeRunThatCrashesIsNotRepeatedInItsPeriod), skip("acquire.go", "held.BeginRun(o.OncePer, o.RetryFailed)")},
 

@@ -1,6 +1,7 @@
 package area
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -108,13 +109,22 @@ func (c *Claim) commit(r layout.Record, data []byte) error {
 		return err
 	} else if err := c.writeData(r.Buffer, data); err != nil {
 		return err
+	} else if err := c.checkAlive(); err != nil {
+		return err
 	}
 	c.own.Record = r
 	err := c.write()
 	if c.top = (store.Block{Slot: c.member.Own.Slot, Block: c.own.Block}); err != nil {
 		return err
 	}
-	return c.member.Check()
+	return c.checkAlive()
+}
+
+// checkAlive follows a write that any successor must see. Our clock cannot tell whether there
+// is one, since it stands still while a virtual machine is paused.
+func (c *Claim) checkAlive() error {
+	err := c.set.Survey()
+	return cmp.Or(c.member.Check(), err)
 }
 
 func (c *Claim) writeData(buffer int, data []byte) error {
