@@ -81,7 +81,7 @@ func wantOldBeforeNew(t *testing.T, log string) {
 type slotWatch struct {
 	mu            sync.Mutex
 	after, before time.Time
-	free          bool
+	free          bool // that change gave its leases up
 }
 
 func watchSlot(t *testing.T, storage string) *slotWatch {
@@ -99,7 +99,7 @@ func watchSlot(t *testing.T, storage string) *slotWatch {
 			}
 			if !slices.Equal(host.Slot, last) {
 				w.mu.Lock()
-				w.after, w.before, w.free = previous, time.Now(), host.Liveness == lease.HostFree
+				w.after, w.before, w.free = previous, time.Now(), host.Liveness == lease.HostFree || host.Liveness == lease.HostDead
 				w.mu.Unlock()
 			}
 			last, previous = host.Slot, began

@@ -112,7 +112,7 @@ func TestDirectAndSanlockLeaveNativeStorageAlone(t *testing.T) {
 func TestDaemonThatKeepsCrashingUsesUpNoSlots(t *testing.T) {
 	t.Parallel()
 	disk := rig.NativeDisks(t, 1, "--hosts", "1", "--resources", "1", "--ttl", endlessTTL)[0]
-	h := rig.Mount(t, disk)
+	h := mountWithRunDir(t, disk, rig.Dir(t)+"/run")
 	for range 10 {
 		h.Signal(syscall.SIGKILL)
 		h.Wait()
