@@ -54,8 +54,8 @@ func TestHoldersAreGoneBeforeTheNextHostStarts(t *testing.T) {
 
 			granted := h.finish(waiter)
 			after, before, left := slot.last()
-			if early := granted.Sub(after) < dead; early && !(left && tc.mayLeave) || granted.Sub(before) > dead+3*rig.T {
-				t.Errorf("the lease moved %v to %v after the slot's last change", granted.Sub(before), granted.Sub(after))
+			if timely := granted.Sub(after) >= dead && granted.Sub(before) <= dead+3*rig.T; !timely && !(left && tc.mayLeave) {
+				t.Errorf("the lease moved %v to %v after the last renewal", granted.Sub(before), granted.Sub(after))
 			}
 			if tc.stillJoined {
 				rig.Start(t, `cd "$1"; ls; cat .status; flock -n r true`, h.old.Path("")).Want(71, "r\nstate failed\n", "No locks available")

@@ -77,11 +77,11 @@ func wantOldBeforeNew(t *testing.T, log string) {
 	}
 }
 
-// slotWatch notes between which two looks host 1's slot last changed.
+// slotWatch notes between which two looks host 1's slot was last renewed.
 type slotWatch struct {
 	mu            sync.Mutex
 	after, before time.Time
-	free          bool // that change gave its leases up
+	free          bool // it has since been given up, or freed by another host of this machine
 }
 
 func watchSlot(t *testing.T, storage string) *slotWatch {
@@ -99,7 +99,9 @@ func watchSlot(t *testing.T, storage string) *slotWatch {
 			}
 			if !slices.Equal(host.Slot, last) {
 				w.mu.Lock()
-				w.after, w.before, w.free = previous, time.Now(), host.Liveness == lease.HostFree || host.Liveness == lease.HostDead
+				if w.free = host.Liveness == lease.HostFree || host.Liveness == lease.HostDead; !w.free {
+					w.after, w.before = previous, time.Now()
+				}
 				w.mu.Unlock()
 			}
 			last, previous = host.Slot, began
