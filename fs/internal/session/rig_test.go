@@ -35,7 +35,9 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Parallel()
 	join := lease.JoinOptions{HostName: "here"}
-	ls, host, err := lease.Create(t.Context(), filepath.Join(t.TempDir(), "leases.img"), "jobs", lease.FormatOptions{IOTimeout: 3 * time.Second}, lease.Options{}, join)
+	// In this format the host that comes with a lockspace is kept, so a test can fail it.
+	format := lease.FormatOptions{Format: lease.Sanlock, IOTimeout: 3 * time.Second}
+	ls, host, err := lease.Create(t.Context(), filepath.Join(t.TempDir(), "leases.img"), "jobs", format, lease.Options{}, join)
 	if err != nil {
 		t.Fatal(err)
 	}
