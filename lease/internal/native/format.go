@@ -288,6 +288,7 @@ func (p *Plan) Publish() (err error) {
 	for _, f := range p.disks {
 		err = cmp.Or(err, f.File.Publish())
 	}
+	p.began = p.env.Now() // only now can the hosts of a file that had the name notice
 	return err
 }
 
