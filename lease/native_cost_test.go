@@ -46,7 +46,7 @@ func TestNativeUncontendedCycleIsTwoWritesOnEachDisk(t *testing.T) {
 						s.must(err)
 						s.release(j)
 					})
-					s.want(!slices.ContainsFunc(costs, func(c diskCost) bool { return c.writes != 2 }), fmt.Sprintf("shared %v: it costs %+v", shared, costs))
+					s.want(!slices.ContainsFunc(costs, func(c diskCost) bool { return c.writes != 2 || c.reads > 3 && (host == a || shared) }), fmt.Sprintf("shared %v: it costs %+v", shared, costs))
 				}
 			}
 		})

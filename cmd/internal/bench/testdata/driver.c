@@ -117,9 +117,8 @@ static void start_bare(void)
 static void get(size_t size) { check("read", pread(fd, buffer, size, AREA) - (long)size); }
 static void put(int sector) { check("write", pwrite(fd, buffer, SECTOR, AREA + sector * SECTOR) - SECTOR); }
 
-/* A scan is the area's blocks, and then the heartbeats. */
-static void scan_area(void) { get(scan), get(scan); }
-static void bare_acquire(void) { scan_area(), put(2), scan_area(); }
+/* The area's blocks, the claim, the blocks again, and the heartbeats. */
+static void bare_acquire(void) { get(scan), put(2), get(scan), get(scan); }
 static void bare_release(void) { put(2); }
 
 static int succeeds(void)

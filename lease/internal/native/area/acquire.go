@@ -87,7 +87,7 @@ func (c *Claim) attempt(ctx context.Context, w queue.Want, round func(beaten boo
 
 // round makes one claim, and returns nil if that has given us the lease.
 func (c *Claim) round(w queue.Want, beaten bool) error {
-	v, err := c.scan(false)
+	v, err := c.look()
 	if err = cmp.Or(err, c.member.Recovering(), c.checkLife(v.View)); err != nil {
 		return err
 	}

@@ -92,6 +92,19 @@ func (c *Claim) scan(write bool) (scanned, error) {
 	return v, cmp.Or(c.member.Check(), err)
 }
 
+// look is the scan before a claim, which decides only whether to make one. So if we know
+// our own block, it leaves the disks' checks to the scan that follows, or to any sign of trouble.
+func (c *Claim) look() (scanned, error) {
+	if c.own.Stamp != (layout.Stamp{}) {
+		gone := c.set.Gone()
+		v, err := c.set.Glance(c.area)
+		if err == nil && v.Block(c.member.Own.Slot).Stamp == c.own.durable && c.checkLife(v) == nil {
+			return scanned{v, gone}, c.member.Check()
+		}
+	}
+	return c.scan(false)
+}
+
 // take checks a view against what we have written.
 func (c *Claim) take(v store.View) error {
 	seen := v.Block(c.member.Own.Slot)

@@ -19,7 +19,11 @@ type Table struct {
 
 	mu     sync.Mutex
 	blocks map[layout.Area]*ownBlock
+	recent []layout.Area // each is a user of its block
 }
+
+// maxRecent is how many blocks are remembered while nothing else uses them.
+const maxRecent = 256
 
 // NewTable returns an empty one.
 func NewTable(m *member.Member) *Table {
@@ -49,24 +53,37 @@ type ownBlock struct {
 func (c *Claim) with(fn func() error) error {
 	t := c.table
 	if c.own == nil {
-		t.mu.Lock()
-		if t.blocks[c.area] == nil {
-			t.blocks[c.area] = new(ownBlock)
-		}
-		c.own = t.blocks[c.area]
-		c.own.users++
-		t.mu.Unlock()
+		c.own = t.use(c.area)
 	}
 	err := c.own.line.Do(c.set.Env, fn)
 	if !c.Outstanding() {
 		t.mu.Lock()
-		if c.own.users--; c.own.users == 0 {
-			delete(t.blocks, c.area)
-		}
+		defer t.mu.Unlock()
+		t.drop(c.area)
 		c.own = nil
-		t.mu.Unlock()
 	}
 	return err
+}
+
+func (t *Table) use(a layout.Area) *ownBlock {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.blocks[a] == nil {
+		t.blocks[a] = &ownBlock{users: 1}
+		if t.recent = append(t.recent, a); len(t.recent) > maxRecent {
+			t.drop(t.recent[0])
+			t.recent = t.recent[1:]
+		}
+	}
+	t.blocks[a].users++
+	return t.blocks[a]
+}
+
+// drop runs under t.mu.
+func (t *Table) drop(a layout.Area) {
+	if t.blocks[a].users--; t.blocks[a].users == 0 {
+		delete(t.blocks, a)
+	}
 }
 
 // resume keeps what the slot's earlier claims and owners have left.

@@ -95,6 +95,18 @@ func (s *Set) Scan(a layout.Area) (View, error) {
 	return Merge(a, copies), err
 }
 
+// Glance is Scan with no proof that the disks still have all that they were given.
+func (s *Set) Glance(a layout.Area) (View, error) {
+	copies, err := Step(s, Unordered, func(d *Disk) (Copy, error) {
+		copies, flaws, err := d.ReadBlocks(a, 1)
+		if err != nil {
+			return nil, err
+		}
+		return copies[0], flaws[0]
+	})
+	return Merge(a, copies), err
+}
+
 // Stride is how many areas are read at once.
 func (s *Set) Stride() int { return max(1, int((2<<20)/s.Sectors(s.Slots()))) }
 
