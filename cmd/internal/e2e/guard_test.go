@@ -60,7 +60,7 @@ func TestNothingIsGrantedWithoutAGuard(t *testing.T) {
 // A daemon that can open no file never gets through its first scan.
 func TestGuardSendsTheSIGTERMThatTheDaemonOwes(t *testing.T) {
 	t.Parallel()
-	h := newMount(t, rig.Binary(), "--fence-timeout", "4")
+	h := newMount(t, rig.Binary(), "--fence-timeout", "16") // the guard has from 4 s to 8 s
 	holder := h.Hold("r")
 	var limit unix.Rlimit
 	rig.Must(t, unix.Prlimit(h.PID, unix.RLIMIT_NOFILE, nil, &limit))

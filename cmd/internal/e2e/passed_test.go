@@ -65,7 +65,8 @@ subprocess.run(["bash", "-c", "orphan dies-orphan"]); print("dies-server", os.ge
 
 func TestTakersOtherChildrenOutliveTwoLossesInARow(t *testing.T) {
 	t.Parallel()
-	h, other, c := newMount(t, rig.Binary()), newMount(t, rig.Binary()), cast{}
+	// The job must last until the second loss, which then kills it.
+	h, other, c := newMount(t, rig.Binary(), "--fence-timeout", "60"), newMount(t, rig.Binary()), cast{}
 	c.start(t, h, `exec 8>a 9>`+other.Path("b")+`; ( trap '' TERM; exec sleep 600 ) & echo dies-job $!; exec 8>&- 9>&-; sleep 600 & echo bystander $!; echo giver $$; wait; exec sleep 600`, "dies-job", "bystander", "giver")
 	first := rig.Leasefs(t, "umount", "--force", h.Mountpoint)
 	h.AwaitLog("signal=SIGTERM")

@@ -61,7 +61,7 @@ func TestHolderThatCannotBeLookedAtIsFoundByItsTag(t *testing.T) {
 	must(t, err)
 	holder, err := proc.Read(sleeper(t))
 	must(t, err)
-	g := Grant{File: File{1, 1}, Name: NameOf("r")}
+	g := Grant{File: File{1, 1 << 30}, Name: NameOf("r")}
 	must(t, lineage.TagTaker(&g, holder, holder.PID, nil))
 	tracker := NewTracker(Scope{Lineage: lineage, Cause: Storage, HandedOn: func(*Grant) *atomic.Bool { return new(atomic.Bool) }})
 	defer tracker.Close()

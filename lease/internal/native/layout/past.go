@@ -60,10 +60,19 @@ func (p *Past) fields(c *codec, usual string) {
 	c.need(p.Outcome <= Unpinned)
 }
 
+// Bytes that a block and a Past take, besides their texts.
+const blockSize, pastSize = 182, 24
+
 // Trim drops the oldest holds until the block fits its sector.
 func (b *Block) Trim() {
-	const room = checksumAt - headerSize
-	for b.Past = b.Past[:min(len(b.Past), maxPast)]; len(b.Past) > 0 && len(encodeData(b.fields)) > room; {
-		b.Past = b.Past[:len(b.Past)-1]
+	room := checksumAt - headerSize - blockSize - len(b.Command) - len(b.Note) - len(b.Name)
+	for i, p := range b.Past {
+		if room -= pastSize + len(p.Command); p.Name != b.Name {
+			room -= len(p.Name)
+		}
+		if room < 0 {
+			b.Past = b.Past[:i]
+			return
+		}
 	}
 }
