@@ -164,8 +164,8 @@ func TestWaiterEndedInMidBallotLeavesNothingHeld(t *testing.T) {
 	path := rig.NewFaultyPath(t, storage)
 	hosts := rig.Mounts(t, path.Path, storage)
 	rig.Start(t, `touch "$1"`, hosts[0].Path("r")).Want(0)
-	// With slow reads an acquisition takes at least four times 0.6 T. Aim at each.
-	for step := range 4 {
+	// Each of an acquisition's reads then takes 0.6 T. Aim at each.
+	for step := range rig.ByFormat(3, 4) {
 		for _, script := range []string{`exec 8<"$1"; echo go; read -r _ <"$2"; exec flock 8`, `echo go; read -r _ <"$2"; exec 9>"$1"`} {
 			gate := filepath.Join(rig.Dir(t), "gate")
 			rig.Must(t, syscall.Mkfifo(gate, 0o600))

@@ -30,9 +30,9 @@ func Unpacked(t testing.TB, packages ...string) string {
 
 // machine sets up the namespaces of OnMachine.
 const machine = `set -e
-	# Copies of other tests' mounts would keep those alive.
+	# Copies of other tests' mounts would keep those alive. Some go by themselves meanwhile.
 	findmnt -rn -o FSTYPE,TARGET | while read -r type target; do
-		case $type in fuse.*) umount -cilnq "$target" || : ;; esac
+		case $type in fuse.*) umount -cilnq "$target" 2>/dev/null || : ;; esac
 	done
 	mkdir dev; mount -n -t tmpfs -o mode=755 dev dev
 	cp -a /dev/{null,zero,urandom,tty,fuse,fd,stdin,stdout,stderr} dev

@@ -70,6 +70,19 @@ func Of(id proc.ID) *Birth {
 	return b
 }
 
+// Line returns the latest birth with a PID and those of its ancestors, for as long as
+// each is known to be its Parent's own child.
+func Line(pid int) (line []*Birth) {
+	r := machine()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.catchUp()
+	for b := r.latest[pid]; b != nil && b.Parent != nil && b.depth < maxDepth; b = b.Parent {
+		line = append(line, b)
+	}
+	return line
+}
+
 type record struct {
 	began   time.Duration
 	rings   []ring

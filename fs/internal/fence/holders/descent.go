@@ -45,6 +45,22 @@ func (s *survey) startedUnder(p *sighting) (leases []*Grant) {
 	return leases
 }
 
+// isBystandersChild reports whether a process descends from one that was seen to have
+// nothing to pass on, by a fork after that look.
+func (s *survey) isBystandersChild(pid int) bool {
+	line := births.Line(pid)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, child := range line {
+		if p := s.seen[child.Parent.PID]; p != nil && child.Parent.Is(p.ID) {
+			ours := func(f proc.File) bool { return len(s.grantsOn(f)) > 0 }
+			involved := s.tracked[p.PID] != nil || s.takers[p.PID] != nil || len(s.trace(p.tag).ours) > 0 || slices.ContainsFunc(p.files, ours)
+			return !involved && child.At > p.at && !births.Missed(p.at)
+		}
+	}
+	return false
+}
+
 // MayMissOrphans reports whether births under any of the grants have gone unrecorded.
 func MayMissOrphans(grants []Grant) bool {
 	return slices.ContainsFunc(grants, func(g Grant) bool { return births.Missed(g.Tag.time()) })

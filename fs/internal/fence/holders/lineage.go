@@ -183,7 +183,7 @@ func (l *Lineage) Sweep() {
 			defer noting.Unlock()
 			borne = append(borne, labelOf(pid, l.prefix).tag)
 			return true
-		})
+		}, nil)
 		sure = sure && complete && len(stuck) == 0
 	}
 	noting.Lock()

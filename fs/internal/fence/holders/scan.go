@@ -35,7 +35,8 @@ type scanner struct {
 // scan returns the processes whose looks are stuck, and whether it is sure to have
 // missed no other. One that exits before its look has ended may have left a child
 // that the listing lacks. So it lists again, for up to the given time, until none has.
-func (s *scanner) scan(patience time.Duration, look func(pid int) bool) (stuck []int, sure bool) {
+// A machine that never stops forking gets there only if skip spares it most looks.
+func (s *scanner) scan(patience time.Duration, look, skip func(pid int) bool) (stuck []int, sure bool) {
 	listed := map[int]bool{}
 	for until := (time.Time{}); until.IsZero() || time.Now().Before(until); {
 		pids, err := proc.List()
@@ -49,7 +50,7 @@ func (s *scanner) scan(patience time.Duration, look func(pid int) bool) (stuck [
 			}
 			known := listed[pid]
 			listed[pid] = true
-			return known || looking
+			return known || looking || skip != nil && skip(pid)
 		})
 		outcome := s.lookAtAll(pids, look)
 		if outcome != missed {

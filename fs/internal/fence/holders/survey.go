@@ -6,8 +6,10 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/births"
+	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/mounts"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
@@ -30,6 +32,7 @@ type survey struct {
 	seen     map[int]*sighting
 	traced   map[Tag]*trace
 	blind    bool // someone could not be recorded
+	met      bool // a holder, even one that has exited since and may have left a child
 }
 
 // sighting is one process as a scan saw it.
@@ -40,6 +43,7 @@ type sighting struct {
 	// readable says that it has no others, and was not exiting, which closes them all.
 	readable bool
 	birth    *births.Birth
+	at       time.Duration // when the look ended
 }
 
 // trace is where a tag leads.
@@ -79,6 +83,7 @@ func (s *survey) look(pid int) bool {
 		status, err := proc.ReadStatus(pid)
 		p.readable = p.readable && err == nil && status.HasMemory()
 	}
+	p.at = shared.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.settling {
@@ -181,7 +186,7 @@ func (s *survey) grantsOn(f proc.File) []*Grant {
 // record tracks a holder, and tags it so that its orphans are found too.
 func (s *survey) record(p *sighting, leases []*Grant, permitted bool, missing []Tag) {
 	t := s.tracked[p.PID]
-	if t == nil {
+	if s.met = true; t == nil {
 		pidfd, err := p.open(s.prefix)
 		if err != nil {
 			s.blind = s.blind || err != unix.ESRCH

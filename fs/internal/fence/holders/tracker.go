@@ -85,7 +85,7 @@ func (t *Tracker) Scan(grants []Grant) (none bool) {
 	// Signals wait for a scan. So only the second is thorough, and those that may be the last.
 	t.scans++
 	s.hasty = t.scans == 1 || t.scans > 2 && before > 0
-	stuck, sure := t.scanner.scan(patience, s.look)
+	stuck, sure := t.scanner.scan(patience, s.look, s.isBystandersChild)
 	s.settle(stuck)
 	sure = sure && !s.blind
 	t.report(unix.SIGKILL)
@@ -98,7 +98,7 @@ func (t *Tracker) Scan(grants []Grant) (none bool) {
 			delete(t.blocked, f)
 		}
 	}
-	return sure && !s.hasty && before == 0 && len(t.tracked) == 0
+	return sure && !s.hasty && before == 0 && !s.met
 }
 
 func (t *Tracker) block(f File) {
