@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/rig"
 )
@@ -22,8 +23,14 @@ func trafficOf(t *testing.T, resources, script string) traffic {
 		rig.Must(t, err)
 		return so
 	}
-	inDir(t, h, `exec 9>r; flock -u 9`).Want(0)
-	before := now()
+	// A new mount reads all the names once, in the background. This listing begins later.
+	inDir(t, h, `ls; exec 9>r; flock -u 9`).Want(0)
+	var before traffic
+	rig.Eventually(t, "the disk is idle", func() bool {
+		before = now()
+		time.Sleep(rig.T / 4)
+		return now() == before
+	})
 	inDir(t, h, script).Want(0)
 	after := now()
 	return traffic{after.sectorsRead - before.sectorsRead, after.sectorsWritten - before.sectorsWritten}
