@@ -32,10 +32,12 @@ type identity struct {
 
 type status struct {
 	identity
-	kind    uint16
-	links   uint32
+	kind  uint16
+	links uint32
+	// These are not asked for, so they may be 0. A local file system that has been asked
+	// for a time stores a new one with the next write, which can double its cost.
 	changed unix.StatxTimestamp
-	size    int64 // not asked for, so only a hint
+	size    int64
 }
 
 // stat asks for the link count, without which NFS answers from its cache. It
@@ -45,7 +47,7 @@ func stat(dirFD int, path string, flags int) (status, error) {
 		flags |= unix.AT_STATX_FORCE_SYNC
 	}
 	var st unix.Statx_t
-	err := unix.Statx(dirFD, path, flags, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_NLINK|unix.STATX_CTIME, &st)
+	err := unix.Statx(dirFD, path, flags, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_NLINK, &st)
 	if err != nil {
 		return status{}, &os.PathError{Op: "stat", Path: path, Err: err}
 	}

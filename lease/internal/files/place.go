@@ -147,6 +147,9 @@ func (f *File) at(path string) error {
 // an NFS server hands out again while we have the old one open. If it is f's own,
 // fetching it has just refreshed our cache, and the server need not be asked.
 func (f *File) succeededBy(s status) bool {
+	if s.changed == (unix.StatxTimestamp{}) {
+		return f.unlinked()
+	}
 	cached, err := statOpen(f.File, unix.AT_STATX_DONT_SYNC)
 	return (err != nil || cached.changed != s.changed) && f.unlinked()
 }
