@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 	}
 }
 
-// image unpacks one of the images that sanlock wrote.
+// image unpacks one of the test images.
 func image(t *testing.T, name string) string {
 	packed, err := gzip.NewReader(bytes.NewReader([]byte(rig.Read("../../../lease/testdata/" + name + ".img.gz"))))
 	rig.Must(t, err)

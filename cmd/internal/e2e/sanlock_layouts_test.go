@@ -172,7 +172,7 @@ func TestEveryReferenceImageShowsItsState(t *testing.T) {
 	}
 	packed, err := filepath.Glob("../../../lease/testdata/*.img.gz")
 	rig.Must(t, err)
-	wantEqual(t, "the number of images", len(packed), len(images))
+	wantEqual(t, "the number of images", len(packed), len(images)+1) // and the native one
 	for name, want := range images {
 		storage := image(t, name)
 		before := rig.Read(storage)
