@@ -19,9 +19,16 @@ type buffer struct {
 	class int
 }
 
-// bufferPool keeps buffers in power-of-two size classes.
+// bufferPool keeps buffers in size classes.
 type bufferPool struct {
-	classes [bits.UintSize]sync.Pool
+	classes [4 * bits.UintSize]sync.Pool
+}
+
+// classOf rounds a size up, by a quarter at most: a burst of calls has a buffer each.
+func classOf(size int) (class, room int) {
+	last := max(size, memoryAlign) - 1
+	shift := bits.Len(uint(last)) - 3
+	return 4*shift + last>>shift - 4, (last>>shift + 1) << shift
 }
 
 func (p *bufferPool) get(size int) *buffer {
@@ -31,10 +38,10 @@ func (p *bufferPool) get(size int) *buffer {
 			return b
 		}
 	}
-	class := bits.Len(uint(max(size, memoryAlign) - 1))
+	class, room := classOf(size)
 	b, ok := p.classes[class].Get().(*buffer)
 	if !ok {
-		b = &buffer{bytes: aligned(1 << class), class: class}
+		b = &buffer{bytes: aligned(room), class: class}
 	}
 	b.bytes = b.bytes[:size]
 	return b

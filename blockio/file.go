@@ -50,15 +50,20 @@ type transfer struct {
 
 // Read implements [Device].
 func (f *File) Read(p []byte, off int64, timeout time.Duration) error {
-	if err := f.run(false, p, off, timeout); err != nil {
-		return fmt.Errorf("read %d bytes at offset %d of %s: %w", len(p), off, f.path, err)
+	return f.View(off, len(p), timeout, func(sectors []byte) { copy(p, sectors) })
+}
+
+// View is Read without the copy. It lends the sectors to use whenever Read would fill p.
+func (f *File) View(off int64, length int, timeout time.Duration, use func(sectors []byte)) error {
+	if err := f.run(false, off, length, timeout, use); err != nil {
+		return fmt.Errorf("read %d bytes at offset %d of %s: %w", length, off, f.path, err)
 	}
 	return nil
 }
 
 // Write implements [Device].
 func (f *File) Write(p []byte, off int64, timeout time.Duration) error {
-	if err := f.run(true, p, off, timeout); err != nil {
+	if err := f.run(true, off, len(p), timeout, func(sectors []byte) { copy(sectors, p) }); err != nil {
 		return fmt.Errorf("write %d bytes at offset %d of %s: %w", len(p), off, f.path, err)
 	}
 	return nil
@@ -95,14 +100,15 @@ func (f *File) Close() error {
 	return err
 }
 
-func (f *File) run(write bool, p []byte, off int64, timeout time.Duration) error {
-	t := &transfer{write: write, off: off, length: int64(len(p)), done: make(chan error, 1)}
+// run lends its buffer to use before a write, or after a read.
+func (f *File) run(write bool, off int64, length int, timeout time.Duration, use func([]byte)) error {
+	t := &transfer{write: write, off: off, length: int64(length), done: make(chan error, 1)}
 	if err := f.admit(t); err != nil {
 		return err
 	}
-	t.buffer = f.buffers.get(len(p))
+	t.buffer = f.buffers.get(length)
 	if write {
-		copy(t.buffer.bytes, p)
+		use(t.buffer.bytes)
 	}
 	go func() { f.finish(t, f.syscall(t)) }()
 
@@ -118,7 +124,7 @@ func (f *File) run(write bool, p []byte, off int64, timeout time.Duration) error
 		err = <-t.done
 	}
 	if !write && (err == nil || err == ErrPastEnd) {
-		copy(p, t.buffer.bytes)
+		use(t.buffer.bytes)
 	}
 	f.buffers.put(t.buffer)
 	return err

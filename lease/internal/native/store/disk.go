@@ -49,8 +49,12 @@ func (d *Disk) File() blockio.Device {
 	return d.files[len(d.files)-1]
 }
 
-// Read asks a disk that hangs only for its head, since each call that is stuck takes a thread.
 func (d *Disk) Read(p []byte, off int64, timeout time.Duration) error {
+	return d.view(off, int64(len(p)), timeout, func(sectors []byte) { copy(p, sectors) })
+}
+
+// view asks a disk that hangs only for its head, since each call that is stuck takes a thread.
+func (d *Disk) view(off, length int64, timeout time.Duration, use func([]byte)) error {
 	file := d.File()
 	if file == nil {
 		return d.Problem()
@@ -59,7 +63,7 @@ func (d *Disk) Read(p []byte, off int64, timeout time.Duration) error {
 			return err
 		}
 	}
-	err := file.Read(p, off, timeout)
+	err := view(file, off, length, timeout, use)
 	if errors.Is(err, blockio.ErrPastEnd) {
 		return cmp.Or(d.ReadHead(), err)
 	} else if errors.Is(err, blockio.ErrTimeout) {

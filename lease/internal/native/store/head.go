@@ -30,17 +30,14 @@ func (d *Disk) ReadHead() error {
 		return last
 	}
 	began, inPlace := s.Env.Now(), d.beginCheck()
-	sectors := borrow(s.HeartbeatAt(s.Slots()))
-	defer buffers.Put(sectors)
-	err := file.Read(*sectors, 0, s.Timeout)
+	var h head
+	err := view(file, 0, s.HeartbeatAt(s.Slots()), s.Timeout, func(sectors []byte) { h = d.decodeHead(sectors) })
 	if err = cmp.Or(inPlace(), err); err == nil {
 		err = s.checkEndOf(file)
 	}
-	var h head
 	if errors.Is(err, blockio.ErrPastEnd) {
 		err = fmt.Errorf("%w: it has been cut short", errs.ErrWentBack)
 	} else if err == nil {
-		h = d.decodeHead(*sectors)
 		if err = h.label.err; err == nil {
 			err = s.checkLabel(h.label.record, d.ID)
 		}

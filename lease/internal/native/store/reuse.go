@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/leasefs/leasefs/blockio"
+	"github.com/leasefs/leasefs/lease/internal/files"
 	"github.com/leasefs/leasefs/lease/internal/native/layout"
 )
 
@@ -13,11 +16,19 @@ import (
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// borrow returns a buffer to read into, and then to put back in buffers.
-func borrow(size int64) *[]byte {
+// view is [blockio.File.View] for any device. What use makes of them counts only if there is no error.
+func view(dev blockio.Device, off, length int64, timeout time.Duration, use func(sectors []byte)) error {
+	if file, ok := dev.(*files.File); ok {
+		return file.View(off, int(length), timeout, use)
+	}
 	b := buffers.Get().(*[]byte)
-	*b = slices.Grow((*b)[:0], int(size))[:size]
-	return b
+	defer buffers.Put(b)
+	*b = slices.Grow((*b)[:0], int(length))[:length]
+	err := dev.Read(*b, off, timeout)
+	if err == nil {
+		use(*b)
+	}
+	return err
 }
 
 // decoded is a sector and what it says. It never changes.

@@ -27,30 +27,35 @@ type View struct {
 // has damage comes with its other blocks, and an error of its own.
 func (d *Disk) ReadBlocks(first layout.Area, count int) (copies []Copy, flaws []error, err error) {
 	s := d.set
-	start := s.BlockAt(first, 0)
-	buffer := borrow(s.Sectors(count * s.Slots()))
-	defer buffers.Put(buffer)
-	sectors := *buffer
-	if err := d.Read(sectors, start, s.Timeout); err != nil {
+	copies, flaws = make([]Copy, count), make([]error, count)
+	err = d.view(s.BlockAt(first, 0), s.Sectors(count*s.Slots()), s.Timeout, func(sectors []byte) {
+		for i := range count {
+			copies[i], flaws[i] = d.decodeBlocks(first+layout.Area(i), sectors[s.Sectors(i*s.Slots()):])
+		}
+	})
+	if err != nil {
 		return nil, nil, err
 	}
-	copies, flaws = make([]Copy, count), make([]error, count)
-	for i := range count {
-		for slot := range s.Slots() {
-			at := s.Sectors(i*s.Slots() + slot)
-			if layout.IsEmpty(sectors[at:]) {
-				continue
-			}
-			b := Block{Slot: slot}
-			if err := layout.Decode(&b.Block, layout.Address{Disk: d.ID, Offset: start + at}, sectors[at:]); err != nil {
-				flaws[i] = err
-			} else if b.Stamp != (layout.Stamp{}) {
-				copies[i] = append(copies[i], b)
-			}
-		}
-		d.scanned(first+layout.Area(i), flaws[i])
+	for i, flaw := range flaws {
+		d.scanned(first+layout.Area(i), flaw)
 	}
 	return copies, flaws, nil
+}
+
+func (d *Disk) decodeBlocks(a layout.Area, sectors []byte) (blocks Copy, flaw error) {
+	for slot := range d.set.Slots() {
+		sector := sectors[d.set.Sectors(slot):]
+		if layout.IsEmpty(sector) {
+			continue
+		}
+		b := Block{Slot: slot}
+		if err := layout.Decode(&b.Block, layout.Address{Disk: d.ID, Offset: d.set.BlockAt(a, slot)}, sector); err != nil {
+			flaw = err
+		} else if b.Stamp != (layout.Stamp{}) {
+			blocks = append(blocks, b)
+		}
+	}
+	return blocks, flaw
 }
 
 // readSound is ReadBlocks for a disk that is to count towards a majority.
