@@ -58,6 +58,27 @@ func TestNativeOpeningThatLandsAfterForgetLetsNobodyIn(t *testing.T) {
 	})
 }
 
+func TestNativeSlotThatOpenedWhileADiskWasAwayIsUsedAgain(t *testing.T) {
+	tell(t, onThreeDisks, func(s *nativeStory) {
+		a, b := s.joinedHost(), s.mounted(stormTTL)
+		s.fail(a.daemon, callsOn(0))
+		s.must(a.Leave())
+		s.on(b, callsOn(2), func(*link, sim.IO) sim.Fate { return sim.Fate{Delay: 10 * time.Millisecond} })
+		s.want(b.join(nil).own().Slot == 0, "the slot is taken for shut")
+	})
+}
+
+func TestNativeSlotOpensOnADiskThatHasJustComeBack(t *testing.T) {
+	tell(t, onThreeDisks, func(s *nativeStory) {
+		a := s.joinedHost()
+		away := s.fail(a.daemon, callsOn(0)).await()
+		close(away.lifted)
+		s.on(a.daemon, callsOn(0), func(*link, sim.IO) sim.Fate { return sim.Fate{Delay: 10 * time.Millisecond} })
+		s.must(a.Leave())
+		s.want(s.doorOn(0, 0).Open, "its door there stays shut")
+	})
+}
+
 func TestNativeForgetSparesALiveHost(t *testing.T) {
 	tell(t, onOneDisk, func(s *nativeStory) {
 		a := s.joinedHost()

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"slices"
+
 	"github.com/leasefs/leasefs/lease/internal/native/layout"
 	"github.com/leasefs/leasefs/lease/internal/quorum"
 )
@@ -55,18 +57,40 @@ type Doors struct {
 	disks  int
 }
 
-// Doors also surveys the heartbeats.
+// Doors also surveys the heartbeats. A slot that was opened while a disk was away is open
+// on no other majority, so the disks that were slower are asked too if they could tip one.
 func (s *Set) Doors() (Doors, error) {
 	copies, err := Step(s, Unordered, (*Disk).ReadEntrances)
-	return Doors{copies, len(s.Config().Members)}, err
+	members := s.Config().Members
+	doors := Doors{copies, len(members)}
+	if err != nil || !doors.undecided(s.Slots()) {
+		return doors, err
+	}
+	rest := slices.DeleteFunc(slices.Clone(members), func(d *Disk) bool {
+		return slices.ContainsFunc(copies, func(c Entrances) bool { return c.Disk == d })
+	})
+	doors.Copies = append(copies, askBriefly(s, rest, (*Disk).ReadEntrances)...)
+	return doors, nil
+}
+
+func (d Doors) undecided(slots int) bool {
+	for slot := range slots {
+		if d.OpenFor(slot) == 0 && d.openWith(slot, d.disks-len(d.Copies)) != 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // OpenFor returns the generation for which a slot is open on a majority, or 0.
-func (d Doors) OpenFor(slot int) uint64 {
+func (d Doors) OpenFor(slot int) uint64 { return d.openWith(slot, 0) }
+
+// openWith is OpenFor if so many more disks agreed.
+func (d Doors) openWith(slot, more int) uint64 {
 	votes := map[uint64]int{}
 	for _, c := range d.Copies {
 		generation := c.Slots[slot].OpenFor()
-		if votes[generation]++; quorum.IsMajority(votes[generation], d.disks) {
+		if votes[generation]++; generation != 0 && quorum.IsMajority(votes[generation]+more, d.disks) {
 			return generation
 		}
 	}

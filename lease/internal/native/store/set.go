@@ -148,10 +148,30 @@ func Step[T Result](s *Set, lane int64, step func(*Disk) (T, error)) ([]T, error
 	}
 }
 
-// Each calls step for each disk that answered at its last use, and waits for them all. The
-// error is set unless that has succeeded on a majority. Nothing else may be writing those sectors.
+// briefly is how long a disk is waited for when a majority would do, but all would do better.
+const briefly = 100 * time.Millisecond
+
+// askBriefly returns the results of the reads that succeed in that time.
+func askBriefly[T Result](s *Set, disks []*Disk, read func(*Disk) (T, error)) (results []T) {
+	all, failures, calls := make([]T, len(disks)), make([]error, len(disks)), []<-chan struct{}(nil)
+	for i, d := range disks {
+		calls = append(calls, s.Env.Go(func() { all[i], failures[i] = read(d) }))
+	}
+	until := s.Env.Now() + briefly
+	for i, done := range calls {
+		if s.Env.Wait(max(until-s.Env.Now(), time.Millisecond), done); env.Closed(done) && failures[i] == nil {
+			results = append(results, all[i])
+		}
+	}
+	return results
+}
+
+// Each calls step for each disk that answers, and waits for them all. The error is set
+// unless that has succeeded on a majority. Nothing else may be writing those sectors.
 func (s *Set) Each(step func(*Disk) error) error {
 	members := s.Config().Members
+	// After a mount or an outage, the last disk is often only a moment behind.
+	askBriefly(s, slices.DeleteFunc(slices.Clone(members), (*Disk).answers), func(d *Disk) (*Disk, error) { return d, d.ReadHead() })
 	failures, calls := make([]error, len(members)), []<-chan struct{}(nil)
 	for i, d := range members {
 		if failures[i] = d.Problem(); d.answers() {
