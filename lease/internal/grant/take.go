@@ -74,7 +74,7 @@ func (a *attempt) run(ctx context.Context, waiting func()) error {
 	for {
 		err := a.once(ctx)
 		conflict, _ := errors.AsType[*queue.Conflict](err)
-		if conflict != nil && a.host.env.Now() >= a.lookAt {
+		if conflict != nil && !conflict.Current && a.host.env.Now() >= a.lookAt {
 			// What is left of a deleted resource can look held.
 			a.lookAt = a.host.env.Now() + a.host.lookPeriod()
 			if gone := a.claim.Exists(); errors.Is(gone, errs.ErrNotFound) {

@@ -52,6 +52,8 @@ type Conflict struct {
 	Queued bool
 	// Brief says that the owner is on its way to becoming a sharer, or to letting go.
 	Brief bool
+	// Current says that the same read showed the resource not to have been deleted.
+	Current bool
 	// Lver and Ahead tell a waiter how the queue moves, and how far it has to go.
 	Lver  uint64
 	Ahead int

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/blockio"
@@ -24,6 +25,8 @@ var (
 type Disk struct {
 	ID  uint64
 	set *Set
+
+	blocks []atomic.Pointer[lastBlock] // by slot
 
 	mu    sync.Mutex
 	path  string

@@ -32,7 +32,7 @@ func view(dev blockio.Device, off, length int64, timeout time.Duration, use func
 }
 
 // decoded is a sector and what it says. It never changes.
-type decoded[T layout.Label | layout.Heartbeat] struct {
+type decoded[T layout.Label | layout.Heartbeat | layout.Block] struct {
 	bytes  [layout.MinSector]byte
 	record T
 	err    error
@@ -73,4 +73,20 @@ func (d *Disk) decodeHead(sectors []byte) head {
 		beat.err, h.beats[slot] = layout.Decode(&beat.record, layout.Address{Disk: d.ID, Offset: at}, sectors[at:]), beat
 	}
 	return *h
+}
+
+// lastBlock is the one of a slot that was decoded last, in whichever area.
+type lastBlock struct {
+	decoded[layout.Block]
+	at int64
+}
+
+func (d *Disk) decodeBlock(a layout.Area, slot int, sector []byte) (*layout.Block, error) {
+	at, b := d.set.BlockAt(a, slot), d.blocks[slot].Load()
+	if b == nil || b.at != at || !b.is(sector) {
+		b = &lastBlock{at: at}
+		b.bytes, b.err = [layout.MinSector]byte(sector), layout.Decode(&b.record, layout.Address{Disk: d.ID, Offset: at}, sector)
+		d.blocks[slot].Store(b)
+	}
+	return &b.record, b.err
 }

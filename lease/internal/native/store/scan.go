@@ -48,11 +48,10 @@ func (d *Disk) decodeBlocks(a layout.Area, sectors []byte) (blocks Copy, flaw er
 		if layout.IsEmpty(sector) {
 			continue
 		}
-		b := Block{Slot: slot}
-		if err := layout.Decode(&b.Block, layout.Address{Disk: d.ID, Offset: d.set.BlockAt(a, slot)}, sector); err != nil {
+		if b, err := d.decodeBlock(a, slot, sector); err != nil {
 			flaw = err
 		} else if b.Stamp != (layout.Stamp{}) {
-			blocks = append(blocks, b)
+			blocks = append(blocks, Block{slot, *b})
 		}
 	}
 	return blocks, flaw

@@ -81,7 +81,7 @@ func (s *Set) disk(id uint64) *Disk {
 		return s.disks[i]
 	}
 	d := &Disk{ID: id, set: s, headErr: errNotFound, seen: make([]layout.Stamp, s.Slots()), readAt: slices.Repeat([]time.Duration{delta.Never}, s.Slots())}
-	s.disks = append(s.disks, d)
+	d.blocks, s.disks = make([]atomic.Pointer[lastBlock], s.Slots()), append(s.disks, d)
 	return d
 }
 
