@@ -30,8 +30,10 @@ func (s *survey) startedUnder(p *sighting) (leases []*Grant) {
 		if !s.isAlive(child) {
 			began = below.At
 		}
-		if t := s.tracked[ancestor.PID]; t != nil && t.permitted && ancestor.Is(t.ID) {
-			leases = append(leases, slices.DeleteFunc(slices.Clone(t.leases), func(g *Grant) bool { return began < g.Tag.time() })...)
+		for _, t := range []*tracked{s.tracked[ancestor.PID], s.departed[ancestor.PID]} {
+			if t != nil && t.permitted && ancestor.Is(t.ID) {
+				leases = append(leases, slices.DeleteFunc(slices.Clone(t.leases), func(g *Grant) bool { return began < g.Tag.time() })...)
+			}
 		}
 		for _, g := range s.takers[ancestor.PID] {
 			if slices.ContainsFunc(g.Takers[:], ancestor.Is) && began >= g.Tag.time() && !s.followsLeaving(p, ancestor, g) && !s.excused(p, g) {

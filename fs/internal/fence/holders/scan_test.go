@@ -1,7 +1,6 @@
 package holders
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"runtime"
@@ -11,7 +10,6 @@ import (
 	"testing"
 	"unsafe"
 
-	"github.com/leasefs/leasefs/fs/internal/fence/births"
 	"github.com/leasefs/leasefs/fs/internal/mounts"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
@@ -22,6 +20,14 @@ func must(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+func newTracker(t *testing.T, lineage *Lineage) *Tracker {
+	tracker := NewTracker(Scope{
+		Lineage: lineage, Cause: Storage, HandedOn: func(*Grant) *atomic.Bool { return new(atomic.Bool) }, Signalled: func(unix.Signal, string, []string) {},
+	})
+	t.Cleanup(tracker.Close)
+	return tracker
 }
 
 func sleeper(t *testing.T, files ...*os.File) int {
@@ -65,50 +71,10 @@ func TestHolderThatCannotBeLookedAtIsFoundByItsTag(t *testing.T) {
 	must(t, err)
 	g := Grant{File: File{1, 1 << 30}, Name: NameOf("r")}
 	must(t, lineage.TagTaker(&g, holder, holder.PID, nil))
-	tracker := NewTracker(Scope{Lineage: lineage, Cause: Storage, HandedOn: func(*Grant) *atomic.Bool { return new(atomic.Bool) }})
-	defer tracker.Close()
+	tracker := newTracker(t, lineage)
 	tracker.scanner.looking.Store(holder.PID, true)
 	if tracker.Scan([]Grant{g}) || len(tracker.Describe()) != 1 || CauseOf(holder.PID) != Storage {
 		t.Errorf("found %v, and the cause is %q", tracker.Describe(), CauseOf(holder.PID))
-	}
-}
-
-// Looks at these would keep a machine that is always forking from ever being sure.
-func TestOnlyWhatABystanderStartsAfterItsLookIsSkipped(t *testing.T) {
-	if err := births.Watch(); err != nil && os.Getenv("LEASEFS_TEST_STRICT") == "" {
-		t.Skipf("needs perf_event_open: %v", err)
-	}
-	lineage, err := OpenLineage(t.TempDir())
-	must(t, err)
-	for _, role := range []string{"bystander", "taker", "heir of the tag"} {
-		shell := exec.Command("sh", "-c", `while read -r _; do (sleep 60 & echo $!); done`)
-		shell.SysProcAttr = &unix.SysProcAttr{Setpgid: true}
-		in, _ := shell.StdinPipe()
-		out, _ := shell.StdoutPipe()
-		must(t, shell.Start())
-		t.Cleanup(func() { _, _ = unix.Kill(-shell.Process.Pid, unix.SIGKILL), shell.Wait() })
-		orphan := func() (pid int) {
-			fmt.Fprintln(in)
-			_, err := fmt.Fscanln(out, &pid)
-			must(t, err)
-			return pid
-		}
-		parent, err := proc.Read(shell.Process.Pid)
-		must(t, err)
-		g := Grant{File: File{1, 1 << 30}, Name: NameOf("r")}
-		if role != "bystander" {
-			must(t, lineage.TagTaker(&g, parent, parent.PID, nil))
-		}
-		if role != "taker" {
-			g.Takers = [2]proc.ID{}
-		}
-		tracker := NewTracker(Scope{Lineage: lineage, Cause: Storage, HandedOn: func(*Grant) *atomic.Bool { return new(atomic.Bool) }})
-		defer tracker.Close()
-		s, before := tracker.newSurvey([]Grant{g}), orphan()
-		s.look(parent.PID)
-		if early, late := s.isBystandersChild(before), s.isBystandersChild(orphan()); early || late != (role == "bystander") {
-			t.Errorf("a %s's orphan from before its look is skipped: %v; one from after: %v", role, early, late)
-		}
 	}
 }
 

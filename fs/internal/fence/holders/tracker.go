@@ -39,6 +39,7 @@ type Tracker struct {
 	scans    int
 	killing  bool
 	tracked  map[int]*tracked
+	departed map[int]*tracked // they may have left children that no scan has seen
 	entries  map[Tag]entry
 	blocked  map[File]int // for how many sure scans no holder has had each
 	unlogged []*tracked
@@ -55,7 +56,7 @@ type tracked struct {
 
 // NewTracker returns a tracker that has recorded nobody.
 func NewTracker(s Scope) *Tracker {
-	return &Tracker{Scope: s, self: unix.Getpid(), tracked: map[int]*tracked{}, entries: map[Tag]entry{}, blocked: map[File]int{}}
+	return &Tracker{Scope: s, self: unix.Getpid(), tracked: map[int]*tracked{}, departed: map[int]*tracked{}, entries: map[Tag]entry{}, blocked: map[File]int{}}
 }
 
 // Close forgets the holders, and lets their other leases be released.
@@ -120,12 +121,13 @@ func (t *Tracker) entry(tag Tag) entry {
 	return e
 }
 
-// prune forgets the holders that have exited, and returns how many are left.
+// prune sets aside the holders that have exited, and returns how many are left.
 func (t *Tracker) prune() int {
 	for id, p := range t.tracked {
 		if exited(p.pidfd) {
 			unix.Close(p.pidfd)
 			delete(t.tracked, id)
+			t.departed[id] = p
 		}
 	}
 	return len(t.tracked)

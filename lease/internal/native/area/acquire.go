@@ -87,14 +87,11 @@ func (c *Claim) attempt(ctx context.Context, w queue.Want, round func(beaten boo
 
 // round makes one claim, and returns nil if that has given us the lease.
 func (c *Claim) round(w queue.Want, beaten bool) error {
-	v, err := c.look()
+	v, err := c.look(w)
 	if err = cmp.Or(err, c.member.Recovering(), c.checkLife(v.View)); err != nil {
 		return err
 	}
-	mode := layout.Exclusive
-	if w.Shared && !v.InDoubt() {
-		mode = layout.Shared
-	}
+	mode := modeFor(w, v)
 	if err := c.standBy(v, w, mode, beaten); err != nil {
 		return err
 	}
@@ -113,6 +110,14 @@ func (c *Claim) round(w queue.Want, beaten bool) error {
 		return cmp.Or(c.write(), err)
 	}
 	return nil
+}
+
+// modeFor has a sharer settle a record first, which takes an exclusive claim.
+func modeFor(w queue.Want, v scanned) layout.Mode {
+	if w.Shared && !v.InDoubt() {
+		return layout.Shared
+	}
+	return layout.Exclusive
 }
 
 // propose makes our block a claim.

@@ -92,17 +92,24 @@ func (c *Claim) scan(write bool) (scanned, error) {
 	return v, cmp.Or(c.member.Check(), err)
 }
 
-// look is the scan before a claim, which decides only whether to make one. So if we know
-// our own block, it leaves the disks' checks to the scan that follows, or to any sign of trouble.
-func (c *Claim) look() (scanned, error) {
-	if c.own.Stamp != (layout.Stamp{}) {
-		gone := c.set.Gone()
-		v, err := c.set.Glance(c.area)
-		if err == nil && v.Block(c.member.Own.Slot).Stamp == c.own.durable && c.checkLife(v) == nil {
-			return scanned{v, gone}, c.member.Check()
+// look is the scan before a claim. If we know our own block it first tries a glance, which a
+// wiped disk or a stale heartbeat can mislead. That does for going ahead, since a real scan
+// follows the claim, and for waiting only until the next real one is due.
+func (c *Claim) look(w queue.Want) (scanned, error) {
+	if c.own.Stamp == (layout.Stamp{}) {
+		return c.scan(false)
+	}
+	v := scanned{gone: c.set.Gone()}
+	var err error
+	if v.View, err = c.set.Glance(c.area); err != nil || v.Block(c.member.Own.Slot).Stamp != c.own.durable || c.checkLife(v.View) != nil {
+		return c.scan(false)
+	}
+	if !w.Blocking || c.set.Env.Now()-c.own.scannedAt >= queue.BeatPeriod {
+		if held, err := c.obstacle(v, modeFor(w, v)); held != nil || err != nil {
+			return c.scan(false)
 		}
 	}
-	return c.scan(false)
+	return v, c.member.Check()
 }
 
 // take checks a view against what we have written.
@@ -116,7 +123,7 @@ func (c *Claim) take(v store.View) error {
 	case c.own.Stamp == layout.Stamp{}:
 		c.own.resume(seen)
 	}
-	c.found, c.top = v, v.Top()
+	c.found, c.top, c.own.scannedAt = v, v.Top(), c.set.Env.Now()
 	return nil
 }
 

@@ -42,11 +42,12 @@ type ownBlock struct {
 
 	line env.Line // orders the use of the rest
 	layout.Block
-	resumed  bool
-	durable  layout.Stamp // of the last that a majority took
-	wroteAt  time.Duration
-	claimant *Claim
-	seats    []*Claim // the last is shown
+	resumed   bool
+	durable   layout.Stamp // of the last that a majority took
+	wroteAt   time.Duration
+	scannedAt time.Duration
+	claimant  *Claim
+	seats     []*Claim // the last is shown
 }
 
 // with runs fn in its turn at our block.
