@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -278,6 +279,26 @@ func TestEachDiskCanBeLostAndReplacedUnderAHolder(t *testing.T) {
 	for _, name := range []string{"value", "during0", "during1", "during2"} {
 		c.wantValue(t, name, "v")
 	}
+}
+
+func TestWipedDiskWithALateHeartbeatCanReplaceItself(t *testing.T) {
+	t.Parallel()
+	p := nativeDisks(t, 3)
+	must(t, joinDisks(t, "a", p...).Leave())
+	image, err := os.ReadFile(p[1])
+	must(t, err)
+	const label, heartbeats = 512, 12 * 512
+	clear(image[:label])
+	clear(image[label+heartbeats:])
+	if image = image[:1<<17]; !slices.Contains(image, 'a') {
+		t.Fatal("the heartbeat is not there")
+	}
+	image[1<<16] = 1
+	must(t, os.WriteFile(p[1], image, 0o600))
+	wantError(t, discoverOne(t, p[0], p[2]).Replace(background, p[1], p[1], nil), ErrRefused, "it has data at byte 65536")
+	image[1<<16] = 0
+	must(t, os.WriteFile(p[1], image, 0o600))
+	must(t, discoverOne(t, p[0], p[2]).Replace(background, p[1], p[1], nil))
 }
 
 func TestRestoreOfTheOnlyDiskEndsItsHolders(t *testing.T) {

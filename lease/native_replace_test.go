@@ -88,6 +88,19 @@ func TestNativeNewDiskHasWhatOnlyOneOtherHad(t *testing.T) {
 	}
 }
 
+func TestNativeReplaceLeavesNoHostWithOneDisk(t *testing.T) {
+	tell(t, onThreeDisks, func(s *nativeStory) {
+		a := s.joinedHost()
+		j, cut := s.take(a, s.create(a, "a")), s.fail(a.daemon, callsOn(2))
+		s.main.Sleep(stormTTL)
+		s.want(!s.newAdmin().replace(0, s.addDisk(nil)), "a disk that the host needs was replaced")
+		s.main.Sleep(stormTTL)
+		s.must(context.Cause(j.lease.Context()))
+		cut.lift()
+		s.replaceFirstDisk(s.newAdmin())
+	})
+}
+
 func TestNativeClearingThatLandsAfterAnotherReplaceHidesNoClaim(t *testing.T) {
 	tell(t, onThreeDisks, func(s *nativeStory) {
 		a, first := s.joinedHost(), s.newAdmin()

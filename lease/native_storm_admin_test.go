@@ -83,7 +83,7 @@ func (d *daemon) replace(place, disk int) bool {
 		d.count(repeatedReplacement)
 	}
 	d.say(d.label).Printf("replaces %s by %s", ls.Disks()[place].Path, target.Path)
-	err := ls.Replace(background, native.Replacement{Old: ls.Disks()[place].Path, New: target, CheckBlank: func(int64) error { return nil }})
+	err := ls.Replace(background, native.Replacement{Old: ls.Disks()[place].Path, New: target, CheckBlank: func(int64, uint64) error { return nil }})
 	d.say(d.label).Printf("has replaced: %v", err)
 	if err == nil {
 		d.count(finishedReplacement)

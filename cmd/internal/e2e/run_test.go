@@ -103,7 +103,7 @@ func runShares(t *testing.T, a, b *rig.Host) {
 }
 
 func runPassesSignals(t *testing.T, a, _ *rig.Host) {
-	job := inDir(t, a, `exec "$LEASEFS" run s bash -c 'for s in HUP QUIT USR1 USR2; do trap "echo $s" $s; done
+	job := inDir(t, a, `exec env --default-signal "$LEASEFS" run s bash -c 'for s in HUP QUIT USR1 USR2; do trap "echo $s" $s; done
 		trap "exit 5" TERM; sleep 600 & echo $! ready; while :; do wait; done'`).AwaitOutput("ready")
 	for _, sig := range []syscall.Signal{syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2} {
 		job.Signal(sig)

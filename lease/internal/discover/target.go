@@ -89,7 +89,10 @@ func (t *Target) Examine() store.Found { return store.Examine(t.Path, t.File, ta
 
 // CheckBlank looks at its first 4 MiB, and the start of each further one up to size. A
 // disk whose filling was cut short passes.
-func (t *Target) CheckBlank(size int64) error {
+func (t *Target) CheckBlank(size int64) error { return t.checkWiped(size, 0) }
+
+// checkWiped also passes records for the disk with that ID: hosts write some before they see a wipe.
+func (t *Target) checkWiped(size int64, disk uint64) error {
 	const mib, sample = 1 << 20, 4096
 	switch found := t.Examine(); {
 	case found.Err == nil && found.Label.Stage == layout.Filling:
@@ -105,6 +108,11 @@ func (t *Target) CheckBlank(size int64) error {
 	for at, length := int64(0), int64(4*mib); at < size; at, length = (at+length+mib-1)/mib*mib, sample {
 		data := make([]byte, min(length, t.Capacity()-at))
 		err := t.Read(data, at, targetTimeout)
+		for i := 0; i+layout.MinSector <= len(data); i += layout.MinSector {
+			if layout.IsFor(layout.Address{Disk: disk, Offset: at + int64(i)}, data[i:]) {
+				clear(data[i:][:layout.MinSector])
+			}
+		}
 		if l := ondisk.DecodeLeader(data); at == 0 && l.Magic == ondisk.DeltaMagic {
 			return errHolds(t.Path, l.Lockspace)
 		} else if i := slices.IndexFunc(data, func(b byte) bool { return b != 0 }); i >= 0 {
@@ -205,5 +213,5 @@ func Replace(ctx context.Context, ls *native.Lockspace, old, path string, progre
 		return err
 	}
 	defer targets.Close()
-	return ls.Replace(ctx, native.Replacement{Old: files.Absolute(old), New: targets[0].native(), CheckBlank: targets[0].CheckBlank, Progress: progress})
+	return ls.Replace(ctx, native.Replacement{Old: files.Absolute(old), New: targets[0].native(), CheckBlank: targets[0].checkWiped, Progress: progress})
 }

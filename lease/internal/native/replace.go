@@ -3,7 +3,6 @@ package native
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -23,7 +22,8 @@ type Replacement struct {
 	Old string
 	New Target
 	// CheckBlank is asked unless New is a disk of this lockspace that is, or is about to be, out.
-	CheckBlank func(size int64) error
+	// It is told the old disk's ID.
+	CheckBlank func(size int64, old uint64) error
 	Progress   func(message string)
 }
 
@@ -48,6 +48,8 @@ func (r Replacement) run(ctx context.Context, s *settings) error {
 	if err != nil {
 		return err
 	} else if err := r.check(h.Set, place); err != nil {
+		return err
+	} else if err := r.awaitOthers(ctx, h, place); err != nil {
 		return err
 	}
 	s.Disks[place].ID = 0
@@ -108,28 +110,7 @@ func (r Replacement) check(set *store.Set, place int) error {
 	case ours:
 		return checkDiskPath(r.New.Path)
 	}
-	return cmp.Or(checkDiskPath(r.New.Path), r.CheckBlank(set.Size()))
-}
-
-// awaitHosts returns when no step of any host can count the old disk any more.
-func (r Replacement) awaitHosts(ctx context.Context, h *Host) error {
-	version, toldAt := h.Set.Config().Version, h.ls.env.Now()
-	for {
-		if err := h.Set.Survey(); err != nil {
-			return err
-		}
-		peers := h.Set.Peers()
-		i := slices.IndexFunc(peers, func(p store.Peer) bool { return p.Problem != nil || !p.Gone && p.Settings.Compare(version) < 0 })
-		if i < 0 {
-			return nil
-		} else if now := h.ls.env.Now(); now-toldAt > progressPeriod {
-			toldAt = now + 4*progressPeriod
-			r.Progress(fmt.Sprintf("waiting for host %d (%q) to drop the old disk, or to expire", peers[i].Host.Host, peers[i].Name))
-		}
-		if err := h.grants.SleepUntil(ctx, h.ls.env.Now()+h.Term.Timeouts.Period()/4); err != nil {
-			return err
-		}
-	}
+	return cmp.Or(checkDiskPath(r.New.Path), r.CheckBlank(set.Size(), c.Disks[place].ID))
 }
 
 // copy gives the new disk all that a majority has.
@@ -180,27 +161,4 @@ func copyArea(set *store.Set, v store.View, f *filling) error {
 		f.put(&b.Block, set.BlockAt(v.Area, b.Slot))
 	}
 	return nil
-}
-
-// awaitUse returns when each host renews on the new disk, so that another can be lost.
-func (r Replacement) awaitUse(ctx context.Context, h *Host, d *store.Disk) error {
-	if err := r.awaitHosts(ctx, h); err != nil {
-		return err
-	}
-	version, e := h.Set.Config().Version, h.ls.env
-	for began := e.Now(); ; {
-		var lacking error
-		for _, p := range h.Set.Peers() {
-			var there layout.Heartbeat
-			if !p.Gone && (d.Get(&there, h.Set.HeartbeatAt(p.Slot)) != nil || there.Settings.Compare(version) < 0) {
-				lacking = errors.Join(lacking, fmt.Errorf("the disk is replaced, but host %d (%q) does not use %s; give it that path, or mount it again with the one that it has",
-					p.Host.Host, p.Name, r.New.Path))
-			}
-		}
-		if lacking == nil || e.Now()-began > 5*h.Set.Timeout {
-			return lacking
-		} else if err := h.grants.SleepUntil(ctx, e.Now()+h.Term.Timeouts.Period()/4); err != nil {
-			return err
-		}
-	}
 }

@@ -102,6 +102,17 @@ var zeros [MinSector]byte
 // IsEmpty reports whether a sector was never written.
 func IsEmpty(sector []byte) bool { return bytes.Equal(sector[:MinSector], zeros[:]) }
 
+// IsFor reports whether a sector has a record of any kind that belongs at that address.
+func IsFor(at Address, sector []byte) bool {
+	var h header
+	h.fields(&codec{bytes: sector[:checksumAt]})
+	return h.isIntact(sector, at.Offset) && h.disk == at.Disk
+}
+
+func (h *header) isIntact(sector []byte, offset int64) bool {
+	return h.magic == Magic && binary.LittleEndian.Uint32(sector[checksumAt:]) == checksum(sector, offset)
+}
+
 // Decode leaves r as it is if the sector is empty. Its errors are errs.ErrDamaged or
 // errs.ErrUnsupported.
 func Decode(r Sectored, at Address, sector []byte) error {
@@ -113,7 +124,7 @@ func Decode(r Sectored, at Address, sector []byte) error {
 	h.fields(c)
 	flaw, what := errs.ErrDamaged, ""
 	switch {
-	case h.magic != Magic || binary.LittleEndian.Uint32(sector[checksumAt:]) != checksum(sector, at.Offset):
+	case !h.isIntact(sector, at.Offset):
 		what = "fails its checksum"
 	case h.version != Version:
 		flaw, what = errs.ErrUnsupported, fmt.Sprintf("is of version %d, which needs a later leasefs", h.version)
