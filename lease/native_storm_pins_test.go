@@ -48,7 +48,7 @@ func (t *membership) pin(ctx context.Context, r Resource) {
 		_, err = t.Unpin(background, r, "")
 		d.expected("unpin", err, ErrNotFound)
 	}
-	if p.leftOver = p.leftOver || err != nil; p.tended == t {
+	if p.leftOver = p.leftOver || p.forced || err != nil; p.tended == t {
 		p.tended = nil
 	}
 }
