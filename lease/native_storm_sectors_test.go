@@ -40,13 +40,16 @@ func areaOf(r Resource) nlayout.Area { return nlayout.Area(r.place().Offset) }
 func (s *nativeStorm) checkSettled(j *job) {
 	area, disks := areaOf(j.lease.Resource()), s.disksInService()
 	var highest nlayout.RecordVersion
+	var ownBallot uint64
 	var tops []nlayout.RecordVersion // of the disks that have no damage there
 	for _, d := range disks {
 		top, sound := nlayout.RecordVersion{}, true
 		for slot := range s.Slots() {
 			var b nlayout.Block
 			sound = d.reads(&b, s.BlockAt(area, slot)) && sound
-			top = later(top, b.Record.Version)
+			if top = later(top, b.Record.Version); slot == j.own().Slot {
+				ownBallot = max(ownBallot, b.Ballot)
+			}
 		}
 		if highest = later(highest, top); sound {
 			tops = append(tops, top)
@@ -57,6 +60,9 @@ func (s *nativeStorm) checkSettled(j *job) {
 			slices.ContainsFunc(disks, func(d diskInService) bool { return d.id == diskIDOf(w.io.Bytes) }) {
 			highest = later(highest, b.Record.Version)
 		}
+	}
+	if j.seated && highest.Ballot >= ownBallot {
+		return // a pin may be committed beside a seat, once that has been admitted
 	}
 	if lacking := slices.DeleteFunc(tops, func(v nlayout.RecordVersion) bool { return v == highest }); quorum.IsMajority(len(lacking), s.diskCount) {
 		s.violate("records", fmt.Sprintf("%s holds %s with one of the records %v, and %v may yet show", j.daemon.label, j.name, lacking, highest))
