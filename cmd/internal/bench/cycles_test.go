@@ -68,8 +68,9 @@ func cycleOn(b *testing.B, r *report, attach func(file string) string) {
 	open, flock := native.byOpen(b), native.contender(b, ", flock", "flock", native.path)
 	unlock, inTurn := native.contender(b, ", flock and unlock", "unlock", native.path), native.contender(b, ", two hosts in turn", "unlock", native.path, native.other)
 	oldOpen, sanlock, floor := old.byOpen(b), newTheirs(b, attach(writtenFile(b, 1))).contender(b, ""), bare(b, attach(writtenFile(b, 1)))
+	fuse := &contender{name: "FUSE's open and close, bare", driver: startDriver(b, nil, "fuse", native.hosts[0].Path(".status"))}
 
-	interleave(r, turns, cyclesInTurn, open, flock, unlock, inTurn, oldOpen, sanlock, floor)
+	interleave(r, turns, cyclesInTurn, open, flock, unlock, inTurn, oldOpen, sanlock, floor, fuse)
 	r.atLeast("sanlock / leasefs open", ratio(sanlock, open), 12)
 	r.atLeast("sanlock / leasefs flock", ratio(sanlock, flock), 12)
 	r.atLeast("sanlock / two hosts in turn", ratio(sanlock, inTurn), 9)

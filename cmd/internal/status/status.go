@@ -4,6 +4,9 @@ package status
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/plain"
@@ -167,19 +170,33 @@ func (h *Host) setSilence(silent, expiry time.Duration) {
 	}
 }
 
+// readers is how many resources are read at once, since each read waits for the storage.
+const readers = 8
+
 // readEach fills in the resources. After a read that failed slowly the rest stay
 // unknown, since each would take as long. read reports whether one still exists.
 func (l *Lockspace) readEach(names []string, read func(i int, r *Resource) (exists bool, err error)) {
-	var hang error
-	for i, name := range names {
-		r, exists, err := newResource(name), true, hang
-		if began := time.Now(); err == nil {
-			if exists, err = read(i, &r); err != nil && time.Since(began) >= time.Second {
-				hang = err
+	var hang atomic.Pointer[string]
+	var wg sync.WaitGroup
+	all := make([]Resource, len(names))
+	for first := range readers {
+		wg.Go(func() {
+			for i := first; i < len(names); i += readers {
+				r, began := newResource(names[i]), time.Now()
+				if r.Problem = hang.Load(); r.Problem != nil {
+					all[i] = r
+					continue
+				}
+				exists, err := read(i, &r)
+				if err != nil && time.Since(began) >= time.Second {
+					hang.Store(problem(err))
+				}
+				if r.Problem = cmp.Or(problem(err), r.Problem); exists {
+					all[i] = r
+				}
 			}
-		}
-		if r.Problem = cmp.Or(problem(err), r.Problem); exists {
-			l.Resources = append(l.Resources, r)
-		}
+		})
 	}
+	wg.Wait()
+	l.Resources = slices.DeleteFunc(all, func(r Resource) bool { return r.Name == "" })
 }

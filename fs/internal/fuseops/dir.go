@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"syscall"
 
@@ -64,6 +65,7 @@ func listSpace(s *session.Space, dir tree.Entry) (children []child, err error) {
 		}
 	}
 	resources, err := s.List(dir.Lists())
+	children = slices.Grow(children, len(resources))
 	for _, r := range resources {
 		_, name := tree.Split(s.Naming.Path(r.Name()))
 		children = append(children, childAt(place{dir.Child(name), s}, r))

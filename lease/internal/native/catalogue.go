@@ -170,6 +170,7 @@ func (c *catalogue) list(dir string, deep bool) ([]grant.Resource, error) {
 
 func appendTree(all []grant.Resource, children map[layout.Directory][]grant.Resource, dir string) []grant.Resource {
 	here := children[layout.DirectoryOf(dir)]
+	all = slices.Grow(all, len(here))
 	slices.SortFunc(here, func(a, b grant.Resource) int { return cmp.Compare(a.Name, b.Name) })
 	for _, r := range here {
 		r.Name = path.Join(dir, r.Name)

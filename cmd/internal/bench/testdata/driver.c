@@ -4,6 +4,7 @@
  *   driver open|flock|shared|unlock FILE...   through mounts, each FILE in turn
  *   driver sanlock RESOURCE                   through sanlock's library
  *   driver bare FILE SCAN_BYTES               only the I/O
+ *   driver fuse FILE                          only an open and a close
  *   driver command|retry PROGRAM ARGS...      a program that does it all
  *
  * Each line on stdin, "COUNT DEADLINE HOLD", asks for cycles until either limit.
@@ -67,6 +68,7 @@ static void nothing(void) {}
 
 static int open_next(int flags) { return check("open", open(args[turn++ % arg_count], flags)); }
 static void by_open(void) { fd = open_next(O_WRONLY); }
+static void by_reading(void) { fd = open_next(O_RDONLY); }
 static void by_flock(void) { check("flock", flock(fd = open_next(O_RDONLY), LOCK_EX)); }
 static void by_shared_flock(void) { check("flock", flock(fd = open_next(O_RDONLY), LOCK_SH)); }
 static void by_close(void) { check("close", close(fd)); }
@@ -175,6 +177,7 @@ static const struct mode {
 	{ "unlock", nothing, by_flock, by_unlock, nothing },
 	{ "sanlock", start_sanlock, acquire, release, nothing },
 	{ "bare", start_bare, bare_acquire, bare_release, nothing },
+	{ "fuse", nothing, by_reading, by_close, nothing },
 	{ "command", nothing, command, nothing, nothing },
 	{ "retry", nothing, retry, nothing, nothing },
 	{ "crowd", crowd, nothing, nothing, nothing },
