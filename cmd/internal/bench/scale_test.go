@@ -59,7 +59,7 @@ func held(b *testing.B, r *report) {
 	}
 	before, resident := surplus(), 0.0
 	for began := time.Now(); time.Since(began) < window; time.Sleep(window / 20) {
-		resident = max(resident, residentMB(b, busy.PID)+residentMB(b, busy.Guard()))
+		resident = max(resident, residentMB(b, busy.Host))
 	}
 	r.atMost("daemon and guard, MB resident", resident, 60)
 	// The two mounts renew out of step, so either can be one renewal ahead.
@@ -73,11 +73,16 @@ const renewalIOs = 3
 // verifyIOs is what a host with many holds reads twice a second: 16 resources, each with the heartbeats.
 const verifyIOs = 2 * 16
 
-func residentMB(b *testing.B, pid int) float64 {
-	var size, pages int
-	_, err := fmt.Sscan(rig.Read(fmt.Sprintf("/proc/%d/statm", pid)), &size, &pages)
-	rig.Must(b, err)
-	return float64(pages*os.Getpagesize()) / 1e6
+// residentMB is the daemon's and its guard's. They share the program's pages, which count once.
+func residentMB(b *testing.B, h *rig.Host) float64 {
+	var own, shared int
+	for _, pid := range []int{h.PID, h.Guard()} {
+		var size, resident, fromFiles int
+		_, err := fmt.Sscan(rig.Read(fmt.Sprintf("/proc/%d/statm", pid)), &size, &resident, &fromFiles)
+		rig.Must(b, err)
+		own, shared = own+resident-fromFiles, max(shared, fromFiles)
+	}
+	return float64((own+shared)*os.Getpagesize()) / 1e6
 }
 
 // filled is a lockspace and how many resources it has. Nothing here takes a lease.
@@ -215,6 +220,6 @@ func scale(b *testing.B, r *report) {
 		}
 		r.atMost(work.name+", larger / smaller", times[1].median().Seconds()/times[0].median().Seconds(), 1.5)
 	}
-	r.figure("the larger one's daemon, MB resident", residentMB(b, lockspaces[1].PID))
+	r.figure("the larger one's daemon and guard, MB resident", residentMB(b, lockspaces[1].Host))
 	r.chart = chart{} // these differ too much to share an axis
 }

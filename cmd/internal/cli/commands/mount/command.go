@@ -123,7 +123,7 @@ func (m *mountFlags) serve(ctx context.Context, log *logs.Log) error {
 		server.Stop()
 		daemon.NotifyStopping("stopping any holders, and leaving")
 	})()
-	go daemon.FitProcs(ctx)
+	go daemon.FitRuntime(ctx)
 	if err = pidFile.Publish(); err == nil {
 		log.Info("mounted", "mountpoint", m.Mountpoint)
 		err = cmp.Or(daemon.Ready(log.File), daemon.NotifyReady("mounted on "+m.Mountpoint))
