@@ -94,6 +94,26 @@ func TestNativeClaimCountsOnlyTheDisksThatTookIt(t *testing.T) {
 }
 
 // Nothing stops a pin's host, so a pause must not get it one beside the next holder.
+func TestNativeUnpinDoesNotPassOverAPinThatMayYetLand(t *testing.T) {
+	tell(t, onOneDisk, func(s *nativeStory) {
+		a, b := s.joinedHost(), s.joinedHost()
+		r := s.create(a, "a")
+		j := s.take(a, r)
+		j.propose("value")
+		s.must(j.lease.SetValue([]byte("value")))
+		s.released(j)
+		a.daemon.crash()
+		late := s.delay(b.daemon, s.blockWrites(areaOf(r), func(b nlayout.Block) bool { return b.Record.Pins > 0 }), false)
+		s.want(b.Pin(background, r, AcquireOptions{}) != nil, "it has pinned without its record")
+		_, err := b.Unpin(background, r, "")
+		s.want(err != nil, "it has unpinned while the record is in flight")
+		late.lift()
+		s.main.Sleep(stormTTL)
+		removed, err := b.Unpin(background, r, "")
+		s.want(removed && err == nil, "the pin was not there to remove")
+	})
+}
+
 func TestNativePinFailsIfItsHostWasPausedInIt(t *testing.T) {
 	isMark := func(b nlayout.Block) bool { return b.Mark != 0 }
 	for _, such := range []func(nlayout.Block) bool{isMark, hasNewRecord} {

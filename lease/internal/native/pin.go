@@ -125,9 +125,10 @@ func (h *Host) Unpin(ctx context.Context, r grant.Resource, hostName string) (re
 		if err = cmp.Or(h.grants.Check(), err); err != nil {
 			return false, err
 		}
-		// A holder that has committed had settled the record, and found no pin.
+		// A holder that has committed had settled the record, and found no pin. A later mark may be a pin's.
 		isHolder := func(b store.Block) bool {
-			return b.Mode == layout.Exclusive && !b.Brief && b.Ballot == v.Record().Author
+			return b.Mode == layout.Exclusive && !b.Brief && b.Ballot == v.Record().Author &&
+				b.Ballot >= v.Highest(func(b store.Block) uint64 { return b.Mark })
 		}
 		if !slices.ContainsFunc(contents.Pins, meant) && (!v.InDoubt() || slices.ContainsFunc(v.Blocks, isHolder)) {
 			return false, nil
