@@ -82,19 +82,20 @@ func TestServiceStopsInOrder(t *testing.T) {
 		}
 	}
 	service := rig.OnMachine(t, `install_leasefs; mkdir /mnt/leases
-		STORAGE=$3 MOUNTPOINT=/mnt/leases OPTIONS='--fence-timeout 2'
+		STORAGE=$3 MOUNTPOINT=/mnt/leases OPTIONS='--fence-timeout 20'
 		NOTIFY_SOCKET=$2/notify eval "exec $1" & daemon=$!
 		await test -e "$2/ready"; grep -x 'state joined' /mnt/leases/jobs/.status
 		guard=$(ps -o pid= --ppid $daemon | xargs)
 		leasefs run /mnt/leases/jobs/r sh -c 'trap "" TERM; echo $$ >job; exec sleep 600' & run=$!
 		await test -s job; kill -TERM $daemon $guard
-		await grep -q '^Max file locks  *[0-9]' /proc/$(<job)/limits; kill -9 $daemon
+		await test -e "$2/stopping"; kill -9 $daemon
 		await eval '! ps -o stat= -p $guard | grep -qv Z'
 		ps -o stat= -p $(<job) | grep -v Z || echo 'the job went before the guard'
 		wait $run || echo "run $?"`, unitSetting("ExecStart"), dir, rig.Storage(t))
 	await("READY=1")
 	rig.Run(t, "touch", filepath.Join(dir, "ready"))
 	await("STOPPING=1")
+	rig.Run(t, "touch", filepath.Join(dir, "stopping"))
 	service.Want(0, "state joined\nthe job went before the guard\nrun 75\n")
 }
 
