@@ -89,7 +89,7 @@ func TestMkdirAndRmdirReachOtherHosts(t *testing.T) {
 	wantFiles(t, dir, "jobs.leases")
 	for _, h := range hosts {
 		wantEqual(t, "the tree", tree(t, h), "jobs/")
-		rig.Eventually(t, "the lockspace's guard has gone", func() bool { return len(rig.Children(h.PID)) == 1 })
+		rig.Eventually(t, "the lockspace's guard has gone", func() bool { return len(h.Helpers("lease-guard")) == 1 })
 		rig.Eventually(t, "its file is closed", func() bool {
 			return !strings.Contains(rig.Start(t, `ls -l /proc/$1/fd`, fmt.Sprint(h.PID)).Wait().Stdout, dir+"/.leasefs-removing")
 		})

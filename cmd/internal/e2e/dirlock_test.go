@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/rig"
 )
@@ -98,5 +99,43 @@ while True: os.close(os.open(sys.argv[1], 0)); print("opened")' "$1"`, h.Mountpo
 		h.Signal(syscall.SIGKILL)
 		h.Want(137)
 		lister.Want(1)
+	}
+}
+
+// waitForLock and pollForLock print if they get the lock of a directory.
+const (
+	waitForLock = `exec perl -e '$| = 1; open D, $ARGV[0] or die; print "opened\n"; flock D, 2 and print "locked\n"' "$1"`
+	pollForLock = `exec perl -e '$| = 1; open D, $ARGV[0] or die; print "opened\n"; select undef, undef, undef, 0.01 until flock D, 6; print "locked\n"' "$1"`
+)
+
+func TestDirectoryStaysLockedWhenTheDaemonOrItsKeeperGoes(t *testing.T) {
+	t.Parallel()
+	rig.NeedProgram(t, "perl")
+	for name, end := range map[string]func(*testing.T, *rig.Host){
+		"crash":   crash,
+		"unmount": func(t *testing.T, h *rig.Host) { rig.Leasefs(t, "umount", "--force", h.Mountpoint).Want(0); h.Wait() },
+		"keeper killed": func(t *testing.T, h *rig.Host) {
+			keeper := h.Helper("lease-dirs")
+			rig.Must(t, syscall.Kill(keeper, syscall.SIGKILL))
+			rig.Eventually(t, "the keeper has gone", func() bool { return !rig.Alive(keeper) })
+			inMount(t, h, `ls -R . jobs/.hosts`).Want(0)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h := newMount(t, rig.Binary())
+			lockers := []*rig.Job{
+				rig.Start(t, waitForLock, h.Path("")).AwaitOutput("opened"),
+				rig.Start(t, pollForLock, h.Mountpoint).AwaitOutput("opened"),
+			}
+			keeper := h.Helper("lease-dirs")
+			end(t, h)
+			time.Sleep(500 * time.Millisecond)
+			for _, locker := range lockers {
+				locker.Signal(syscall.SIGKILL)
+				wantEqual(t, "the output", locker.Want(137).Stdout, "opened\n")
+			}
+			rig.Eventually(t, "the keeper has gone", func() bool { return !rig.Alive(keeper) })
+		})
 	}
 }

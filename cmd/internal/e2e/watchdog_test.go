@@ -130,7 +130,7 @@ func TestWatchdogDevice(t *testing.T) {
 			w.Hold("r")
 			slot := watchSlot(t, w.storage)
 			w.Signal(syscall.SIGSTOP)
-			for _, guard := range rig.Children(w.PID) {
+			for _, guard := range w.Helpers("lease-guard") {
 				rig.Must(t, syscall.Kill(guard, syscall.SIGKILL))
 			}
 			w.Signal(syscall.SIGKILL)

@@ -168,15 +168,19 @@ func (h *Host) Hold(name string) *Job {
 }
 
 // Guard returns the process ID of the daemon's first guard.
-func (h *Host) Guard() (pid int) {
+func (h *Host) Guard() int { return h.Helper("lease-guard") }
+
+// Helper waits for the first of the Helpers.
+func (h *Host) Helper(name string) int {
 	h.t.Helper()
-	Eventually(h.t, "there is a guard", func() bool {
-		if children := Children(h.PID); len(children) > 0 && Read(procPath(children[0], "comm")) == "lease-guard\n" {
-			pid = children[0]
-		}
-		return pid != 0
-	})
-	return pid
+	var pids []int
+	Eventually(h.t, "there is a "+name, func() bool { pids = h.Helpers(name); return len(pids) > 0 })
+	return pids[0]
+}
+
+// Helpers returns the process IDs of the daemon's live children with a name.
+func (h *Host) Helpers(name string) []int {
+	return slices.DeleteFunc(Children(h.PID), func(pid int) bool { return Read(procPath(pid, "comm")) != name+"\n" || !Alive(pid) })
 }
 
 // ReplaceGuard kills the guard, and waits for the daemon to start another.

@@ -1,6 +1,10 @@
 // Package dirlock keeps programs from locking a mount's directories. The kernel grants
-// flock on one without asking us, and so on every host at once. Therefore the daemon holds
-// that lock itself, for as long as anyone has the directory open.
+// flock on one without asking us, and so on every host at once. Therefore we hold that
+// lock ourselves, for as long as anyone has the directory open.
+//
+// A second process, the keeper, takes each lock and shares it with the daemon, so that it
+// outlasts either. Nor could the daemon take it: killed within a call on its own mount, it
+// would hang for ever.
 package dirlock
 
 import (
@@ -10,8 +14,11 @@ import (
 	"fmt"
 	"iter"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -19,10 +26,14 @@ import (
 
 // Locks are the daemon's locks on one mount.
 type Locks struct {
+	ctx        context.Context
 	mountpoint string
 	device     uint64
-	thread     *thread
-	held       map[uint64]*lock // by inode; only the thread uses it
+	keeper     atomic.Pointer[os.Process] // nil while there is none
+
+	mu   sync.Mutex
+	link link
+	held map[uint64]*lock // by inode
 }
 
 type lock struct {
@@ -30,32 +41,48 @@ type lock struct {
 	users int
 }
 
-// New returns Locks that last as long as the context.
+// New returns Locks that pass to the keeper when the context ends.
 func New(ctx context.Context, mountpoint string, device uint64) *Locks {
-	return &Locks{mountpoint: mountpoint, device: device, thread: newThread(ctx), held: map[uint64]*lock{}}
+	l := &Locks{ctx: ctx, mountpoint: mountpoint, device: device, held: map[uint64]*lock{}}
+	context.AfterFunc(ctx, func() {
+		if keeper := l.keeper.Load(); keeper != nil {
+			_ = keeper.Signal(unix.SIGCONT) // or a wait for one that was stopped would never end
+		}
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for _, k := range l.held {
+			closeAll(k.fds)
+			k.fds = nil
+		}
+		l.dismiss()
+	})
+	return l
 }
 
 // IsOurs reports whether a thread's request comes from Add.
-func (l *Locks) IsOurs(tid int) bool { return tid == l.thread.id }
+func (l *Locks) IsOurs(tid int) bool {
+	keeper := l.keeper.Load()
+	return keeper != nil && tid == keeper.Pid
+}
 
 // Add comes before a thread has a directory open. Its path is from the top of the mount.
 // Remove must follow, even after an error.
-func (l *Locks) Add(tid int, inode uint64, path string) error {
-	return l.thread.call(func() (err error) {
-		if l.held[inode] == nil {
-			l.held[inode] = &lock{}
+func (l *Locks) Add(tid int, inode uint64, path string) (err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.held[inode] == nil {
+		l.held[inode] = &lock{}
+	}
+	k := l.held[inode]
+	if k.users++; k.fds != nil {
+		return nil
+	}
+	for top, within := range l.ways(tid, "/"+path) {
+		if k.fds, err = l.ask(request{l.device, inode, []byte(top), []byte(within)}); err == nil {
+			break
 		}
-		k := l.held[inode]
-		if k.users++; k.fds != nil {
-			return nil
-		}
-		for top, within := range l.ways(tid, "/"+path) {
-			if k.fds, err = l.take(inode, top, within); err == nil || err == errRemoved {
-				return nil
-			}
-		}
-		return err
-	})
+	}
+	return err
 }
 
 // ways yields the mounts that may lead to a path, each with what is left of that: ours, and
@@ -79,74 +106,69 @@ func (l *Locks) ways(tid int, path string) iter.Seq2[string, string] {
 
 // Remove says that they have closed it.
 func (l *Locks) Remove(inode uint64) {
-	_ = l.thread.call(func() error { // it fails only once all the locks have gone
-		k := l.held[inode]
-		if k.users--; k.users == 0 {
-			closeAll(k.fds)
-			delete(l.held, inode)
-		}
-		return nil
-	})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	k := l.held[inode]
+	if k.users--; k.users > 0 {
+		return
+	}
+	delete(l.held, inode)
+	if k.fds != nil {
+		_ = unix.Flock(k.fds[0], unix.LOCK_UN) // a child that has yet to exec may have a copy
+		closeAll(k.fds)
+		_, _ = l.ask(request{Device: l.device, Inode: inode}) // one that cannot answer has no locks
+	}
 }
 
-var (
-	errMoved = errors.New("it is no longer where it was mounted")
-	// errRemoved needs no lock: on any file system, one on such a directory excludes nobody.
-	errRemoved = errors.New("it has been removed")
-)
-
-// inodeOf fails for what is on another file system.
-func (l *Locks) inodeOf(fd int) (uint64, error) {
-	var st unix.Statx_t
-	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st)
-	if err == nil && unix.Mkdev(st.Dev_major, st.Dev_minor) != l.device {
-		err = errMoved
+// ask starts a keeper if there is none, or the last one has been killed.
+func (l *Locks) ask(r request) ([]int, error) {
+	if l.ctx.Err() != nil {
+		return nil, context.Cause(l.ctx)
 	}
-	return st.Ino, err
-}
-
-func (l *Locks) take(inode uint64, top, path string) (fds []int, err error) {
-	from, err := unix.Open(top, unix.O_PATH|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return nil, errMoved
+	err := error(unix.EPIPE)
+	if l.keeper.Load() != nil {
+		err = send(l.link, r)
 	}
-	defer unix.Close(from)
-	if _, err := l.inodeOf(from); err != nil {
-		return nil, err
-	}
-	for len(path) >= unix.PathMax { // which no call takes at once
-		cut := strings.LastIndexByte(path[:unix.PathMax], '/')
-		if from, err = unix.Openat(from, path[:cut], unix.O_PATH|unix.O_DIRECTORY, 0); err != nil {
-			return nil, err
+	if err == unix.EPIPE || err == unix.ECONNRESET {
+		if err = l.startKeeper(); err == nil {
+			err = send(l.link, r)
 		}
-		defer unix.Close(from)
-		path = path[cut+1:]
-	}
-	// Root goes through a copy of the mount, so that an unmount never has to wait for Remove.
-	if copied, err := unix.OpenTree(from, path, unix.OPEN_TREE_CLONE); err == nil {
-		fds, from, path = append(fds, copied), copied, "."
-	}
-	var found uint64
-	fd, err := unix.Openat(from, path, unix.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err == nil {
-		fds = append(fds, fd)
-		found, err = l.inodeOf(fd)
-	}
-	if err == unix.ENOENT || err == unix.ENOTDIR || err == nil && found != inode {
-		err = errRemoved
-	}
-	if err == nil {
-		err = unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB)
 	}
 	if err != nil {
-		closeAll(fds)
-		return nil, err
+		return nil, fmt.Errorf("asking %s: %w", keeperName, err)
 	}
-	return fds, nil
+	answer, fds, err := receive[reply](l.link)
+	if answer.Failure != "" {
+		err = errors.New(answer.Failure)
+	}
+	return fds, err
 }
 
-func closeAll(fds []int) {
-	for _, fd := range fds {
-		unix.Close(fd)
+func (l *Locks) startKeeper() error {
+	l.dismiss()
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	theirs := os.NewFile(uintptr(pair[1]), "keeper link")
+	defer theirs.Close()
+	cmd := &exec.Cmd{
+		Path: "/proc/self/exe", Args: []string{keeperName}, Dir: "/", ExtraFiles: []*os.File{theirs},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if err := cmd.Start(); err != nil {
+		unix.Close(pair[0])
+		return err
+	}
+	l.link = link(pair[0])
+	l.keeper.Store(cmd.Process)
+	return nil
+}
+
+// dismiss leaves the keeper to itself. Until now its PID could not be reused.
+func (l *Locks) dismiss() {
+	if keeper := l.keeper.Swap(nil); keeper != nil {
+		unix.Close(int(l.link))
+		go keeper.Wait()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -108,14 +109,8 @@ func (m *Mounts) learn(tid int) {
 // Files returns what a process has open on that type, and whether that is known to be
 // all. Those with no Device are on a mount that has been detached, and may be of any.
 func (m *Mounts) Files(pid int, named func(string) bool) (files []File, all bool) {
-	// Threads may have tables of their own, and the first may have exited.
-	tids, err := listNumbers(fmt.Sprintf("/proc/%d/task", pid))
-	scanned, all := 0, err == nil
+	tids, all := tables(pid)
 	for _, tid := range tids {
-		if scanned != 0 && sameTable(scanned, tid) {
-			continue
-		}
-		scanned = tid
 		open, known := Descriptors(tid, named)
 		all = all && known
 		for _, f := range open {
@@ -129,6 +124,27 @@ func (m *Mounts) Files(pid int, named func(string) bool) (files []File, all bool
 		}
 	}
 	return files, all
+}
+
+// HasOpen reports whether a process is known to have one of some files of a device open.
+func HasOpen(pid int, device uint64, wanted func(inode uint64) bool) bool {
+	tids, _ := tables(pid)
+	return slices.ContainsFunc(tids, func(tid int) bool {
+		files, _ := Descriptors(tid, nil)
+		return slices.ContainsFunc(files, func(f File) bool {
+			var st unix.Statx_t
+			return f.Flags&unix.O_PATH == 0 && (f.Inode == 0 || wanted(f.Inode)) &&
+				unix.Statx(unix.AT_FDCWD, f.link, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st) == nil &&
+				unix.Mkdev(st.Dev_major, st.Dev_minor) == device && wanted(st.Ino)
+		})
+	})
+}
+
+// tables returns a thread for each of a process's tables of descriptors. Threads may have
+// their own, and the first may have exited.
+func tables(pid int) (tids []int, all bool) {
+	tids, err := listNumbers(fmt.Sprintf("/proc/%d/task", pid))
+	return slices.CompactFunc(tids, sameTable), err == nil
 }
 
 func sameTable(a, b int) bool {

@@ -29,6 +29,7 @@ const Tick = 10 * time.Millisecond
 type Process struct {
 	ID
 	Parent  int
+	Group   int // its process group
 	Command string
 }
 
@@ -48,6 +49,7 @@ func Read(pid int) (Process, error) {
 	if p.Parent, err = strconv.Atoi(fields[1]); err != nil {
 		return Process{}, err
 	}
+	p.Group, _ = strconv.Atoi(fields[2])
 	p.Start, err = strconv.ParseUint(fields[19], 10, 64)
 	return p, err
 }
@@ -135,6 +137,21 @@ func Children(tid int) (pids []int) {
 		pids = append(pids, int(pid))
 	}
 	return pids
+}
+
+// AllChildren returns those of all a process's threads.
+func AllChildren(pid int) (pids []int) {
+	tids, _ := listNumbers("/proc/" + strconv.Itoa(pid) + "/task")
+	for _, tid := range tids {
+		pids = append(pids, Children(tid)...)
+	}
+	return pids
+}
+
+// Cgroup returns a text that is the same for processes in the same cgroups.
+func Cgroup(pid int) string {
+	text, _ := readFile(pid, "cgroup")
+	return text
 }
 
 func listNumbers(path string) ([]int, error) {
