@@ -106,3 +106,12 @@ print("dies-server", os.getpid()); time.sleep(200)'`, "dies-server")
 	crash(t, h)
 	c.want(t)
 }
+
+func TestOtherChildrenOfAReceiverThatHasExitedAreStopped(t *testing.T) {
+	t.Parallel()
+	rig.NeedProgram(t, "python3")
+	h, c := newMount(t, rig.Binary()), cast{}
+	c.start(t, h, `( `+handOnAndExit+` ) & until [ -e r ]; do sleep 0.05; done; orphan neighbour; wait`, "dies-sibling", "dies-heir", "starter", "neighbour")
+	crash(t, h)
+	c.want(t)
+}

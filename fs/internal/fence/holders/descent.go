@@ -35,6 +35,7 @@ func (s *survey) startedUnder(p *sighting) (leases []*Grant) {
 				leases = append(leases, slices.DeleteFunc(slices.Clone(t.leases), func(g *Grant) bool { return began < g.Tag.time() })...)
 			}
 		}
+		leases = append(leases, slices.DeleteFunc(slices.Clone(s.receivers[ancestor]), func(g *Grant) bool { return began < g.Tag.time() })...)
 		for _, g := range s.takers[ancestor.PID] {
 			if slices.ContainsFunc(g.Takers[:], ancestor.Is) && began >= g.Tag.time() && !s.followsLeaving(p, ancestor, g) && !s.excused(p, g) {
 				leases = append(leases, g)
@@ -45,6 +46,25 @@ func (s *survey) startedUnder(p *sighting) (leases []*Grant) {
 		return nil
 	}
 	return leases
+}
+
+// noteReceivers is for a process that has a descriptor which came through a socket. Any of
+// its ancestors that have exited may have been the one to receive that, and so a holder.
+func (s *survey) noteReceivers(p *sighting) {
+	t := s.tracked[p.PID]
+	if t == nil || !t.untagged || !t.permitted {
+		return
+	}
+	for _, g := range t.leases {
+		if !slices.ContainsFunc(p.files, g.isHeldBy) {
+			continue
+		}
+		for b := p.birth; b != nil && b.At >= g.Tag.time() && !s.isAlive(b.Parent) && s.takers[b.Parent.PID] == nil; b = b.Parent {
+			if !slices.Contains(s.receivers[b.Parent], g) {
+				s.receivers[b.Parent] = append(s.receivers[b.Parent], g)
+			}
+		}
+	}
 }
 
 // isBystandersChild reports whether a process descends from one that was seen to have

@@ -2,7 +2,8 @@
 //
 // At a grant the taker gets a tag, which all that it starts from then on inherits.
 // A holder is a process that has the tag or the descriptor, descends from one that
-// does, or was started by one since the grant.
+// does, or was started by one since the grant. Where the kernel keeps no record of
+// births for us, elders.go and strays.go make up for it.
 //
 // It works from /proc and package births, and never touches the mount or the storage.
 package holders

@@ -52,9 +52,15 @@ func (l *Lineage) path(tag Tag) string { return l.dir + "/" + strconv.FormatUint
 
 // read returns the zero entry for a tag that leads nowhere.
 func (l *Lineage) read(tag Tag) (e entry) {
-	if tag%tagStride == leftOwn {
-		e.Parents = l.read(tag + 1).Parents
-	} else if tag != 0 {
+	switch {
+	case tag%tagStride == leftOwn:
+		e.Parents = l.read(tag.owner()).Parents
+	case tag.isElderTag():
+		e = l.read(tag.owner())
+		for i, parent := range e.Parents {
+			e.Parents[i] = parent.elderTag()
+		}
+	case tag%tagStride == 0 && tag != 0:
 		text, _ := os.Readlink(l.path(tag))
 		_ = json.Unmarshal([]byte(text), &e)
 	}
@@ -135,7 +141,12 @@ func (l *Lineage) apply(pid int, was label, tag Tag, cause Cause) error {
 
 // extend puts a process under the leases of more tags.
 func (l *Lineage) extend(pid int, was label, cause Cause, more ...Tag) error {
-	tag, err := l.add(entry{Parents: l.nearest(nil, append(more, was.tag)...)}, was.tag)
+	return l.replace(pid, was, cause, l.nearest(nil, append(more, was.tag)...))
+}
+
+// replace gives a process a new tag that leads to the given ones.
+func (l *Lineage) replace(pid int, was label, cause Cause, parents []Tag) error {
+	tag, err := l.add(entry{Parents: parents}, was.tag)
 	if err != nil {
 		return err
 	}
@@ -190,7 +201,7 @@ func (l *Lineage) Sweep() {
 	defer noting.Unlock()
 	needed := map[Tag]bool{}
 	l.walk(l.read, func(tag Tag, _ entry) bool {
-		needed[(tag+1)/tagStride*tagStride] = true
+		needed[tag.owner()] = true
 		return true
 	}, borne...)
 	spent = slices.DeleteFunc(spent, func(tag Tag) bool { return sure && !needed[tag] && unix.Unlink(l.path(tag)) == nil })

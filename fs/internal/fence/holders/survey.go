@@ -43,14 +43,16 @@ type sighting struct {
 	// readable says that it has no others, and was not exiting, which closes them all.
 	readable bool
 	birth    *births.Birth
+	origin   *origin
 	at       time.Duration // when the look ended
 }
 
 // trace is where a tag leads.
 type trace struct {
-	tags   map[Tag]bool
-	ours   []*Grant
-	others []File
+	tags    map[Tag]bool
+	ours    []*Grant
+	elderOf []*Grant
+	others  []File
 }
 
 func (t *Tracker) newSurvey(grants []Grant) *survey {
@@ -75,7 +77,7 @@ func (s *survey) look(pid int) bool {
 	if err != nil {
 		return err == unix.EACCES || err == unix.EPERM // hidden from us, and so given no lease
 	}
-	p := &sighting{Process: process, label: labelOf(pid, s.prefix), birth: births.Of(process.ID)}
+	p := &sighting{Process: process, label: labelOf(pid, s.prefix), birth: births.Of(process.ID), origin: originOf(pid)}
 	if !s.hasty || p.tag != 0 || s.hasNamedFile(pid) {
 		p.files, p.readable = s.mounts.Files(pid, nil)
 	}
@@ -103,9 +105,13 @@ func (s *survey) trace(tag Tag) *trace {
 	if s.traced[tag] == nil {
 		found := &trace{tags: map[Tag]bool{}}
 		s.Lineage.walk(s.entry, func(tag Tag, e entry) bool {
-			if found.tags[tag] = true; s.byTag[tag] != nil {
-				found.ours = append(found.ours, s.byTag[tag])
-			} else if e.isLease() {
+			found.tags[tag] = true
+			switch g := s.byTag[tag.owner()]; {
+			case g != nil && tag == g.Tag:
+				found.ours = append(found.ours, g)
+			case g != nil && tag.isElderTag():
+				found.elderOf = append(found.elderOf, g)
+			case e.isLease() && !tag.isElderTag():
 				found.others = append(found.others, e.Lease)
 			}
 			return true
@@ -127,6 +133,9 @@ func (s *survey) settle(stuck []int) {
 		}
 	}
 	all := slices.SortedFunc(maps.Values(s.seen), func(a, b *sighting) int { return cmp.Or(cmp.Compare(a.Start, b.Start), a.PID-b.PID) })
+	for _, p := range all {
+		s.noteReceivers(p)
+	}
 	for known := -1; known != len(s.tracked); {
 		known = len(s.tracked)
 		for _, p := range all {
@@ -167,7 +176,7 @@ func (s *survey) consider(p *sighting) {
 		}
 	}
 	if len(leases) == 0 {
-		for _, g := range s.startedUnder(p) {
+		for _, g := range slices.Concat(s.startedUnder(p), s.underTakers(p), s.strayedFrom(p)) {
 			permitted, leases, missing = true, append(leases, g), append(missing, g.Tag)
 		}
 	}
@@ -194,7 +203,9 @@ func (s *survey) record(p *sighting, leases []*Grant, permitted bool, missing []
 		}
 		slices.SortFunc(leases, func(a, b *Grant) int { return cmp.Compare(a.Tag, b.Tag) })
 		t = &tracked{Process: p.Process, pidfd: pidfd, leases: slices.Compact(leases), open: map[File]bool{}}
+		t.untagged = !s.showsTag(p, t.leases)
 		s.tracked[p.PID] = t
+		s.addSource(p, t)
 	}
 	if t.permitted = t.permitted || permitted; !t.permitted {
 		return
@@ -213,6 +224,13 @@ func (s *survey) record(p *sighting, leases []*Grant, permitted bool, missing []
 	if s.killing {
 		s.signal(t, unix.SIGKILL)
 	}
+}
+
+// showsTag reports whether a holder's tag accounts for it. That of another sharer of the lease will do.
+func (s *survey) showsTag(p *sighting, leases []*Grant) bool {
+	found := s.trace(p.tag)
+	return len(found.ours)+len(found.elderOf) > 0 || s.takers[p.PID] != nil ||
+		slices.ContainsFunc(leases, func(g *Grant) bool { return slices.Contains(found.others, g.File) })
 }
 
 var errChanged = errors.New("it may be another process by now")

@@ -22,11 +22,16 @@ const (
 	timeBits = 53
 	userBits = 9
 
-	// tagStride leaves room below each tag for leaving its own lease, and all of them.
+	// tagStride leaves room below each tag for leaving its own lease, for its taker's
+	// elders, and for leaving all leases.
 	tagStride = 4
-	leftOwn   = tagStride - 1
+	leftOwn   = 3
+	elder     = 2
 	leftAll   = 1
 )
+
+// owner returns the tag whose entry tells where this one leads.
+func (t Tag) owner() Tag { return (t + tagStride - elder) / tagStride * tagStride }
 
 // tagLimits are two so that root's mounts and a user's can each have one.
 var tagLimits = [...]int{unix.RLIMIT_LOCKS, unix.RLIMIT_RSS}

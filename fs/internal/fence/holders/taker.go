@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/leasefs/leasefs/fs/internal/fence/births"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
 )
@@ -31,13 +32,21 @@ func (l *Lineage) TagTaker(g *Grant, taker proc.Process, thread int, opened *Ope
 		others = append(others, g.heirs(thread, opened.At)...)
 	}
 	g.Takers = [2]proc.ID{taker.ID, first.ID}
+	if err = l.tagHolders(g, thread, others); err == nil && first.PID != os.Getpid() && births.Watch() != nil {
+		l.tagElders(g)
+	}
+	return err
+}
 
+// tagHolders makes the grant's tag, and gives it to the process of the thread and to others.
+func (l *Lineage) tagHolders(g *Grant, thread int, others []int) (err error) {
+	first := g.Takers[1]
 	l.tagging.Lock()
 	defer l.tagging.Unlock()
 	was := labelOf(first.PID, l.prefix)
 	dropped := false // a lease that only this process has left
 	parents := l.nearest(func(e entry) bool {
-		left := handedOn(first.ID, thread, e)
+		left := handedOn(first, thread, e)
 		dropped = dropped || left
 		return left
 	}, was.tag)

@@ -1,12 +1,14 @@
 package holders
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/leasefs/leasefs/fs/internal/fence/births"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
 )
@@ -34,15 +36,17 @@ type Tracker struct {
 	// KillIn, if set, is the time until SIGKILL is due, which no scan may put off.
 	KillIn func() time.Duration
 
-	scanner  scanner
-	self     int
-	scans    int
-	killing  bool
-	tracked  map[int]*tracked
-	departed map[int]*tracked // they may have left children that no scan has seen
-	entries  map[Tag]entry
-	blocked  map[File]int // for how many sure scans no holder has had each
-	unlogged []*tracked
+	scanner   scanner
+	self      int
+	scans     int
+	killing   bool
+	tracked   map[int]*tracked
+	departed  map[int]*tracked // they may have left children that no scan has seen
+	entries   map[Tag]entry
+	blocked   map[File]int // for how many sure scans no holder has had each
+	unlogged  []*tracked
+	sources   []*source
+	receivers map[*births.Birth][]*Grant // that had exited before any scan
 }
 
 type tracked struct {
@@ -51,13 +55,20 @@ type tracked struct {
 	leases    []*Grant
 	open      map[File]bool // the other leases whose descriptors it or an ancestor has had
 	permitted bool          // it may be signalled
+	untagged  bool          // when it was found
 	had       unix.Signal   // the last
 }
 
 // NewTracker returns a tracker that has recorded nobody.
 func NewTracker(s Scope) *Tracker {
-	return &Tracker{Scope: s, self: unix.Getpid(), tracked: map[int]*tracked{}, departed: map[int]*tracked{}, entries: map[Tag]entry{}, blocked: map[File]int{}}
+	return &Tracker{
+		Scope: s, self: unix.Getpid(), tracked: map[int]*tracked{}, departed: map[int]*tracked{},
+		entries: map[Tag]entry{}, blocked: map[File]int{}, receivers: map[*births.Birth][]*Grant{},
+	}
 }
+
+// recorded returns the latest holder with a PID, even if it has exited, or nil.
+func (t *Tracker) recorded(pid int) *tracked { return cmp.Or(t.tracked[pid], t.departed[pid]) }
 
 // Close forgets the holders, and lets their other leases be released.
 func (t *Tracker) Close() {
@@ -88,7 +99,9 @@ func (t *Tracker) Scan(grants []Grant) (none bool) {
 	s.hasty = t.scans == 1 || t.scans > 2 && before > 0
 	stuck, sure := t.scanner.scan(patience, s.look, s.isBystandersChild)
 	s.settle(stuck)
-	sure = sure && !s.blind
+	if sure = sure && !s.blind; sure && !s.hasty {
+		t.closeSources()
+	}
 	t.report(unix.SIGKILL)
 	// Another lockspace waits for our blocks, and must not also wait for jobs that are nothing to it.
 	for f, unused := range t.blocked {

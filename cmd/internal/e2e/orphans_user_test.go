@@ -1,0 +1,102 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/leasefs/leasefs/cmd/internal/rig"
+)
+
+// These tests are of a user's mount, to which the kernel reports no forks. Each has a
+// PID namespace to itself, since orphans of unknown origin may be stopped.
+
+// onUserMount runs jobs as the user in mnt/jobs, each until the processes that it is keyed by have
+// named themselves. It then kills the daemon, and wants only the names that begin with "dies" gone.
+func onUserMount(t *testing.T, jobs ...[2]string) {
+	root := debian(t)
+	t.Parallel()
+	rig.NeedProgram(t, "python3")
+	args, want := []string{root}, ""
+	for _, job := range jobs {
+		args = append(args, job[0], orphan+job[1])
+		for name := range strings.FieldsSeq(job[0]) {
+			if !strings.HasPrefix(name, "dies") {
+				want += name + "\n"
+			}
+		}
+	}
+	r := rig.OnMachine(t, userMachine+`$mount; touch out; chown 65534 out; export PATH=/usr/local/bin:/usr/bin:/bin
+		for (( ; $# > 0; )); do
+			`+asNobody+`setsid bash -c "$2" job "$PWD/mnt/jobs" >>out 2>&1 &
+			for name in $1; do await grep -q "^$name " out; names+=" $name"; done; shift 2
+		done
+		alive() { [[ $(cut -d' ' -f3 /proc/$1/stat 2>/dev/null) == [RSD] ]]; }
+		guard=$(grep -lx lease-guard /proc/[0-9]*/comm | cut -d/ -f3); kill -9 $(<pid); await eval '! alive $guard'
+		for name in $names; do ! alive $(sed -n "s/^$name //p" out) || echo $name; done; cat log out >&2`, args...).Want(0)
+	if r.Stdout != want {
+		t.Errorf("the survivors are\n%swant\n%s%s", r.Stdout, want, r.Stderr)
+	}
+}
+
+// until begins a job that waits for a file beside the mount.
+func until(name string) string { return `until [ -e /tmp/` + name + ` ]; do sleep 0.05; done; ` }
+
+func TestUsersMountStopsTheOrphansOfOlderWorkers(t *testing.T) {
+	onUserMount(t,
+		[2]string{"dies-pooled", `( ` + until("a") + `orphan dies-pooled; exec sleep 600 ) & exec 9>a; touch /tmp/a; wait`},
+		[2]string{"dies-retired", `( ( ` + until("b") + `orphan dies-retired ); : ) & touch b; exec 9<b; flock 9; touch /tmp/b; exec sleep 600`},
+		[2]string{"dies-third", `( ` + until("c") + `orphan dies-third; exec sleep 600 ) & : >c; exec 8>c 9>c.2; exec 9>&-; touch /tmp/c; wait`},
+		[2]string{"between dies-again", `( ` + until("d") + `orphan between; touch /tmp/d.2; ` + until("d.3") + `orphan dies-again; exec sleep 600 ) &
+			: >d; touch /tmp/d; ` + until("d.2") + `exec 9>d; touch /tmp/d.3; wait`},
+		[2]string{"dies-threads", `exec python3 -c '
+import subprocess, threading, time
+started = threading.Event()
+def pool():
+    subprocess.Popen(["bash", "-c", "` + until("e") + `orphan dies-threads; sleep 600"]); started.set(); time.sleep(600)
+threading.Thread(target=pool).start(); started.wait()
+held = open("e", "w"); open("/tmp/e", "w"); time.sleep(600)'`},
+		[2]string{"servers", `( ( ` + until("f") + `orphan servers ) & ); exec 9>f; touch /tmp/f; exec sleep 600`},
+		[2]string{"dies-job elder elders", `( ` + until("g") + `echo elder $BASHPID; orphan elders; exec sleep 600 ) &
+			exec 9>g; sleep 600 & echo dies-job $!; exec 9>&-; touch /tmp/g; wait`},
+		[2]string{"strangers", `orphan strangers`},
+	)
+}
+
+func TestUsersMountStopsOrphansThatHaveOverwrittenTheirTag(t *testing.T) {
+	onUserMount(t,
+		[2]string{"earlier", `ulimit -x 1000; orphan earlier; sleep 0.05; touch /tmp/earlier`},
+		[2]string{"dies-reset", until("earlier") + `exec 9>a; ( ulimit -x 1000; orphan dies-reset ); exec sleep 600`},
+		[2]string{"dies-reset-left", `exec 9>b; ( ulimit -x 1000; orphan dies-reset-left ); sleep 600 &`},
+		[2]string{"dies-reset-nested", `exec 9>c; ( ulimit -x 1000; flock c.2 bash -c 'orphan dies-reset-nested' ); exec sleep 600`},
+		[2]string{"dies-taker dies-takers", `exec 9>d; ulimit -x 1000; echo dies-taker $$; orphan dies-takers; exec sleep 600`},
+		[2]string{"limited", `ulimit -x 1000; echo limited $$; exec sleep 600`},
+		[2]string{"strangers", `orphan strangers`},
+		[2]string{"released", `flock e bash -c 'orphan released'`},
+	)
+}
+
+// receive begins a Python program that is sent the descriptor of r, as fd.
+const receive = `import os, socket, subprocess, time
+x, y = socket.socketpair()
+if os.fork() == 0:
+    socket.send_fds(y, [b"x"], [os.open("r", os.O_WRONLY | os.O_CREAT)]); os._exit(0)
+fd = socket.recv_fds(x, 1, 1)[1][0]; os.wait()
+`
+
+// handOnAndExit is a receiver that starts a job with the descriptor, another without, and exits.
+const handOnAndExit = `python3 -u -c '` + receive + `
+print("dies-sibling", subprocess.Popen(["sleep", "200"]).pid)
+print("dies-heir", subprocess.Popen(["sleep", "200"], pass_fds=[fd]).pid)'; echo starter $BASHPID; exec sleep 600`
+
+func TestUsersMountStopsTheOrphansOfAServerThatWasSentTheDescriptor(t *testing.T) {
+	onUserMount(t,
+		[2]string{"earlier", `orphan earlier; sleep 0.05; touch /tmp/earlier`},
+		[2]string{"neighbour dies-orphan dies-server", until("earlier") + `python3 -u -c '` + receive + `
+subprocess.run(["bash", "-c", "orphan dies-orphan"]); open("/tmp/sent", "w"); print("dies-server", os.getpid()); time.sleep(200)' &
+			` + until("sent") + `sleep 600 & echo neighbour $!; wait`},
+	)
+}
+
+func TestUsersMountStopsTheOtherChildrenOfAReceiverThatHasExited(t *testing.T) {
+	onUserMount(t, [2]string{"dies-sibling dies-heir starter", handOnAndExit})
+}
