@@ -112,14 +112,10 @@ func TestDirectoryStaysLockedWhenTheDaemonOrItsKeeperGoes(t *testing.T) {
 	t.Parallel()
 	rig.NeedProgram(t, "perl")
 	for name, end := range map[string]func(*testing.T, *rig.Host){
-		"crash":   crash,
-		"unmount": func(t *testing.T, h *rig.Host) { rig.Leasefs(t, "umount", "--force", h.Mountpoint).Want(0); h.Wait() },
-		"keeper killed": func(t *testing.T, h *rig.Host) {
-			keeper := h.Helper("lease-dirs")
-			rig.Must(t, syscall.Kill(keeper, syscall.SIGKILL))
-			rig.Eventually(t, "the keeper has gone", func() bool { return !rig.Alive(keeper) })
-			inMount(t, h, `ls -R . jobs/.hosts`).Want(0)
-		},
+		"crash":                       crash,
+		"unmount":                     func(t *testing.T, h *rig.Host) { rig.Leasefs(t, "umount", "--force", h.Mountpoint).Want(0); h.Wait() },
+		"keeper killed, then a crash": func(t *testing.T, h *rig.Host) { replaceKeeper(t, h, syscall.SIGKILL); crash(t, h) },
+		"keeper stopped":              func(t *testing.T, h *rig.Host) { replaceKeeper(t, h, syscall.SIGSTOP) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -128,14 +124,33 @@ func TestDirectoryStaysLockedWhenTheDaemonOrItsKeeperGoes(t *testing.T) {
 				rig.Start(t, waitForLock, h.Path("")).AwaitOutput("opened"),
 				rig.Start(t, pollForLock, h.Mountpoint).AwaitOutput("opened"),
 			}
-			keeper := h.Helper("lease-dirs")
 			end(t, h)
 			time.Sleep(500 * time.Millisecond)
 			for _, locker := range lockers {
 				locker.Signal(syscall.SIGKILL)
 				wantEqual(t, "the output", locker.Want(137).Stdout, "opened\n")
 			}
-			rig.Eventually(t, "the keeper has gone", func() bool { return !rig.Alive(keeper) })
 		})
 	}
+}
+
+func replaceKeeper(t *testing.T, h *rig.Host, sig syscall.Signal) {
+	keeper := h.Helper("lease-dirs")
+	rig.Must(t, syscall.Kill(keeper, sig))
+	rig.Eventually(t, "there is another keeper", func() bool { return h.Helper("lease-dirs") != keeper })
+	inMount(t, h, `ls -R . jobs/.hosts`).Want(0)
+}
+
+func TestKeeperStaysJustAsLongAsAWaiterThatItCannotSee(t *testing.T) {
+	root := debian(t)
+	t.Parallel()
+	rig.NeedProgram(t, "python3")
+	rig.OnMachine(t, userMachine+`$mount; `+asNobody+`/usr/bin/python3 -c '
+import ctypes, fcntl, os
+PR_SET_DUMPABLE = 4
+ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
+fcntl.flock(os.open("mnt/jobs", os.O_RDONLY), fcntl.LOCK_EX)' &
+		await grep -q -- "-> FLOCK.* $! " /proc/locks; kill -9 $(<pid); sleep 0.5
+		kill $!; wait $! || echo "ended with $?"
+		await eval '! grep -qsx lease-dirs /proc/[0-9]*/comm'`, root).Want(0, "ended with 143")
 }

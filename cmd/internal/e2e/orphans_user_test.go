@@ -26,6 +26,7 @@ func onUserMount(t *testing.T, jobs ...[2]string) {
 		}
 	}
 	r := rig.OnMachine(t, userMachine+`$mount; touch out; chown 65534 out; export PATH=/usr/local/bin:/usr/bin:/bin
+		install -m 2755 -g 5 /bin/sleep /usr/local/bin/setgid-sleep
 		for (( ; $# > 0; )); do
 			`+asNobody+`setsid bash -c "$2" job "$PWD/mnt/jobs" >>out 2>&1 &
 			for name in $1; do await grep -q "^$name " out; names+=" $name"; done; shift 2
@@ -58,6 +59,8 @@ held = open("e", "w"); open("/tmp/e", "w"); time.sleep(600)'`},
 		[2]string{"servers", `( ( ` + until("f") + `orphan servers ) & ); exec 9>f; touch /tmp/f; exec sleep 600`},
 		[2]string{"dies-job elder elders", `( ` + until("g") + `echo elder $BASHPID; orphan elders; exec sleep 600 ) &
 			exec 9>g; sleep 600 & echo dies-job $!; exec 9>&-; touch /tmp/g; wait`},
+		// No user may change the limits of a setgid program.
+		[2]string{"dies-setgid", `setgid-sleep 600 & until [[ $(</proc/$!/comm) != bash ]]; do sleep 0.01; done; exec 9>h; echo dies-setgid $!; wait`},
 		[2]string{"strangers", `orphan strangers`},
 	)
 }
@@ -69,7 +72,12 @@ func TestUsersMountStopsOrphansThatHaveOverwrittenTheirTag(t *testing.T) {
 		[2]string{"dies-reset-left", `exec 9>b; ( ulimit -x 1000; orphan dies-reset-left ); sleep 600 &`},
 		[2]string{"dies-reset-nested", `exec 9>c; ( ulimit -x 1000; flock c.2 bash -c 'orphan dies-reset-nested' ); exec sleep 600`},
 		[2]string{"dies-taker dies-takers", `exec 9>d; ulimit -x 1000; echo dies-taker $$; orphan dies-takers; exec sleep 600`},
-		[2]string{"limited", `ulimit -x 1000; echo limited $$; exec sleep 600`},
+		[2]string{"reaper dies-adopted", `exec python3 -uc '
+import ctypes, os, subprocess, time
+PR_SET_CHILD_SUBREAPER = 36
+ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); print("reaper", os.getpid())
+subprocess.Popen(["bash", "-c", "exec 9>f; ( ulimit -x 1000; orphan dies-adopted ); exec sleep 600"]); time.sleep(600)'`},
+		[2]string{"limited", `( ulimit -x 1000; echo limited $BASHPID; exec sleep 600 ); :`},
 		[2]string{"strangers", `orphan strangers`},
 		[2]string{"released", `flock e bash -c 'orphan released'`},
 	)
@@ -99,4 +107,18 @@ subprocess.run(["bash", "-c", "orphan dies-orphan"]); open("/tmp/sent", "w"); pr
 
 func TestUsersMountStopsTheOtherChildrenOfAReceiverThatHasExited(t *testing.T) {
 	onUserMount(t, [2]string{"dies-sibling dies-heir starter", handOnAndExit})
+}
+
+func TestUsersMountSparesTheScriptThatStartedAReceiver(t *testing.T) {
+	onUserMount(t,
+		[2]string{"dies-server", `exec python3 -uc '
+import os, socket, time
+listener = socket.socket(socket.AF_UNIX); listener.bind("/tmp/socket"); listener.listen()
+fd = os.open("r", os.O_WRONLY | os.O_CREAT); print("dies-server", os.getpid())
+socket.send_fds(listener.accept()[0], [b"x"], [fd]); time.sleep(200)'`},
+		[2]string{"script sibling dies-client", `echo script $$; sleep 600 & echo sibling $!; python3 -uc '
+import os, socket, time
+server = socket.socket(socket.AF_UNIX); server.connect("/tmp/socket"); socket.recv_fds(server, 1, 1)
+print("dies-client", os.getpid()); time.sleep(200)'; sleep 600`},
+	)
 }

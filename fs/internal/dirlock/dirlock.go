@@ -19,6 +19,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -45,9 +46,6 @@ type lock struct {
 func New(ctx context.Context, mountpoint string, device uint64) *Locks {
 	l := &Locks{ctx: ctx, mountpoint: mountpoint, device: device, held: map[uint64]*lock{}}
 	context.AfterFunc(ctx, func() {
-		if keeper := l.keeper.Load(); keeper != nil {
-			_ = keeper.Signal(unix.SIGCONT) // or a wait for one that was stopped would never end
-		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		for _, k := range l.held {
@@ -116,8 +114,8 @@ func (l *Locks) Remove(inode uint64) {
 	if k.fds != nil {
 		_ = unix.Flock(k.fds[0], unix.LOCK_UN) // a child that has yet to exec may have a copy
 		closeAll(k.fds)
-		_, _ = l.ask(request{Device: l.device, Inode: inode}) // one that cannot answer has no locks
 	}
+	_, _ = l.ask(request{Device: l.device, Inode: inode}) // one that cannot answer has no locks
 }
 
 // ask starts a keeper if there is none, or the last one has been killed.
@@ -162,13 +160,39 @@ func (l *Locks) startKeeper() error {
 	}
 	l.link = link(pair[0])
 	l.keeper.Store(cmd.Process)
+	go l.watch(cmd.Process)
+	for inode, k := range l.held {
+		if k.fds != nil {
+			if err := send(l.link, request{Device: l.device, Inode: inode}, k.fds...); err != nil {
+				return err
+			}
+			_, copies, _ := receive[reply](l.link) // the next send tells
+			closeAll(copies)
+		}
+	}
 	return nil
 }
 
-// dismiss leaves the keeper to itself. Until now its PID could not be reused.
+// watch replaces a keeper that is killed or stopped. It reaps that last, so that IsOurs
+// never goes by a PID that has been reused.
+func (l *Locks) watch(keeper *os.Process) {
+	defer keeper.Wait()
+	for unix.Waitid(unix.P_PID, keeper.Pid, new(unix.Siginfo), unix.WEXITED|unix.WSTOPPED|unix.WNOWAIT, nil) == unix.EINTR {
+	}
+	_ = keeper.Kill() // it may have exited
+	time.Sleep(firstPause)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.keeper.Load() == keeper {
+		if l.dismiss(); len(l.held) > 0 && l.ctx.Err() == nil {
+			_ = l.startKeeper() // the next open tries again, and tells
+		}
+	}
+}
+
+// dismiss leaves the keeper to itself.
 func (l *Locks) dismiss() {
-	if keeper := l.keeper.Swap(nil); keeper != nil {
+	if l.keeper.Swap(nil) != nil {
 		unix.Close(int(l.link))
-		go keeper.Wait()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -45,18 +46,19 @@ type keeper struct {
 // serve returns when the daemon has gone.
 func (k *keeper) serve() {
 	for {
-		r, _, err := receive[request](linkFD)
+		r, given, err := receive[request](linkFD)
 		if err != nil {
 			return
 		}
-		closeAll(k.held[r.Inode])
-		delete(k.held, r.Inode)
-		var answer reply
-		var fds []int
-		if k.device = r.Device; r.Top != nil {
+		fds := k.held[r.Inode]
+		if k.device = r.Device; r.Top == nil {
+			closeAll(fds)
+			fds = given
+		} else if fds == nil {
 			fds, err = k.take(r.Inode, string(r.Top), string(r.Path))
 		}
-		if fds != nil {
+		var answer reply
+		if delete(k.held, r.Inode); fds != nil {
 			k.held[r.Inode], fds = fds, fds[len(fds)-1:]
 		} else if err != nil && err != errRemoved {
 			answer.Failure = err.Error()
@@ -69,17 +71,31 @@ func (k *keeper) serve() {
 // twice, since a process can get away from one look by a fork.
 func (k *keeper) linger(stop <-chan os.Signal) {
 	go func() {
-		// A service is not started again while a process is left in its cgroup, and
-		// those that we wait for may never close.
 		<-stop
-		_ = os.WriteFile("/sys/fs/cgroup/cgroup.procs", []byte("0"), 0)
+		leaveService()
 	}()
 	for pause := firstPause; len(k.held) > 0 && (k.isAnyOpen() || k.isAnyOpen()); pause = min(2*pause, longestPause) {
 		time.Sleep(pause)
 	}
 }
 
+// leaveService lets the mount's service start again, which it would not while a process
+// is left in its cgroup. Those that we wait for may never close.
+func leaveService() {
+	for _, hierarchy := range []string{"", "unified", "systemd"} {
+		if fd, err := unix.Open(filepath.Join("/sys/fs/cgroup", hierarchy, "cgroup.procs"), unix.O_WRONLY, 0); err == nil {
+			_, _ = unix.Write(fd, []byte("0")) // a user's service kills us after a while instead
+			unix.Close(fd)
+		}
+	}
+}
+
 func (k *keeper) isAnyOpen() bool {
+	for inode := range k.held {
+		if proc.IsAwaited(k.device, inode) { // perhaps by one whose descriptors we may not see
+			return true
+		}
+	}
 	pids, err := proc.List()
 	return err != nil || slices.ContainsFunc(pids, func(pid int) bool {
 		return pid != os.Getpid() && proc.HasOpen(pid, k.device, func(inode uint64) bool { return k.held[inode] != nil })

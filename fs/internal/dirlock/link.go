@@ -7,8 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// request asks the keeper to lock the directory at Path within the mount at Top, or
-// with no Top to give that lock up. Paths need not be UTF-8.
+// request asks the keeper to lock the directory at Path within the mount at Top. With
+// no Top it is to keep the descriptor that comes along, or with none to give the lock
+// up. Paths need not be UTF-8.
 type request struct {
 	Device, Inode uint64
 	Top, Path     []byte

@@ -140,6 +140,18 @@ func HasOpen(pid int, device uint64, wanted func(inode uint64) bool) bool {
 	})
 }
 
+// IsAwaited reports whether anyone waits for a lock on a file.
+func IsAwaited(device, inode uint64) bool {
+	locks, _ := os.ReadFile("/proc/locks")
+	file := fmt.Sprintf(" %02x:%02x:%d ", unix.Major(device), unix.Minor(device), inode)
+	for line := range strings.Lines(string(locks)) {
+		if strings.Contains(line, "-> ") && strings.Contains(line, file) {
+			return true
+		}
+	}
+	return false
+}
+
 // tables returns a thread for each of a process's tables of descriptors. Threads may have
 // their own, and the first may have exited.
 func tables(pid int) (tids []int, all bool) {

@@ -30,6 +30,7 @@ type Process struct {
 	ID
 	Parent  int
 	Group   int // its process group
+	Session int
 	Command string
 }
 
@@ -41,7 +42,7 @@ func Read(pid int) (Process, error) {
 	}
 	// The command may hold anything, parentheses too.
 	first, last := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
-	fields := strings.Fields(text[last+1:])
+	fields := strings.SplitN(strings.TrimSpace(text[last+1:]), " ", 21)
 	if first < 0 || last < first || len(fields) < 20 {
 		return Process{}, fmt.Errorf("/proc/%d/stat has an unknown form", pid)
 	}
@@ -50,6 +51,7 @@ func Read(pid int) (Process, error) {
 		return Process{}, err
 	}
 	p.Group, _ = strconv.Atoi(fields[2])
+	p.Session, _ = strconv.Atoi(fields[3])
 	p.Start, err = strconv.ParseUint(fields[19], 10, 64)
 	return p, err
 }

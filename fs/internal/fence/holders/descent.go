@@ -56,7 +56,7 @@ func (s *survey) noteReceivers(p *sighting) {
 		return
 	}
 	for _, g := range t.leases {
-		if !slices.ContainsFunc(p.files, g.isHeldBy) {
+		if !p.holds(g) {
 			continue
 		}
 		for b := p.birth; b != nil && b.At >= g.Tag.time() && !s.isAlive(b.Parent) && s.takers[b.Parent.PID] == nil; b = b.Parent {
@@ -123,3 +123,5 @@ func (s *survey) excused(p *sighting, g *Grant) bool {
 func (p *sighting) hasClosed(g *Grant, handedOn bool) bool {
 	return p.readable && !slices.ContainsFunc(p.files, func(f proc.File) bool { return g.isHeldBy(f) || !handedOn && g.isOpenIn(f) })
 }
+
+func (p *sighting) holds(g *Grant) bool { return slices.ContainsFunc(p.files, g.isHeldBy) }

@@ -19,32 +19,46 @@ func (t Tag) isElderTag() bool { return t%tagStride == elder }
 // tagElders tags each before it lists that one's children, so that none is born in between.
 // One that cannot be tagged is still found as a descendant.
 func (l *Lineage) tagElders(g *Grant) {
-	tag, others := g.Tag.elderTag(), map[Tag][]Tag{}
+	next := map[Tag]Tag{} // by the one that it replaces
 	for pids := proc.AllChildren(g.Takers[1].PID); len(pids) > 0; pids = pids[1:] {
 		pid := pids[0]
 		if pid == os.Getpid() || hasShedTags(pid) {
 			continue
 		}
 		was := labelOf(pid, l.prefix)
-		kept, known := others[was.tag]
+		tag, known := next[was.tag]
 		if !known {
-			kept = l.besideElderTag(g, was.tag)
-			others[was.tag] = kept
+			tag = l.tagForElder(g, was.tag)
+			next[was.tag] = tag
 		}
-		if len(kept) == 0 && (was.tag == 0 || was.tag > tag) {
+		if tag != was.tag {
 			_ = l.apply(pid, was, tag, was.cause)
-		} else if !slices.Contains(kept, g.Tag) {
-			_ = l.replace(pid, was, was.cause, append(slices.Clip(kept), tag))
 		}
 		pids = append(pids, proc.AllChildren(pid)...)
 	}
+	for had, tag := range next {
+		if tag != had && !tag.isElderTag() {
+			l.spend(tag)
+		}
+	}
 }
 
-// besideElderTag returns the nearest tags that an elder has to keep. The new one leads
-// to those of the same taker's earlier leases, if it still has them.
-func (l *Lineage) besideElderTag(g *Grant, had Tag) []Tag {
-	kept := l.nearest(nil, had)
-	return slices.DeleteFunc(kept, func(tag Tag) bool { return tag.isElderTag() && l.read(tag).Takers[1] == g.Takers[1] })
+// tagForElder returns the one that it had if that will do, or no other can be made.
+func (l *Lineage) tagForElder(g *Grant, had Tag) Tag {
+	tag, implied := g.Tag.elderTag(), l.read(g.Tag).Parents
+	// Those of leases that the taker has handed on would pile up.
+	kept := slices.DeleteFunc(l.nearest(nil, had), func(other Tag) bool {
+		return other.isElderTag() && (slices.Contains(implied, other.owner()) ||
+			l.read(other).Takers[1] == g.Takers[1] && !l.Leads(g.Takers[1].PID, other.owner()))
+	})
+	if slices.Contains(kept, g.Tag) {
+		return had
+	} else if len(kept) == 0 && (had == 0 || had > tag) {
+		return tag
+	} else if tag, err := l.add(entry{Parents: append(kept, tag)}, had); err == nil {
+		return tag
+	}
+	return had
 }
 
 // underTakers returns the leases of which a process is an elder, or was started by one,

@@ -1,12 +1,12 @@
 package holders
 
 import (
-	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/leasefs/leasefs/fs/internal/proc"
@@ -31,10 +31,39 @@ type Lineage struct {
 }
 
 type entry struct {
-	Parents []Tag `json:"p,omitempty"`
+	Parents []Tag
 	// Lease and Takers are set while the tag is that of a lease.
-	Lease  File       `json:"h,omitzero"`
-	Takers [2]proc.ID `json:"t,omitzero"`
+	Lease  File
+	Takers [2]proc.ID
+}
+
+// String spells an entry as numbers: those of the Lease and the Takers, and then the Parents.
+func (e entry) String() string {
+	numbers := []uint64{e.Lease.Device, e.Lease.Inode, uint64(e.Takers[0].PID), e.Takers[0].Start, uint64(e.Takers[1].PID), e.Takers[1].Start}
+	for _, tag := range e.Parents {
+		numbers = append(numbers, uint64(tag))
+	}
+	text := make([]byte, 0, 128)
+	for _, n := range numbers {
+		text = append(strconv.AppendUint(text, n, 16), ' ')
+	}
+	return string(text)
+}
+
+func parseEntry(text string) (e entry) {
+	next := func() uint64 {
+		var word string
+		word, text, _ = strings.Cut(text, " ")
+		n, _ := strconv.ParseUint(word, 16, 64) // only we write there
+		return n
+	}
+	if text != "" {
+		e.Lease, e.Takers = File{next(), next()}, [2]proc.ID{{PID: int(next()), Start: next()}, {PID: int(next()), Start: next()}}
+	}
+	for text != "" {
+		e.Parents = append(e.Parents, Tag(next()))
+	}
+	return e
 }
 
 func (e entry) isLease() bool { return e.Lease != File{} }
@@ -62,15 +91,12 @@ func (l *Lineage) read(tag Tag) (e entry) {
 		}
 	case tag%tagStride == 0 && tag != 0:
 		text, _ := os.Readlink(l.path(tag))
-		_ = json.Unmarshal([]byte(text), &e)
+		e = parseEntry(text)
 	}
 	return e
 }
 
-func (e entry) write(path string) error {
-	text, _ := json.Marshal(e) // it has only numbers
-	return os.Symlink(string(text), path)
-}
+func (e entry) write(path string) error { return os.Symlink(e.String(), path) }
 
 // add gives an entry a new tag, which can replace the given one.
 func (l *Lineage) add(e entry, replaces Tag) (Tag, error) {
@@ -141,12 +167,7 @@ func (l *Lineage) apply(pid int, was label, tag Tag, cause Cause) error {
 
 // extend puts a process under the leases of more tags.
 func (l *Lineage) extend(pid int, was label, cause Cause, more ...Tag) error {
-	return l.replace(pid, was, cause, l.nearest(nil, append(more, was.tag)...))
-}
-
-// replace gives a process a new tag that leads to the given ones.
-func (l *Lineage) replace(pid int, was label, cause Cause, parents []Tag) error {
-	tag, err := l.add(entry{Parents: parents}, was.tag)
+	tag, err := l.add(entry{Parents: l.nearest(nil, append(more, was.tag)...)}, was.tag)
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // A stray is an orphan that may be a holder's although it has no tag: either it has
-// overwritten that, or the holder was sent the descriptor and had none to pass on. Without
+// overwritten that, or the holder had none to pass on, as when it was sent the descriptor. Without
 // a record of births nothing tells for sure, so one that all the evidence fits is stopped.
 
 // origin is what a process passes on to its children, and they can hardly shed.
@@ -49,6 +49,8 @@ func (s *survey) addSource(p *sighting, t *tracked) {
 	src := &source{origin: *p.origin, Process: p.Process, leases: t.leases, tagAt: -1}
 	if !t.untagged {
 		src.tagAt = slices.Index(tagLimits[:], p.resource)
+	} else if !slices.ContainsFunc(t.leases, p.holds) {
+		return // it was found through another, which stands for it
 	}
 	s.sources = append(s.sources, src)
 }
@@ -89,10 +91,27 @@ func (src *source) mayHaveStarted(p *sighting) bool {
 	return p.origin.cgroup == src.cgroup && (src.until == 0 || p.Started() <= src.until)
 }
 
-// mayBeAdopted goes by the parent, since /proc does not show who adopts orphans: PID 1 does,
-// a service manager in another cgroup, and an init that gave the holder a process group.
+// mayBeAdopted has to guess, since /proc does not show who adopts orphans. PID 1 may, and so may
+// the holder's ancestors; but a child that shares a cgroup and a session with one, and is
+// not in the holder's job, is taken for its own.
 func (s *survey) mayBeAdopted(p *sighting, src *source) bool {
-	parent := s.seen[p.Parent]
-	return p.Parent == 1 || parent != nil && parent.origin != nil &&
-		(parent.origin.cgroup != p.origin.cgroup || p.Group == src.Group && parent.Group != p.Group)
+	parent := s.parent(p)
+	switch {
+	case s.isAbove(p, src):
+		return false
+	case p.Parent == 1:
+		return true
+	case parent == nil || parent.origin == nil || !s.isAbove(parent, src):
+		return false
+	}
+	return parent.origin.cgroup != p.origin.cgroup || parent.Session != p.Session || p.Group == src.Group && parent.Group != p.Group
+}
+
+func (s *survey) isAbove(p *sighting, src *source) bool {
+	for at, steps := s.seen[src.Parent], len(s.seen); at != nil && steps > 0; at, steps = s.parent(at), steps-1 {
+		if at == p {
+			return true
+		}
+	}
+	return false
 }
