@@ -2,8 +2,8 @@ package blockio
 
 import (
 	"math/bits"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -17,6 +17,7 @@ const memoryAlign = 4096
 type buffer struct {
 	bytes []byte
 	class int
+	huge  *hugePool // that it is from, if any
 }
 
 // bufferPool keeps buffers in size classes.
@@ -32,8 +33,8 @@ func classOf(size int) (class, room int) {
 }
 
 func (p *bufferPool) get(size int) *buffer {
-	if size > hugePage/8 && size <= hugePage {
-		if b := hugeBuffers.get(); b != nil {
+	if huge := hugePoolFor(size); huge != nil {
+		if b := huge.get(); b != nil {
 			b.bytes = b.bytes[:size]
 			return b
 		}
@@ -48,46 +49,71 @@ func (p *bufferPool) get(size int) *buffer {
 }
 
 func (p *bufferPool) put(b *buffer) {
-	if b.class == hugeClass {
-		hugeBuffers.free <- b
+	if b.huge != nil {
+		b.huge.put(b)
 	} else {
 		p.classes[b.class].Put(b)
 	}
 }
 
-const (
-	hugePage  = 2 << 20
-	hugeClass = -1
-	// maxHuge limits them for the whole process, since they are kept for good.
-	maxHuge = 2
-)
+const hugePage = 2 << 20
 
-// hugePool has buffers of one huge page each, where the kernel gives those. A
-// read into one is a single segment for the device, and several times as fast.
+// hugePool has buffers within huge pages, where the kernel gives those. A read into one is
+// a single segment for the device, and up to several times as fast. They are kept for
+// good, so the whole process has few.
 type hugePool struct {
-	free chan *buffer
-	made atomic.Int32
+	size int // of each buffer
+
+	mu    sync.Mutex
+	free  []*buffer
+	pages int // that it may still take
 }
 
-var hugeBuffers = hugePool{free: make(chan *buffer, maxHuge)}
+var smallBuffers, largeBuffers = &hugePool{size: 64 << 10, pages: 1}, &hugePool{size: hugePage, pages: 2}
+
+// hugePoolFor returns nil for a size that would waste most of a large buffer.
+func hugePoolFor(size int) *hugePool {
+	switch {
+	case size <= smallBuffers.size:
+		return smallBuffers
+	case size > hugePage/8 && size <= hugePage:
+		return largeBuffers
+	}
+	return nil
+}
 
 // get returns nil if all are in use.
 func (p *hugePool) get() *buffer {
-	select {
-	case b := <-p.free:
-		return b
-	default:
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.free) == 0 && p.pages > 0 {
+		p.pages--
+		p.grow()
 	}
-	if p.made.Load() >= maxHuge || p.made.Add(1) > maxHuge {
+	if len(p.free) == 0 {
 		return nil
 	}
+	b := p.free[len(p.free)-1]
+	p.free = p.free[:len(p.free)-1]
+	return b
+}
+
+func (p *hugePool) grow() {
 	raw, err := unix.Mmap(-1, 0, 2*hugePage, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
-		return nil
+		return
 	}
 	page := alignedPart(raw, hugePage, hugePage)
 	_ = unix.Madvise(page, unix.MADV_HUGEPAGE) // small pages work too
-	return &buffer{bytes: page, class: hugeClass}
+	for part := range slices.Chunk(page, p.size) {
+		p.free = append(p.free, &buffer{bytes: part, huge: p})
+	}
+}
+
+func (p *hugePool) put(b *buffer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.free = append(p.free, b)
 }
 
 func aligned(size int) []byte {

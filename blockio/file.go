@@ -3,6 +3,7 @@ package blockio
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"sync"
@@ -30,6 +31,7 @@ type File struct {
 	capacity   atomic.Int64 // as last measured
 	staged     string       // the temporary name, until Publish
 	buffers    bufferPool
+	transfers  sync.Pool // that have finished in time
 
 	// syscall performs a transfer; tests replace it with one that hangs.
 	syscall func(*transfer) error
@@ -46,6 +48,7 @@ type transfer struct {
 	length int64
 	buffer *buffer
 	done   chan error
+	timer  *time.Timer
 }
 
 // Read implements [Device].
@@ -102,7 +105,11 @@ func (f *File) Close() error {
 
 // run lends its buffer to use before a write, or after a read.
 func (f *File) run(write bool, off int64, length int, timeout time.Duration, use func([]byte)) error {
-	t := &transfer{write: write, off: off, length: int64(length), done: make(chan error, 1)}
+	t, ok := f.transfers.Get().(*transfer)
+	if !ok {
+		t = &transfer{done: make(chan error, 1), timer: time.NewTimer(math.MaxInt64)}
+	}
+	t.write, t.off, t.length = write, off, int64(length)
 	if err := f.admit(t); err != nil {
 		return err
 	}
@@ -112,12 +119,12 @@ func (f *File) run(write bool, off int64, length int, timeout time.Duration, use
 	}
 	go func() { f.finish(t, f.syscall(t)) }()
 
-	timer := time.NewTimer(timeout)
-	defer timer.Stop()
+	t.timer.Reset(timeout)
 	var err error
 	select {
 	case err = <-t.done:
-	case <-timer.C:
+		t.timer.Stop()
+	case <-t.timer.C:
 		if f.abandon(t) {
 			return fmt.Errorf("%w (%v)", ErrTimeout, timeout)
 		}
@@ -127,6 +134,8 @@ func (f *File) run(write bool, off int64, length int, timeout time.Duration, use
 		use(t.buffer.bytes)
 	}
 	f.buffers.put(t.buffer)
+	t.buffer = nil
+	f.transfers.Put(t)
 	return err
 }
 

@@ -5,7 +5,9 @@ package env
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -56,7 +58,8 @@ type Real struct{}
 
 func (Real) Now() time.Duration {
 	var ts unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &ts); err != nil {
+	// It never blocks and a grant asks some twenty times, so the scheduler is not told.
+	if _, _, err := unix.RawSyscall(unix.SYS_CLOCK_GETTIME, unix.CLOCK_BOOTTIME, uintptr(unsafe.Pointer(&ts)), 0); err != 0 {
 		panic("env: no CLOCK_BOOTTIME: " + err.Error())
 	}
 	return time.Duration(ts.Nano())
@@ -80,11 +83,7 @@ func (Real) Wait(timeout time.Duration, wake ...<-chan struct{}) {
 	if copy(c[:], wake) < len(wake) {
 		panic("env: too many channels")
 	}
-	if timeout > 0 && timeout < time.Millisecond {
-		// An idle runtime rounds a timer up to a millisecond, which is a whole grant.
-		ts := unix.NsecToTimespec(int64(timeout))
-		for unix.Nanosleep(&ts, &ts) == unix.EINTR {
-		}
+	if timeout > 0 && timeout < napLimit && !slices.ContainsFunc(wake, Closed) && nap(timeout) {
 		return
 	}
 	var expired <-chan time.Time
@@ -99,4 +98,24 @@ func (Real) Wait(timeout time.Duration, wake ...<-chan struct{}) {
 	case <-c[1]:
 	case <-c[2]:
 	}
+}
+
+// napLimit is the longest that a wake-up can be put off.
+const napLimit = 5 * time.Millisecond
+
+// nappers limits the threads that naps take.
+var nappers = make(chan struct{}, 16)
+
+// nap sleeps in the kernel, unless too many do. An idle runtime rounds a timer up to
+// a millisecond, which is a whole grant.
+func nap(d time.Duration) bool {
+	select {
+	case nappers <- struct{}{}:
+	default:
+		return false
+	}
+	for ts := unix.NsecToTimespec(int64(d)); unix.Nanosleep(&ts, &ts) == unix.EINTR; {
+	}
+	<-nappers
+	return true
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/env"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/queue"
 )
@@ -34,7 +33,7 @@ func (a *attempt) pause(ctx context.Context, conflict *queue.Conflict) error {
 		p.See(conflict, a.triedAt)
 	}
 	for until := e.Now() + h.lookPeriod(); ; {
-		e.Wait(env.Jitter(e, p.Poll(e.Now())), ctx.Done(), h.ctx.Done())
+		e.Wait(p.Poll(e.Now()), ctx.Done(), h.ctx.Done())
 		if err := cmp.Or(context.Cause(ctx), h.Check()); err != nil || conflict == nil || e.Now() >= until {
 			return err
 		}

@@ -2,11 +2,11 @@ package queue
 
 import "time"
 
-// A waiter polls at an eighth of the time since the queue last moved, within
+// A waiter polls at a tenth of the time since the queue last moved, within
 // these bounds: a short wait hands over fast, and a long one costs little I/O.
 const (
-	minPoll = 200 * time.Microsecond
-	MaxPoll = 100 * time.Millisecond
+	minPoll = 40 * time.Microsecond
+	MaxPoll = 80 * time.Millisecond
 )
 
 // Bounds on the time that each waiter ahead is expected to take.
@@ -14,6 +14,10 @@ const (
 	shortTurn = time.Millisecond
 	longTurn  = 4 * time.Millisecond
 )
+
+// nearWaiters are expected to take a shortTurn each, whatever has been seen. Or one who
+// overslept would make turns look longer, and so have those behind it oversleep too.
+const nearWaiters = 8
 
 // standstill is how long a free lease may wait for the next in the queue, before those
 // behind look whether it is still there.
@@ -53,13 +57,13 @@ func (p *Pace) turn() time.Duration {
 	return min(max((p.seenAt-p.firstAt)/(grants+1), shortTurn), longTurn)
 }
 
-// Poll is the longest pause before the next look. One far back in the queue need
+// Poll is the pause before the next look. One far back in the queue need
 // not look before most of those ahead have had their turns.
 func (p *Pace) Poll(now time.Duration) time.Duration {
-	turn := p.turn()
-	rest := turn * time.Duration(p.ahead)
+	near := min(p.ahead, nearWaiters)
+	rest := shortTurn*time.Duration(near) + p.turn()*time.Duration(p.ahead-near)
 	if p.free {
-		rest -= turn / 2 // the next one's ballot has begun
+		rest -= shortTurn / 2 // the next one's ballot has begun
 	}
-	return min(max((now-p.movedAt)/8, minPoll, rest*4/5), MaxPoll)
+	return min(max((now-p.movedAt)/10, minPoll, rest*4/5), MaxPoll)
 }
