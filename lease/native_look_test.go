@@ -55,3 +55,36 @@ func TestTryIsNotRefusedForAHolderThatItsMachineHasListedAsDead(t *testing.T) {
 		s.must(err)
 	})
 }
+
+func TestNativeLookUpOfAKnownNameIsOneReadYetSeesEachChange(t *testing.T) {
+	tell(t, onOneDisk, func(s *nativeStory) {
+		a, b := s.joinedHost(), s.joinedHost()
+		first := s.create(a, "a")
+		reads := 0
+		s.on(a.daemon, allCalls, func(*link, sim.IO) sim.Fate { reads++; return sim.Fate{} })
+		r, err := a.daemon.ls.Lookup("a")
+		s.want(r == first && err == nil && reads == 1, "the look-up failed, or took more than one read")
+
+		s.must(b.Delete(background, "a"))
+		second := s.create(b, "a")
+		r, err = a.daemon.ls.Lookup("a")
+		s.want(r == second && err == nil, "the look-up gave the deleted resource")
+		s.must(b.Delete(background, "a"))
+		_, err = a.daemon.ls.Lookup("a")
+		s.wantErr(err, ErrNotFound)
+	})
+}
+
+// It has no renewals, which would tell it.
+func TestNativeReaderSeesABadLabelInItsLookUpsWithinASecond(t *testing.T) {
+	tell(t, onOneDisk, func(s *nativeStory) {
+		s.create(s.joinedHost(), "a")
+		reader := s.mounted(stormTTL)
+		_, err := reader.ls.Lookup("a")
+		s.must(err)
+		s.disks[0].Damage(0, 1000)
+		s.main.Sleep(time.Second * 11 / 10) // its clock may be slow
+		_, err = reader.ls.Lookup("a")
+		s.want(err != nil, "the look-up succeeded")
+	})
+}

@@ -88,7 +88,7 @@ var nativeBugs = []nativeBug{
 	{"a disk's steps are out of order", stormsOf(faultless), in("store/set.go", "	lane = s.share(lane)", "if BUG {\nlane = Unordered\n}\n	lane = s.share(lane)")},
 	{"the lowest stamp counts", stormsOf(faultless), in("store/scan.go", "return y.Compare(x.Stamp)", "if BUG {\nx, y = y, x\n}\nreturn y.Compare(x.Stamp)")},
 	{"a damaged block is skipped", caughtBy(TestNativeDamageDoesNotHideAClaim), or("store/scan.go", "d.set.PassesOver(errors.Join(flaws...))")},
-	{"a scan does not read the label", manyStormsOf(minorityFails), skip("store/scan.go", "d.ReadHead()")},
+	{"a scan does not read the label", manyStormsOf(minorityFails), skip("store/scan.go", "d.heads.do(d.set.Env, d.ReadHead)")},
 	{"a heartbeat may go back", stormsOf(allRestored), unless("store/head.go", "beat.record.Compare(before[slot]) < 0")},
 	{"a disk counts without our claim", caughtBy(TestNativeClaimCountsOnlyTheDisksThatTookIt), in("area/claim.go", "c.offset()); err != nil {", "c.offset()); err != nil && !BUG {")},
 
@@ -172,6 +172,8 @@ var nativeBugs = []nativeBug{
 	{"a removal's ballot is not above the area's", caughtBy(TestNativeTokensRiseWhenANameMovesToAnotherArea), in("delete.go", "	return h.withBucket(ctx, r.Name, highest", "if BUG {\nhighest = 0\n}\n	return h.withBucket(ctx, r.Name, highest")},
 	{"rmdir does not look for children", stormsOf(faultless), skip("delete.go", "h.checkEmpty(ctx, name)")},
 	{"rmdir does not settle buckets", caughtBy(TestNativeCreateThatLandsAfterRmdirLeavesNoChild), or("delete.go", "!v.InDoubt()")},
+	{"a bucket that has changed is recalled", caughtBy(TestNativeLookUpOfAKnownNameIsOneReadYetSeesEachChange), or("catalogue.go", "v.Record().Sum == known.sum")},
+	{"names are recalled for ever", caughtBy(TestNativeReaderSeesABadLabelInItsLookUpsWithinASecond), unless("catalogue.go", "!c.set.IsLatelySound()")},
 	{"an entry is not confirmed", caughtBy(TestNativeNameThatIsHeldOutlastsUnfinishedSettling), or("catalogue.go", "!v.InDoubt()")},
 	{"settling confirms an entry", caughtBy(TestNativeNameThatIsHeldOutlastsUnfinishedSettling), in("catalogue.go", "v.Record().Author {", "v.Record().Author || BUG && r.Life < v.Record().Version.Ballot {")},
 

@@ -3,6 +3,7 @@ package grant
 import (
 	"context"
 	"slices"
+	"unique"
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/env"
@@ -13,37 +14,48 @@ import (
 // MaxDisks is the most disks that one resource can be on.
 const MaxDisks = 4
 
-// Resource is a name at one place on the storage. Resources are comparable.
+// Resource is a name at one place on the storage. Resources are comparable, and
+// small: a mount keeps several for each name.
 type Resource struct {
-	Name  string
-	Disks [MaxDisks]quorum.Disk // the unused ones are zero
+	Name string
 	// Life and Dir are for a format whose disks all have every resource. Its one
 	// Disk has no Device, and the number of the area for an Offset.
 	Life uint64
 	Dir  bool
 
-	lane int64 // see Options.Lane
+	first  quorum.Disk
+	others unique.Handle[[MaxDisks - 1]quorum.Disk] // the unused ones are zero, and with none so is this
+	lane   int64                                    // see Options.Lane
 }
 
 // NewResource returns the resource that has a copy on each of the disks.
 func NewResource(name string, disks ...quorum.Disk) Resource {
-	r := Resource{Name: name}
-	copy(r.Disks[:], disks)
+	var all [MaxDisks]quorum.Disk
+	copy(all[:], disks)
+	r := Resource{Name: name, first: all[0]}
+	if len(disks) > 1 {
+		r.others = unique.Make([MaxDisks - 1]quorum.Disk(all[1:]))
+	}
 	return r
 }
 
 // Place is where the first copy is, which stands for them all.
-func (r Resource) Place() quorum.Disk { return r.Disks[0] }
+func (r Resource) Place() quorum.Disk { return r.first }
 
 // key says in which of this host's queues its callers are.
-func (r Resource) key() queueKey { return queueKey{r.Place(), r.lane} }
+func (r Resource) key() queueKey { return queueKey{r.first, r.lane} }
 
 // Replicated reports whether it has more than one copy.
-func (r Resource) Replicated() bool { return r.Disks[1].Device != nil }
+func (r Resource) Replicated() bool { return r.others != Resource{}.others }
 
 // Copies returns the disks that are used.
 func (r Resource) Copies() []quorum.Disk {
-	return slices.DeleteFunc(r.Disks[:], func(d quorum.Disk) bool { return d.Device == nil })
+	disks := []quorum.Disk{r.first}
+	if r.Replicated() {
+		others := r.others.Value()
+		disks = append(disks, others[:]...)
+	}
+	return slices.DeleteFunc(disks, func(d quorum.Disk) bool { return d.Device == nil })
 }
 
 // Claim is what a format supplies for one caller's tries at one resource, and then

@@ -3,7 +3,6 @@ package native
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -43,7 +42,10 @@ func fixed(name string, a layout.Area) grant.Resource {
 func areaOf(r grant.Resource) layout.Area { return layout.Area(r.Place().Offset) }
 
 func (c *catalogue) resourceOf(bucket layout.Area, dir string, e layout.Entry) grant.Resource {
-	r := fixed(path.Join(dir, e.Name), c.set.Named(bucket, e.Index))
+	r := fixed(e.Name, c.set.Named(bucket, e.Index))
+	if dir != "" {
+		r.Name = dir + "/" + e.Name
+	}
 	r.Life, r.Dir = e.Life, e.Dir
 	return r
 }
@@ -78,10 +80,7 @@ func find(entries []layout.Entry, name string) int {
 
 // entriesOf returns those of a bucket, with the view that they are from.
 func (c *catalogue) entriesOf(v store.View) (store.View, []layout.Entry, error) {
-	c.mu.Lock()
-	known := c.lists[v.Area]
-	c.mu.Unlock()
-	if known.sum == v.Record().Sum {
+	if known := c.listOf(v.Area); known.sum == v.Record().Sum {
 		return v, known.entries, nil
 	}
 	v, data, err := c.set.WithData(v)
@@ -95,6 +94,12 @@ func (c *catalogue) entriesOf(v store.View) (store.View, []layout.Entry, error) 
 	return v, entries, err
 }
 
+func (c *catalogue) listOf(bucket layout.Area) list {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lists[bucket]
+}
+
 func (c *catalogue) remember(bucket layout.Area, sum uint64, entries []layout.Entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -104,6 +109,9 @@ func (c *catalogue) remember(bucket layout.Area, sum uint64, entries []layout.En
 func (c *catalogue) lookup(name string) (grant.Resource, error) {
 	if checkPath(name) != nil {
 		return grant.Resource{}, notFound(name)
+	}
+	if r, ok := c.recall(name); ok {
+		return r, nil
 	}
 	v, err := c.set.Scan(c.set.BucketOf(name))
 	if err != nil {
@@ -121,6 +129,33 @@ func (c *catalogue) lookup(name string) (grant.Resource, error) {
 		c.confirm(r)
 	}
 	return r, nil
+}
+
+// recall finds a confirmed name with one read, if its bucket has not changed. Whatever is done
+// with the resource reads its own area, and makes every check.
+func (c *catalogue) recall(name string) (r grant.Resource, ok bool) {
+	bucket := c.set.BucketOf(name)
+	known := c.listOf(bucket)
+	i := find(known.entries, name)
+	if i < 0 || !c.set.IsLatelySound() {
+		return r, false
+	}
+	dir, _ := split(name)
+	if r = c.resourceOf(bucket, dir, known.entries[i]); !c.isConfirmed(r) {
+		return r, false
+	}
+	v, err := c.set.Glance(bucket)
+	return r, err == nil && v.Record().Sum == known.sum
+}
+
+// seemsFree is only advice.
+func (c *catalogue) seemsFree(name string) bool {
+	v, err := c.set.Glance(c.set.BucketOf(name))
+	if err != nil {
+		return false
+	}
+	_, entries, err := c.entriesOf(v)
+	return err == nil && find(entries, name) < 0
 }
 
 func notFound(name string) error { return fmt.Errorf("%w: %q", errs.ErrNotFound, name) }
@@ -153,11 +188,11 @@ func (c *catalogue) eachBucket(visit func(store.View, []layout.Entry) error) err
 // list returns what is in a directory, in order of name. With deep, each directory
 // is followed by what is in it.
 func (c *catalogue) list(dir string, deep bool) ([]grant.Resource, error) {
-	wanted, children := layout.DirectoryOf(dir), map[layout.Directory][]grant.Resource{}
+	wanted, children := layout.DirectoryOf(dir), map[layout.Directory][]listed{}
 	err := c.eachBucket(func(v store.View, entries []layout.Entry) error {
-		for _, e := range entries {
+		for i, e := range entries {
 			if deep || e.Parent == wanted {
-				children[e.Parent] = append(children[e.Parent], c.resourceOf(v.Area, "", e))
+				children[e.Parent] = append(children[e.Parent], listed{&entries[i], v.Area})
 			}
 		}
 		return nil
@@ -165,17 +200,22 @@ func (c *catalogue) list(dir string, deep bool) ([]grant.Resource, error) {
 	if err != nil {
 		return nil, err
 	}
-	return appendTree(nil, children, dir), nil
+	return c.appendTree(nil, children, dir), nil
 }
 
-func appendTree(all []grant.Resource, children map[layout.Directory][]grant.Resource, dir string) []grant.Resource {
+type listed struct {
+	*layout.Entry
+	bucket layout.Area
+}
+
+func (c *catalogue) appendTree(all []grant.Resource, children map[layout.Directory][]listed, dir string) []grant.Resource {
 	here := children[layout.DirectoryOf(dir)]
 	all = slices.Grow(all, len(here))
-	slices.SortFunc(here, func(a, b grant.Resource) int { return cmp.Compare(a.Name, b.Name) })
-	for _, r := range here {
-		r.Name = path.Join(dir, r.Name)
+	slices.SortFunc(here, func(a, b listed) int { return cmp.Compare(a.Name, b.Name) })
+	for _, e := range here {
+		r := c.resourceOf(e.bucket, dir, *e.Entry)
 		if all = append(all, r); r.Dir {
-			all = appendTree(all, children, r.Name)
+			all = c.appendTree(all, children, r.Name)
 		}
 	}
 	return all

@@ -51,8 +51,11 @@ func (h *Host) create(ctx context.Context, name string, isDir bool, prepare func
 	if err := checkPath(name); err != nil {
 		return r, false, err
 	}
-	if r, err := h.names.lookup(name); !errors.Is(err, errs.ErrNotFound) {
-		return r, false, cmp.Or(h.grants.Check(), err)
+	// A name that exists needs no lease, and so no wait for one.
+	if !h.names.seemsFree(name) {
+		if r, err := h.names.lookup(name); !errors.Is(err, errs.ErrNotFound) {
+			return r, false, cmp.Or(h.grants.Check(), err)
+		}
 	}
 	dir, _ := split(name)
 	parent, err := h.holdParent(ctx, dir)

@@ -180,7 +180,7 @@ func statusOf(set *store.Set, r grant.Resource, v store.View, pins []layout.Pin)
 		s.Holds = append(s.Holds, hold)
 	}
 	for _, b := range area.Waiters(v) {
-		if hold, _ := holdOf(set, b); !hold.Liveness.Gone() {
+		if hold, _ := holdOf(set, *b); !hold.Liveness.Gone() {
 			s.Waiters = append(s.Waiters, hold)
 		}
 	}

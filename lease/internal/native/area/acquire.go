@@ -227,7 +227,7 @@ func (c *Claim) holder(claims []store.Block) (*queue.Conflict, error) {
 				return nil, err
 			}
 		default:
-			c.blocker = b
+			c.blocker = blocker{layout.Owner{Slot: b.Slot, Generation: b.Generation}, b.Ballot}
 			return &queue.Conflict{Owner: b.Host, Shared: b.Mode == layout.Shared, Brief: b.Brief}, nil
 		}
 	}

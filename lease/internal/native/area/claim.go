@@ -56,7 +56,7 @@ type Claim struct {
 	running bool // the record's Run is ours
 
 	place   queue.Place
-	blocker store.Block // the holder that was last in the way
+	blocker blocker
 }
 
 // scanned is a view, and who was known to be gone before it was read. A holder that went

@@ -10,10 +10,14 @@ import (
 )
 
 // Waiters returns the blocks that have a ticket whose turn has not come, first to last.
-func Waiters(v store.View) []store.Block {
+func Waiters(v store.View) (waiters []*store.Block) {
 	passed := v.Highest(func(b store.Block) uint64 { return b.Passed })
-	waiters := slices.DeleteFunc(slices.Clone(v.Blocks), func(b store.Block) bool { return b.Mode != layout.Unclaimed || b.Ticket <= passed })
-	slices.SortStableFunc(waiters, func(a, b store.Block) int { return cmp.Compare(a.Ticket, b.Ticket) })
+	for i := range v.Blocks {
+		if b := &v.Blocks[i]; b.Mode == layout.Unclaimed && b.Ticket > passed {
+			waiters = append(waiters, b)
+		}
+	}
+	slices.SortStableFunc(waiters, func(a, b *store.Block) int { return cmp.Compare(a.Ticket, b.Ticket) })
 	return waiters
 }
 
@@ -28,7 +32,7 @@ func (c *Claim) giveWay(v scanned, w queue.Want, held *queue.Conflict, beaten bo
 		Highest: v.Highest(func(b store.Block) uint64 { return max(b.Passed, b.Ticket) }),
 	}
 	for _, b := range Waiters(v.View) {
-		if !v.isGone(b) && b.Slot != c.member.Own.Slot {
+		if !v.isGone(*b) && b.Slot != c.member.Own.Slot {
 			q.Waiters = append(q.Waiters, queue.Waiter{Owner: b.Host, Ticket: b.Ticket, Shared: b.WantsShared, Beat: b.Count, Lver: b.Host.Generation})
 		}
 	}
@@ -66,6 +70,12 @@ func (c *Claim) standBy(v scanned, w queue.Want, mode layout.Mode, beaten bool) 
 	}
 	conflict.Current = true
 	return conflict
+}
+
+// blocker is the claim that was last in the way.
+type blocker struct {
+	layout.Owner
+	Ballot uint64
 }
 
 // Stands reads only the block of an exclusive holder.

@@ -27,6 +27,7 @@ type Disk struct {
 	set *Set
 
 	blocks []atomic.Pointer[lastBlock] // by slot
+	heads  headShare
 
 	mu    sync.Mutex
 	path  string

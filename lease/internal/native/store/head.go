@@ -24,7 +24,7 @@ func (s *Set) Survey() error {
 func (d *Disk) ReadHead() error {
 	s, file := d.set, d.File()
 	d.mu.Lock()
-	before, last := slices.Clone(d.seen), d.headErr
+	before, last := d.seen, d.headErr
 	d.mu.Unlock()
 	if file == nil || errors.Is(last, errs.ErrWentBack) {
 		return last
@@ -85,6 +85,7 @@ func (d *Disk) PutHeartbeat(g Gate, slot int, beat layout.Heartbeat) error {
 // saw runs under both locks.
 func (d *Disk) saw(slot int, beat *layout.Heartbeat) {
 	if beat.Compare(d.seen[slot]) > 0 {
+		d.seen = slices.Clone(d.seen) // reads under way have the old one
 		d.seen[slot] = beat.Stamp
 	}
 	d.set.hear(slot, beat, d.readAt[slot])

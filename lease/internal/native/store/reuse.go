@@ -16,7 +16,7 @@ import (
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// view is [blockio.File.View] for any device. What use makes of them counts only if there is no error.
+// view is [blockio.File.View] for any device. What use makes of the sectors counts only if there is no error.
 func view(dev blockio.Device, off, length int64, timeout time.Duration, use func(sectors []byte)) error {
 	if file, ok := dev.(*files.File); ok {
 		return file.View(off, int(length), timeout, use)

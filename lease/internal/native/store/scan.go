@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/native/layout"
@@ -43,12 +44,15 @@ func (d *Disk) ReadBlocks(first layout.Area, count int) (copies []Copy, flaws []
 }
 
 func (d *Disk) decodeBlocks(a layout.Area, sectors []byte) (blocks Copy, flaw error) {
+	used := make([]int, 0, 64)
 	for slot := range d.set.Slots() {
-		sector := sectors[d.set.Sectors(slot):]
-		if layout.IsEmpty(sector) {
-			continue
+		if !layout.IsEmpty(sectors[d.set.Sectors(slot):]) {
+			used = append(used, slot)
 		}
-		if b, err := d.decodeBlock(a, slot, sector); err != nil {
+	}
+	blocks = slices.Grow(blocks, len(used)) // they are large
+	for _, slot := range used {
+		if b, err := d.decodeBlock(a, slot, sectors[d.set.Sectors(slot):]); err != nil {
 			flaw = err
 		} else if b.Stamp != (layout.Stamp{}) {
 			blocks = append(blocks, Block{slot, *b})
@@ -59,12 +63,16 @@ func (d *Disk) decodeBlocks(a layout.Area, sectors []byte) (blocks Copy, flaw er
 
 // readSound is ReadBlocks for a disk that is to count towards a majority.
 func (d *Disk) readSound(first layout.Area, count int) ([]Copy, error) {
+	file := d.File()
 	copies, flaws, err := d.ReadBlocks(first, count)
 	if d.set.PassesOver(errors.Join(flaws...)) {
 		flaws = nil
 	}
 	if err == nil {
-		err = errors.Join(append(flaws, d.ReadHead())...)
+		err = errors.Join(append(flaws, d.heads.do(d.set.Env, d.ReadHead))...)
+	}
+	if err == nil && d.File() != file {
+		err = errUnread // the head may be another file's
 	}
 	return copies, err
 }
@@ -109,6 +117,19 @@ func (s *Set) Glance(a layout.Area) (View, error) {
 		return copies[0], flaws[0]
 	})
 	return Merge(a, copies), err
+}
+
+// trustPeriod is as long as a host goes between renewals, which read the head.
+const trustPeriod = time.Second
+
+// IsLatelySound reports whether there is one disk, and its head has just passed. Then a
+// Glance shows what all hosts see, unless the storage has been tampered with since.
+func (s *Set) IsLatelySound() bool {
+	members := s.Config().Members
+	d := members[0]
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return len(members) == 1 && d.headErr == nil && slices.Max(d.readAt) > s.Env.Now()-trustPeriod
 }
 
 // Stride is how many areas are read at once.
