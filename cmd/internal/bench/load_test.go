@@ -73,7 +73,7 @@ func manyHosts(b *testing.B, r *report) {
 
 func parallel(b *testing.B, r *report) {
 	const count = 64
-	var ours, old, sanlock team
+	var ours, old, sanlock, floor team
 	daemon, resources := joinSanlock(b, writtenFile(b, count), count)
 	for t, storage := range map[*team]string{&ours: nativeFiles(b, 1, count)[0], &old: oldFile(b, count)} {
 		hosts := mountAll(b, 1, storage)
@@ -86,14 +86,19 @@ func parallel(b *testing.B, r *report) {
 		sanlock.drivers = append(sanlock.drivers, startDriver(b, daemon.Env, "sanlock", resource))
 		wantBallots(b, resource, sanlock.drivers[i])
 	}
+	storage := writtenFile(b, 1)
+	for range count {
+		floor.drivers = append(floor.drivers, bare(b, storage).driver)
+	}
 	for range 3 {
-		for _, t := range []*team{&ours, &old, &sanlock} {
+		for _, t := range []*team{&ours, &old, &sanlock, &floor} {
 			t.run(time.Second, 0)
 		}
 	}
 	r.times("leasefs cycle", ours.cycles)
 	r.times("sanlock cycle", sanlock.cycles)
 	r.throughput("cycles a second", &ours, &old, &sanlock, 20)
+	r.figure("the native I/O, bare, a second", floor.perSecond())
 }
 
 func (r *report) throughput(unit string, ours, old, sanlock *team, factor float64) {

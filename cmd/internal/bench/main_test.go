@@ -52,6 +52,7 @@ func rows() []row {
 		{"parallel", "64 resources at once", parallel},
 		{"takeover", "takeover from a host that is cut off", takeover},
 		{"waiting", "a host waiting for a held lease", waiting},
+		{"create", "creating a resource", creation},
 		{"scale", "100,000 resources against 1,000", scale},
 		{"held", "1,000 leases held and 1,000 waiters", held},
 	}

@@ -169,8 +169,7 @@ func fill(b *testing.B, storage string, count int) {
 	rig.Must(b, h.Leave())
 }
 
-func newFilled(b *testing.B, count int, flags ...string) *filled {
-	storage := rig.Storage(b, flags...)
+func newFilled(b *testing.B, count int, storage string) *filled {
 	fill(b, storage, count)
 	return &filled{Host: rig.Mount(b, storage), b: b, count: count}
 }
@@ -183,27 +182,32 @@ func (f *filled) status() time.Duration {
 	return (run(f.Path("")) - run(f.name(0))) / time.Duration(f.count)
 }
 
+func creation(b *testing.B, r *report) {
+	const before, count = 500, 300
+	ours, old := newFilled(b, before, nativeFiles(b, 1, before+count)[0]), newFilled(b, before, oldFile(b, before+count))
+	var times [2]samples
+	for range count {
+		times[0], times[1] = append(times[0], ours.create()), append(times[1], old.create())
+	}
+	r.times("leasefs", times[0])
+	r.times("leasefs, sanlock's format", times[1])
+	r.atLeast("sanlock's format / native", times[1].median().Seconds()/times[0].median().Seconds(), 3)
+}
+
 // scale uses sparse files, as init makes them: 100,000 resources span 60 GB.
 func scale(b *testing.B, r *report) {
-	const room = 200 // for those that are timed
+	const room = 100 // for those that are timed
 	sizes := []int{1000, 100_000}
 	var lockspaces []*filled
 	for _, size := range sizes {
-		lockspaces = append(lockspaces, newFilled(b, size, "--resources", strconv.Itoa(size+room)))
+		lockspaces = append(lockspaces, newFilled(b, size, rig.Storage(b, "--resources", strconv.Itoa(size+room))))
 	}
-	old := newFilled(b, sizes[0], "--format", "sanlock")
-	var creates [2]samples
-	for range room / 2 {
-		creates[0], creates[1] = append(creates[0], lockspaces[0].create()), append(creates[1], old.create())
-	}
-	r.times("create, sanlock's format", creates[1])
-	r.atLeast("create, sanlock's format / native", creates[1].median().Seconds()/creates[0].median().Seconds(), 3)
 	for _, work := range []struct {
 		name   string
 		rounds int
 		do     func(*filled) time.Duration
 	}{
-		{"create", room / 2, (*filled).create},
+		{"create", room, (*filled).create},
 		{"look-up", 300, (*filled).lookUp},
 		{"look-up of a missing name", 100, (*filled).lookUpMissing},
 		{"ls -l, per entry", 1, (*filled).list},

@@ -51,11 +51,13 @@ func Main(m *testing.M) int {
 }
 
 func build(binary string) error {
-	args := []string{"build", "-o", binary}
+	args, cgo := []string{"build", "-o", binary}, "0" // as the packages are built
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append(args, "-race")
+		args, cgo = append(args, "-race"), "1"
 	}
-	if out, err := exec.Command("go", append(args, "github.com/leasefs/leasefs/cmd/leasefs")...).CombinedOutput(); err != nil {
+	cmd := exec.Command("go", append(args, "github.com/leasefs/leasefs/cmd/leasefs")...)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED="+cgo)
+	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("building leasefs: %v\n%s", err, out)
 	}
 	return cmp.Or(os.Setenv(binaryVariable, binary), os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0"))

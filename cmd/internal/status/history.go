@@ -2,6 +2,7 @@ package status
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/leasefs/leasefs/cmd/internal/plain"
@@ -61,6 +62,6 @@ func (h History) Text() string {
 		rows = append(rows, []cell{words(hold.HostName), words(command), words(token), words(hold.Start.Local().Format(time.DateTime)), words(end), words(outcome)})
 	}
 	var s screen
-	s.table([]string{"HOST", "COMMAND", "TOKEN", "START", "END", "OUTCOME"}, rows)
+	s.table([]string{"HOST", "COMMAND", "TOKEN", "START", "END", "OUTCOME"}, slices.Values(rows))
 	return s.String()
 }

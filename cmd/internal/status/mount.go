@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"time"
+	"unique"
 
 	"github.com/leasefs/leasefs/cmd/internal/page"
 	"github.com/leasefs/leasefs/cmd/internal/plain"
@@ -199,11 +200,12 @@ func parseIdentity(value string) Identity {
 }
 
 func (r *Resource) parse(p mountFile, m *Mount, holding []fs.Process) {
-	r.State, r.Problem, r.LocalWaiters = p.Get("state"), unlessZero(p.Get("problem")), []Process{}
+	// A free resource, as most are, keeps nothing of the page.
+	r.State, r.Problem, r.LocalWaiters = unique.Make(p.Get("state")).Value(), unlessZero(p.Get("problem")), []Process{}
 	if r.Problem == nil {
 		r.Lver = new(whole(p.Get("lver")))
 	}
-	r.LocalWaiting = &p.details.Waiting
+	r.LocalWaiting = new(p.details.Waiting)
 	for _, pid := range p.details.Waiters {
 		r.LocalWaiters = append(r.LocalWaiters, Process{pid, cmp.Or(plain.Text(string(p.details.Commands[pid])), unknown)})
 	}

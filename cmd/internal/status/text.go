@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"math"
 	"slices"
 	"strings"
@@ -93,7 +94,7 @@ func (s *screen) disks(l Lockspace) {
 			rows = append(rows, []cell{words(d.Path), state(d.State), {text: *cmp.Or(d.Problem, new(""))}})
 		}
 	}
-	s.table([]string{"DISK", "STATE", ""}, rows)
+	s.table([]string{"DISK", "STATE", ""}, slices.Values(rows))
 }
 
 // takeover is shown for a host that may not renew again.
@@ -123,43 +124,53 @@ func (s *screen) hosts(l Lockspace) {
 		}
 		rows = append(rows, []cell{words(fmt.Sprint(h.HostID)), words(string(h.HostName)), words(fmt.Sprint(h.Generation)), state(h.State), words(silent), l.takeover(h), {text: remark}})
 	}
-	s.table([]string{"HOST", "NAME", "GENERATION", "STATE", "SILENT", "TAKEOVER", ""}, rows)
+	s.table([]string{"HOST", "NAME", "GENERATION", "STATE", "SILENT", "TAKEOVER", ""}, slices.Values(rows))
 }
 
+// resources makes the rows as they are needed, since there may be a million.
 func (s *screen) resources(l Lockspace) {
-	var rows [][]cell
-	for _, r := range l.Resources {
-		var waiters []string
-		for _, w := range r.Waiters {
-			waiters = append(waiters, w.label())
-		}
-		if waiters = append(waiters, processes(r.LocalWaiters)...); r.LocalWaiting != nil {
-			waiters = append(waiters, make([]string, *r.LocalWaiting-len(r.LocalWaiters))...) // only counted
-		}
-		waiting := words(some(waiters))
-		shownState := state(r.State)
-		if r.Slots != nil && r.State != "expired" {
-			shownState.text = fmt.Sprint(*r.Slots, " slots")
-		}
-		for _, p := range r.Pins {
-			who, since := Identity{HostID: p.HostID, HostName: Name(p.HostName)}.label(), max(0, time.Since(p.Since).Seconds())
-			rows = append(rows, []cell{words(r.Name), shownState, words(who), words(duration(&since)), words("pin"), waiting, {text: *cmp.Or(p.Note, new(""))}})
-		}
-		if len(r.Holders)+len(r.Pins) == 0 {
-			rows = append(rows, []cell{words(r.Name), state(r.State), words(""), words(""), words(""), waiting, {*cmp.Or(r.Problem, new("")), red}})
-		}
-		for _, h := range r.Holders {
-			who, shown := words(h.label()), h.Takers
-			if h.State != "live" {
-				who = cell{h.label() + " " + h.State, state(h.State).style}
+	s.table([]string{"RESOURCE", "STATE", "HOLDER", "FOR", "PROCESSES", "WAITING", "NOTE"}, func(yield func([]cell) bool) {
+		for _, r := range l.Resources {
+			for _, row := range r.rows() {
+				if !yield(row) {
+					return
+				}
 			}
-			if own := slices.DeleteFunc(slices.Clone(h.Processes), func(p Process) bool { return job.IsHelperName(p.Command) }); len(own) > 0 {
-				shown = own
-			}
-			rows = append(rows, []cell{words(r.Name), shownState, who, words(duration(h.Held)), words(some(processes(shown))), waiting, {text: some(h.Notes)}})
 		}
+	})
+}
+
+func (r Resource) rows() (rows [][]cell) {
+	var waiters []string
+	for _, w := range r.Waiters {
+		waiters = append(waiters, w.label())
 	}
-	s.table([]string{"RESOURCE", "STATE", "HOLDER", "FOR", "PROCESSES", "WAITING", "NOTE"}, rows)
+	if waiters = append(waiters, processes(r.LocalWaiters)...); r.LocalWaiting != nil {
+		waiters = append(waiters, make([]string, *r.LocalWaiting-len(r.LocalWaiters))...) // only counted
+	}
+	waiting := words(some(waiters))
+	shownState := state(r.State)
+	if r.Slots != nil && r.State != "expired" {
+		shownState.text = fmt.Sprint(*r.Slots, " slots")
+	}
+	for _, p := range r.Pins {
+		who, since := Identity{HostID: p.HostID, HostName: Name(p.HostName)}.label(), max(0, time.Since(p.Since).Seconds())
+		rows = append(rows, []cell{words(r.Name), shownState, words(who), words(duration(&since)), words("pin"), waiting, {text: *cmp.Or(p.Note, new(""))}})
+	}
+	if len(r.Holders)+len(r.Pins) == 0 {
+		rows = append(rows, []cell{words(r.Name), state(r.State), words(""), words(""), words(""), waiting, {*cmp.Or(r.Problem, new("")), red}})
+	}
+	for _, h := range r.Holders {
+		who, shown := words(h.label()), h.Takers
+		if h.State != "live" {
+			who = cell{h.label() + " " + h.State, state(h.State).style}
+		}
+		if own := slices.DeleteFunc(slices.Clone(h.Processes), func(p Process) bool { return job.IsHelperName(p.Command) }); len(own) > 0 {
+			shown = own
+		}
+		rows = append(rows, []cell{words(r.Name), shownState, who, words(duration(h.Held)), words(some(processes(shown))), waiting, {text: some(h.Notes)}})
+	}
+	return rows
 }
 
 func (i Identity) label() string {
@@ -212,27 +223,31 @@ func (s *screen) paint(c cell) string {
 }
 
 // table aligns by what shows, which text/tabwriter cannot do for colours or wide characters.
-func (s *screen) table(heading []string, rows [][]cell) {
-	if len(rows) == 0 {
+func (s *screen) table(heading []string, rows iter.Seq[[]cell]) {
+	head, widths, empty := make([]cell, len(heading)), make([]int, len(heading)), true
+	for i, text := range heading {
+		head[i], widths[i] = cell{text, bold}, len(text)
+	}
+	for row := range rows {
+		for i, c := range row {
+			widths[i], empty = max(widths[i], runewidth.StringWidth(c.text)), false
+		}
+	}
+	if empty {
 		return
 	}
-	var head []cell
-	for _, text := range heading {
-		head = append(head, cell{text, bold})
-	}
-	rows = append([][]cell{head}, rows...)
-	widths := make([]int, len(heading))
-	for _, row := range rows {
-		for i, c := range row {
-			widths[i] = max(widths[i], runewidth.StringWidth(c.text))
-		}
-	}
 	s.WriteString("\n")
-	for _, row := range rows {
-		line := ""
-		for i, c := range row {
-			line += s.paint(c) + strings.Repeat(" ", widths[i]-runewidth.StringWidth(c.text)+2)
-		}
-		s.WriteString(strings.TrimRight(line, " ") + "\n")
+	s.row(head, widths)
+	for row := range rows {
+		s.row(row, widths)
 	}
+}
+
+// row allows for a cell that has grown since it was measured, as an age can.
+func (s *screen) row(cells []cell, widths []int) {
+	line := ""
+	for i, c := range cells {
+		line += s.paint(c) + strings.Repeat(" ", max(0, widths[i]-runewidth.StringWidth(c.text))+2)
+	}
+	s.WriteString(strings.TrimRight(line, " ") + "\n")
 }

@@ -74,8 +74,11 @@ func (k *keeper) linger(stop <-chan os.Signal) {
 		<-stop
 		leaveService()
 	}()
-	for pause := firstPause; len(k.held) > 0 && (k.isAnyOpen() || k.isAnyOpen()); pause = min(2*pause, longestPause) {
-		time.Sleep(pause)
+	for pause, clearLooks := firstPause, 0; len(k.held) > 0 && clearLooks < 2; {
+		if clearLooks++; k.isAnyOpen() {
+			time.Sleep(pause)
+			pause, clearLooks = min(2*pause, longestPause), 0
+		}
 	}
 }
 

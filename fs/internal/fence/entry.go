@@ -10,6 +10,7 @@ import (
 	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/fence/guard"
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
+	"github.com/leasefs/leasefs/fs/internal/proc"
 )
 
 // descriptorMemory is long enough for a ballot.
@@ -23,14 +24,15 @@ type entry struct {
 	number int
 	tag    holders.Tag
 	mark   func(holding bool) bool
+	spawn  func(func())
 }
 
 func (s *supervisor) Prepare(t Taker) (func() (Entry, error), error) {
 	if err := holders.Stoppable(t.PID, t.TID); err != nil {
 		return nil, t.unstoppable(err)
 	}
-	e := &entry{table: s.table, log: s.lockspace.Log, file: holders.File{Device: s.machine.device, Inode: t.Inode}}
-	e.mark = e.marker(t, s.machine.spawn)
+	e := &entry{table: s.table, log: s.lockspace.Log, file: holders.File{Device: s.machine.device, Inode: t.Inode}, spawn: s.machine.spawn}
+	e.mark = e.marker(t)
 	return func() (Entry, error) { return e, e.enter(t) }, nil
 }
 
@@ -53,15 +55,15 @@ func (e *entry) enter(t Taker) (err error) {
 
 // marker returns a function that makes a descriptor's flags show whether it holds,
 // and reports whether they do. The search for the descriptor runs beside the ballot.
-func (e *entry) marker(t Taker, spawn func(func())) func(holding bool) bool {
+func (e *entry) marker(t Taker) func(holding bool) bool {
 	if t.Personal {
 		return func(bool) bool { return false }
 	} else if t.Opened == nil {
 		return func(holding bool) bool { return holders.ShowsHolder(t.Inode, t.Flags) == holding } // there is no descriptor yet
 	}
-	find := func() holders.Descriptor { return e.descriptor(t.Process) }
+	find := func() holders.Descriptor { return e.descriptor(t.PID, t.TID) }
 	early, began := sync.OnceValue(find), time.Now()
-	spawn(func() { early() })
+	e.spawn(func() { early() })
 	return func(holding bool) bool {
 		// The early search fails if the thread was slow to go to sleep, and after a
 		// wait its number may stand for another file.
@@ -70,8 +72,19 @@ func (e *entry) marker(t Taker, spawn func(func())) func(holding bool) bool {
 }
 
 // descriptor looks for the file in the caller's flock or fcntl call.
-func (e *entry) descriptor(c caller.Process) holders.Descriptor {
-	return holders.FindDescriptor(c.PID, c.TID, e.file.Device, e.file.Inode)
+func (e *entry) descriptor(pid, tid int) holders.Descriptor {
+	return holders.FindDescriptor(pid, tid, e.file.Device, e.file.Inode)
+}
+
+func (e *entry) Unlocked(t caller.Thread) (wait func()) {
+	done := make(chan struct{})
+	e.spawn(func() {
+		defer close(done)
+		if pid, err := proc.PIDOf(t.TID); err == nil {
+			e.descriptor(pid, t.TID).Mark(false, t.UID == 0)
+		}
+	})
+	return func() { <-done }
 }
 
 func (e *entry) Withdraw() {
@@ -79,10 +92,9 @@ func (e *entry) Withdraw() {
 	e.mark(false)
 }
 
-func (e *entry) Answered()                 { e.table.Answered(e.number) }
-func (e *entry) Covers(pid int) bool       { return e.table.Lineage().Leads(pid, e.tag) }
-func (e *entry) Blocked() bool             { return e.table.Blocked(e.file.Inode) }
-func (e *entry) Evict(forced func() bool)  { e.table.Evict(e.number, forced, e.log) }
-func (e *entry) Linger()                   { e.table.Linger(e.number) }
-func (e *entry) Remove()                   { e.table.Remove(e.number) }
-func (e *entry) Unlocked(c caller.Process) { e.descriptor(c).Mark(false, c.UID == 0) }
+func (e *entry) Answered()                { e.table.Answered(e.number) }
+func (e *entry) Covers(pid int) bool      { return e.table.Lineage().Leads(pid, e.tag) }
+func (e *entry) Blocked() bool            { return e.table.Blocked(e.file.Inode) }
+func (e *entry) Evict(forced func() bool) { e.table.Evict(e.number, forced, e.log) }
+func (e *entry) Linger()                  { e.table.Linger(e.number) }
+func (e *entry) Remove()                  { e.table.Remove(e.number) }

@@ -120,6 +120,6 @@ type Entry interface {
 	// Remove takes it out, since the descriptor has let go.
 	Remove()
 	// Unlocked has the descriptor in the caller's flock or fcntl call show that it holds no more.
-	// It may follow Remove.
-	Unlocked(caller.Process)
+	// It may follow Remove. The caller can release the lease meanwhile, and waits before its reply.
+	Unlocked(caller.Thread) (wait func())
 }

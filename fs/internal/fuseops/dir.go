@@ -42,16 +42,17 @@ func (f *FS) list(dir node) ([]child, error) {
 		return children, nil
 	}
 	err := f.spaces.OrSuccessor(dir.space, func(s *session.Space) error {
-		more, err := listSpace(s, dir.Entry)
+		all, err := listSpace(children, s, dir.Entry)
 		if err == nil {
-			children = append(children, more...)
+			children = all
 		}
 		return err
 	})
 	return children, err
 }
 
-func listSpace(s *session.Space, dir tree.Entry) (children []child, err error) {
+// listSpace appends to children.
+func listSpace(children []child, s *session.Space, dir tree.Entry) ([]child, error) {
 	if dir.Kind == tree.HostsDir {
 		hosts, err := s.Lockspace.Hosts()
 		for _, h := range hosts {

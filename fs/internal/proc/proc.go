@@ -46,7 +46,7 @@ func Read(pid int) (Process, error) {
 	if first < 0 || last < first || len(fields) < 20 {
 		return Process{}, fmt.Errorf("/proc/%d/stat has an unknown form", pid)
 	}
-	p := Process{ID: ID{PID: pid}, Command: text[first+1 : last]}
+	p := Process{ID: ID{PID: pid}, Command: strings.Clone(text[first+1 : last])}
 	if p.Parent, err = strconv.Atoi(fields[1]); err != nil {
 		return Process{}, err
 	}
@@ -179,7 +179,7 @@ func readFile(pid int, name string) (string, error) {
 		return "", err
 	}
 	defer unix.Close(fd)
-	for buf := make([]byte, 0, 2048); ; buf = slices.Grow(buf, len(buf)) {
+	for buf := make([]byte, 0, 512); ; buf = slices.Grow(buf, len(buf)) {
 		n, err := unix.Read(fd, buf[len(buf):cap(buf)])
 		if err != nil {
 			return "", err

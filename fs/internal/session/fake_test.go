@@ -99,13 +99,13 @@ type fakeEntry struct {
 	blocked, answered, lingers atomic.Bool
 }
 
-func (e *fakeEntry) Withdraw()               { e.guard.entries.Add(-1) }
-func (e *fakeEntry) Remove()                 { e.guard.entries.Add(-1) }
-func (e *fakeEntry) Answered()               { e.answered.Store(true) }
-func (e *fakeEntry) Linger()                 { e.lingers.Store(true) }
-func (e *fakeEntry) Blocked() bool           { return e.blocked.Load() }
-func (e *fakeEntry) Covers(pid int) bool     { return pid == os.Getpid() }
-func (e *fakeEntry) Unlocked(caller.Process) {}
+func (e *fakeEntry) Withdraw()                     { e.guard.entries.Add(-1) }
+func (e *fakeEntry) Remove()                       { e.guard.entries.Add(-1) }
+func (e *fakeEntry) Answered()                     { e.answered.Store(true) }
+func (e *fakeEntry) Linger()                       { e.lingers.Store(true) }
+func (e *fakeEntry) Blocked() bool                 { return e.blocked.Load() }
+func (e *fakeEntry) Covers(pid int) bool           { return pid == os.Getpid() }
+func (e *fakeEntry) Unlocked(caller.Thread) func() { return func() {} }
 
 func (e *fakeEntry) Evict(forced func() bool) {
 	e.evicting <- forced

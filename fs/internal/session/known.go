@@ -102,19 +102,24 @@ func (k *lastKnown) list(dir string) ([]lease.Resource, bool) {
 
 // replace takes all that is in a directory.
 func (k *lastKnown) replace(dir string, list []lease.Resource, naming tree.Naming) {
-	now := make(map[string]lease.Resource, len(list))
+	listed := make(map[string]bool, len(list))
 	for _, r := range list {
-		now[naming.Path(r.Name())] = r
+		listed[naming.Path(r.Name())] = true
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	d := k.dir(dir)
-	for path, was := range d.entries {
-		if now[path] != was {
-			k.setLocked(path, now[path])
+	for path := range d.entries {
+		if !listed[path] {
+			k.setLocked(path, lease.Resource{})
 		}
 	}
-	d.entries, d.listed = now, true
+	for _, r := range list {
+		if path := naming.Path(r.Name()); d.entries[path] != r {
+			k.setLocked(path, r)
+		}
+	}
+	d.listed = true
 }
 
 // fill takes the whole tree, and keeps what has been learnt while that was read.

@@ -229,8 +229,8 @@ func (f *File) letGo(t caller.Thread) error {
 		return err
 	}
 	f.holding.Store(nil)
-	if c, err := t.Identify(); err == nil && !f.personal {
-		h.entry.Unlocked(c)
+	if !f.personal {
+		defer h.entry.Unlocked(t)()
 	}
 	return giveUp()
 }

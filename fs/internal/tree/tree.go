@@ -127,32 +127,44 @@ type Times struct{ Accessed, Modified, Changed time.Time }
 // they are this mount's own, and begin when it first sees a name. Twins have the same.
 type TimeTable struct {
 	mu          sync.Mutex
+	seen        map[Entry]int64 // in Unix nanoseconds; it is all that most files need
 	times       map[Entry]Times
 	permissions map[Entry]uint32
 }
 
-// Edit returns a file's times, after change has been at them.
-func (t *TimeTable) Edit(e Entry, change func(times *Times, now time.Time)) Times {
+// Edit has change set a file's times.
+func (t *TimeTable) Edit(e Entry, change func(times *Times, now time.Time)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	e, times := t.find(e)
+	change(&times, time.Now())
+	t.times[e] = times
+}
+
+// Of returns a file's times.
+func (t *TimeTable) Of(e Entry) Times {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, times := t.find(e)
+	return times
+}
+
+// find needs mu. It also returns the twin under which the times are kept.
+func (t *TimeTable) find(e Entry) (Entry, Times) {
 	if t.times == nil {
-		t.times = map[Entry]Times{}
+		t.times, t.seen = map[Entry]Times{}, map[Entry]int64{}
 	}
 	if e.Kind.BelowLocks() {
 		e = e.Twin()
 	}
-	now := time.Now()
-	times, seen := t.times[e]
-	if !seen {
-		times = Times{now, now, now}
+	if times, edited := t.times[e]; edited {
+		return e, times
+	} else if t.seen[e] == 0 {
+		t.seen[e] = time.Now().UnixNano()
 	}
-	change(&times, now)
-	t.times[e] = times
-	return times
+	seen := time.Unix(0, t.seen[e])
+	return e, Times{seen, seen, seen}
 }
-
-// Of returns a file's times.
-func (t *TimeTable) Of(e Entry) Times { return t.Edit(e, func(*Times, time.Time) {}) }
 
 // Touch says that a file has been modified.
 func (t *TimeTable) Touch(e Entry) {
@@ -165,6 +177,7 @@ func (t *TimeTable) Forget(name string) {
 	defer t.mu.Unlock()
 	for _, kind := range [...]Kind{Resource, Value, Dir, ValueDir, LockFile, LockDir} {
 		delete(t.times, Entry{kind, name})
+		delete(t.seen, Entry{kind, name})
 		delete(t.permissions, Entry{kind, name})
 	}
 }
