@@ -26,7 +26,7 @@ func onUserMount(t *testing.T, jobs ...[2]string) {
 		}
 	}
 	r := rig.OnMachine(t, userMachine+`$mount; touch out; chown 65534 out; export PATH=/usr/local/bin:/usr/bin:/bin
-		install -m 2755 -g 5 /bin/sleep /usr/local/bin/setgid-sleep
+		install -m 2755 -g 5 /bin/bash /usr/local/bin/setgid-bash
 		for (( ; $# > 0; )); do
 			`+asNobody+`setsid bash -c "$2" job "$PWD/mnt/jobs" >>out 2>&1 &
 			for name in $1; do await grep -q "^$name " out; names+=" $name"; done; shift 2
@@ -59,10 +59,14 @@ held = open("e", "w"); open("/tmp/e", "w"); time.sleep(600)'`},
 		[2]string{"servers", `( ( ` + until("f") + `orphan servers ) & ); exec 9>f; touch /tmp/f; exec sleep 600`},
 		[2]string{"dies-job elder elders", `( ` + until("g") + `echo elder $BASHPID; orphan elders; exec sleep 600 ) &
 			exec 9>g; sleep 600 & echo dies-job $!; exec 9>&-; touch /tmp/g; wait`},
-		// No user may change the limits of a setgid program.
-		[2]string{"dies-setgid", `setgid-sleep 600 & until [[ $(</proc/$!/comm) != bash ]]; do sleep 0.01; done; exec 9>h; echo dies-setgid $!; wait`},
 		[2]string{"strangers", `orphan strangers`},
 	)
+}
+
+// No user may change the limits of such a program.
+func TestUsersMountStopsTheOrphansOfASetgidWorker(t *testing.T) {
+	onUserMount(t, [2]string{"dies-worker dies-orphan", `setgid-bash -pc 'echo dies-worker $$; touch /tmp/up; ` + until("a") +
+		`( sleep 600 & echo dies-orphan $! ); exec sleep 600' & ` + until("up") + `exec 9>a; touch /tmp/a; wait`})
 }
 
 func TestUsersMountStopsOrphansThatHaveOverwrittenTheirTag(t *testing.T) {

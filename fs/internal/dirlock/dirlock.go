@@ -25,6 +25,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// restartPause is the least time from one keeper to the next, unless a caller waits for that.
+const restartPause = time.Second
+
 // Locks are the daemon's locks on one mount.
 type Locks struct {
 	ctx        context.Context
@@ -177,17 +180,24 @@ func (l *Locks) startKeeper() error {
 // never goes by a PID that has been reused.
 func (l *Locks) watch(keeper *os.Process) {
 	defer keeper.Wait()
+	began := time.Now()
 	for unix.Waitid(unix.P_PID, keeper.Pid, new(unix.Siginfo), unix.WEXITED|unix.WSTOPPED|unix.WNOWAIT, nil) == unix.EINTR {
 	}
 	_ = keeper.Kill() // it may have exited
-	time.Sleep(firstPause)
+	for time.Sleep(time.Until(began.Add(restartPause))); !l.replace(keeper); {
+		time.Sleep(restartPause)
+	}
+}
+
+// replace reports whether the locks have all the keeper that they need.
+func (l *Locks) replace(dead *os.Process) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.keeper.Load() == keeper {
-		if l.dismiss(); len(l.held) > 0 && l.ctx.Err() == nil {
-			_ = l.startKeeper() // the next open tries again, and tells
-		}
+	if now := l.keeper.Load(); now != nil && now != dead {
+		return true
 	}
+	l.dismiss()
+	return len(l.held) == 0 || l.ctx.Err() != nil || l.startKeeper() == nil
 }
 
 // dismiss leaves the keeper to itself.

@@ -184,7 +184,8 @@ func readFile(pid int, name string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if buf = buf[:len(buf)+n]; len(buf) < cap(buf) {
+		// A short read is the end, except in a long file, which comes a page at a time.
+		if buf = buf[:len(buf)+n]; n == 0 || len(buf) < min(cap(buf), 2048) {
 			return string(buf), nil
 		}
 	}

@@ -38,6 +38,7 @@ type source struct {
 	leases []*Grant
 	// tagAt is which of its limits had the tag of a lease, or -1.
 	tagAt int
+	above map[proc.ID]bool // its ancestors, from the first settling on
 	// until is when it and its strays had all been tagged, or 0.
 	until time.Duration
 }
@@ -49,8 +50,6 @@ func (s *survey) addSource(p *sighting, t *tracked) {
 	src := &source{origin: *p.origin, Process: p.Process, leases: t.leases, tagAt: -1}
 	if !t.untagged {
 		src.tagAt = slices.Index(tagLimits[:], p.resource)
-	} else if !slices.ContainsFunc(t.leases, p.holds) {
-		return // it was found through another, which stands for it
 	}
 	s.sources = append(s.sources, src)
 }
@@ -71,7 +70,7 @@ func (s *survey) strayedFrom(p *sighting) (leases []*Grant) {
 		return nil
 	}
 	for _, src := range s.sources {
-		if src.mayHaveStarted(p) && s.mayBeAdopted(p, src) {
+		if s.findAncestors(src); src.mayHaveStarted(p) && s.mayBeAdopted(p, src) {
 			leases = append(leases, src.leases...)
 		}
 	}
@@ -97,21 +96,21 @@ func (src *source) mayHaveStarted(p *sighting) bool {
 func (s *survey) mayBeAdopted(p *sighting, src *source) bool {
 	parent := s.parent(p)
 	switch {
-	case s.isAbove(p, src):
+	case src.above[p.ID]:
 		return false
 	case p.Parent == 1:
 		return true
-	case parent == nil || parent.origin == nil || !s.isAbove(parent, src):
+	case parent == nil || parent.origin == nil || !src.above[parent.ID]:
 		return false
 	}
 	return parent.origin.cgroup != p.origin.cgroup || parent.Session != p.Session || p.Group == src.Group && parent.Group != p.Group
 }
 
-func (s *survey) isAbove(p *sighting, src *source) bool {
-	for at, steps := s.seen[src.Parent], len(s.seen); at != nil && steps > 0; at, steps = s.parent(at), steps-1 {
-		if at == p {
-			return true
+func (s *survey) findAncestors(src *source) {
+	if src.above == nil {
+		src.above = map[proc.ID]bool{}
+		for at := s.seen[src.Parent]; at != nil && !src.above[at.ID]; at = s.parent(at) {
+			src.above[at.ID] = true
 		}
 	}
-	return false
 }
