@@ -28,11 +28,11 @@ type operation struct {
 var operations = []operation{
 	{"lock", "flock 9", 6, 5},
 	{"unlock", "flock -u 9", 1, 2},
-	{"read", "read -r </proc/self/fd/9", 8, 4},
+	{"read", "read -r </proc/self/fd/9", 5, 3},
 	{"look-up", "test ! -e new$i", 4, 2},
-	// These are long enough to meet a renewal in every round.
-	{"create", "touch new$i", 38 + 5, 33 + 3},
-	{"delete", "rm new$i", 39 + 5, 32 + 3},
+	// These are long enough to meet a renewal and a check of the file in every round.
+	{"create", "touch new$i", 35 + 7, 32 + 3},
+	{"delete", "rm new$i", 33 + 7, 30 + 3},
 }
 
 // Renewals only ever add to a count, so it takes the least of several rounds.

@@ -2,11 +2,13 @@ package native
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/native/layout"
@@ -110,7 +112,9 @@ func (c *catalogue) lookup(name string) (grant.Resource, error) {
 	if checkPath(name) != nil {
 		return grant.Resource{}, notFound(name)
 	}
-	if r, ok := c.recall(name); ok {
+	if r, ok, err := c.recall(name); err != nil {
+		return grant.Resource{}, err
+	} else if ok {
 		return r, nil
 	}
 	v, err := c.set.Scan(c.set.BucketOf(name))
@@ -133,29 +137,40 @@ func (c *catalogue) lookup(name string) (grant.Resource, error) {
 
 // recall finds a confirmed name with one read, if its bucket has not changed. Whatever is done
 // with the resource reads its own area, and makes every check.
-func (c *catalogue) recall(name string) (r grant.Resource, ok bool) {
+func (c *catalogue) recall(name string) (r grant.Resource, ok bool, err error) {
 	bucket := c.set.BucketOf(name)
 	known := c.listOf(bucket)
 	i := find(known.entries, name)
 	if i < 0 || !c.set.IsLatelySound() {
-		return r, false
+		return r, false, nil
 	}
 	dir, _ := split(name)
 	if r = c.resourceOf(bucket, dir, known.entries[i]); !c.isConfirmed(r) {
-		return r, false
+		return r, false, nil
 	}
 	v, err := c.set.Glance(bucket)
-	return r, err == nil && v.Record().Sum == known.sum
+	return r, err == nil && v.Record().Sum == known.sum, onlyTimeout(err)
 }
 
-// seemsFree is only advice.
-func (c *catalogue) seemsFree(name string) bool {
+// lookupIfLikely is lookup for a caller that will look again, under the bucket's lease, if the name is not found.
+func (c *catalogue) lookupIfLikely(name string) (grant.Resource, error) {
+	var entries []layout.Entry
 	v, err := c.set.Glance(c.set.BucketOf(name))
-	if err != nil {
-		return false
+	if err == nil {
+		_, entries, err = c.entriesOf(v)
 	}
-	_, entries, err := c.entriesOf(v)
-	return err == nil && find(entries, name) < 0
+	if onlyTimeout(err) != nil || err == nil && find(entries, name) < 0 {
+		return grant.Resource{}, cmp.Or(err, notFound(name))
+	}
+	return c.lookup(name)
+}
+
+// onlyTimeout leaves any other failure of a glance for a scan to explain.
+func onlyTimeout(err error) error {
+	if errors.Is(err, blockio.ErrTimeout) {
+		return err
+	}
+	return nil
 }
 
 func notFound(name string) error { return fmt.Errorf("%w: %q", errs.ErrNotFound, name) }

@@ -52,10 +52,8 @@ func (h *Host) create(ctx context.Context, name string, isDir bool, prepare func
 		return r, false, err
 	}
 	// A name that exists needs no lease, and so no wait for one.
-	if !h.names.seemsFree(name) {
-		if r, err := h.names.lookup(name); !errors.Is(err, errs.ErrNotFound) {
-			return r, false, cmp.Or(h.grants.Check(), err)
-		}
+	if r, err := h.names.lookupIfLikely(name); !errors.Is(err, errs.ErrNotFound) {
+		return r, false, cmp.Or(h.grants.Check(), err)
 	}
 	dir, _ := split(name)
 	parent, err := h.holdParent(ctx, dir)
