@@ -76,11 +76,11 @@ func TestUsersMountStopsOrphansThatHaveOverwrittenTheirTag(t *testing.T) {
 		[2]string{"dies-reset-left", `exec 9>b; ( ulimit -x 1000; orphan dies-reset-left ); sleep 600 &`},
 		[2]string{"dies-reset-nested", `exec 9>c; ( ulimit -x 1000; flock c.2 bash -c 'orphan dies-reset-nested' ); exec sleep 600`},
 		[2]string{"dies-taker dies-takers", `exec 9>d; ulimit -x 1000; echo dies-taker $$; orphan dies-takers; exec sleep 600`},
-		[2]string{"reaper dies-adopted", `exec python3 -uc '
+		[2]string{"reaper dies-adopted dies-in-group", `exec python3 -uc '
 import ctypes, os, subprocess, time
 PR_SET_CHILD_SUBREAPER = 36
 ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); print("reaper", os.getpid())
-subprocess.Popen(["bash", "-c", "exec 9>f; ( ulimit -x 1000; orphan dies-adopted ); exec sleep 600"]); time.sleep(600)'`},
+subprocess.Popen(["bash", "-c", "exec 9>f; ( ulimit -x 1000; orphan dies-adopted; sleep 600 9>&- & echo dies-in-group $! ); exec sleep 600"]); time.sleep(600)'`},
 		[2]string{"limited", `( ulimit -x 1000; echo limited $BASHPID; exec sleep 600 ); :`},
 		[2]string{"strangers", `orphan strangers`},
 		[2]string{"released", `flock e bash -c 'orphan released'`},
@@ -102,10 +102,11 @@ print("dies-heir", subprocess.Popen(["sleep", "200"], pass_fds=[fd]).pid)'; echo
 
 func TestUsersMountStopsTheOrphansOfAServerThatWasSentTheDescriptor(t *testing.T) {
 	onUserMount(t,
-		[2]string{"earlier", `orphan earlier; sleep 0.05; touch /tmp/earlier`},
-		[2]string{"neighbour dies-orphan dies-server", until("earlier") + `python3 -u -c '` + receive + `
-subprocess.run(["bash", "-c", "orphan dies-orphan"]); open("/tmp/sent", "w"); print("dies-server", os.getpid()); time.sleep(200)' &
-			` + until("sent") + `sleep 600 & echo neighbour $!; wait`},
+		[2]string{"earlier", `orphan earlier`},
+		[2]string{"neighbour", `echo neighbour $$; sleep 0.05; touch /tmp/earlier; ` + until("sent") + `sleep 600 & echo neighbours $!; wait`},
+		[2]string{"dies-orphan dies-server", until("earlier") + `python3 -u -c '` + receive + `
+subprocess.run(["bash", "-c", "orphan dies-orphan"]); open("/tmp/sent", "w"); print("dies-server", os.getpid()); time.sleep(200)'; :`},
+		[2]string{"neighbours", `:`},
 	)
 }
 
@@ -113,16 +114,17 @@ func TestUsersMountStopsTheOtherChildrenOfAReceiverThatHasExited(t *testing.T) {
 	onUserMount(t, [2]string{"dies-sibling dies-heir starter", handOnAndExit})
 }
 
-func TestUsersMountSparesTheScriptThatStartedAReceiver(t *testing.T) {
+// The script may be a subreaper, and then its other child looks just like the receiver's orphan.
+func TestUsersMountSparesTheScriptThatStartedAReceiverButNotItsOtherChild(t *testing.T) {
 	onUserMount(t,
 		[2]string{"dies-server", `exec python3 -uc '
 import os, socket, time
 listener = socket.socket(socket.AF_UNIX); listener.bind("/tmp/socket"); listener.listen()
 fd = os.open("r", os.O_WRONLY | os.O_CREAT); print("dies-server", os.getpid())
 socket.send_fds(listener.accept()[0], [b"x"], [fd]); time.sleep(200)'`},
-		[2]string{"script sibling dies-client", `echo script $$; sleep 600 & echo sibling $!; python3 -uc '
+		[2]string{"script dies-sibling dies-client", `echo script $$; sleep 600 & echo dies-sibling $!; python3 -uc '
 import os, socket, time
 server = socket.socket(socket.AF_UNIX); server.connect("/tmp/socket"); socket.recv_fds(server, 1, 1)
-print("dies-client", os.getpid()); time.sleep(200)'; sleep 600`},
+print("dies-client", os.getpid()); time.sleep(200)'; exec sleep 600`},
 	)
 }

@@ -15,6 +15,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -80,7 +81,15 @@ func Need(t testing.TB, have bool, what string) {
 func NeedRoot(t testing.TB) {
 	t.Helper()
 	Need(t, os.Geteuid() == 0 && unix.Access("/dev/fuse", unix.W_OK) == nil, "root and /dev/fuse")
+	// Without these a mount stops what it cannot tell from a holder's work, which may be no test's.
+	Need(t, reportsForks(), "perf_event_open")
 }
+
+var reportsForks = sync.OnceValue(func() bool {
+	attr := unix.PerfEventAttr{Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_DUMMY, Size: unix.PERF_ATTR_SIZE_VER3}
+	fd, err := unix.PerfEventOpen(&attr, -1, 0, -1, unix.PERF_FLAG_FD_CLOEXEC)
+	return err == nil && unix.Close(fd) == nil
+})
 
 // NeedProgram is Need for a program on the PATH.
 func NeedProgram(t testing.TB, name string) {

@@ -29,8 +29,6 @@ const Tick = 10 * time.Millisecond
 type Process struct {
 	ID
 	Parent  int
-	Group   int // its process group
-	Session int
 	Command string
 }
 
@@ -50,8 +48,6 @@ func Read(pid int) (Process, error) {
 	if p.Parent, err = strconv.Atoi(fields[1]); err != nil {
 		return Process{}, err
 	}
-	p.Group, _ = strconv.Atoi(fields[2])
-	p.Session, _ = strconv.Atoi(fields[3])
 	p.Start, err = strconv.ParseUint(fields[19], 10, 64)
 	return p, err
 }

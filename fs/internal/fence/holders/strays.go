@@ -9,9 +9,9 @@ import (
 	"github.com/leasefs/leasefs/fs/internal/proc"
 )
 
-// A stray is an orphan that may be a holder's although it has no tag: either it has
-// overwritten that, or the holder had none to pass on, as when it was sent the descriptor. Without
-// a record of births nothing tells for sure, so one that all the evidence fits is stopped.
+// A stray may be a holder's orphan although it has no tag: either it has overwritten that,
+// or the holder had none to pass on, as when it was sent the descriptor. Without a record
+// of births nothing tells for sure, so one that all the evidence fits is stopped.
 
 // origin is what a process passes on to its children, and they can hardly shed.
 type origin struct {
@@ -90,20 +90,11 @@ func (src *source) mayHaveStarted(p *sighting) bool {
 	return p.origin.cgroup == src.cgroup && (src.until == 0 || p.Started() <= src.until)
 }
 
-// mayBeAdopted has to guess, since /proc does not show who adopts orphans. PID 1 may, and so may
-// the holder's ancestors; but a child that shares a cgroup and a session with one, and is
-// not in the holder's job, is taken for its own.
+// mayBeAdopted holds for a child of any of the holder's ancestors. /proc shows neither which of
+// them adopt orphans, nor which children they have adopted.
 func (s *survey) mayBeAdopted(p *sighting, src *source) bool {
 	parent := s.parent(p)
-	switch {
-	case src.above[p.ID]:
-		return false
-	case p.Parent == 1:
-		return true
-	case parent == nil || parent.origin == nil || !src.above[parent.ID]:
-		return false
-	}
-	return parent.origin.cgroup != p.origin.cgroup || parent.Session != p.Session || p.Group == src.Group && parent.Group != p.Group
+	return !src.above[p.ID] && (p.Parent == 1 || parent != nil && src.above[parent.ID])
 }
 
 func (s *survey) findAncestors(src *source) {
