@@ -153,3 +153,19 @@ func TestRootsShareLendsAUserNoAuthority(t *testing.T) {
 	victim.Signal(syscall.SIGKILL)
 	umount.Want(0)
 }
+
+// A caller that was told of a failure would go on as the only holder.
+func TestDowngradeThatCannotBeWrittenSucceeds(t *testing.T) {
+	t.Parallel()
+	storage, dir := rig.Storage(t), rig.Dir(t)
+	path := rig.NewFaultyPath(t, storage)
+	hosts := rig.Mounts(t, path.Path, storage)
+	job := rig.Start(t, `exec 9>"$1"; echo held; until [ -e "$2/go" ]; do sleep 0.02; done
+		flock -s 9; echo "ended with $?"; exec sleep 600`, hosts[0].Path("r"), dir).AwaitOutput("held")
+	path.Set(t, rig.Fail)
+	rig.Run(t, "touch", dir+"/go")
+	job.AwaitOutput("ended with")
+	path.Set(t, rig.Healthy)
+	wantEqual(t, "the output", job.Stdout(), "held\nended with 0\n")
+	rig.Start(t, `flock -s "$1" true && ! flock -n "$1" true`, hosts[1].Path("r")).Want(0)
+}

@@ -28,7 +28,11 @@ func (s *session) downgrade(g *grant) error {
 		return err
 	}
 	defer s.calls.Done()
-	err = g.lease.Downgrade()
+	// After an error the caller would go on as the only holder, so none is given once it is not.
+	if err = g.lease.Downgrade(); err != nil && g.lease.Token() == 0 {
+		s.log.Warn("cannot tell other hosts yet that the lease is shared", "name", g.name, "error", err)
+		err = nil
+	}
 	return cmp.Or(err, s.converted(g))
 }
 
