@@ -242,3 +242,36 @@ sys.exit(any([os.wait()[1] for _ in range(3)]))`, h.Path(".flock/r"), counter))
 	}
 	wantEqual(t, "the count", rig.Read(counter), want)
 }
+
+func TestFcntlLockOutlastsWhatIsNoCloseOfItsFile(t *testing.T) {
+	const getFlags, replace = "fcntl.ioctl(f, 0x80086601, bytes(8))", "g = rw(path); lockf(g, EX)"
+	holdsUntil := func(s scene, end string) {
+		outlastPolls()
+		s.distant.want("lockf(f, SH|NB)", "EAGAIN")
+		s.a.do(end)
+		s.distant.do("lockf(f, EX)")
+	}
+	playScenes(t, map[string]func(scene){
+		"an ioctl for which the kernel opens it": func(s scene) {
+			s.a.do("lockf(f, EX)").want(getFlags, "ENOTTY")
+			holdsUntil(s, "close(open(path, O_RDONLY))")
+		},
+		"a close of the file that it replaced": func(s scene) {
+			s.a.do("unlink(path)").do(replace).do("close(f)")
+			holdsUntil(s, "close(g)")
+		},
+		"or of one that was locked too": func(s scene) {
+			s.a.do("lockf(f, EX); unlink(path)").do(replace).do("lockf(f, SH); lockf(f, UN); close(f)")
+			holdsUntil(s, "close(rw(path))")
+		},
+		"or of one that another host removed": func(s scene) {
+			s.distant.do("unlink(path)")
+			s.a.do(replace).do("close(f)")
+			holdsUntil(s, "lockf(g, UN)")
+		},
+		"a close of its successor": func(s scene) {
+			s.a.do("lockf(f, EX); unlink(path); close(rw(path))")
+			holdsUntil(s, "close(f)")
+		},
+	})
+}

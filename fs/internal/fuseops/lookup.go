@@ -28,8 +28,10 @@ func (f *FS) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse
 		c.resource, err = c.find()
 		return err
 	})
-	if errors.Is(err, lease.ErrNotFound) && c.Kind.IsResource() && f.retries.creating(in.Pid, c.place) {
-		err = nil // the open that follows will make it
+	if errors.Is(err, lease.ErrNotFound) && c.Kind.IsResource() {
+		if f.nodes.removed(c.place); f.retries.creating(in.Pid, c.place) {
+			err = nil // the open that follows will make it
+		}
 	}
 	if err == nil {
 		c = childAt(c.place, c.resource)

@@ -43,12 +43,13 @@ type node struct {
 	id       uint64 // also its inode number
 	lookups  uint64
 	resource lease.Resource // what the name last stood for; zero if it is yet to be made
+	removals uint64         // of its name, as far as this mount has seen
 	fleeting bool           // its name may go without the kernel being told
 	size     uint64         // of a lock file, when last asked
 }
 
 func (n node) describe(flags uint32) session.Description {
-	return session.Description{Name: n.Name, Inode: n.id, Flags: int(flags)}
+	return session.Description{Name: n.Name, Inode: n.id, Flags: int(flags), Removals: n.removals}
 }
 
 type nodeTable struct {
@@ -82,7 +83,9 @@ func (t *nodeTable) add(p place, r lease.Resource) node {
 		n = &node{place: p, id: t.newID(p)}
 		t.byPlace[p], t.byID[n.id] = n, n
 	}
-	n.lookups++
+	if n.lookups++; n.resource != r && n.resource != (lease.Resource{}) {
+		n.removals++
+	}
 	n.resource = r
 	return *n
 }
@@ -114,6 +117,17 @@ func (t *nodeTable) stopCaching(id uint64) {
 	defer t.mu.Unlock()
 	if n := t.byID[id]; n != nil {
 		n.fleeting = true
+	}
+}
+
+// removed says that a resource's name has gone, in both trees. Its node stays.
+func (t *nodeTable) removed(p place) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, n := range []*node{t.byPlace[p], t.byPlace[place{p.Twin(), p.space}]} {
+		if n != nil && p.Kind.IsResource() {
+			n.removals, n.resource = n.removals+1, lease.Resource{}
+		}
 	}
 }
 

@@ -30,6 +30,12 @@ func Keep(pid, tid int, name string, device, inode uint64) *Kept {
 	})}
 }
 
+// OnlyInCall forgets all but the one in the call that the thread is waiting in.
+func (k *Kept) OnlyInCall() {
+	_, args, err := Syscall(k.tid)
+	k.files = slices.DeleteFunc(k.files, func(f File) bool { return err != nil || f.number != int(int32(args[0])) })
+}
+
 // SharedWith reports whether a thread is known to use the same table of descriptors.
 func (k *Kept) SharedWith(tid int) bool {
 	pid, err := PIDOf(tid)

@@ -26,6 +26,8 @@ type RangeCall struct {
 	caller.Thread
 	Owner uint64 // as the kernel names it
 	Range
+	// Removed says that the name has been at some time, so its descriptors may be of several files.
+	Removed bool
 }
 
 // process leaves a caller that cannot be seen to be refused where it would get a lease.
@@ -60,7 +62,7 @@ func (f *File) UnlockRange(ctx context.Context, c RangeCall) error {
 	owners := &f.space.owners
 	owners.noticeCloses(f.Name)
 	if o := owners.join(f, c.Owner, c.process().ID); o != nil {
-		err := o.unlock(ctx, c)
+		err := o.unlock(ctx, f, c)
 		// An owner that waits for the lease has nothing locked.
 		if owners.leave(o); err != errOwnerEnded && err != ErrWouldWait {
 			return err
@@ -113,7 +115,14 @@ func (o *owner) lock(ctx context.Context, through *File, c RangeCall, m Mode, wa
 		return nil, err
 	}
 	defer o.endTurn()
-	now, s := was.with(c.Range, m), through.space
+	s := through.space
+	s.owners.mu.Lock()
+	outdated := o.isOtherFile(through) && through.Removals < o.closers[0].Removals
+	s.owners.mu.Unlock()
+	if outdated && (m == Shared || was.mode() == Exclusive) {
+		return nil, nil // its lock on the file's successor will do, and must not be weakened
+	}
+	now := was.with(c.Range, m)
 	if len(now) > maxRanges {
 		return nil, errTooManyRanges
 	}
@@ -124,13 +133,16 @@ func (o *owner) lock(ctx context.Context, through *File, c RangeCall, m Mode, wa
 	var kept *proc.Kept
 	if o.perProcess {
 		kept = proc.Keep(o.process.PID, c.TID, through.Name, s.mount.Device, through.Inode)
+		if c.Removed {
+			kept.OnlyInCall()
+		}
 	}
 	s.owners.mu.Lock()
 	defer s.owners.mu.Unlock()
 	if o.hasEnded() {
 		return nil, errOwnerEnded
 	}
-	if o.ranges = now; o.perProcess {
+	if o.ranges = now; o.perProcess && !outdated {
 		o.kept, o.closers = kept, []*File{through}
 		if len(was) == 0 {
 			go s.owners.watch(s.mount.Conn.Context(), o)
@@ -139,15 +151,18 @@ func (o *owner) lock(ctx context.Context, through *File, c RangeCall, m Mode, wa
 	return receipt, nil
 }
 
-func (o *owner) unlock(ctx context.Context, c RangeCall) error {
+func (o *owner) unlock(ctx context.Context, through *File, c RangeCall) error {
 	was, err := o.beginTurn(ctx, false)
 	if err != nil {
 		return err
 	}
 	defer o.endTurn()
 	now, t := was.without(c.Range), &o.file.space.owners
+	t.mu.Lock()
+	other := o.isOtherFile(through)
+	t.mu.Unlock()
 	switch {
-	case len(was) == 0:
+	case len(was) == 0, other:
 		return nil
 	case len(now) > maxRanges:
 		return errTooManyRanges

@@ -18,6 +18,8 @@ type Description struct {
 	Name  string // its path in the lockspace
 	Inode uint64
 	Flags int
+	// Removals counts those of its name before it. A program takes two that differ for different files.
+	Removals uint64
 }
 
 // Writable reports whether it is open for writing.

@@ -44,6 +44,12 @@ type owner struct {
 
 func (o *owner) borrows() bool { return !o.file.personal }
 
+// isOtherFile reports whether a process has its lock on a predecessor or successor of the
+// description's file. It needs the table's lock.
+func (o *owner) isOtherFile(f *File) bool {
+	return len(o.closers) > 0 && o.closers[0].Removals != f.Removals
+}
+
 func (o *owner) hasEnded() bool {
 	select {
 	case <-o.ended:
@@ -238,10 +244,14 @@ func (t *ownerTable) watched(name string) (kept map[*owner]*proc.Kept) {
 
 // opened notes a new description, whose last close will prove that its opener has closed it.
 func (t *ownerTable) opened(f *File, by caller.Thread) {
+	// The kernel opens and closes a file by itself for some ioctls. A program's open has O_LARGEFILE.
+	if f.Flags == 0 {
+		return
+	}
 	for o, kept := range t.watched(f.Name) {
 		if o.file.Inode == f.Inode && kept.SharedWith(by.TID) {
 			t.mu.Lock()
-			if o.kept != nil {
+			if o.kept != nil && !o.isOtherFile(f) {
 				o.closers = append(o.closers, f)
 			}
 			t.mu.Unlock()
