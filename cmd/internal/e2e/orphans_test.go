@@ -20,7 +20,11 @@ const orphan = `orphan() { ( exec 3>&- 4>&- 5>&- 7>&- 8>&- 9>&-; setsid bash -c 
 type cast map[string]int
 
 func (c cast) start(t *testing.T, h *rig.Host, script string, names ...string) *rig.Job {
-	job := rig.Start(t, orphan+script, h.Path(""))
+	return c.meet(t, rig.Start(t, orphan+script, h.Path("")), names...)
+}
+
+// meet waits for processes of a job to name themselves.
+func (c cast) meet(t *testing.T, job *rig.Job, names ...string) *rig.Job {
 	for _, name := range names {
 		rig.Eventually(t, name+" has started", func() bool {
 			_, rest, _ := strings.Cut("\n"+job.Stdout(), "\n"+name+" ")
@@ -93,6 +97,23 @@ func TestAllThatAHolderStartedIsStoppedAndNothingElse(t *testing.T) {
 			h.AwaitLog(fmt.Sprint(c["dies-during"], " ("))
 		})
 	}
+}
+
+func TestNewGuardKnowsOfTheForksBeforeIt(t *testing.T) {
+	t.Parallel()
+	h, c := newMount(t, rig.Binary()), cast{}
+	c.start(t, h, `( until [ -e a.locked ]; do sleep 0.05; done; orphan dies-retired ) & exec 9>a; touch a.locked; exec sleep 600`, "dies-retired")
+	c.start(t, h, `orphan before; exec 9>b; ( ulimit -x 1000; orphan dies-reset ); exec sleep 600`, "before", "dies-reset")
+	// The line of this one's orphan begins under the old guard, and goes on under the new.
+	late := c.start(t, h, `exec 9>c; ( ulimit -x 1000; exec 9>&-
+		( echo dies-between $BASHPID; until [ -e replaced ]; do sleep 0.05; done; orphan dies-late ) & ); exec sleep 600`, "dies-between")
+	rig.Must(t, syscall.Kill(h.Guard(), syscall.SIGKILL))
+	h.AwaitLog("another has been started")
+	c.start(t, h, `touch replaced; orphan strangers`, "strangers")
+	c.meet(t, late, "dies-late")
+	rig.Eventually(t, "its parent has exited", func() bool { return !rig.Alive(c["dies-between"]) })
+	crash(t, h)
+	c.want(t)
 }
 
 func TestRequestStopsOnlyWhatWasStartedUnderThatLease(t *testing.T) {

@@ -127,30 +127,35 @@ func (r *record) follow(ready []unix.PollFd) {
 
 // catchUp stops at the present, or it could take a child's fork on one processor and
 // miss that child's birth on another.
-func (r *record) catchUp() {
+func (r *record) catchUp() (now time.Duration) {
 	var forks []fork
-	now := shared.Now()
+	now = shared.Now()
 	for _, ring := range r.rings {
 		if ring.isFull() {
 			r.missedAt = now
 		}
 		forks = ring.take(forks, now)
 	}
-	slices.SortFunc(forks, func(a, b fork) int { return cmp.Compare(a.at, b.at) })
+	r.addAll(forks)
+	return now
+}
+
+func (r *record) addAll(forks []fork) {
+	slices.SortFunc(forks, func(a, b fork) int { return cmp.Compare(a.At, b.At) })
 	for _, f := range forks {
 		r.add(f)
 	}
 }
 
 func (r *record) add(f fork) {
-	parent := r.latest[f.parent]
+	parent := r.latest[f.Parent]
 	if parent == nil {
-		parent = &Birth{PID: f.parent}
-		r.latest[f.parent] = parent
+		parent = &Birth{PID: f.Parent}
+		r.latest[f.Parent] = parent
 	} else if parent.depth == maxDepth {
 		parent = parent.Parent
 	}
-	r.latest[f.child] = &Birth{PID: f.child, At: f.at, Parent: parent, depth: parent.depth + 1}
+	r.latest[f.Child] = &Birth{PID: f.Child, At: f.At, Parent: parent, depth: parent.depth + 1}
 }
 
 // sweep forgets those that have exited, except as ancestors.

@@ -38,7 +38,7 @@ func TestEndlessChainOfForksKeepsItsFirstAncestors(t *testing.T) {
 	const unused = 1 << 30 // above any PID
 	r := &record{latest: map[int]*Birth{}}
 	for i := range 10 * maxDepth {
-		r.add(fork{parent: unused + i, child: unused + i + 1})
+		r.add(fork{Parent: unused + i, Child: unused + i + 1})
 	}
 	steps, b := 0, r.latest[unused+10*maxDepth]
 	for ; b.Parent != nil; b = b.Parent {

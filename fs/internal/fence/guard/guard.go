@@ -9,12 +9,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
+	"math"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"time"
 
+	"github.com/leasefs/leasefs/fs/internal/fence/births"
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/fence/watchdog"
@@ -28,7 +31,8 @@ const (
 	tableFD    = 3
 	linkFD     = 4
 	blocksFD   = 5
-	watchdogFD = 6 // and the next
+	birthsFD   = 6
+	watchdogFD = 7 // and the next
 
 	tableVariable     = "LEASEFS_GUARD_TABLE"
 	lockspaceVariable = "LEASEFS_GUARD_LOCKSPACE"
@@ -116,6 +120,8 @@ func (t *Table) guard(log *slog.Logger, holdersGone func()) error {
 	if tended() {
 		cause = holders.Storage
 	}
+	// Holders may be older than this guard. Nothing is there if the daemon died while starting it.
+	_ = births.Load(io.NewSectionReader(os.NewFile(birthsFD, "births"), 0, math.MaxInt64))
 	err := t.StopHolders(context.Background(), Stop{Terminate: t.Begin(cause), Tended: tended, Log: log})
 	// A daemon that runs knows better whether holders are left. One that is frozen
 	// may go on, and must not take our exit for a crash.

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/leasefs/leasefs/fs/internal/fence/births"
 	"github.com/leasefs/leasefs/fs/internal/fence/watchdog"
 	"golang.org/x/sys/unix"
 )
@@ -24,6 +25,12 @@ type Process struct {
 // Start starts a guard for the table, and returns once it is watching. The
 // watchdog may be nil.
 func Start(t *Table, dog *watchdog.Watchdog, lockspace string, log Log) (*Process, error) {
+	fd, err := unix.MemfdCreate("births", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	earlierBirths := os.NewFile(uintptr(fd), "births")
+	defer earlierBirths.Close()
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
@@ -33,7 +40,7 @@ func Start(t *Table, dog *watchdog.Watchdog, lockspace string, log Log) (*Proces
 	p.cmd = &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{name}, Dir: "/",
 		Env:        append(os.Environ(), tableVariable+"="+t.path, lockspaceVariable+"="+lockspace, logVariable+"="+log.Setting),
-		ExtraFiles: []*os.File{t.memory.File, theirs, t.blocks.File()},
+		ExtraFiles: []*os.File{t.memory.File, theirs, t.blocks.File(), earlierBirths},
 		// Its own session keeps it from signals to the daemon's group.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
@@ -58,7 +65,10 @@ func Start(t *Table, dog *watchdog.Watchdog, lockspace string, log Log) (*Proces
 		_ = p.cmd.Wait()         // any exit is one too many
 	}()
 	deadlineErr := p.link.SetReadDeadline(time.Now().Add(startTimeout))
-	if _, err := p.link.Read(make([]byte, 1)); err != nil {
+	if _, err = p.link.Read(make([]byte, 1)); err == nil {
+		err = births.Save(earlierBirths) // only now, so that its own record goes on from there
+	}
+	if err != nil {
 		p.Dismiss()
 		return nil, fmt.Errorf("the guard did not start: %w", errors.Join(err, deadlineErr))
 	}
