@@ -116,6 +116,19 @@ func TestNewGuardKnowsOfTheForksBeforeIt(t *testing.T) {
 	c.want(t)
 }
 
+func TestGuardThatBeginsDuringAStopKnowsOfTheForksBeforeIt(t *testing.T) {
+	t.Parallel()
+	h, c := newMount(t, rig.Binary(), "--fence-timeout", "20"), cast{}
+	c.start(t, h, `trap '' TERM; exec 9>r; ( ulimit -x 1000 -m 1000000; orphan dies-reset ); exec sleep 600`, "dies-reset")
+	guard := h.Guard()
+	rig.Leasefs(t, "umount", "--force", h.Mountpoint)
+	h.AwaitLog("signal=SIGTERM")
+	rig.Must(t, syscall.Kill(guard, syscall.SIGKILL))
+	h.AwaitLog("another has been started")
+	crash(t, h)
+	c.want(t)
+}
+
 func TestRequestStopsOnlyWhatWasStartedUnderThatLease(t *testing.T) {
 	t.Parallel()
 	h, c := newMount(t, rig.Binary()), cast{}

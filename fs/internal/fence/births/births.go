@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/shared"
@@ -40,7 +41,7 @@ func (b *Birth) Is(id proc.ID) bool {
 	if b == nil || b.PID != id.PID {
 		return false
 	} else if b.At == 0 {
-		return id.Started() <= machine().began
+		return id.Started() <= time.Duration(machine().began.Load())
 	}
 	return b.At >= id.Started() && b.At < id.Started()+forkTime
 }
@@ -84,7 +85,7 @@ func Line(pid int) (line []*Birth) {
 }
 
 type record struct {
-	began   time.Duration
+	began   atomic.Int64 // since the boot
 	rings   []ring
 	refusal error
 
@@ -107,7 +108,7 @@ var machine = sync.OnceValue(func() *record {
 			break
 		}
 	}
-	if r.began = shared.Now(); len(ready) > 0 {
+	if r.began.Store(int64(shared.Now())); len(ready) > 0 {
 		go r.follow(ready)
 	}
 	return r
@@ -141,21 +142,21 @@ func (r *record) catchUp() (now time.Duration) {
 }
 
 func (r *record) addAll(forks []fork) {
-	slices.SortFunc(forks, func(a, b fork) int { return cmp.Compare(a.At, b.At) })
+	slices.SortFunc(forks, func(a, b fork) int { return cmp.Compare(a.at, b.at) })
 	for _, f := range forks {
 		r.add(f)
 	}
 }
 
 func (r *record) add(f fork) {
-	parent := r.latest[f.Parent]
+	parent := r.latest[f.parent]
 	if parent == nil {
-		parent = &Birth{PID: f.Parent}
-		r.latest[f.Parent] = parent
+		parent = &Birth{PID: f.parent}
+		r.latest[f.parent] = parent
 	} else if parent.depth == maxDepth {
 		parent = parent.Parent
 	}
-	r.latest[f.Child] = &Birth{PID: f.Child, At: f.At, Parent: parent, depth: parent.depth + 1}
+	r.latest[f.child] = &Birth{PID: f.child, At: f.at, Parent: parent, depth: parent.depth + 1}
 }
 
 // sweep forgets those that have exited, except as ancestors.

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/proc"
@@ -38,7 +39,7 @@ func TestEndlessChainOfForksKeepsItsFirstAncestors(t *testing.T) {
 	const unused = 1 << 30 // above any PID
 	r := &record{latest: map[int]*Birth{}}
 	for i := range 10 * maxDepth {
-		r.add(fork{Parent: unused + i, Child: unused + i + 1})
+		r.add(fork{parent: unused + i, child: unused + i + 1})
 	}
 	steps, b := 0, r.latest[unused+10*maxDepth]
 	for ; b.Parent != nil; b = b.Parent {
@@ -59,5 +60,34 @@ func TestForksThatOutrunTheRecordAreNoticed(t *testing.T) {
 	r.mu.Unlock()
 	if err != nil || !Missed(began) || Missed(shared.Now()) {
 		t.Errorf("error %v; missed %v, and since then %v", err, Missed(began), Missed(shared.Now()))
+	}
+}
+
+func TestRecordGoesOnFromAnothersPast(t *testing.T) {
+	old, own := &record{latest: map[int]*Birth{}}, &record{latest: map[int]*Birth{}}
+	var now time.Duration
+	tell := func(parent, child int, to ...*record) {
+		now++
+		for _, r := range to {
+			r.add(fork{parent, child, now})
+		}
+	}
+	// A chain that is too deep hangs from its last ancestor that fits, even once that one's PID is another's.
+	const root, stranger, last = 1000, 5, 1000 + maxDepth
+	for pid := root; pid < last; pid++ {
+		tell(pid, pid+1, old)
+	}
+	tell(stranger, last-1, old)
+	tell(last, last+1, old, own)
+	p := past{Until: now + 1, Births: old.list()}
+	tell(last+1, last+2, own)
+	own.prepend(p)
+	for pid, want := range map[int]int{last + 1: root, last + 2: root, last - 1: stranger} {
+		b := own.latest[pid]
+		for ; b.Parent != nil; b = b.Parent {
+		}
+		if b.PID != want {
+			t.Errorf("%d descends from %d, want %d", pid, b.PID, want)
+		}
 	}
 }

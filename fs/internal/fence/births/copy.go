@@ -3,14 +3,20 @@ package births
 import (
 	"encoding/json"
 	"io"
-	"slices"
 	"time"
 )
 
 // past is a record in the form in which one process hands it to another.
 type past struct {
 	Began, Until, MissedAt time.Duration
-	Forks                  []fork
+	Births                 []listed // each after its parent
+}
+
+type listed struct {
+	PID    int
+	At     time.Duration
+	Parent int  // its place in the list, or -1
+	Latest bool // with its PID
 }
 
 // Save writes the record so far, for a process whose own has begun already.
@@ -18,12 +24,12 @@ func Save(w io.Writer) error {
 	r := machine()
 	r.mu.Lock()
 	until := r.catchUp()
-	p := past{r.began, until, r.missedAt, r.forks()}
+	p := past{time.Duration(r.began.Load()), until, r.missedAt, r.list()}
 	r.mu.Unlock()
 	return json.NewEncoder(w).Encode(p)
 }
 
-// Load extends the record into the past with what Save wrote. It must come before any question about a birth.
+// Load extends the record into the past with what Save wrote.
 func Load(from io.Reader) error {
 	var p past
 	if err := json.NewDecoder(from).Decode(&p); err != nil {
@@ -33,20 +39,47 @@ func Load(from io.Reader) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.catchUp()
-	later := slices.DeleteFunc(r.forks(), func(f fork) bool { return f.At < p.Until })
-	clear(r.latest)
-	r.began, r.missedAt = p.Began, max(r.missedAt, p.MissedAt)
-	r.addAll(append(p.Forks, later...))
+	r.prepend(p)
 	return nil
 }
 
-// forks returns those that would build the record again.
-func (r *record) forks() (forks []fork) {
-	listed := map[*Birth]bool{}
+func (r *record) list() (all []listed) {
+	places := map[*Birth]int{nil: -1}
+	var place func(*Birth) int
+	place = func(b *Birth) int {
+		if _, done := places[b]; !done {
+			entry := listed{b.PID, b.At, place(b.Parent), r.latest[b.PID] == b}
+			places[b], all = len(all), append(all, entry)
+		}
+		return places[b]
+	}
 	for _, b := range r.latest {
-		for ; b.Parent != nil && !listed[b]; b = b.Parent {
-			listed[b], forks = true, append(forks, fork{b.Parent.PID, b.PID, b.At})
+		place(b)
+	}
+	return all
+}
+
+// prepend builds the record anew from the past, and then repeats the forks that have come since.
+func (r *record) prepend(p past) {
+	var later []fork
+	own := r.list()
+	for _, b := range own {
+		if b.At >= p.Until {
+			later = append(later, fork{own[b.Parent].PID, b.PID, b.At})
 		}
 	}
-	return forks
+	clear(r.latest)
+	var built []*Birth
+	for _, l := range p.Births {
+		b := &Birth{PID: l.PID, At: l.At}
+		if l.Parent >= 0 {
+			b.Parent, b.depth = built[l.Parent], built[l.Parent].depth+1
+		}
+		if built = append(built, b); l.Latest {
+			r.latest[b.PID] = b
+		}
+	}
+	r.addAll(later)
+	r.began.Store(int64(p.Began))
+	r.missedAt = max(r.missedAt, p.MissedAt)
 }

@@ -20,8 +20,8 @@ type ring struct {
 }
 
 type fork struct {
-	Parent, Child int
-	At            time.Duration
+	parent, child int
+	at            time.Duration
 }
 
 func openRing(cpu int) (ring, error) {
@@ -59,12 +59,12 @@ func (r ring) take(forks []fork, before time.Duration) []fork {
 		if order.Uint32(word(0)) != unix.PERF_RECORD_FORK {
 			continue
 		}
-		f := fork{Child: int(order.Uint32(word(1))), Parent: int(order.Uint32(word(1)[4:])), At: time.Duration(order.Uint64(word(3)))}
-		if f.At >= before {
+		f := fork{child: int(order.Uint32(word(1))), parent: int(order.Uint32(word(1)[4:])), at: time.Duration(order.Uint64(word(3)))}
+		if f.at >= before {
 			break
 		}
 		// Those outside our PID namespace show as 0.
-		if thread := int(order.Uint32(word(2))); thread == f.Child && f.Child != 0 {
+		if thread := int(order.Uint32(word(2))); thread == f.child && f.child != 0 {
 			forks = append(forks, f)
 		}
 	}

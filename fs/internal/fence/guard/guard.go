@@ -9,9 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"math"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -110,6 +108,7 @@ func run(log *slog.Logger) error {
 func (t *Table) guard(log *slog.Logger, holdersGone func()) error {
 	// A daemon that has died already still needs its holders stopped.
 	_, _ = unix.Write(linkFD, []byte{1})
+	awaitBirths := loadBirths()
 	for left := t.untilOverdue(); left > 0 && !t.Stopping() && !daemonGone(min(tick, left+time.Millisecond)); {
 		left = t.untilOverdue()
 	}
@@ -120,8 +119,9 @@ func (t *Table) guard(log *slog.Logger, holdersGone func()) error {
 	if tended() {
 		cause = holders.Storage
 	}
-	// Holders may be older than this guard. Nothing is there if the daemon died while starting it.
-	_ = births.Load(io.NewSectionReader(os.NewFile(birthsFD, "births"), 0, math.MaxInt64))
+	if err := awaitBirths(HeadStart(time.Duration(t.grace.Load()))); err != nil {
+		log.Warn("the daemon has not told of earlier forks; an orphan that has lost its ulimit -x may be missed", "error", err)
+	}
 	err := t.StopHolders(context.Background(), Stop{Terminate: t.Begin(cause), Tended: tended, Log: log})
 	// A daemon that runs knows better whether holders are left. One that is frozen
 	// may go on, and must not take our exit for a crash.
@@ -133,6 +133,24 @@ func (t *Table) guard(log *slog.Logger, holdersGone func()) error {
 	holdersGone()
 	// The daemon's blocks have had to last until now.
 	return errors.Join(err, unix.Close(blocksFD), t.Close())
+}
+
+// loadBirths takes over the daemon's record, since holders may be older than this guard.
+// Its result waits a while for the end of that.
+func loadBirths() (await func(time.Duration) error) {
+	done := make(chan error, 1)
+	go func() {
+		pipe := os.NewFile(birthsFD, "births")
+		done <- errors.Join(births.Load(pipe), pipe.Close())
+	}()
+	return func(patience time.Duration) error {
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(max(patience, time.Millisecond)):
+			return os.ErrDeadlineExceeded
+		}
+	}
 }
 
 func (t *Table) untilOverdue() time.Duration {

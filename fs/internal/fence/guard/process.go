@@ -25,22 +25,21 @@ type Process struct {
 // Start starts a guard for the table, and returns once it is watching. The
 // watchdog may be nil.
 func Start(t *Table, dog *watchdog.Watchdog, lockspace string, log Log) (*Process, error) {
-	fd, err := unix.MemfdCreate("births", unix.MFD_CLOEXEC)
+	theirBirths, ourBirths, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	earlierBirths := os.NewFile(uintptr(fd), "births")
-	defer earlierBirths.Close()
+	defer ourBirths.Close()
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, theirBirths.Close())
 	}
 	theirs := os.NewFile(uintptr(pair[1]), "guard link")
 	p := &Process{link: os.NewFile(uintptr(pair[0]), "guard link"), done: make(chan struct{})}
 	p.cmd = &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{name}, Dir: "/",
 		Env:        append(os.Environ(), tableVariable+"="+t.path, lockspaceVariable+"="+lockspace, logVariable+"="+log.Setting),
-		ExtraFiles: []*os.File{t.memory.File, theirs, t.blocks.File(), earlierBirths},
+		ExtraFiles: []*os.File{t.memory.File, theirs, t.blocks.File(), theirBirths},
 		// Its own session keeps it from signals to the daemon's group.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
@@ -52,6 +51,7 @@ func Start(t *Table, dog *watchdog.Watchdog, lockspace string, log Log) (*Proces
 	}
 	err = p.cmd.Start()
 	theirs.Close()
+	theirBirths.Close()
 	if err != nil {
 		p.link.Close()
 		return nil, fmt.Errorf("starting the guard: %w", err)
@@ -64,14 +64,14 @@ func Start(t *Table, dog *watchdog.Watchdog, lockspace string, log Log) (*Proces
 		_ = p.cmd.Process.Kill() // it may have exited
 		_ = p.cmd.Wait()         // any exit is one too many
 	}()
-	deadlineErr := p.link.SetReadDeadline(time.Now().Add(startTimeout))
-	if _, err = p.link.Read(make([]byte, 1)); err == nil {
-		err = births.Save(earlierBirths) // only now, so that its own record goes on from there
-	}
-	if err != nil {
+	deadline := time.Now().Add(startTimeout)
+	deadlineErr := errors.Join(p.link.SetReadDeadline(deadline), ourBirths.SetWriteDeadline(deadline))
+	if _, err := p.link.Read(make([]byte, 1)); err != nil {
 		p.Dismiss()
 		return nil, fmt.Errorf("the guard did not start: %w", errors.Join(err, deadlineErr))
 	}
+	// Its own record has begun by now, so the two leave no gap. It tells of a failure itself.
+	_ = births.Save(ourBirths)
 	return p, nil
 }
 
