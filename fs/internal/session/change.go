@@ -29,11 +29,13 @@ func (s *session) downgrade(g *grant) error {
 	}
 	defer s.calls.Done()
 	// After an error the caller would go on as the only holder, so none is given once it is not.
-	if err = g.lease.Downgrade(); err != nil && g.lease.Token() == 0 {
+	err = g.lease.Downgrade()
+	if stopped := s.converted(g); g.lease.Token() != 0 {
+		return cmp.Or(err, stopped)
+	} else if err != nil {
 		s.log.Warn("cannot tell other hosts yet that the lease is shared", "name", g.name, "error", err)
-		err = nil
 	}
-	return cmp.Or(err, s.converted(g))
+	return nil
 }
 
 // upgrade is for a call that has entered the session.
