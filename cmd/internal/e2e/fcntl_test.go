@@ -273,5 +273,53 @@ func TestFcntlLockOutlastsWhatIsNoCloseOfItsFile(t *testing.T) {
 			s.a.do("lockf(f, EX); unlink(path); close(rw(path))")
 			holdsUntil(s, "close(f)")
 		},
+		"or of one that was locked as well": func(s scene) {
+			s.a.do("lockf(f, EX); unlink(path)").do(replace).do("close(g)")
+			holdsUntil(s, "close(f)")
+		},
+		"a close of a replaced file whose name is still cached": func(s scene) {
+			s.a.do("m = open(main, O_RDONLY)")
+			s.distant.do("unlink(path); close(rw(main))")
+			s.a.do("n = open(main, O_RDONLY); lockf(n, SH); close(m)")
+			outlastPolls()
+			s.wantLease("shared")
+			s.a.do("close(n)")
+			s.wantLease("free")
+		},
+		"a close from before the latest lock": func(s scene) {
+			child := s.a.do("unlink(path)").do(replace).fork()
+			s.a.do("h = rw(path); dup2(h, g); lockf(f, EX)")
+			child.exit()
+			holdsUntil(s, "close(f); close(g)")
+		},
+	})
+}
+
+func TestFcntlLocksOnARemovedFileAndItsSuccessorAreApart(t *testing.T) {
+	playScenes(t, map[string]func(scene){
+		"the lease is held until both are unlocked": func(s scene) {
+			s.a.do("lockf(f, EX, 1, 0)")
+			s.local.do("unlink(path)")
+			s.a.do("g = rw(path); lockf(g, EX, 1, 0); lockf(f, EX, 1, 1); lockf(g, UN)").do("lockf(f, UN, 1, 0)")
+			s.wantLease("exclusive")
+			s.a.do("lockf(f, UN, 1, 1)")
+			s.wantLease("free")
+		},
+		"in the stronger mode": func(s scene) {
+			s.a.do("unlink(path); g = rw(path); lockf(f, EX); lockf(g, SH)")
+			s.wantLease("exclusive")
+			s.a.do("lockf(g, EX, 1, 0); lockf(g, UN, 1, 0)")
+			s.wantLease("exclusive")
+			s.a.do("lockf(f, UN)")
+			s.wantLease("shared")
+			s.a.do("lockf(g, UN)")
+			s.wantLease("free")
+		},
+		"an exit ends both": func(s scene) {
+			child := s.a.do("unlink(path); g = rw(path)").fork().do("lockf(f, EX); lockf(g, EX)")
+			s.distant.block("lockf(f, EX)")
+			child.exit()
+			s.distant.granted()
+		},
 	})
 }

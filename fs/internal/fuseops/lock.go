@@ -22,7 +22,7 @@ func modeOf(in *fuse.LkIn) session.Mode {
 func (f *FS) rangeCallOf(in *fuse.LkIn) session.RangeCall {
 	return session.RangeCall{
 		Thread: threadOf(&in.InHeader), Owner: in.Owner, Range: session.Range{First: in.Lk.Start, Last: in.Lk.End},
-		Removed: f.nodes.get(in.NodeId).removals > 0,
+		Removed: func() bool { return f.nodes.get(in.NodeId).removals > 0 },
 	}
 }
 

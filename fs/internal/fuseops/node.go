@@ -52,6 +52,14 @@ func (n node) describe(flags uint32) session.Description {
 	return session.Description{Name: n.Name, Inode: n.id, Flags: int(flags), Removals: n.removals}
 }
 
+// standFor needs the table's lock.
+func (n *node) standFor(r lease.Resource) {
+	if n.resource != r && n.resource != (lease.Resource{}) {
+		n.removals++
+	}
+	n.resource = r
+}
+
 type nodeTable struct {
 	mu      sync.Mutex
 	last    uint64
@@ -83,11 +91,17 @@ func (t *nodeTable) add(p place, r lease.Resource) node {
 		n = &node{place: p, id: t.newID(p)}
 		t.byPlace[p], t.byID[n.id] = n, n
 	}
-	if n.lookups++; n.resource != r && n.resource != (lease.Resource{}) {
-		n.removals++
-	}
-	n.resource = r
+	n.lookups++
+	n.standFor(r)
 	return *n
+}
+
+// found is for an open that has looked the name up for itself. It returns the count of removals.
+func (t *nodeTable) found(id uint64, r lease.Resource) uint64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.byID[id].standFor(r)
+	return t.byID[id].removals
 }
 
 // newID needs mu. A resource's number in one tree tells that in the other.

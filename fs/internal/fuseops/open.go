@@ -54,6 +54,7 @@ func (f *FS) openResource(in *fuse.InHeader, n node, d session.Description) (fil
 			if n.resource, err = f.findOrCreate(ctx, in, n, retry); err != nil {
 				break
 			}
+			d.Removals = f.nodes.found(n.id, n.resource)
 		}
 		if file, receipt, err = n.space.Open(ctx, threadOf(in), d, n.resource); !errors.Is(err, lease.ErrNotFound) {
 			break

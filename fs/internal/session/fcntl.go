@@ -26,8 +26,8 @@ type RangeCall struct {
 	caller.Thread
 	Owner uint64 // as the kernel names it
 	Range
-	// Removed says that the name has been at some time, so its descriptors may be of several files.
-	Removed bool
+	// Removed reports whether the name has ever been, so that its descriptors may be of several files.
+	Removed func() bool
 }
 
 // process leaves a caller that cannot be seen to be refused where it would get a lease.
@@ -72,9 +72,9 @@ func (f *File) UnlockRange(ctx context.Context, c RangeCall) error {
 	return nil
 }
 
-// beginTurn waits for the owner's other calls, and returns its ranges. Without wait,
-// it does not wait for one that waits for a holder.
-func (o *owner) beginTurn(ctx context.Context, wait bool) (ranges, error) {
+// beginTurn waits for the owner's other calls, and returns its rangesOf a file. Without
+// wait, it does not wait for one that waits for a holder.
+func (o *owner) beginTurn(ctx context.Context, f *File, wait bool) (own, others ranges, err error) {
 	var poll <-chan time.Time
 	for mine := false; !mine; {
 		select {
@@ -84,7 +84,7 @@ func (o *owner) beginTurn(ctx context.Context, wait bool) (ranges, error) {
 		default:
 		}
 		if !wait && o.file.waiting.Load() && o.file.holding.Load() == nil {
-			return nil, ErrWouldWait
+			return nil, nil, ErrWouldWait
 		} else if !wait {
 			poll = time.After(turnPoll)
 		}
@@ -93,7 +93,7 @@ func (o *owner) beginTurn(ctx context.Context, wait bool) (ranges, error) {
 			mine = true
 		case <-poll:
 		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+			return nil, nil, context.Cause(ctx)
 		}
 	}
 	t := &o.file.space.owners
@@ -101,40 +101,34 @@ func (o *owner) beginTurn(ctx context.Context, wait bool) (ranges, error) {
 	defer t.mu.Unlock()
 	if o.hasEnded() {
 		o.endTurn()
-		return nil, errOwnerEnded
+		return nil, nil, errOwnerEnded
 	}
-	return o.ranges, nil
+	own, others = o.rangesOf(f)
+	return own, others, nil
 }
 
 func (o *owner) endTurn() { <-o.turn }
 
 // lock waits for a lease that the owner does not have, but not for an upgrade.
 func (o *owner) lock(ctx context.Context, through *File, c RangeCall, m Mode, wait bool) (Receipt, error) {
-	was, err := o.beginTurn(ctx, wait)
+	was, others, err := o.beginTurn(ctx, through, wait)
 	if err != nil {
 		return nil, err
 	}
 	defer o.endTurn()
-	s := through.space
-	s.owners.mu.Lock()
-	outdated := o.isOtherFile(through) && through.Removals < o.closers[0].Removals
-	s.owners.mu.Unlock()
-	if outdated && (m == Shared || was.mode() == Exclusive) {
-		return nil, nil // its lock on the file's successor will do, and must not be weakened
-	}
-	now := was.with(c.Range, m)
+	now, s := was.with(c.Range, m), through.space
 	if len(now) > maxRanges {
 		return nil, errTooManyRanges
 	}
-	receipt, err := o.file.lock(ctx, c.Thread, now.mode(), wait, keepShare)
+	receipt, err := o.file.lock(ctx, c.Thread, append(others, now...).mode(), wait, keepShare)
 	if err != nil {
 		return nil, err
 	}
-	var kept *proc.Kept
+	l := &fileLocks{ranges: now}
 	if o.perProcess {
-		kept = proc.Keep(o.process.PID, c.TID, through.Name, s.mount.Device, through.Inode)
-		if c.Removed {
-			kept.OnlyInCall()
+		l.kept, l.closers = proc.Keep(o.process.PID, c.TID, through.Name, s.mount.Device, through.Inode), []*File{through}
+		if c.Removed() {
+			l.kept.OnlyInCall()
 		}
 	}
 	s.owners.mu.Lock()
@@ -142,33 +136,28 @@ func (o *owner) lock(ctx context.Context, through *File, c RangeCall, m Mode, wa
 	if o.hasEnded() {
 		return nil, errOwnerEnded
 	}
-	if o.ranges = now; o.perProcess && !outdated {
-		o.kept, o.closers = kept, []*File{through}
-		if len(was) == 0 {
-			go s.owners.watch(s.mount.Conn.Context(), o)
-		}
+	if o.perProcess && len(o.locks) == 0 {
+		go s.owners.watch(s.mount.Conn.Context(), o)
 	}
+	o.locks[through.Removals] = l
 	return receipt, nil
 }
 
 func (o *owner) unlock(ctx context.Context, through *File, c RangeCall) error {
-	was, err := o.beginTurn(ctx, false)
+	was, others, err := o.beginTurn(ctx, through, false)
 	if err != nil {
 		return err
 	}
 	defer o.endTurn()
 	now, t := was.without(c.Range), &o.file.space.owners
-	t.mu.Lock()
-	other := o.isOtherFile(through)
-	t.mu.Unlock()
 	switch {
-	case len(was) == 0, other:
+	case len(was) == 0:
 		return nil
 	case len(now) > maxRanges:
 		return errTooManyRanges
-	case len(now) == 0:
+	case len(now)+len(others) == 0:
 		err = o.file.unlock(ctx, c.Thread)
-	case now.mode() != was.mode():
+	case now.mode() != was.mode() && others.mode() == Shared:
 		_, err = o.file.lock(ctx, c.Thread, Shared, false, keepShare)
 	}
 	t.mu.Lock()
@@ -176,8 +165,10 @@ func (o *owner) unlock(ctx context.Context, through *File, c RangeCall) error {
 	if o.file.holding.Load() == nil {
 		o.file.use.byOpen = false
 		t.end(o)
-	} else if err == nil {
-		o.ranges = now
+	} else if l := o.locks[through.Removals]; err == nil && l != nil { // unless it has been closed meanwhile
+		if l.ranges = now; len(now) == 0 {
+			delete(o.locks, through.Removals)
+		}
 	}
 	return err
 }
@@ -267,7 +258,8 @@ func (t *ownerTable) lookUp(f *File, id uint64, process proc.ID) (own *holding, 
 	case !f.use.byOpen:
 		return nil, nil
 	case other != nil:
-		return nil, &Rival{other.ranges.mode(), other.process.PID}
+		locked, _ := other.rangesOf(f)
+		return nil, &Rival{locked.mode(), other.process.PID}
 	}
 	return f.holding.Load(), nil
 }

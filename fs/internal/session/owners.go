@@ -4,18 +4,9 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/proc"
-)
-
-const (
-	// closePoll is how often a process's descriptors are looked at while it has a lock.
-	// The kernel tells only of a description's last close.
-	closePoll = 100 * time.Millisecond
-	// closePatience limits a call's wait for such a look, which hangs while the process is stuck in exec.
-	closePatience = time.Second
 )
 
 // owner is what has fcntl locks on one file: a process, or with OFD locks a description.
@@ -34,8 +25,15 @@ type owner struct {
 
 	// Guarded by the table's lock.
 	calls     int
-	ranges    ranges
 	upgrading int // calls that wait for other sharers
+	// locks is by Description.Removals. A name's successive files have one lease, but
+	// as on a local disk, what is done to one does nothing to the locks on another.
+	locks map[uint64]*fileLocks
+}
+
+// fileLocks is what an owner has locked of one file.
+type fileLocks struct {
+	ranges ranges // never none
 	// What shows a close by the process, as of its latest lock. An earlier close must not
 	// count: it may have gone unseen, and the process has been told since that it holds.
 	kept    *proc.Kept
@@ -44,10 +42,16 @@ type owner struct {
 
 func (o *owner) borrows() bool { return !o.file.personal }
 
-// isOtherFile reports whether a process has its lock on a predecessor or successor of the
-// description's file. It needs the table's lock.
-func (o *owner) isOtherFile(f *File) bool {
-	return len(o.closers) > 0 && o.closers[0].Removals != f.Removals
+// rangesOf needs the table's lock. It returns those on a description's file, and those on the name's other files.
+func (o *owner) rangesOf(f *File) (own, others ranges) {
+	for removals, l := range o.locks {
+		if removals == f.Removals {
+			own = l.ranges
+		} else {
+			others = append(others, l.ranges...)
+		}
+	}
+	return own, others
 }
 
 func (o *owner) hasEnded() bool {
@@ -143,7 +147,7 @@ func (f *File) forProcess() *File {
 // add needs mu.
 func (t *ownerTable) add(f *File, id uint64, c caller.Process, perProcess bool) *owner {
 	o := &owner{
-		id: id, process: c.Process, perProcess: perProcess, file: f, calls: 1,
+		id: id, process: c.Process, perProcess: perProcess, file: f, calls: 1, locks: map[uint64]*fileLocks{},
 		turn: make(chan struct{}, 1), poke: make(chan struct{}, 1), ended: make(chan struct{}),
 	}
 	if t.byName == nil {
@@ -182,7 +186,7 @@ func (t *ownerTable) wake() {
 func (t *ownerTable) leave(o *owner) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if o.calls--; o.calls == 0 && (o.hasEnded() || len(o.ranges) == 0) {
+	if o.calls--; o.calls == 0 && (o.hasEnded() || len(o.locks) == 0) {
 		t.end(o)
 	}
 }
@@ -192,7 +196,7 @@ func (t *ownerTable) end(o *owner) {
 	if !o.hasEnded() {
 		close(o.ended)
 	}
-	if o.kept, o.closers = nil, nil; o.calls > 0 {
+	if clear(o.locks); o.calls > 0 {
 		return
 	}
 	unlist(t.byName, o.file.Name, o)
@@ -225,110 +229,4 @@ func (t *ownerTable) claim(ctx context.Context, f *File, wait bool) (done func()
 		f.use.flocks--
 		t.wake()
 	}, nil
-}
-
-// watched returns the processes that have locks on a name, each with its descriptors.
-func (t *ownerTable) watched(name string) (kept map[*owner]*proc.Kept) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, o := range t.byName[name] {
-		if o.kept == nil {
-			continue
-		} else if kept == nil {
-			kept = map[*owner]*proc.Kept{}
-		}
-		kept[o] = o.kept
-	}
-	return kept
-}
-
-// opened notes a new description, whose last close will prove that its opener has closed it.
-func (t *ownerTable) opened(f *File, by caller.Thread) {
-	// The kernel opens and closes a file by itself for some ioctls. A program's open has O_LARGEFILE.
-	if f.Flags == 0 {
-		return
-	}
-	for o, kept := range t.watched(f.Name) {
-		if o.file.Inode == f.Inode && kept.SharedWith(by.TID) {
-			t.mu.Lock()
-			if o.kept != nil && !o.isOtherFile(f) {
-				o.closers = append(o.closers, f)
-			}
-			t.mu.Unlock()
-		}
-	}
-}
-
-// closed is a description's last close.
-func (t *ownerTable) closed(f *File) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, o := range slices.Clone(t.byName[f.Name]) {
-		if o.file == f || slices.Contains(o.closers, f) {
-			t.end(o)
-			continue
-		}
-		select {
-		case o.poke <- struct{}{}:
-		default:
-		}
-	}
-}
-
-// noticeCloses keeps a call from meeting the lock of a process that closed the file before it.
-func (t *ownerTable) noticeCloses(name string) {
-	watched := t.watched(name)
-	if watched == nil {
-		return
-	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for o, kept := range watched {
-			t.endIfClosed(o, kept)
-		}
-	}()
-	select {
-	case <-done:
-	case <-time.After(closePatience):
-	}
-}
-
-func (t *ownerTable) endIfClosed(o *owner, kept *proc.Kept) {
-	if kept == nil || !kept.AnyClosed() {
-		return
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if o.kept == kept {
-		t.end(o)
-	}
-}
-
-// watch looks for a close by a process, for as long as that has a lock.
-func (t *ownerTable) watch(connection context.Context, o *owner) {
-	for tick := time.Tick(closePoll); ; {
-		select {
-		case <-tick:
-		case <-o.poke:
-		case <-o.ended:
-			return
-		case <-connection.Done():
-			return
-		}
-		t.mu.Lock()
-		kept := o.kept
-		t.mu.Unlock()
-		t.endIfClosed(o, kept)
-	}
-}
-
-// Owners returns the processes on this mount that have locks of their own on the file's
-// resource. No descriptor shows those.
-func (f *File) Owners() (processes []*proc.Process) {
-	for o := range f.space.owners.watched(f.Name) {
-		processes = append(processes, &o.process)
-	}
-	slices.SortFunc(processes, func(a, b *proc.Process) int { return a.PID - b.PID })
-	return processes
 }
