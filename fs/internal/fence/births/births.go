@@ -128,9 +128,9 @@ func (r *record) follow(ready []unix.PollFd) {
 
 // catchUp stops at the present, or it could take a child's fork on one processor and
 // miss that child's birth on another.
-func (r *record) catchUp() (now time.Duration) {
+func (r *record) catchUp() {
 	var forks []fork
-	now = shared.Now()
+	now := shared.Now()
 	for _, ring := range r.rings {
 		if ring.isFull() {
 			r.missedAt = now
@@ -138,7 +138,6 @@ func (r *record) catchUp() (now time.Duration) {
 		forks = ring.take(forks, now)
 	}
 	r.addAll(forks)
-	return now
 }
 
 func (r *record) addAll(forks []fork) {

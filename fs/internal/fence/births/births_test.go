@@ -79,7 +79,7 @@ func TestRecordGoesOnFromAnothersPast(t *testing.T) {
 	}
 	tell(stranger, last-1, old)
 	tell(last, last+1, old, own)
-	p := past{Until: now + 1, Births: old.list()}
+	p := past{Births: old.list()}
 	tell(last+1, last+2, own)
 	own.prepend(p)
 	for pid, want := range map[int]int{last + 1: root, last + 2: root, last - 1: stranger} {

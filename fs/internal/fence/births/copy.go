@@ -8,8 +8,8 @@ import (
 
 // past is a record in the form in which one process hands it to another.
 type past struct {
-	Began, Until, MissedAt time.Duration
-	Births                 []listed // each after its parent
+	Began, MissedAt time.Duration
+	Births          []listed // each after its parent
 }
 
 type listed struct {
@@ -23,8 +23,8 @@ type listed struct {
 func Save(w io.Writer) error {
 	r := machine()
 	r.mu.Lock()
-	until := r.catchUp()
-	p := past{time.Duration(r.began.Load()), until, r.missedAt, r.list()}
+	r.catchUp()
+	p := past{time.Duration(r.began.Load()), r.missedAt, r.list()}
 	r.mu.Unlock()
 	return json.NewEncoder(w).Encode(p)
 }
@@ -59,15 +59,9 @@ func (r *record) list() (all []listed) {
 	return all
 }
 
-// prepend builds the record anew from the past, and then repeats the forks that have come since.
+// prepend builds the record anew from the past, and then repeats the forks that this lacks.
 func (r *record) prepend(p past) {
-	var later []fork
 	own := r.list()
-	for _, b := range own {
-		if b.At >= p.Until {
-			later = append(later, fork{own[b.Parent].PID, b.PID, b.At})
-		}
-	}
 	clear(r.latest)
 	var built []*Birth
 	for _, l := range p.Births {
@@ -79,7 +73,14 @@ func (r *record) prepend(p past) {
 			r.latest[b.PID] = b
 		}
 	}
-	r.addAll(later)
+	// The two records overlap, and date a fork slightly differently.
+	var lacking []fork
+	for _, b := range own {
+		if known := r.latest[b.PID]; b.Parent >= 0 && (known == nil || known.At+forkTime < b.At) {
+			lacking = append(lacking, fork{own[b.Parent].PID, b.PID, b.At})
+		}
+	}
+	r.addAll(lacking)
 	r.began.Store(int64(p.Began))
 	r.missedAt = max(r.missedAt, p.MissedAt)
 }

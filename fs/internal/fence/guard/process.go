@@ -64,13 +64,13 @@ func Start(t *Table, dog *watchdog.Watchdog, lockspace string, log Log) (*Proces
 		_ = p.cmd.Process.Kill() // it may have exited
 		_ = p.cmd.Wait()         // any exit is one too many
 	}()
-	deadline := time.Now().Add(startTimeout)
-	deadlineErr := errors.Join(p.link.SetReadDeadline(deadline), ourBirths.SetWriteDeadline(deadline))
+	deadlineErr := p.link.SetReadDeadline(time.Now().Add(startTimeout))
 	if _, err := p.link.Read(make([]byte, 1)); err != nil {
 		p.Dismiss()
 		return nil, fmt.Errorf("the guard did not start: %w", errors.Join(err, deadlineErr))
 	}
 	// Its own record has begun by now, so the two leave no gap. It tells of a failure itself.
+	_ = ourBirths.SetWriteDeadline(time.Now().Add(startTimeout))
 	_ = births.Save(ourBirths)
 	return p, nil
 }
