@@ -277,7 +277,7 @@ func TestFcntlLockOutlastsWhatIsNoCloseOfItsFile(t *testing.T) {
 			s.a.do("lockf(f, EX); unlink(path)").do(replace).do("close(g)")
 			holdsUntil(s, "close(f)")
 		},
-		"a close of a replaced file whose name is still cached": func(s scene) {
+		"a close of a replaced file that is cached": func(s scene) {
 			s.a.do("m = open(main, O_RDONLY)")
 			s.distant.do("unlink(path); close(rw(main))")
 			s.a.do("n = open(main, O_RDONLY); lockf(n, SH); close(m)")
