@@ -107,7 +107,7 @@ func TestNewGuardKnowsOfTheForksBeforeIt(t *testing.T) {
 	// The line of this one's orphan begins under the old guard, and goes on under the new.
 	late := c.start(t, h, `exec 9>c; ( ulimit -x 1000; exec 9>&-
 		( echo dies-between $BASHPID; until [ -e replaced ]; do sleep 0.05; done; orphan dies-late ) & ); exec sleep 600`, "dies-between")
-	rig.Must(t, syscall.Kill(h.Guard(), syscall.SIGKILL))
+	h.ReplaceGuard()
 	h.AwaitLog("another has been started")
 	c.start(t, h, `touch replaced; orphan strangers`, "strangers")
 	c.meet(t, late, "dies-late")
@@ -120,10 +120,9 @@ func TestGuardThatBeginsDuringAStopKnowsOfTheForksBeforeIt(t *testing.T) {
 	t.Parallel()
 	h, c := newMount(t, rig.Binary(), "--fence-timeout", "20"), cast{}
 	c.start(t, h, `trap '' TERM; exec 9>r; ( ulimit -x 1000 -m 1000000; orphan dies-reset ); exec sleep 600`, "dies-reset")
-	guard := h.Guard()
 	rig.Leasefs(t, "umount", "--force", h.Mountpoint)
 	h.AwaitLog("signal=SIGTERM")
-	rig.Must(t, syscall.Kill(guard, syscall.SIGKILL))
+	h.ReplaceGuard()
 	h.AwaitLog("another has been started")
 	crash(t, h)
 	c.want(t)

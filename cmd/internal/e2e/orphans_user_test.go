@@ -87,6 +87,11 @@ subprocess.Popen(["bash", "-c", "exec 9>f; ( ulimit -x 1000; orphan dies-adopted
 	)
 }
 
+// The taker's own child looks just like the job's orphan.
+func TestUsersMountStopsTheOrphanThatASubreaperHasAdopted(t *testing.T) {
+	onUserMount(t, [2]string{"dies-orphan dies-job dies-own taker", subreaper("dies-own")})
+}
+
 // receive begins a Python program that is sent the descriptor of r, as fd.
 const receive = `import os, socket, subprocess, time
 x, y = socket.socketpair()

@@ -27,20 +27,26 @@ func TestContainersInitShieldsNoOrphanOfAJob(t *testing.T) {
 	c.want(t)
 }
 
-func TestSubreaperShieldsNoOrphanOfAJob(t *testing.T) {
-	t.Parallel()
-	rig.NeedProgram(t, "python3")
-	for _, own := range []string{"own", "dies-own"} {
-		h, c := newMount(t, rig.Binary()), cast{}
-		c.start(t, h, `exec python3 -u -c '
+// subreaper hands a lease on to a job whose orphan it adopts, and then starts a child of its own.
+func subreaper(own string) string {
+	return `exec python3 -u -c '
 import ctypes, os, subprocess, time
 PR_SET_CHILD_SUBREAPER = 36
 ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 os.dup2(fd := os.open("r", os.O_WRONLY | os.O_CREAT), 9); os.close(fd)
 subprocess.Popen(["bash", "-c", "orphan dies-orphan; echo dies-job $$; exec sleep 600"], pass_fds=[9]); os.close(9)
-print("`+own+`", subprocess.Popen(["sleep", "200"]).pid); print("taker", os.getpid()); time.sleep(200)'`, "dies-orphan", "dies-job", own, "taker")
-		if own == "dies-own" {
-			h.ReplaceGuard() // which has not seen the forks, so the taker's own child looks like the orphan
+print("` + own + `", subprocess.Popen(["sleep", "200"]).pid); print("taker", os.getpid()); time.sleep(200)'`
+}
+
+func TestSubreaperShieldsNoOrphanOfAJob(t *testing.T) {
+	t.Parallel()
+	rig.NeedProgram(t, "python3")
+	for _, newGuard := range []bool{false, true} {
+		h, c := newMount(t, rig.Binary()), cast{}
+		c.start(t, h, subreaper("own"), "dies-orphan", "dies-job", "own", "taker")
+		if newGuard {
+			h.ReplaceGuard()
+			h.AwaitLog("another has been started")
 		}
 		crash(t, h)
 		c.want(t)
