@@ -128,6 +128,17 @@ func TestGuardThatBeginsDuringAStopKnowsOfTheForksBeforeIt(t *testing.T) {
 	c.want(t)
 }
 
+func TestScriptsGetTheirSignalBeforeTheChildrenThatTheyWaitFor(t *testing.T) {
+	t.Parallel()
+	const scripts = 100
+	h := newMount(t, rig.Binary(), "--fence-timeout", "60")
+	job := rig.Start(t, `exec 9>"$1"; for ((i = 0; i < $2; i++)); do
+		( sleep 600 & trap 'echo cleaned; exit' TERM; echo ready; wait ) & done; wait`, h.Path("r"), fmt.Sprint(scripts))
+	rig.Eventually(t, "all are ready", func() bool { return strings.Count(job.Stdout(), "ready") == scripts })
+	rig.Leasefs(t, "umount", "--force", h.Mountpoint).Want(0)
+	wantEqual(t, "traps that ran", strings.Count(job.Wait().Stdout, "cleaned"), scripts)
+}
+
 func TestRequestStopsOnlyWhatWasStartedUnderThatLease(t *testing.T) {
 	t.Parallel()
 	h, c := newMount(t, rig.Binary()), cast{}

@@ -151,7 +151,9 @@ func (t *Tracker) prune() int {
 func (t *Tracker) Signal(sig unix.Signal) bool {
 	t.killing = t.killing || sig == unix.SIGKILL
 	left := t.prune()
-	for _, p := range t.tracked {
+	// A script that waits for its child would end without running its trap, if the child died first.
+	oldestFirst := func(a, b *tracked) int { return cmp.Or(cmp.Compare(a.Start, b.Start), a.PID-b.PID) }
+	for _, p := range slices.SortedFunc(maps.Values(t.tracked), oldestFirst) {
 		t.signal(p, sig)
 	}
 	t.report(sig)
