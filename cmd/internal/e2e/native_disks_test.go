@@ -36,6 +36,14 @@ func wantDiskShown(t *testing.T, h *rig.Host, disk, state string) {
 	rig.Start(t, `"$LEASEFS" status "$1" | tr -s ' '`, h.Mountpoint).Want(0, "\n"+disk+" "+state)
 }
 
+// setAndAwaitLog waits for a new line about the disk: an earlier one is not of this fault.
+func setAndAwaitLog(t *testing.T, h *rig.Host, way *rig.FaultyPath, fault rig.Fault, message string) {
+	t.Helper()
+	words, earlier := message+`" lockspace=jobs disk=`+way.Path, len(h.Stderr())
+	way.Set(t, fault)
+	rig.Eventually(t, "the log says "+words, func() bool { return strings.Contains(h.Stderr()[earlier:], words) })
+}
+
 func TestMountRidesOutAMinorityOfDisks(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]rig.Fault{"fails": rig.Fail, "hangs": rig.Hang} {
@@ -45,11 +53,16 @@ func TestMountRidesOutAMinorityOfDisks(t *testing.T) {
 			other := mountDisks(t, disks)
 			h, ways := mountThroughFaults(t, disks, "--metrics", socket, "--uuid", other.Label(".status", "uuid"))
 			bad, good := ways[0].Path, ways[1].Path
+			// A mount goes on without a disk that is slow to open, and logs that as a failure.
+			rig.Eventually(t, "every disk is in use", func() bool {
+				working := h.Label(".status", "disks_working") == "3"
+				log := h.Stderr()
+				return working && strings.Count(log, "a disk has failed") == strings.Count(log, "a disk works again")
+			})
 			inDir(t, h, `cat .status; findmnt -no SOURCE ..`).Want(0, "format native\ndisks 3\ndisks_working 3\n", "disk ok "+bad+"\n", bad+","+good+",")
 			holder := h.Hold("r")
 
-			ways[0].Set(t, fault)
-			h.AwaitLog(`a disk has failed" lockspace=jobs disk=` + bad)
+			setAndAwaitLog(t, h, ways[0], fault, "a disk has failed")
 			inDir(t, h, `cat .status`).Want(0, "state joined\n", "disks_working 2\n", "disk failed "+bad+"\ndisk_problem ")
 			wantDiskShown(t, h, bad, "failed")
 			wantDiskShown(t, h, good, "ok")
@@ -58,14 +71,12 @@ func TestMountRidesOutAMinorityOfDisks(t *testing.T) {
 			inDir(t, h, `ls .. . .hosts && mkdir d && flock d/r sh -c 'echo v >.lvb/d/r' && cat d/r && rm -r d`).Want(0)
 			inDir(t, other, `flock -n r true`).Want(1)
 
-			ways[0].Set(t, rig.Healthy)
-			h.AwaitLog(`a disk works again" lockspace=jobs disk=` + bad)
+			setAndAwaitLog(t, h, ways[0], rig.Healthy, "a disk works again")
 			h.Await(".status", "disks_working", "3")
 			wantEqual(t, "the holder runs", holder.Running(), true)
 			wantEqual(t, "the lockspace has failed", strings.Contains(h.Stderr(), "lockspace has failed"), false)
 
-			ways[1].Set(t, fault)
-			h.AwaitLog(`a disk has failed" lockspace=jobs disk=` + good)
+			setAndAwaitLog(t, h, ways[1], fault, "a disk has failed")
 			unmount := rig.Leasefs(t, "umount", "--force", h.Mountpoint)
 			h.AwaitLog("msg=left")
 			inDir(t, other, `flock -n r true`).Want(0)
