@@ -132,7 +132,7 @@ func (s *survey) settle(stuck []int) {
 			s.seen[pid] = &sighting{Process: status.Process(), label: labelOf(pid, s.prefix)}
 		}
 	}
-	all := slices.SortedFunc(maps.Values(s.seen), func(a, b *sighting) int { return cmp.Or(cmp.Compare(a.Start, b.Start), a.PID-b.PID) })
+	all := slices.SortedFunc(maps.Values(s.seen), func(a, b *sighting) int { return oldestFirst(a.ID, b.ID) })
 	for _, p := range all {
 		s.noteReceivers(p)
 	}

@@ -152,13 +152,14 @@ func (t *Tracker) Signal(sig unix.Signal) bool {
 	t.killing = t.killing || sig == unix.SIGKILL
 	left := t.prune()
 	// A script that waits for its child would end without running its trap, if the child died first.
-	oldestFirst := func(a, b *tracked) int { return cmp.Or(cmp.Compare(a.Start, b.Start), a.PID-b.PID) }
-	for _, p := range slices.SortedFunc(maps.Values(t.tracked), oldestFirst) {
+	for _, p := range slices.SortedFunc(maps.Values(t.tracked), func(a, b *tracked) int { return oldestFirst(a.ID, b.ID) }) {
 		t.signal(p, sig)
 	}
 	t.report(sig)
 	return left > 0
 }
+
+func oldestFirst(a, b proc.ID) int { return cmp.Or(cmp.Compare(a.Start, b.Start), a.PID-b.PID) }
 
 // killIfDue is for the middle of a scan. The first is left to finish, since SIGTERM follows it.
 func (t *Tracker) killIfDue() {
