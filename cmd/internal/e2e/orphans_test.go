@@ -108,7 +108,6 @@ func TestNewGuardKnowsOfTheForksBeforeIt(t *testing.T) {
 	late := c.start(t, h, `exec 9>c; ( ulimit -x 1000; exec 9>&-
 		( echo dies-between $BASHPID; until [ -e replaced ]; do sleep 0.05; done; orphan dies-late ) & ); exec sleep 600`, "dies-between")
 	h.ReplaceGuard()
-	h.AwaitLog("another has been started")
 	c.start(t, h, `touch replaced; orphan strangers`, "strangers")
 	c.meet(t, late, "dies-late")
 	rig.Eventually(t, "its parent has exited", func() bool { return !rig.Alive(c["dies-between"]) })
@@ -123,7 +122,6 @@ func TestGuardThatBeginsDuringAStopKnowsOfTheForksBeforeIt(t *testing.T) {
 	rig.Leasefs(t, "umount", "--force", h.Mountpoint)
 	h.AwaitLog("signal=SIGTERM")
 	h.ReplaceGuard()
-	h.AwaitLog("another has been started")
 	crash(t, h)
 	c.want(t)
 }
@@ -241,4 +239,17 @@ func TestOnLostIsNoPartOfTheJob(t *testing.T) {
 	job := rig.Leasefs(t, "run", "--on-lost", "(sleep 1; echo alerted) &", h.Path("r"), "sh", "-c", `trap '' TERM; echo ready; exec sleep 600`).AwaitOutput("ready")
 	rig.Leasefs(t, "request", "--force", h.Path("r")).Want(0)
 	job.Want(75, "alerted")
+}
+
+func TestOrphanOfAWorkerFromBeforeTheMountIsStopped(t *testing.T) {
+	t.Parallel()
+	dir, c := rig.Dir(t), cast{}
+	job := c.meet(t, rig.Start(t, orphan+`( echo dies-worker $BASHPID; until [ -e locked ]; do sleep 0.05; done; orphan dies-retired ) &
+		until [ -e mounted ]; do sleep 0.05; done; exec 9>mounted/r; touch locked; exec sleep 600`, dir), "dies-worker")
+	h := newMount(t, rig.Binary())
+	rig.Must(t, os.Symlink(h.Path(""), dir+"/mounted"))
+	c.meet(t, job, "dies-retired")
+	rig.Eventually(t, "the worker has exited", func() bool { return !rig.Alive(c["dies-worker"]) })
+	crash(t, h)
+	c.want(t)
 }

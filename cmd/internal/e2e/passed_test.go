@@ -46,7 +46,6 @@ func TestSubreaperShieldsNoOrphanOfAJob(t *testing.T) {
 		c.start(t, h, subreaper("own"), "dies-orphan", "dies-job", "own", "taker")
 		if newGuard {
 			h.ReplaceGuard()
-			h.AwaitLog("another has been started")
 		}
 		crash(t, h)
 		c.want(t)

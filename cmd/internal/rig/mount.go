@@ -186,7 +186,8 @@ func (h *Host) Helpers(name string) []int {
 // ReplaceGuard kills the guard, and waits for the daemon to start another.
 func (h *Host) ReplaceGuard() {
 	h.t.Helper()
-	guard := h.Guard()
-	Must(h.t, syscall.Kill(guard, syscall.SIGKILL))
-	Eventually(h.t, "there is another guard", func() bool { return h.Guard() != guard })
+	replaced := func() int { return strings.Count(h.Stderr(), "another has been started") }
+	before := replaced()
+	Must(h.t, syscall.Kill(h.Guard(), syscall.SIGKILL))
+	Eventually(h.t, "there is another guard", func() bool { return replaced() > before })
 }

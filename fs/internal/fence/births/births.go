@@ -1,8 +1,8 @@
 // Package births remembers which process started which. /proc forgets that when a
 // parent exits, and shows an adopted child just as it does a born one.
 //
-// The kernel tells only root. Processes from before the first call, or from a burst of
-// forks that outran us, have no known ancestors.
+// The kernel tells only root, and drops reports that are not read in time. The record
+// knows where it has such gaps, and fills them from those of other processes.
 package births
 
 import (
@@ -11,7 +11,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/shared"
@@ -26,118 +25,157 @@ const (
 	sweepEvery = 4096
 	// forkTime is ample for a fork, which is reported at its end and dated in /proc by its start.
 	forkTime = time.Second
+	// checkEvery is how long a processor that has come online can go unwatched.
+	checkEvery = time.Second
 )
 
 // Birth is a process, alive or not.
 type Birth struct {
 	PID    int
-	At     time.Duration // since the boot; 0 if that was before the record began
+	At     time.Duration // since the boot; 0 if its fork was not seen
 	Parent *Birth        // nil if unknown
+	met    time.Duration // when it was first known to be alive
 	depth  int
 }
 
 // Is reports whether it is that process, rather than another with its PID.
 func (b *Birth) Is(id proc.ID) bool {
-	if b == nil || b.PID != id.PID {
-		return false
-	} else if b.At == 0 {
-		return id.Started() <= time.Duration(machine().began.Load())
-	}
-	return b.At >= id.Started() && b.At < id.Started()+forkTime
+	return b != nil && b.PID == id.PID && id.Started() <= b.met && (b.At == 0 || b.At < id.Started()+forkTime)
+}
+
+// Same reports whether both are of one process. Filling a gap replaces every Birth.
+func (b *Birth) Same(other *Birth) bool {
+	return b.PID == other.PID && (b.At == 0 || other.At == 0 || (b.At-other.At).Abs() < forkTime)
 }
 
 // Watch begins the record, which lasts as long as this process. It returns why there is none.
-func Watch() error { return machine().refusal }
-
-// Missed reports whether forks have outrun the record since a time.
-func Missed(since time.Duration) bool {
-	r := machine()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.catchUp()
-	return r.missedAt > since
+func Watch() error {
+	machine.once.Do(func() {
+		if machine.begin(); machine.refusal == nil {
+			go machine.follow()
+		}
+	})
+	return machine.refusal
 }
 
 // Of returns a process's birth, or nil if that is not known.
 func Of(id proc.ID) *Birth {
-	r := machine()
-	r.mu.Lock()
-	r.catchUp()
-	b := r.latest[id.PID]
-	r.mu.Unlock()
-	if !b.Is(id) {
-		return nil
+	r := current()
+	defer r.mu.Unlock()
+	if b := r.latest[id.PID]; b.Is(id) {
+		return b
 	}
-	return b
+	return nil
 }
 
 // Line returns the latest birth with a PID and those of its ancestors, for as long as
 // each is known to be its Parent's own child.
 func Line(pid int) (line []*Birth) {
-	r := machine()
-	r.mu.Lock()
+	r := current()
 	defer r.mu.Unlock()
-	r.catchUp()
-	for b := r.latest[pid]; b != nil && b.Parent != nil && b.depth < maxDepth; b = b.Parent {
+	for b := r.latest[pid]; b != nil && b.At != 0 && b.depth < maxDepth; b = b.Parent {
 		line = append(line, b)
 	}
 	return line
 }
 
 type record struct {
-	began   atomic.Int64 // since the boot
-	rings   []ring
+	once    sync.Once
 	refusal error
 
-	mu       sync.Mutex
-	latest   map[int]*Birth // by PID
-	sweepAt  int
-	missedAt time.Duration
+	mu     sync.Mutex
+	rings  rings
+	latest map[int]*Birth // by PID
+	gaps   Gaps
+	peers  []*Peer
+	// readAt and checkedAt are when the rings were last read, and last found to be working.
+	readAt, checkedAt time.Duration
+	sweepAt           int
 }
 
-var machine = sync.OnceValue(func() *record {
-	r := &record{latest: map[int]*Birth{}, sweepAt: sweepEvery}
-	var ready []unix.PollFd
-	for cpu := 0; ; cpu++ {
-		if ring, err := openRing(cpu); err == nil {
-			r.rings, ready = append(r.rings, ring), append(ready, unix.PollFd{Fd: int32(ring.fd), Events: unix.POLLIN})
-		} else if err != unix.ENODEV { // which is for a processor that is offline
-			if len(r.rings) == 0 {
-				r.refusal = os.NewSyscallError("perf_event_open", err)
-			}
-			break
+var machine = record{rings: rings{size: ringSize}}
+
+// current returns the record locked, and up to date.
+func current() *record {
+	_ = Watch() // without it the record is empty
+	machine.mu.Lock()
+	machine.catchUp()
+	return &machine
+}
+
+func (r *record) begin() {
+	r.latest, r.readAt, r.checkedAt = map[int]*Birth{}, shared.Now(), shared.Now()
+	if _, err := r.rings.openMissing(); err != nil {
+		r.rings.closeAll()
+		r.refusal = os.NewSyscallError("perf_event_open", err)
+		return
+	}
+	r.addLiving()
+}
+
+// addLiving notes the descent of those from before the record, which may exit before anyone asks.
+func (r *record) addLiving() {
+	pids, _ := proc.List() // without /proc no lease is granted
+	parents := map[int]int{}
+	for _, pid := range pids {
+		if status, err := proc.ReadStatus(pid); err == nil {
+			parents[pid] = status.Process().Parent
 		}
 	}
-	if r.began.Store(int64(shared.Now())); len(ready) > 0 {
-		go r.follow(ready)
+	now := shared.Now()
+	var add func(pid int) *Birth
+	add = func(pid int) *Birth {
+		if parent, listed := parents[pid]; listed {
+			delete(parents, pid)
+			r.latest[pid] = childOf(add(parent), Birth{PID: pid, met: now})
+		}
+		return r.latest[pid]
 	}
-	return r
-})
+	for _, pid := range pids {
+		add(pid)
+	}
+}
 
-func (r *record) follow(ready []unix.PollFd) {
+func (r *record) follow() {
 	for {
-		_, _ = unix.Poll(ready, -1) // an early return does no harm
 		r.mu.Lock()
-		r.catchUp()
+		if r.catchUp(); shared.Now() >= r.checkedAt+checkEvery {
+			r.check()
+		}
 		if len(r.latest) >= r.sweepAt {
 			r.sweep()
 		}
+		ready := r.rings.pollSet()
 		r.mu.Unlock()
+		_, _ = unix.Poll(ready, int(checkEvery.Milliseconds())) // an early return does no harm
 	}
 }
 
 // catchUp stops at the present, or it could take a child's fork on one processor and
 // miss that child's birth on another.
 func (r *record) catchUp() {
-	var forks []fork
 	now := shared.Now()
-	for _, ring := range r.rings {
-		if ring.isFull() {
-			r.missedAt = now
+	var forks []fork
+	for _, ring := range r.rings.byCPU {
+		more, last, full := ring.take(now)
+		if forks = append(forks, more...); full {
+			r.noteGap(max(last, r.readAt))
 		}
-		forks = ring.take(forks, now)
 	}
 	r.addAll(forks)
+	r.readAt = now
+}
+
+// check replaces the rings that have stopped, as they do when a processor goes offline or the machine sleeps.
+func (r *record) check() {
+	now := shared.Now()
+	stopped := r.rings.stopped()
+	r.catchUp()
+	r.rings.close(stopped...)
+	if opened, err := r.rings.openMissing(); len(stopped) > 0 || opened || err != nil {
+		r.noteGap(r.checkedAt)
+	}
+	r.checkedAt = now
 }
 
 func (r *record) addAll(forks []fork) {
@@ -148,14 +186,20 @@ func (r *record) addAll(forks []fork) {
 }
 
 func (r *record) add(f fork) {
-	parent := r.latest[f.parent]
-	if parent == nil {
-		parent = &Birth{PID: f.parent}
-		r.latest[f.parent] = parent
-	} else if parent.depth == maxDepth {
+	if r.latest[f.parent] == nil {
+		r.latest[f.parent] = &Birth{PID: f.parent, met: f.at}
+	}
+	r.latest[f.child] = childOf(r.latest[f.parent], Birth{PID: f.child, At: f.at, met: f.at})
+}
+
+func childOf(parent *Birth, b Birth) *Birth {
+	if parent != nil && parent.depth == maxDepth {
 		parent = parent.Parent
 	}
-	r.latest[f.child] = &Birth{PID: f.child, At: f.at, Parent: parent, depth: parent.depth + 1}
+	if parent != nil {
+		b.Parent, b.depth = parent, parent.depth+1
+	}
+	return &b
 }
 
 // sweep forgets those that have exited, except as ancestors.

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 )
 
@@ -27,7 +26,7 @@ func TestOrphanKeepsItsAncestorsThroughABurstOfForks(t *testing.T) {
 	if process, err := os.FindProcess(pid); err == nil {
 		defer process.Kill()
 	}
-	if b := Of(orphan.ID); b == nil || b.depth != 3 || !b.Parent.Parent.Parent.Is(self.ID) {
+	if b := Of(orphan.ID); b == nil || !b.Parent.Parent.Parent.Is(self.ID) {
 		t.Errorf("its birth is %+v, and should be three below this process", b)
 	}
 	if b := Of(proc.ID{PID: pid, Start: orphan.Start + 200}); b != nil {
@@ -50,19 +49,6 @@ func TestEndlessChainOfForksKeepsItsFirstAncestors(t *testing.T) {
 	}
 }
 
-func TestForksThatOutrunTheRecordAreNoticed(t *testing.T) {
-	if Watch() != nil {
-		t.Skip("needs root, for perf_event_open")
-	}
-	r, began := machine(), shared.Now()
-	r.mu.Lock() // as if this process were stopped
-	err := exec.Command("taskset", "-c", "0", "sh", "-c", `for _ in $(seq 1200); do (:); done`).Run()
-	r.mu.Unlock()
-	if err != nil || !Missed(began) || Missed(shared.Now()) {
-		t.Errorf("error %v; missed %v, and since then %v", err, Missed(began), Missed(shared.Now()))
-	}
-}
-
 func TestRecordGoesOnFromAnothersPast(t *testing.T) {
 	old, own := &record{latest: map[int]*Birth{}}, &record{latest: map[int]*Birth{}}
 	var now time.Duration
@@ -79,9 +65,10 @@ func TestRecordGoesOnFromAnothersPast(t *testing.T) {
 	}
 	tell(stranger, last-1, old)
 	tell(last, last+1, old, own)
-	p := past{Births: old.list()}
+	p := past{Until: now, Births: old.list()}
+	own.gaps = Gaps{{0, now}}
 	tell(last+1, last+2, own)
-	own.prepend(p)
+	own.adopt(p)
 	for pid, want := range map[int]int{last + 1: root, last + 2: root, last - 1: stranger} {
 		b := own.latest[pid]
 		for ; b.Parent != nil; b = b.Parent {

@@ -1,46 +1,23 @@
 package births
 
 import (
-	"encoding/json"
-	"io"
+	"cmp"
+	"slices"
 	"time"
 )
 
 // past is a record in the form in which one process hands it to another.
 type past struct {
-	Began, MissedAt time.Duration
-	Births          []listed // each after its parent
+	Until  time.Duration
+	Gaps   Gaps
+	Births []listed // each after its parent
 }
 
 type listed struct {
-	PID    int
-	At     time.Duration
-	Parent int  // its place in the list, or -1
-	Latest bool // with its PID
-}
-
-// Save writes the record so far, for a process whose own has begun already.
-func Save(w io.Writer) error {
-	r := machine()
-	r.mu.Lock()
-	r.catchUp()
-	p := past{time.Duration(r.began.Load()), r.missedAt, r.list()}
-	r.mu.Unlock()
-	return json.NewEncoder(w).Encode(p)
-}
-
-// Load extends the record into the past with what Save wrote.
-func Load(from io.Reader) error {
-	var p past
-	if err := json.NewDecoder(from).Decode(&p); err != nil {
-		return err
-	}
-	r := machine()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.catchUp()
-	r.prepend(p)
-	return nil
+	PID     int
+	At, Met time.Duration
+	Parent  int  // its place in the list, or -1
+	Latest  bool // with its PID
 }
 
 func (r *record) list() (all []listed) {
@@ -48,7 +25,7 @@ func (r *record) list() (all []listed) {
 	var place func(*Birth) int
 	place = func(b *Birth) int {
 		if _, done := places[b]; !done {
-			entry := listed{b.PID, b.At, place(b.Parent), r.latest[b.PID] == b}
+			entry := listed{b.PID, b.At, b.met, place(b.Parent), r.latest[b.PID] == b}
 			places[b], all = len(all), append(all, entry)
 		}
 		return places[b]
@@ -59,13 +36,21 @@ func (r *record) list() (all []listed) {
 	return all
 }
 
-// prepend builds the record anew from the past, and then repeats the forks that this lacks.
-func (r *record) prepend(p past) {
+// adopt takes another's past for its own, if that has missed less, and repeats the forks since.
+func (r *record) adopt(p past) {
+	gaps := p.Gaps
+	for _, g := range r.gaps.Since(p.Until) {
+		gaps = append(gaps, Gap{max(g.From, p.Until), g.To})
+	}
+	if gaps.length() >= r.gaps.length() {
+		return
+	}
+	slices.SortFunc(gaps, func(a, b Gap) int { return cmp.Compare(a.To, b.To) })
 	own := r.list()
-	clear(r.latest)
+	r.gaps, r.latest = gaps, map[int]*Birth{}
 	var built []*Birth
 	for _, l := range p.Births {
-		b := &Birth{PID: l.PID, At: l.At}
+		b := &Birth{PID: l.PID, At: l.At, met: l.Met}
 		if l.Parent >= 0 {
 			b.Parent, b.depth = built[l.Parent], built[l.Parent].depth+1
 		}
@@ -76,11 +61,9 @@ func (r *record) prepend(p past) {
 	// The two records overlap, and date a fork slightly differently.
 	var lacking []fork
 	for _, b := range own {
-		if known := r.latest[b.PID]; b.Parent >= 0 && (known == nil || known.At+forkTime < b.At) {
+		if known := r.latest[b.PID]; b.At != 0 && b.At+forkTime > p.Until && (known == nil || known.At+forkTime < b.At) {
 			lacking = append(lacking, fork{own[b.Parent].PID, b.PID, b.At})
 		}
 	}
 	r.addAll(lacking)
-	r.began.Store(int64(p.Began))
-	r.missedAt = max(r.missedAt, p.MissedAt)
 }

@@ -37,7 +37,6 @@ func (t *Table) Evict(i int, forced func() bool, log *slog.Logger) {
 			tracker.Signal(unix.SIGKILL)
 			killed, began = true, scanBegan
 		case !killed && !tracker.Resting:
-			// Only those found at first: what a SIGTERM handler starts is left to finish.
 			tracker.Resting = tracker.Signal(unix.SIGTERM)
 		}
 		pause := max(scanPause, shared.Now()-scanBegan)

@@ -30,7 +30,8 @@ const (
 	linkFD     = 4
 	blocksFD   = 5
 	birthsFD   = 6
-	watchdogFD = 7 // and the next
+	savedFD    = 7 // the births before the guard's own
+	watchdogFD = 8 // and the next
 
 	tableVariable     = "LEASEFS_GUARD_TABLE"
 	lockspaceVariable = "LEASEFS_GUARD_LOCKSPACE"
@@ -78,6 +79,10 @@ func run(log *slog.Logger) error {
 	_ = os.WriteFile("/proc/self/comm", []byte(name), 0) // only for ps
 	Protect(filepath.Dir(os.Getenv(tableVariable)))
 	raisePriority()
+	saved := os.NewFile(savedFD, "saved births")
+	if err := errors.Join(births.Inherit(saved, os.NewFile(birthsFD, "births")), saved.Close()); err != nil {
+		return err
+	}
 	t, err := mapTable(os.NewFile(tableFD, "table"), os.Getenv(tableVariable))
 	if err != nil {
 		return err
@@ -108,7 +113,6 @@ func run(log *slog.Logger) error {
 func (t *Table) guard(log *slog.Logger, holdersGone func()) error {
 	// A daemon that has died already still needs its holders stopped.
 	_, _ = unix.Write(linkFD, []byte{1})
-	awaitBirths := loadBirths()
 	for left := t.untilOverdue(); left > 0 && !t.Stopping() && !daemonGone(min(tick, left+time.Millisecond)); {
 		left = t.untilOverdue()
 	}
@@ -118,9 +122,6 @@ func (t *Table) guard(log *slog.Logger, holdersGone func()) error {
 	cause := holders.Crash
 	if tended() {
 		cause = holders.Storage
-	}
-	if err := awaitBirths(HeadStart(time.Duration(t.grace.Load()))); err != nil {
-		log.Warn("the daemon has not told of earlier forks; an orphan that has lost its ulimit -x may be missed", "error", err)
 	}
 	err := t.StopHolders(context.Background(), Stop{Terminate: t.Begin(cause), Tended: tended, Log: log})
 	// A daemon that runs knows better whether holders are left. One that is frozen
@@ -133,24 +134,6 @@ func (t *Table) guard(log *slog.Logger, holdersGone func()) error {
 	holdersGone()
 	// The daemon's blocks have had to last until now.
 	return errors.Join(err, unix.Close(blocksFD), t.Close())
-}
-
-// loadBirths takes over the daemon's record, since holders may be older than this guard.
-// Its result waits a while for the end of that.
-func loadBirths() (await func(time.Duration) error) {
-	done := make(chan error, 1)
-	go func() {
-		pipe := os.NewFile(birthsFD, "births")
-		done <- errors.Join(births.Load(pipe), pipe.Close())
-	}()
-	return func(patience time.Duration) error {
-		select {
-		case err := <-done:
-			return err
-		case <-time.After(max(patience, time.Millisecond)):
-			return os.ErrDeadlineExceeded
-		}
-	}
 }
 
 func (t *Table) untilOverdue() time.Duration {

@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/leasefs/leasefs/fs/internal/fence/births"
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 	"golang.org/x/sys/unix"
 )
@@ -15,7 +14,6 @@ import (
 // from the OOM killer and from swap. It has to act on time when the machine is at its worst.
 func Protect(runDir string) {
 	holders.ShedTags(runDir)
-	_ = births.Watch() // the daemon tells of an error
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0)
 
 	// Under a limit, locking future memory would make allocations fail.

@@ -36,7 +36,7 @@ type Stop struct {
 func (t *Table) newTracker(cause holders.Cause, occasion string, log *slog.Logger) *holders.Tracker {
 	steps := map[unix.Signal]string{unix.SIGTERM: "terminating holders", unix.SIGKILL: "killing holders"}
 	return holders.NewTracker(holders.Scope{
-		Lineage: t.lineage, Blocks: t.blocks, Cause: cause, Daemon: t.daemon,
+		Lineage: t.lineage, Blocks: t.blocks, Cause: cause, Daemon: t.daemon, Patience: time.Duration(t.grace.Load()) / 2,
 		HandedOn: func(g *holders.Grant) *atomic.Bool { return &t.entries[g.Number].handedOn },
 		Signalled: func(sig unix.Signal, lease string, names []string) {
 			log.Warn(steps[sig]+occasion, "name", lease, "signal", unix.SignalName(sig), "cause", cause.String(), "holders", names)
@@ -50,9 +50,6 @@ func (t *Table) StopHolders(ctx context.Context, how Stop) error {
 	s := stopping{Stop: how, table: t, tracker: t.newTracker(holders.Cause(t.cause.Load()), "", how.Log), began: shared.Now()}
 	defer s.tracker.Close()
 	s.tracker.KillIn = t.untilKill
-	if holders.MayMissOrphans(t.grants()) {
-		how.Log.Warn("a burst of forks has outrun the record of them; an orphan that has lost its ulimit -x may be missed")
-	}
 	for clearScans := 0; ctx.Err() == nil; {
 		tended, scanBegan := s.Tended(), shared.Now()
 		if clearScans++; !s.tracker.Scan(t.grants()) {
@@ -84,8 +81,7 @@ type stopping struct {
 	killed, complained bool
 }
 
-// warn sends SIGTERM, but only to those found at first: what a handler starts gets
-// its time. Whoever owes it may be slow or dead, so another steps in at half time.
+// warn sends SIGTERM once. Whoever owes it may be slow or dead, so another steps in at half time.
 func (s *stopping) warn() {
 	t := s.table
 	if s.Found != nil {

@@ -35,7 +35,7 @@ func (s *survey) startedUnder(p *sighting) (leases []*Grant) {
 				leases = append(leases, slices.DeleteFunc(slices.Clone(t.leases), func(g *Grant) bool { return began < g.Tag.time() })...)
 			}
 		}
-		leases = append(leases, slices.DeleteFunc(slices.Clone(s.receivers[ancestor]), func(g *Grant) bool { return began < g.Tag.time() })...)
+		leases = append(leases, slices.DeleteFunc(s.received(ancestor), func(g *Grant) bool { return began < g.Tag.time() })...)
 		for _, g := range s.takers[ancestor.PID] {
 			if slices.ContainsFunc(g.Takers[:], ancestor.Is) && began >= g.Tag.time() && !s.followsLeaving(p, ancestor, g) && !s.excused(p, g) {
 				leases = append(leases, g)
@@ -60,11 +60,26 @@ func (s *survey) noteReceivers(p *sighting) {
 			continue
 		}
 		for b := p.birth; b != nil && b.At >= g.Tag.time() && !s.isAlive(b.Parent) && s.takers[b.Parent.PID] == nil; b = b.Parent {
-			if !slices.Contains(s.receivers[b.Parent], g) {
-				s.receivers[b.Parent] = append(s.receivers[b.Parent], g)
+			if !slices.Contains(s.received(b.Parent), g) {
+				s.receivers[b.Parent.PID] = append(s.receivers[b.Parent.PID], receiver{b.Parent, g})
 			}
 		}
 	}
+}
+
+// receiver may have been sent a lease's descriptor, and had exited before any scan.
+type receiver struct {
+	birth *births.Birth
+	lease *Grant
+}
+
+func (s *survey) received(b *births.Birth) (leases []*Grant) {
+	for _, r := range s.receivers[b.PID] {
+		if r.birth.Same(b) {
+			leases = append(leases, r.lease)
+		}
+	}
+	return leases
 }
 
 // isBystandersChild reports whether a process descends from one that was seen to have
@@ -81,11 +96,6 @@ func (s *survey) isBystandersChild(pid int) bool {
 		}
 	}
 	return false
-}
-
-// MayMissOrphans reports whether births under any of the grants have gone unrecorded.
-func MayMissOrphans(grants []Grant) bool {
-	return slices.ContainsFunc(grants, func(g Grant) bool { return births.Missed(g.Tag.time()) })
 }
 
 // followsLeaving reports whether a process's tag shows that the taker had left the grant

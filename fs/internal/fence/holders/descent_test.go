@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/births"
 	"github.com/leasefs/leasefs/fs/internal/proc"
@@ -74,6 +75,7 @@ func TestChildThatAScanHasMissedIsFoundAfterItsParentHasExited(t *testing.T) {
 	s.look(holder.PID)
 	missed := ask()
 	s.settle(nil)
+	time.Sleep(proc.Tick)
 	tracker.Signal(unix.SIGTERM)
 	for _, p := range tracker.tracked {
 		for !exited(p.pidfd) {
@@ -81,6 +83,37 @@ func TestChildThatAScanHasMissedIsFoundAfterItsParentHasExited(t *testing.T) {
 		}
 	}
 	if none := tracker.Scan([]Grant{g}); none || !slices.Equal(slices.Collect(maps.Keys(tracker.tracked)), []int{missed}) {
-		t.Errorf("none are left: %v; found %v, and want %d", none, tracker.Describe(), missed)
+		t.Fatalf("none are left: %v; found %v, and want %d", none, tracker.Describe(), missed)
+	}
+	if had := tracker.tracked[missed].had; had != unix.SIGTERM {
+		t.Errorf("it is older than the SIGTERM, but has had %v", had)
+	}
+}
+
+func TestWhichProcessesAGapPutsInDoubt(t *testing.T) {
+	const hour, cron = 360000, "0::/system.slice/cron.service\n" // in ticks
+	at := func(ticks uint64) time.Duration { return proc.ID{Start: ticks}.Started() }
+	gaps := births.Gaps{{From: at(2 * hour), To: at(3 * hour)}}
+	gone := &births.Birth{PID: 7, At: at(3*hour + 500)}
+	for _, tc := range []struct {
+		name           string
+		holder, orphan uint64 // their starts
+		cgroup         string
+		birth          *births.Birth
+		wasSent, want  bool
+	}{
+		{name: "born in it", holder: hour, orphan: 2 * hour, cgroup: cron, want: true},
+		{name: "moved to a session", holder: hour, orphan: 2 * hour, cgroup: "0::/user.slice/session-c1.scope\n", want: true},
+		{name: "another service", holder: hour, orphan: 2 * hour, cgroup: "0::/system.slice/nginx.service\n"},
+		{name: "its parent was born after it", holder: 2 * hour, orphan: 4 * hour, cgroup: cron, birth: &births.Birth{At: at(4 * hour), Parent: gone}},
+		{name: "but may have been the receiver", holder: 2 * hour, orphan: 4 * hour, cgroup: cron, birth: &births.Birth{At: at(4 * hour), Parent: gone}, wasSent: true, want: true},
+		{name: "its parent may have been born in it", holder: hour, orphan: 5 * hour, cgroup: cron, birth: &births.Birth{At: at(5 * hour), Parent: &births.Birth{PID: 7}}, want: true},
+		{name: "but the holder is younger", holder: 4 * hour, orphan: 5 * hour, cgroup: cron, birth: &births.Birth{At: at(5 * hour), Parent: &births.Birth{PID: 7}}},
+	} {
+		src := &source{origin: &origin{cgroup: cron}, Process: proc.Process{ID: proc.ID{Start: tc.holder}}, wasSent: tc.wasSent}
+		p := &sighting{origin: &origin{cgroup: tc.cgroup}, Process: proc.Process{ID: proc.ID{Start: tc.orphan}}, birth: tc.birth}
+		if got := (&survey{settling: true}).mayHideDescent(gaps, p, src); got != tc.want {
+			t.Errorf("%s: got %v", tc.name, got)
+		}
 	}
 }

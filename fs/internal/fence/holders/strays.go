@@ -2,6 +2,7 @@ package holders
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/births"
@@ -10,8 +11,8 @@ import (
 )
 
 // A stray may be a holder's orphan although it has no tag: either it has overwritten that,
-// or the holder had none to pass on, as when it was sent the descriptor. Without a record
-// of births nothing tells for sure, so one that all the evidence fits is stopped.
+// or the holder had none to pass on, as when it was sent the descriptor. Where the record of
+// births is lacking or has a gap, nothing tells for sure, so one that all the evidence fits is stopped.
 
 // origin is what a process passes on to its children, and they can hardly shed.
 type origin struct {
@@ -21,7 +22,7 @@ type origin struct {
 
 // originOf returns nil where births tell better.
 func originOf(pid int) *origin {
-	if births.Watch() == nil {
+	if births.Watch() == nil && !births.Missed(0) {
 		return nil
 	}
 	o := &origin{cgroup: proc.Cgroup(pid)}
@@ -33,22 +34,25 @@ func originOf(pid int) *origin {
 
 // source is a holder as it was first seen.
 type source struct {
-	origin
+	*origin
 	proc.Process
+	birth  *births.Birth
 	leases []*Grant
 	// tagAt is which of its limits had the tag of a lease, or -1.
 	tagAt int
-	above map[proc.ID]bool // its ancestors, from the first settling on
+	// wasSent says that it has a descriptor, but not that lease's tag.
+	wasSent bool
+	above   map[proc.ID]bool // its ancestors, from the first settling on
 	// until is when it and its strays had all been tagged, or 0.
 	until time.Duration
 }
 
 func (s *survey) addSource(p *sighting, t *tracked) {
-	if p.origin == nil || !t.leases[0].maySignal(p.PID) {
+	if !t.leases[0].maySignal(p.PID) {
 		return
 	}
-	src := &source{origin: *p.origin, Process: p.Process, leases: t.leases, tagAt: -1}
-	if !t.untagged {
+	src := &source{origin: p.origin, Process: p.Process, birth: p.birth, leases: t.leases, tagAt: -1}
+	if src.wasSent = t.untagged && slices.ContainsFunc(t.leases, p.holds); !t.untagged {
 		src.tagAt = slices.Index(tagLimits[:], p.resource)
 	}
 	s.sources = append(s.sources, src)
@@ -65,12 +69,26 @@ func (t *Tracker) closeSources() {
 }
 
 // strayedFrom returns the leases under which a process may have been started.
-func (s *survey) strayedFrom(p *sighting) (leases []*Grant) {
-	if !s.settling || p.origin == nil {
+func (s *survey) strayedFrom(p *sighting) []*Grant {
+	if !s.settling {
+		return nil
+	} else if births.Watch() != nil {
+		return s.suspect(p, func(src *source) bool { return src.looksLikeStarterOf(p) })
+	} else if len(s.gaps) == 0 {
 		return nil
 	}
+	leases := s.suspect(p, func(src *source) bool { return s.mayHideDescent(s.lasting, p, src) })
+	// Another's record may yet clear it.
+	if len(leases) == 0 && len(s.suspect(p, func(src *source) bool { return s.mayHideDescent(s.gaps, p, src) })) > 0 {
+		s.blind = true
+	}
+	return leases
+}
+
+// suspect returns the leases of the sources that fit a process, if it can be their orphan.
+func (s *survey) suspect(p *sighting, fits func(*source) bool) (leases []*Grant) {
 	for _, src := range s.sources {
-		if s.findAncestors(src); src.mayHaveStarted(p) && s.mayBeAdopted(p, src) {
+		if s.findAncestors(src); s.mayBeAdopted(p, src) && fits(src) {
 			leases = append(leases, src.leases...)
 		}
 	}
@@ -81,13 +99,38 @@ func (s *survey) strayedFrom(p *sighting) (leases []*Grant) {
 	return leases
 }
 
-func (src *source) mayHaveStarted(p *sighting) bool {
+// looksLikeStarterOf is for a user's mount. A user can only lower limits.
+func (src *source) looksLikeStarterOf(p *sighting) bool {
+	if src.origin == nil || p.origin == nil {
+		return false
+	}
 	for i, limit := range p.origin.limits {
 		if limit > src.limits[i] || i == src.tagAt && isTag(limit) {
 			return false
 		}
 	}
 	return p.origin.cgroup == src.cgroup && (src.until == 0 || p.Started() <= src.until)
+}
+
+// mayHideDescent is for root's mount. PAM raises limits and changes the cgroup, so those tell
+// little, but only the service manager starts a process in another service.
+func (s *survey) mayHideDescent(gaps births.Gaps, p *sighting, src *source) bool {
+	if src.origin != nil && p.origin != nil && p.origin.cgroup != src.cgroup && strings.HasSuffix(p.origin.cgroup, ".service\n") {
+		return false
+	}
+	gaps = gaps.Since(src.eldest())
+	// An ancestor that has exited may have been the one to receive the descriptor.
+	isOrphan := p.birth != nil && p.birth.At != 0 && !s.isAlive(p.birth.Parent)
+	return gaps.Hide(p.ID, p.birth, s.isAlive) || src.wasSent && isOrphan && gaps.Hide(src.ID, src.birth, s.isAlive)
+}
+
+// eldest returns when the first of it and its leases' takers began. No earlier fork leads from one of them.
+func (src *source) eldest() time.Duration {
+	began := src.Started()
+	for _, g := range src.leases {
+		began = min(began, g.Takers[0].Started(), g.Takers[1].Started())
+	}
+	return began
 }
 
 // mayBeAdopted holds for a child of any of the holder's ancestors. /proc shows neither which of

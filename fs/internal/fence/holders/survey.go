@@ -31,8 +31,10 @@ type survey struct {
 	settling bool
 	seen     map[int]*sighting
 	traced   map[Tag]*trace
-	blind    bool // someone could not be recorded
-	met      bool // a holder, even one that has exited since and may have left a child
+	// gaps are those in the record of births as of the settling, and lasting those that nobody will fill.
+	gaps, lasting births.Gaps
+	blind         bool // someone could not be recorded, or judged yet
+	met           bool // a holder, even one that has exited since and may have left a child
 }
 
 // sighting is one process as a scan saw it.
@@ -44,6 +46,7 @@ type sighting struct {
 	readable bool
 	birth    *births.Birth
 	origin   *origin
+	stray    bool
 	at       time.Duration // when the look ended
 }
 
@@ -133,6 +136,10 @@ func (s *survey) settle(stuck []int) {
 		}
 	}
 	all := slices.SortedFunc(maps.Values(s.seen), func(a, b *sighting) int { return oldestFirst(a.ID, b.ID) })
+	s.gaps, s.lasting = births.Missing(s.Patience)
+	for _, p := range all {
+		p.birth = cmp.Or(births.Of(p.ID), p.birth) // a gap may have been filled since the look
+	}
 	for _, p := range all {
 		s.noteReceivers(p)
 	}
@@ -141,6 +148,9 @@ func (s *survey) settle(stuck []int) {
 		for _, p := range all {
 			s.consider(p)
 		}
+	}
+	for _, src := range s.sources {
+		s.findAncestors(src) // while they are alive
 	}
 }
 
@@ -176,8 +186,12 @@ func (s *survey) consider(p *sighting) {
 		}
 	}
 	if len(leases) == 0 {
-		for _, g := range slices.Concat(s.startedUnder(p), s.underTakers(p), s.strayedFrom(p)) {
-			permitted, leases, missing = true, append(leases, g), append(missing, g.Tag)
+		if leases = slices.Concat(s.startedUnder(p), s.underTakers(p)); len(leases) == 0 {
+			leases = s.strayedFrom(p)
+			p.stray = len(leases) > 0
+		}
+		for _, g := range leases {
+			permitted, missing = true, append(missing, g.Tag)
 		}
 	}
 	if len(leases) > 0 || s.tracked[p.PID] != nil {
@@ -202,7 +216,7 @@ func (s *survey) record(p *sighting, leases []*Grant, permitted bool, missing []
 			return
 		}
 		slices.SortFunc(leases, func(a, b *Grant) int { return cmp.Compare(a.Tag, b.Tag) })
-		t = &tracked{Process: p.Process, pidfd: pidfd, leases: slices.Compact(leases), open: map[File]bool{}}
+		t = &tracked{Process: p.Process, pidfd: pidfd, leases: slices.Compact(leases), stray: p.stray, open: map[File]bool{}}
 		t.untagged = !s.showsTag(p, t.leases)
 		s.tracked[p.PID] = t
 		s.addSource(p, t)
@@ -223,6 +237,8 @@ func (s *survey) record(p *sighting, leases []*Grant, permitted bool, missing []
 	s.blockOthers(p, t)
 	if s.killing {
 		s.signal(t, unix.SIGKILL)
+	} else if p.Start != 0 && p.Started()+proc.Tick <= s.warnedAt {
+		s.signal(t, unix.SIGTERM)
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/fence/births"
+	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
 )
@@ -20,6 +20,8 @@ type Scope struct {
 	Cause   Cause
 	// Daemon is never signalled, nor is descent traced from it.
 	Daemon proc.ID
+	// Patience is how long a gap in the record of births is given to be filled.
+	Patience time.Duration
 	// HandedOn is where all who stop a grant's holders note that its descriptor has been
 	// seen in a process other than the Takers. Their signals remove that evidence.
 	HandedOn func(*Grant) *atomic.Bool
@@ -40,13 +42,14 @@ type Tracker struct {
 	self      int
 	scans     int
 	killing   bool
+	warnedAt  time.Duration // when we sent SIGTERM
 	tracked   map[int]*tracked
 	departed  map[int]*tracked // they may have left children that no scan has seen
 	entries   map[Tag]entry
 	blocked   map[File]int // for how many sure scans no holder has had each
-	unlogged  []*tracked
+	unlogged  map[unix.Signal][]*tracked
 	sources   []*source
-	receivers map[*births.Birth][]*Grant // that had exited before any scan
+	receivers map[int][]receiver // by PID
 }
 
 type tracked struct {
@@ -56,14 +59,15 @@ type tracked struct {
 	open      map[File]bool // the other leases whose descriptors it or an ancestor has had
 	permitted bool          // it may be signalled
 	untagged  bool          // when it was found
-	had       unix.Signal   // the last
+	stray     bool
+	had       unix.Signal // the last
 }
 
 // NewTracker returns a tracker that has recorded nobody.
 func NewTracker(s Scope) *Tracker {
 	return &Tracker{
 		Scope: s, self: unix.Getpid(), tracked: map[int]*tracked{}, departed: map[int]*tracked{},
-		entries: map[Tag]entry{}, blocked: map[File]int{}, receivers: map[*births.Birth][]*Grant{},
+		entries: map[Tag]entry{}, blocked: map[File]int{}, receivers: map[int][]receiver{}, unlogged: map[unix.Signal][]*tracked{},
 	}
 }
 
@@ -102,7 +106,7 @@ func (t *Tracker) Scan(grants []Grant) (none bool) {
 	if sure = sure && !s.blind; sure && !s.hasty {
 		t.closeSources()
 	}
-	t.report(unix.SIGKILL)
+	t.report()
 	// Another lockspace waits for our blocks, and must not also wait for jobs that are nothing to it.
 	for f, unused := range t.blocked {
 		if !sure {
@@ -146,16 +150,19 @@ func (t *Tracker) prune() int {
 	return len(t.tracked)
 }
 
-// Signal signals each holder, and reports whether there is any. SIGKILL also
-// goes to those that later scans find.
+// Signal signals each holder, and reports whether there is any. Those that later scans find
+// get it too, except that SIGTERM spares what has been started since, as by its handlers.
 func (t *Tracker) Signal(sig unix.Signal) bool {
 	t.killing = t.killing || sig == unix.SIGKILL
 	left := t.prune()
+	if sig == unix.SIGTERM && left > 0 {
+		t.warnedAt = shared.Now()
+	}
 	// A script that waits for its child would end without running its trap, if the child died first.
 	for _, p := range slices.SortedFunc(maps.Values(t.tracked), func(a, b *tracked) int { return oldestFirst(a.ID, b.ID) }) {
 		t.signal(p, sig)
 	}
-	t.report(sig)
+	t.report()
 	return left > 0
 }
 
@@ -174,25 +181,32 @@ func (t *Tracker) killIfDue() {
 // signal leaves recorded a holder that cannot be signalled, and Describe shows it.
 func (t *Tracker) signal(p *tracked, sig unix.Signal) {
 	if p.permitted && p.had != sig && unix.PidfdSendSignal(p.pidfd, sig, nil, 0) == nil {
-		p.had, t.unlogged = sig, append(t.unlogged, p)
+		p.had, t.unlogged[sig] = sig, append(t.unlogged[sig], p)
 	}
 }
 
-func (t *Tracker) report(sig unix.Signal) {
-	byLease := map[string][]string{}
-	for _, p := range t.unlogged {
-		for _, g := range p.leases {
-			byLease[g.Name.String()] = append(byLease[g.Name.String()], p.String())
+func (t *Tracker) report() {
+	for _, sig := range []unix.Signal{unix.SIGTERM, unix.SIGKILL} {
+		byLease := map[string][]string{}
+		for _, p := range t.unlogged[sig] {
+			for _, g := range p.leases {
+				byLease[g.Name.String()] = append(byLease[g.Name.String()], p.String())
+			}
+		}
+		for _, lease := range slices.Sorted(maps.Keys(byLease)) {
+			slices.Sort(byLease[lease])
+			t.Signalled(sig, lease, slices.Compact(byLease[lease]))
 		}
 	}
-	t.unlogged = nil
-	for _, lease := range slices.Sorted(maps.Keys(byLease)) {
-		slices.Sort(byLease[lease])
-		t.Signalled(sig, lease, slices.Compact(byLease[lease]))
-	}
+	clear(t.unlogged)
 }
 
-func (p *tracked) String() string { return fmt.Sprintf("%d (%s)", p.PID, p.Command) }
+func (p *tracked) String() string {
+	if p.stray {
+		return fmt.Sprintf("%d (%s), of doubtful origin", p.PID, p.Command)
+	}
+	return fmt.Sprintf("%d (%s)", p.PID, p.Command)
+}
 
 // Describe lists the holders that are left, for a log.
 func (t *Tracker) Describe() (names []string) {
