@@ -49,6 +49,10 @@ func playRandomCalls(s scene, random *rand.Rand, steps int) {
 		case len(open) == 0 || n < 3:
 			both("d[%d] = rw(p)", step)
 			open, named = append(open, step), true
+		case n < 4 && step%2 == 0:
+			s.local.do("close(rw(path))") // a removed file opens only while it has a successor
+			both("d[%d] = open('/dev/fd/' + str(d[%d]), O_RDWR)", step, pick())
+			open = append(open, step)
 		case n < 4:
 			both("d[%d] = dup(d[%d])", step, pick())
 			open = append(open, step)

@@ -125,6 +125,14 @@ func TestWhoOwnsAnFcntlLock(t *testing.T) {
 				s.wantLease("free")
 			}
 		},
+		"even an older one": func(s scene) {
+			s.a.do("g = rw(path); lockf(g, EX); close(f)")
+			s.wantLease("free")
+		},
+		"which can unlock as well": func(s scene) {
+			s.a.do("g = rw(path); lockf(g, EX); lockf(f, UN)")
+			s.wantLease("free")
+		},
 		"but not one from before its latest lock": func(s scene) {
 			// The child puts off the last closes, and f's number is reused at once.
 			child := s.a.do("lockf(f, EX); g = rw(path)").fork()
@@ -268,6 +276,28 @@ func TestFcntlLockOutlastsWhatIsNoCloseOfItsFile(t *testing.T) {
 			s.distant.do("unlink(path)")
 			s.a.do(replace).do("close(f)")
 			holdsUntil(s, "lockf(g, UN)")
+		},
+		"or that its holder there was removing": func(s scene) {
+			s.distant.do("lockf(f, EX); unlink(path)")
+			s.a.do("g = rw(path)").block("lockf(g, EX)")
+			s.distant.do("lockf(f, UN)")
+			s.a.granted()
+			s.a.do("lockf(f, UN); close(f)")
+			holdsUntil(s, "lockf(g, UN)")
+		},
+		"or had removed for a waiter": func(s scene) {
+			s.distant.do("lockf(f, EX); unlink(path)")
+			s.local.block("lockf(f, EX)")
+			s.distant.do("lockf(f, UN)")
+			s.local.granted()
+			s.local.do("lockf(f, UN)")
+			s.a.do(replace).do("close(f)")
+			holdsUntil(s, "close(rw(path))")
+		},
+		"or of that, opened again through proc": func(s scene) {
+			s.a.do("unlink(path); close(rw(path)); early = open(f'/proc/self/fd/{f}', O_RDWR)").do(replace)
+			s.a.do("close(early); late = open(f'/dev/fd/{f}', O_RDWR); lockf(late, SH); close(late)")
+			holdsUntil(s, "close(g)")
 		},
 		"a close of its successor": func(s scene) {
 			s.a.do("lockf(f, EX); unlink(path); close(rw(path))")

@@ -19,11 +19,8 @@ func modeOf(in *fuse.LkIn) session.Mode {
 	return session.Exclusive
 }
 
-func (f *FS) rangeCallOf(in *fuse.LkIn) session.RangeCall {
-	return session.RangeCall{
-		Thread: threadOf(&in.InHeader), Owner: in.Owner, Range: session.Range{First: in.Lk.Start, Last: in.Lk.End},
-		Removed: func() bool { return f.nodes.get(in.NodeId).removals > 0 },
-	}
+func rangeCallOf(in *fuse.LkIn) session.RangeCall {
+	return session.RangeCall{Thread: threadOf(&in.InHeader), Owner: in.Owner, Range: session.Range{First: in.Lk.Start, Last: in.Lk.End}}
 }
 
 // GetLk gives a rival's range as the whole file, since that is what it excludes.
@@ -32,7 +29,7 @@ func (f *FS) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.Statu
 	if h.file == nil {
 		return h.status(errNotResource, "test a lock")
 	}
-	rival, err := h.file.Rival(f.rangeCallOf(in), modeOf(in))
+	rival, err := h.file.Rival(rangeCallOf(in), modeOf(in))
 	if out.Lk.Typ = syscall.F_UNLCK; rival != nil {
 		if out.Lk = (fuse.FileLock{Typ: syscall.F_WRLCK, End: math.MaxInt64, Pid: uint32(rival.PID)}); rival.Mode == session.Shared {
 			out.Lk.Typ = syscall.F_RDLCK
@@ -64,11 +61,11 @@ func (f *FS) lock(ctx context.Context, in *fuse.LkIn, wait bool) fuse.Status {
 	case flock && unlock:
 		err = h.file.Unlock(ctx, thread)
 	case unlock:
-		err = h.file.UnlockRange(ctx, f.rangeCallOf(in))
+		err = h.file.UnlockRange(ctx, rangeCallOf(in))
 	case flock:
 		receipt, err = h.file.Lock(ctx, thread, modeOf(in), wait)
 	default:
-		receipt, err = h.file.LockRange(ctx, f.rangeCallOf(in), modeOf(in), wait)
+		receipt, err = h.file.LockRange(ctx, rangeCallOf(in), modeOf(in), wait)
 	}
 	if h.locking.record(unlock, err); unlock {
 		return h.status(h.space.OrStale(err), "release")

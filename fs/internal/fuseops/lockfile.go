@@ -20,7 +20,7 @@ func (f *FS) lockAttr(in *fuse.InHeader, n node) fuse.Attr {
 		return a // it must not wait for one lockspace's storage
 	}
 	file, err := n.space.LockFile(n.Name, threadOf(in))
-	if err == nil && n.Kind == tree.LockFile {
+	if f.nodes.saw(n.id, file.Version); err == nil && n.Kind == tree.LockFile {
 		a.Size = uint64(len(file.Note))
 		f.nodes.setSize(n.id, a.Size)
 	}

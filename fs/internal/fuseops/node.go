@@ -46,10 +46,12 @@ type node struct {
 	removals uint64         // of its name, as far as this mount has seen
 	fleeting bool           // its name may go without the kernel being told
 	size     uint64         // of a lock file, when last asked
+	version  string         // of its lease, likewise
+	era      uint64
 }
 
 func (n node) describe(flags uint32) session.Description {
-	return session.Description{Name: n.Name, Inode: n.id, Flags: int(flags), Removals: n.removals}
+	return session.Description{Name: n.Name, Inode: n.id, Flags: int(flags), Removals: n.removals, Era: n.era}
 }
 
 // standFor needs the table's lock.
@@ -117,6 +119,19 @@ func (t *nodeTable) setSize(id, size uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.byID[id].size = size
+}
+
+// saw notes a session.LockFile.Version, and returns the node's era. In .flock the
+// kernel asks for a look before each open.
+func (t *nodeTable) saw(id uint64, version string) uint64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n := t.byID[id]
+	if version == "" || version != n.version {
+		n.era++
+	}
+	n.version = version
+	return n.era
 }
 
 func (t *nodeTable) has(p place) bool {

@@ -30,10 +30,16 @@ func Keep(pid, tid int, name string, device, inode uint64) *Kept {
 	})}
 }
 
-// OnlyInCall forgets all but the one in the call that the thread is waiting in.
+// OnlyInCall forgets all but the one in the call that the thread is waiting in, and its copies.
 func (k *Kept) OnlyInCall() {
-	_, args, err := Syscall(k.tid)
-	k.files = slices.DeleteFunc(k.files, func(f File) bool { return err != nil || f.number != int(int32(args[0])) })
+	_, args, err := awaitSyscall(k.tid)
+	k.files = slices.DeleteFunc(k.files, func(f File) bool { return err != nil || !isCopy(k.tid, f.number, int(int32(args[0]))) })
+}
+
+func isCopy(tid, a, b int) bool {
+	const kcmpFile = 0
+	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(tid), uintptr(tid), kcmpFile, uintptr(a), uintptr(b), 0)
+	return a == b || errno == 0 && order == 0
 }
 
 // SharedWith reports whether a thread is known to use the same table of descriptors.

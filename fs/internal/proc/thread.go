@@ -40,21 +40,28 @@ func Syscall(tid int) (number int, args [6]uint64, err error) {
 
 var errAwake = errors.New("the thread is not waiting in a system call")
 
+// awaitSyscall outlasts a busy machine that keeps the thread from going to sleep.
+func awaitSyscall(tid int) (number int, args [6]uint64, err error) {
+	number, args, err = Syscall(tid)
+	for try := 0; err == errAwake && try < 40; try++ {
+		number, args, err = Syscall(tid)
+	}
+	return number, args, err
+}
+
 // LocksForProcess reports whether a thread that waits in fcntl is known to ask for a
 // lock of its process, and not of the open file description. FUSE does not tell.
 func LocksForProcess(tid int) bool {
 	const setLk64, setLkw64 = 13, 14 // of 32-bit programs
-	_, args, err := Syscall(tid)
-	for try := 0; err == errAwake && try < 40; try++ { // a busy machine can keep it from going to sleep
-		_, args, err = Syscall(tid)
-	}
+	_, args, err := awaitSyscall(tid)
 	command := int32(args[1])
 	return err == nil && (command == unix.F_SETLK || command == unix.F_SETLKW || command == setLk64 || command == setLkw64)
 }
 
+const openOnAMD64 = 2 // newer architectures have only openat
+
 // OpenFlags returns the flags of the open call that a thread is waiting in.
 func OpenFlags(tid int) (int, bool) {
-	const openOnAMD64 = 2 // newer architectures have only openat
 	switch number, args, err := Syscall(tid); {
 	case err != nil:
 	case number == unix.SYS_OPENAT:
@@ -63,4 +70,21 @@ func OpenFlags(tid int) (int, bool) {
 		return int(args[1]), true
 	}
 	return 0, false
+}
+
+// OpensName reports whether a thread that waits in an open is known to have given a path that ends as name does.
+func OpensName(tid int, name string) bool {
+	number, args, err := awaitSyscall(tid)
+	address := args[1]
+	if number == openOnAMD64 && runtime.GOARCH == "amd64" {
+		address = args[0]
+	} else if err != nil || number != unix.SYS_OPENAT && number != unix.SYS_OPENAT2 {
+		return false
+	}
+	text := make([]byte, unix.PathMax)
+	local := unix.Iovec{Base: &text[0]}
+	local.SetLen(len(text))
+	n, _ := unix.ProcessVMReadv(tid, []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(text)}}, 0)
+	path, _, whole := strings.Cut(string(text[:max(n, 0)]), "\x00")
+	return whole && LastPart(path) == LastPart(name)
 }

@@ -37,10 +37,10 @@ func (t *ownerTable) watched(name string) (all map[*proc.Kept]*owner) {
 
 // dropLocks needs mu. It ends an owner's locks on each file that it has closed, and with the last of them the owner.
 func (t *ownerTable) dropLocks(o *owner, closed func(*fileLocks) bool) {
-	for removals, l := range o.locks {
+	for id, l := range o.locks {
 		if !closed(l) {
 			continue
-		} else if delete(o.locks, removals); len(o.locks) == 0 {
+		} else if delete(o.locks, id); len(o.locks) == 0 {
 			t.end(o)
 		}
 	}
@@ -52,10 +52,21 @@ func (t *ownerTable) opened(f *File, by caller.Thread) {
 	if f.Flags == 0 {
 		return
 	}
+	t.mu.Lock()
+	doubtful := f.Removals > 0 || len(t.open[f.Inode]) > 0
+	t.mu.Unlock()
+	// One that takes the lease has waited for every lock to end, so it is spared the look.
+	f.apart = doubtful && (f.OpenTakes() || !proc.OpensName(by.TID, f.Name))
+	t.mu.Lock()
+	if t.open == nil {
+		t.open = map[uint64][]*File{}
+	}
+	t.open[f.Inode] = append(t.open[f.Inode], f)
+	t.mu.Unlock()
 	for kept, o := range t.watched(f.Name) {
 		if o.file.Inode == f.Inode && kept.SharedWith(by.TID) {
 			t.mu.Lock()
-			if l := o.locks[f.Removals]; l != nil && l.kept == kept {
+			if l := o.locks[f.identity()]; l != nil && l.kept == kept && l.endedBy(f) {
 				l.closers = append(l.closers, f)
 			}
 			t.mu.Unlock()
@@ -67,6 +78,7 @@ func (t *ownerTable) opened(f *File, by caller.Thread) {
 func (t *ownerTable) closed(f *File) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	unlist(t.open, f.Inode, f)
 	for _, o := range slices.Clone(t.byName[f.Name]) {
 		if o.file == f {
 			t.end(o)

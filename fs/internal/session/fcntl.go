@@ -26,8 +26,6 @@ type RangeCall struct {
 	caller.Thread
 	Owner uint64 // as the kernel names it
 	Range
-	// Removed reports whether the name has ever been, so that its descriptors may be of several files.
-	Removed func() bool
 }
 
 // process leaves a caller that cannot be seen to be refused where it would get a lease.
@@ -109,6 +107,14 @@ func (o *owner) beginTurn(ctx context.Context, f *File, wait bool) (own, others 
 
 func (o *owner) endTurn() { <-o.turn }
 
+func (o *owner) unlocksThrough(f *File) bool {
+	t := &o.file.space.owners
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	l := o.locks[f.identity()]
+	return l != nil && l.endedBy(f)
+}
+
 // lock waits for a lease that the owner does not have, but not for an upgrade.
 func (o *owner) lock(ctx context.Context, through *File, c RangeCall, m Mode, wait bool) (Receipt, error) {
 	was, others, err := o.beginTurn(ctx, through, wait)
@@ -124,12 +130,9 @@ func (o *owner) lock(ctx context.Context, through *File, c RangeCall, m Mode, wa
 	if err != nil {
 		return nil, err
 	}
-	l := &fileLocks{ranges: now}
+	l := s.owners.lockedThrough(o, through, now)
 	if o.perProcess {
-		l.kept, l.closers = proc.Keep(o.process.PID, c.TID, through.Name, s.mount.Device, through.Inode), []*File{through}
-		if c.Removed() {
-			l.kept.OnlyInCall()
-		}
+		s.owners.keep(l, o.process.PID, c.TID)
 	}
 	s.owners.mu.Lock()
 	defer s.owners.mu.Unlock()
@@ -139,7 +142,7 @@ func (o *owner) lock(ctx context.Context, through *File, c RangeCall, m Mode, wa
 	if o.perProcess && len(o.locks) == 0 {
 		go s.owners.watch(s.mount.Conn.Context(), o)
 	}
-	o.locks[through.Removals] = l
+	o.locks[through.identity()] = l
 	return receipt, nil
 }
 
@@ -151,7 +154,7 @@ func (o *owner) unlock(ctx context.Context, through *File, c RangeCall) error {
 	defer o.endTurn()
 	now, t := was.without(c.Range), &o.file.space.owners
 	switch {
-	case len(was) == 0:
+	case !o.unlocksThrough(through):
 		return nil
 	case len(now) > maxRanges:
 		return errTooManyRanges
@@ -165,9 +168,9 @@ func (o *owner) unlock(ctx context.Context, through *File, c RangeCall) error {
 	if o.file.holding.Load() == nil {
 		o.file.use.byOpen = false
 		t.end(o)
-	} else if l := o.locks[through.Removals]; err == nil && l != nil { // unless it has been closed meanwhile
+	} else if l := o.locks[through.identity()]; err == nil && l != nil { // unless it has been closed meanwhile
 		if l.ranges = now; len(now) == 0 {
-			delete(o.locks, through.Removals)
+			delete(o.locks, through.identity())
 		}
 	}
 	return err

@@ -20,6 +20,8 @@ type Description struct {
 	Flags int
 	// Removals counts those of its name before it. A program takes two that differ for different files.
 	Removals uint64
+	// Era rises between two opens unless no other host can have held the lease, and so removed the name unseen.
+	Era uint64
 }
 
 // Writable reports whether it is open for writing.
@@ -39,6 +41,7 @@ type File struct {
 	refusal  atomic.Pointer[error]
 	personal bool // it holds for a process's fcntl locks, and for no description
 	use      use
+	apart    bool // it may be of any file that has had the name, as when it was opened through /proc
 
 	holding atomic.Pointer[holding] // stays set once lost, so that it never holds again
 	turn    chan struct{}           // has a value while a call changes holding
@@ -107,7 +110,9 @@ func (s *Space) createHeld(ctx context.Context, t caller.Thread, d Description) 
 		}
 		return l, creationError(d.Name, err)
 	})
-	f.opened, f.use.byOpen = fence.OpenedBy(t), true
+	if f.opened, f.use.byOpen = fence.OpenedBy(t), true; err == nil {
+		s.owners.opened(f, t)
+	}
 	return f, receipt, err
 }
 

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -96,6 +97,8 @@ type LockFile struct {
 	Note      string
 	Elsewhere bool      // another host holds it, or may
 	Modified  time.Time // from the disk; zero while it is held here, or if the format has no times
+	// Version differs between two looks if another host has held it exclusively in between. It is empty if that is not known.
+	Version string
 }
 
 // LockFile shows a sharer its own note, and anyone else the first that there is.
@@ -103,7 +106,7 @@ func (s *Space) LockFile(name string, t caller.Thread) (LockFile, error) {
 	s.owners.noticeCloses(name)
 	ours := s.grantsNamed(name)
 	if len(ours) == 1 && ours[0].mode == Exclusive {
-		return LockFile{Note: ours[0].readNote()}, nil
+		return LockFile{Note: ours[0].readNote(), Version: fmt.Sprint(ours[0].since.UnixNano())}, nil
 	}
 	status, err := s.inspectName(name)
 	if err != nil {
@@ -113,6 +116,9 @@ func (s *Space) LockFile(name string, t caller.Thread) (LockFile, error) {
 	file := LockFile{Elsewhere: len(others)+len(status.Pins) > 0 || status.Problem != nil}
 	if len(ours) == 0 {
 		file.Modified = status.Modified
+	}
+	if status.State == lease.Free || status.State == lease.Shared {
+		file.Version = fmt.Sprint(status.Leader)
 	}
 	if g := covering(ours, t); g != nil {
 		file.Note = g.readNote()

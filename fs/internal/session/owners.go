@@ -26,26 +26,17 @@ type owner struct {
 	// Guarded by the table's lock.
 	calls     int
 	upgrading int // calls that wait for other sharers
-	// locks is by Description.Removals. A name's successive files have one lease, but
-	// as on a local disk, what is done to one does nothing to the locks on another.
-	locks map[uint64]*fileLocks
-}
-
-// fileLocks is what an owner has locked of one file.
-type fileLocks struct {
-	ranges ranges // never none
-	// What shows a close by the process, as of its latest lock. An earlier close must not
-	// count: it may have gone unseen, and the process has been told since that it holds.
-	kept    *proc.Kept
-	closers []*File // its lock came through the first, and it has opened the others since
+	// A name's successive files have one lease, but as on a local disk, what is done
+	// to one does nothing to the locks on another.
+	locks map[identity]*fileLocks
 }
 
 func (o *owner) borrows() bool { return !o.file.personal }
 
 // rangesOf needs the table's lock. It returns those on a description's file, and those on the name's other files.
 func (o *owner) rangesOf(f *File) (own, others ranges) {
-	for removals, l := range o.locks {
-		if removals == f.Removals {
+	for id, l := range o.locks {
+		if id == f.identity() {
 			own = l.ranges
 		} else {
 			others = append(others, l.ranges...)
@@ -73,7 +64,8 @@ type use struct {
 type ownerTable struct {
 	mu      sync.Mutex
 	byName  map[string][]*owner
-	changed chan struct{} // if set, closed when a description's File may have come free
+	open    map[uint64][]*File // every description, by inode
+	changed chan struct{}      // if set, closed when a description's File may have come free
 }
 
 // find needs mu. A borrower is known only through its description, whose last close ends its lease.
@@ -147,7 +139,7 @@ func (f *File) forProcess() *File {
 // add needs mu.
 func (t *ownerTable) add(f *File, id uint64, c caller.Process, perProcess bool) *owner {
 	o := &owner{
-		id: id, process: c.Process, perProcess: perProcess, file: f, calls: 1, locks: map[uint64]*fileLocks{},
+		id: id, process: c.Process, perProcess: perProcess, file: f, calls: 1, locks: map[identity]*fileLocks{},
 		turn: make(chan struct{}, 1), poke: make(chan struct{}, 1), ended: make(chan struct{}),
 	}
 	if t.byName == nil {
