@@ -36,11 +36,16 @@ func wantDiskShown(t *testing.T, h *rig.Host, disk, state string) {
 	rig.Start(t, `"$LEASEFS" status "$1" | tr -s ' '`, h.Mountpoint).Want(0, "\n"+disk+" "+state)
 }
 
-// setAndAwaitLog waits for a new line about the disk: an earlier one is not of this fault.
 func setAndAwaitLog(t *testing.T, h *rig.Host, way *rig.FaultyPath, fault rig.Fault, message string) {
 	t.Helper()
-	words, earlier := message+`" lockspace=jobs disk=`+way.Path, len(h.Stderr())
-	way.Set(t, fault)
+	awaitLogAfter(t, h, message, way.Path, func() { way.Set(t, fault) })
+}
+
+// awaitLogAfter ignores earlier lines, as of a disk that was slow to open.
+func awaitLogAfter(t *testing.T, h *rig.Host, message, disk string, cause func()) {
+	t.Helper()
+	words, earlier := message+`" lockspace=jobs disk=`+disk, len(h.Stderr())
+	cause()
 	rig.Eventually(t, "the log says "+words, func() bool { return strings.Contains(h.Stderr()[earlier:], words) })
 }
 
@@ -140,9 +145,8 @@ func TestDiskThatLosesWritesDisturbsNoHolder(t *testing.T) {
 			holder := h.Hold("r")
 			inDir(t, h, `echo kept >.lvb/r`).Want(0)
 			awaitRenewals(t, h, 2)
-			spoil(t, bad)
 
-			h.AwaitLog(`a disk has failed" lockspace=jobs disk=` + bad)
+			awaitLogAfter(t, h, "a disk has failed", bad, func() { spoil(t, bad) })
 			wantDiskShown(t, h, bad, "failed")
 			wantDiskShown(t, h, disks[0], "ok")
 			wantEqual(t, "the metric", scrape(t, "unix", socket, rig.Lockspace)["leasefs_disk_ok "+bad], 0)

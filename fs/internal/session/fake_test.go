@@ -97,15 +97,22 @@ type fakeEntry struct {
 	evicting chan func() bool // gets Evict's forced
 
 	blocked, answered, lingers atomic.Bool
+	stopsWhenAsked             atomic.Bool // the guard acts just as Blocked is called
 }
 
 func (e *fakeEntry) Withdraw()                     { e.guard.entries.Add(-1) }
 func (e *fakeEntry) Remove()                       { e.guard.entries.Add(-1) }
 func (e *fakeEntry) Answered()                     { e.answered.Store(true) }
 func (e *fakeEntry) Linger()                       { e.lingers.Store(true) }
-func (e *fakeEntry) Blocked() bool                 { return e.blocked.Load() }
 func (e *fakeEntry) Covers(pid int) bool           { return pid == os.Getpid() }
 func (e *fakeEntry) Unlocked(caller.Thread) func() { return func() {} }
+
+func (e *fakeEntry) Blocked() bool {
+	if e.stopsWhenAsked.Load() {
+		e.guard.stopping.Store(true)
+	}
+	return e.blocked.Load()
+}
 
 func (e *fakeEntry) Evict(forced func() bool) {
 	e.evicting <- forced

@@ -91,6 +91,17 @@ func TestBlockedLeaseLetsNoOtherHostIn(t *testing.T) {
 	r.onDisk(lease.Free)
 }
 
+// After an error the caller would take itself for the only holder.
+func TestDowngradeThatAStopOvertakesReportsNoError(t *testing.T) {
+	r := joinedRig(t)
+	h := r.take(Exclusive)
+	h.entry.stopsWhenAsked.Store(true)
+	_, err := h.Lock(t.Context(), self, Shared, false)
+	r.is("the downgrade", err, nil)
+	same(r, "stopped for a loss", <-r.guard.began, true)
+	r.onDisk(lease.Shared)
+}
+
 func TestOneOfTwoBlockedSharersUnlocksAndLingers(t *testing.T) {
 	r := joinedRig(t)
 	h := r.take(Shared)
