@@ -133,6 +133,33 @@ func TestWhoOwnsAnFcntlLock(t *testing.T) {
 			s.a.do("g = rw(path); lockf(g, EX); lockf(f, UN)")
 			s.wantLease("free")
 		},
+		"even after holds of its own": func(s scene) {
+			s.a.do("lockf(f, EX); lockf(f, UN); g = rw(path); lockf(g, EX); lockf(f, UN)")
+			s.wantLease("free")
+		},
+		"or during one": func(s scene) {
+			s.a.do("lockf(f, EX); g = rw(path); lockf(g, EX); close(f)")
+			s.wantLease("free")
+		},
+		"or a later one, after a wait": func(s scene) {
+			s.distant.do("lockf(f, EX)")
+			s.a.block("lockf(f, EX, 2, 0)")
+			s.distant.do("lockf(f, UN)")
+			s.a.granted()
+			s.a.do("g = rw(path); lockf(g, SH, 1, 0); lockf(g, UN, 1, 1)")
+			s.wantLease("shared")
+			s.a.do("close(rw(path))")
+			s.wantLease("free")
+		},
+		"or a copy, beside an old descriptor": func(s scene) {
+			s.a.do("unlink(path); g = rw(path); h = dup(g); lockf(g, EX); close(h)")
+			s.wantLease("free")
+		},
+		"or any, once the old ones are closed": func(s scene) {
+			s.local.do("close(f); unlink(path); f = rw(path)")
+			s.a.do("close(f); f = rw(path); g = rw(path); lockf(g, EX); close(f)")
+			s.wantLease("free")
+		},
 		"but not one from before its latest lock": func(s scene) {
 			// The child puts off the last closes, and f's number is reused at once.
 			child := s.a.do("lockf(f, EX); g = rw(path)").fork()
@@ -259,6 +286,14 @@ func TestFcntlLockOutlastsWhatIsNoCloseOfItsFile(t *testing.T) {
 		s.a.do(end)
 		s.distant.do("lockf(f, EX)")
 	}
+	// The waiter keeps the resource, so nothing shows its host that there has been an rm.
+	removeForWaiter := func(s scene, waiter *locker) *locker {
+		s.distant.do("lockf(f, EX); unlink(path)")
+		waiter.block("lockf(f, EX)")
+		s.distant.do("lockf(f, UN)")
+		waiter.granted()
+		return waiter
+	}
 	playScenes(t, map[string]func(scene){
 		"an ioctl for which the kernel opens it": func(s scene) {
 			s.a.do("lockf(f, EX)").want(getFlags, "ENOTTY")
@@ -278,7 +313,10 @@ func TestFcntlLockOutlastsWhatIsNoCloseOfItsFile(t *testing.T) {
 			holdsUntil(s, "lockf(g, UN)")
 		},
 		"or that its holder there was removing": func(s scene) {
-			s.distant.do("lockf(f, EX); unlink(path)")
+			s.local.do("close(f)")
+			s.distant.do("lockf(f, EX)")
+			s.a.do("close(f); f = rw(path)")
+			s.distant.do("unlink(path)")
 			s.a.do("g = rw(path)").block("lockf(g, EX)")
 			s.distant.do("lockf(f, UN)")
 			s.a.granted()
@@ -286,13 +324,31 @@ func TestFcntlLockOutlastsWhatIsNoCloseOfItsFile(t *testing.T) {
 			holdsUntil(s, "lockf(g, UN)")
 		},
 		"or had removed for a waiter": func(s scene) {
-			s.distant.do("lockf(f, EX); unlink(path)")
-			s.local.block("lockf(f, EX)")
-			s.distant.do("lockf(f, UN)")
-			s.local.granted()
-			s.local.do("lockf(f, UN)")
+			removeForWaiter(s, s.local).do("close(f)")
 			s.a.do(replace).do("close(f)")
 			holdsUntil(s, "close(rw(path))")
+		},
+		"or for this process": func(s scene) {
+			s.local.do("close(f)")
+			removeForWaiter(s, s.a).do(replace).do("lockf(f, SH); lockf(f, UN); close(f)")
+			holdsUntil(s, "close(g)")
+		},
+		"or of such a file in the main tree": func(s scene) {
+			s.a.do("m = open(main, O_RDONLY)")
+			removeForWaiter(s, s.local).do("lockf(f, UN)")
+			s.a.do("n = open(main, O_RDONLY); lockf(n, SH); close(m)")
+			outlastPolls()
+			s.wantLease("shared")
+		},
+		"77": func(s scene) { // a name that is a descriptor's number
+			s.a.do("dup2(f, 77); unlink(path)").do(replace).do("close(open('/proc/self/fd/77', O_RDWR))")
+			holdsUntil(s, "close(rw(path))")
+		},
+		"or of one that O_PATH has kept": func(s scene) {
+			s.a.do("old = open(path, O_PATH); close(f)")
+			removeForWaiter(s, s.local).do("close(f)")
+			s.a.do("f = open(f'/dev/fd/{old}', O_RDWR)").do(replace).do("close(f)")
+			holdsUntil(s, "close(g)")
 		},
 		"or of that, opened again through proc": func(s scene) {
 			s.a.do("unlink(path); close(rw(path)); early = open(f'/proc/self/fd/{f}', O_RDWR)").do(replace)

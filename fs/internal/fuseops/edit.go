@@ -73,10 +73,7 @@ func (f *FS) createAndOpen(ctx context.Context, in *fuse.CreateIn, p place, canR
 		return err
 	}
 	f.conn.Request(&in.InHeader).AfterReply = receipt
-	if p.touch(); p.Kind == tree.LockFile {
-		look, _ := p.space.LockFile(p.Name, threadOf(&in.InHeader)) // an error leaves no version
-		file.SetEra(f.nodes.saw(n.id, look.Version))
-	}
+	p.touch()
 	f.opened(&handle{node: f.enter(p, file.Resource(), &out.EntryOut), file: file}, &out.OpenOut)
 	return nil
 }

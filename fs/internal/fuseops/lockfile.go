@@ -19,8 +19,8 @@ func (f *FS) lockAttr(in *fuse.InHeader, n node) fuse.Attr {
 	if f.dirLocks.IsOurs(int(in.Pid)) {
 		return a // it must not wait for one lockspace's storage
 	}
-	file, err := n.space.LockFile(n.Name, threadOf(in))
-	if f.nodes.saw(n.id, file.Version); err == nil && n.Kind == tree.LockFile {
+	file, err := n.space.LockFile(n.Name, n.eras, threadOf(in))
+	if err == nil && n.Kind == tree.LockFile {
 		a.Size = uint64(len(file.Note))
 		f.nodes.setSize(n.id, a.Size)
 	}

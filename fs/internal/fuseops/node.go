@@ -46,12 +46,11 @@ type node struct {
 	removals uint64         // of its name, as far as this mount has seen
 	fleeting bool           // its name may go without the kernel being told
 	size     uint64         // of a lock file, when last asked
-	version  string         // of its lease, likewise
-	era      uint64
+	eras     *session.Eras  // below .flock
 }
 
 func (n node) describe(flags uint32) session.Description {
-	return session.Description{Name: n.Name, Inode: n.id, Flags: int(flags), Removals: n.removals, Era: n.era}
+	return session.Description{Name: n.Name, Inode: n.id, Flags: int(flags), Removals: n.removals, Eras: n.eras}
 }
 
 // standFor needs the table's lock.
@@ -91,6 +90,9 @@ func (t *nodeTable) add(p place, r lease.Resource) node {
 	n := t.byPlace[p]
 	if n == nil {
 		n = &node{place: p, id: t.newID(p)}
+		if p.Kind.BelowLocks() {
+			n.eras = new(session.Eras)
+		}
 		t.byPlace[p], t.byID[n.id] = n, n
 	}
 	n.lookups++
@@ -119,19 +121,6 @@ func (t *nodeTable) setSize(id, size uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.byID[id].size = size
-}
-
-// saw notes a session.LockFile.Version, and returns the node's era. In .flock the
-// kernel asks for a look before each open.
-func (t *nodeTable) saw(id uint64, version string) uint64 {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	n := t.byID[id]
-	if version == "" || version != n.version {
-		n.era++
-	}
-	n.version = version
-	return n.era
 }
 
 func (t *nodeTable) has(p place) bool {

@@ -47,9 +47,6 @@ func (f *FS) openResource(in *fuse.InHeader, n node, d session.Description) (fil
 	defer cancel()
 	retry := f.retries.take(in.Pid, n.place)
 	var receipt session.Receipt
-	if n.Kind != tree.LockFile {
-		d.Era = f.nodes.saw(n.id, "")
-	}
 	// Taking the lease checks that the resource exists, so it needs no look-up first.
 	// In .flock the kernel has just made one.
 	for look := !d.Writable() && n.Kind != tree.LockFile || n.resource == (lease.Resource{}); ; look = true {

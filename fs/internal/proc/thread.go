@@ -1,9 +1,12 @@
 package proc
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"path"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -58,7 +61,8 @@ func LocksForProcess(tid int) bool {
 	return err == nil && (command == unix.F_SETLK || command == unix.F_SETLKW || command == setLk64 || command == setLkw64)
 }
 
-const openOnAMD64 = 2 // newer architectures have only openat
+// Newer architectures have only openat.
+const openOnAMD64, creatOnAMD64 = 2, 85
 
 // OpenFlags returns the flags of the open call that a thread is waiting in.
 func OpenFlags(tid int) (int, bool) {
@@ -72,19 +76,26 @@ func OpenFlags(tid int) (int, bool) {
 	return 0, false
 }
 
-// OpensName reports whether a thread that waits in an open is known to have given a path that ends as name does.
-func OpensName(tid int, name string) bool {
+// OpensByName reports whether a thread that waits in an open is known to have given a file's own name, and not
+// one of the links in /proc to what a descriptor has open.
+func OpensByName(tid int, name string) bool {
+	dir, last := path.Split(openedPath(tid))
+	_, err := strconv.Atoi(last)
+	return last == path.Base(name) && (err != nil || dir != "" && !slices.Contains([]string{"fd", "."}, path.Base(dir)))
+}
+
+// openedPath returns "" if it cannot tell.
+func openedPath(tid int) string {
 	number, args, err := awaitSyscall(tid)
 	address := args[1]
-	if number == openOnAMD64 && runtime.GOARCH == "amd64" {
+	if (number == openOnAMD64 || number == creatOnAMD64) && runtime.GOARCH == "amd64" {
 		address = args[0]
 	} else if err != nil || number != unix.SYS_OPENAT && number != unix.SYS_OPENAT2 {
-		return false
+		return ""
 	}
 	text := make([]byte, unix.PathMax)
 	local := unix.Iovec{Base: &text[0]}
 	local.SetLen(len(text))
 	n, _ := unix.ProcessVMReadv(tid, []unix.Iovec{local}, []unix.RemoteIovec{{Base: uintptr(address), Len: len(text)}}, 0)
-	path, _, whole := strings.Cut(string(text[:max(n, 0)]), "\x00")
-	return whole && LastPart(path) == LastPart(name)
+	return string(text[:max(0, bytes.IndexByte(text[:max(0, n)], 0))])
 }

@@ -48,26 +48,14 @@ func (t *ownerTable) dropLocks(o *owner, closed func(*fileLocks) bool) {
 
 // opened notes a new description, whose last close will prove that its opener has closed it.
 func (t *ownerTable) opened(f *File, by caller.Thread) {
-	// The kernel opens and closes a file by itself for some ioctls. A program's open has O_LARGEFILE.
-	if f.Flags == 0 {
-		return
-	}
-	t.mu.Lock()
-	doubtful := f.Removals > 0 || len(t.open[f.Inode]) > 0
-	t.mu.Unlock()
-	// One that takes the lease has waited for every lock to end, so it is spared the look.
-	f.apart = doubtful && (f.OpenTakes() || !proc.OpensName(by.TID, f.Name))
-	t.mu.Lock()
-	if t.open == nil {
-		t.open = map[uint64][]*File{}
-	}
-	t.open[f.Inode] = append(t.open[f.Inode], f)
-	t.mu.Unlock()
+	t.list(f, by)
 	for kept, o := range t.watched(f.Name) {
 		if o.file.Inode == f.Inode && kept.SharedWith(by.TID) {
 			t.mu.Lock()
-			if l := o.locks[f.identity()]; l != nil && l.kept == kept && l.endedBy(f) {
-				l.closers = append(l.closers, f)
+			for id, l := range o.locks {
+				if l.kept == kept && f.identity.reaches(id) {
+					l.closers = append(l.closers, f)
+				}
 			}
 			t.mu.Unlock()
 		}

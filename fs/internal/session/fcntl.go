@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -107,14 +108,6 @@ func (o *owner) beginTurn(ctx context.Context, f *File, wait bool) (own, others 
 
 func (o *owner) endTurn() { <-o.turn }
 
-func (o *owner) unlocksThrough(f *File) bool {
-	t := &o.file.space.owners
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	l := o.locks[f.identity()]
-	return l != nil && l.endedBy(f)
-}
-
 // lock waits for a lease that the owner does not have, but not for an upgrade.
 func (o *owner) lock(ctx context.Context, through *File, c RangeCall, m Mode, wait bool) (Receipt, error) {
 	was, others, err := o.beginTurn(ctx, through, wait)
@@ -130,9 +123,9 @@ func (o *owner) lock(ctx context.Context, through *File, c RangeCall, m Mode, wa
 	if err != nil {
 		return nil, err
 	}
-	l := s.owners.lockedThrough(o, through, now)
+	l := &fileLocks{ranges: now}
 	if o.perProcess {
-		s.owners.keep(l, o.process.PID, c.TID)
+		l.kept, l.closers = s.owners.keep(through, o.process.PID, c.TID), []*File{through}
 	}
 	s.owners.mu.Lock()
 	defer s.owners.mu.Unlock()
@@ -142,7 +135,8 @@ func (o *owner) lock(ctx context.Context, through *File, c RangeCall, m Mode, wa
 	if o.perProcess && len(o.locks) == 0 {
 		go s.owners.watch(s.mount.Conn.Context(), o)
 	}
-	o.locks[through.identity()] = l
+	maps.DeleteFunc(o.locks, func(id identity, _ *fileLocks) bool { return through.identity.reaches(id) })
+	o.locks[through.identity] = l
 	return receipt, nil
 }
 
@@ -154,7 +148,7 @@ func (o *owner) unlock(ctx context.Context, through *File, c RangeCall) error {
 	defer o.endTurn()
 	now, t := was.without(c.Range), &o.file.space.owners
 	switch {
-	case !o.unlocksThrough(through):
+	case len(was) == 0:
 		return nil
 	case len(now) > maxRanges:
 		return errTooManyRanges
@@ -168,10 +162,13 @@ func (o *owner) unlock(ctx context.Context, through *File, c RangeCall) error {
 	if o.file.holding.Load() == nil {
 		o.file.use.byOpen = false
 		t.end(o)
-	} else if l := o.locks[through.identity()]; err == nil && l != nil { // unless it has been closed meanwhile
-		if l.ranges = now; len(now) == 0 {
-			delete(o.locks, through.identity())
-		}
+	} else if err == nil {
+		maps.DeleteFunc(o.locks, func(id identity, l *fileLocks) bool {
+			if through.identity.reaches(id) {
+				l.ranges = l.ranges.without(c.Range)
+			}
+			return len(l.ranges) == 0
+		})
 	}
 	return err
 }

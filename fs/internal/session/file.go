@@ -20,8 +20,7 @@ type Description struct {
 	Flags int
 	// Removals counts those of its name before it. A program takes two that differ for different files.
 	Removals uint64
-	// Era rises between two opens unless no other host can have held the lease, and so removed the name unseen.
-	Era uint64
+	Eras     *Eras // its name's; nil outside .flock
 }
 
 // Writable reports whether it is open for writing.
@@ -41,7 +40,7 @@ type File struct {
 	refusal  atomic.Pointer[error]
 	personal bool // it holds for a process's fcntl locks, and for no description
 	use      use
-	apart    bool // it may be of any file that has had the name, as when it was opened through /proc
+	identity identity
 
 	holding atomic.Pointer[holding] // stays set once lost, so that it never holds again
 	turn    chan struct{}           // has a value while a call changes holding
@@ -92,6 +91,9 @@ func (s *Space) OpenNew(ctx context.Context, t caller.Thread, d Description, wai
 		return nil, nil, err
 	case !wait:
 		d.Flags |= syscall.O_NONBLOCK
+	}
+	if d.Eras != nil {
+		_, _ = s.LockFile(d.Name, d.Eras, t) // the look that the kernel asks for before other opens
 	}
 	f, receipt, err := s.Open(ctx, t, d, r)
 	f.hint.Store(false)

@@ -3,74 +3,66 @@ package session
 import (
 	"slices"
 
+	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 )
 
 // identity tells apart the files that a program may see under one name, which all have one inode here.
 type identity struct {
-	removals uint64
-	apart    *File
+	removals, era uint64
+	apart         *File // if it may be of any of them, as when it was opened through /proc
 }
 
-func (f *File) identity() identity {
-	if f.apart {
-		return identity{apart: f}
-	}
-	return identity{removals: f.Removals}
+// reaches reports whether a call on one file acts on the locks of another. That of a later era does: if
+// the two differ, the other has been removed, and a lock on such a file keeps nobody from the name.
+func (id identity) reaches(other identity) bool {
+	return id.apart == other.apart && id.removals == other.removals && id.era >= other.era
 }
 
 // fileLocks is what an owner has locked of one file.
 type fileLocks struct {
-	ranges  ranges  // never none
-	through []*File // the descriptions that have locked them
+	ranges ranges // never none
 	// What shows a close by the process, as of its latest lock. An earlier close must not
 	// count: it may have gone unseen, and the process has been told since that it holds.
 	kept    *proc.Kept
 	closers []*File // its lock came through the first, and it has opened the others since
 }
 
-// lockedThrough returns what an owner has of a file after a lock through a description.
-func (t *ownerTable) lockedThrough(o *owner, f *File, now ranges) *fileLocks {
+// list gives a new description its identity.
+func (t *ownerTable) list(f *File, by caller.Thread) {
+	t.mu.Lock()
+	others := len(t.open[f.Inode]) > 0
+	t.opens++
+	f.identity = identity{removals: f.Removals, era: t.opens}
+	t.mu.Unlock()
+	if f.Eras != nil {
+		f.identity.era = f.Eras.now()
+	}
+	// The kernel opens and closes a file by itself for some ioctls, with no flags. An open that takes
+	// the lease has waited for every lock to end, and the first in the main tree reaches no later one.
+	if f.Flags == 0 || (others || f.Eras != nil) && (f.OpenTakes() || !proc.OpensByName(by.TID, f.Name)) {
+		f.identity.apart = f
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	next := &fileLocks{ranges: now, through: []*File{f}}
-	if l := o.locks[f.identity()]; l != nil {
-		for _, other := range l.through {
-			if other != f && slices.Contains(t.open[f.Inode], other) {
-				next.through = append(next.through, other)
-			}
-		}
+	if t.open == nil {
+		t.open = map[uint64][]*File{}
 	}
-	return next
+	t.open[f.Inode] = append(t.open[f.Inode], f)
 }
 
-// SetEra is for a file that its open has made, and so had no look at.
-func (f *File) SetEra(era uint64) {
-	f.space.owners.mu.Lock()
-	defer f.space.owners.mu.Unlock()
-	f.Era = era
-}
-
-// endedBy needs the table's lock. It reports whether a close or unlock of a description counts.
-// One from an earlier era may be of a file that another host has removed, unless it has locked too.
-func (l *fileLocks) endedBy(f *File) bool {
-	return slices.Contains(l.through, f) ||
-		f.identity() == l.through[0].identity() && !slices.ContainsFunc(l.through, func(locker *File) bool { return f.Era < locker.Era })
-}
-
-// endedByAll reports whether the close of any description that is open would count.
-func (t *ownerTable) endedByAll(l *fileLocks) bool {
+func (t *ownerTable) allReach(f *File) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return !slices.ContainsFunc(t.open[l.through[0].Inode], func(f *File) bool { return !l.endedBy(f) })
+	return !slices.ContainsFunc(t.open[f.Inode], func(other *File) bool { return !other.identity.reaches(f.identity) })
 }
 
-// keep notes the descriptors whose close ends the locks. /proc does not tell which description each is of.
-func (t *ownerTable) keep(l *fileLocks, pid, tid int) {
-	f := l.through[0]
-	all := t.endedByAll(l) // before and after, since other threads open and close
-	l.kept, l.closers = proc.Keep(pid, tid, f.Name, f.space.mount.Device, f.Inode), []*File{f}
-	if !all || !t.endedByAll(l) {
-		l.kept.OnlyInCall()
+// keep notes the descriptors whose close ends a lock through f. /proc does not tell which description each is of.
+func (t *ownerTable) keep(f *File, pid, tid int) *proc.Kept {
+	all := t.allReach(f) // before and after, since other threads open and close
+	kept := proc.Keep(pid, tid, f.Name, f.space.mount.Device, f.Inode)
+	if !all || !t.allReach(f) {
+		kept.OnlyInCall()
 	}
+	return kept
 }

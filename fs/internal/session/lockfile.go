@@ -3,7 +3,6 @@ package session
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -97,28 +96,26 @@ type LockFile struct {
 	Note      string
 	Elsewhere bool      // another host holds it, or may
 	Modified  time.Time // from the disk; zero while it is held here, or if the format has no times
-	// Version differs between two looks if another host has held it exclusively in between. It is empty if that is not known.
-	Version string
 }
 
 // LockFile shows a sharer its own note, and anyone else the first that there is.
-func (s *Space) LockFile(name string, t caller.Thread) (LockFile, error) {
+// It tells eras of what it has seen.
+func (s *Space) LockFile(name string, eras *Eras, t caller.Thread) (LockFile, error) {
 	s.owners.noticeCloses(name)
 	ours := s.grantsNamed(name)
 	if len(ours) == 1 && ours[0].mode == Exclusive {
-		return LockFile{Note: ours[0].readNote(), Version: fmt.Sprint(ours[0].since.UnixNano())}, nil
+		token := ours[0].token() // 0 if it has just become shared
+		eras.saw(token, token != 0)
+		return LockFile{Note: ours[0].readNote()}, nil
 	}
 	status, err := s.inspectName(name)
-	if err != nil {
+	if eras.sawStatus(status); err != nil {
 		return LockFile{}, err
 	}
 	others := otherHosts(status, ours)
 	file := LockFile{Elsewhere: len(others)+len(status.Pins) > 0 || status.Problem != nil}
 	if len(ours) == 0 {
 		file.Modified = status.Modified
-	}
-	if status.State == lease.Free || status.State == lease.Shared {
-		file.Version = fmt.Sprint(status.Leader)
 	}
 	if g := covering(ours, t); g != nil {
 		file.Note = g.readNote()

@@ -33,11 +33,11 @@ type owner struct {
 
 func (o *owner) borrows() bool { return !o.file.personal }
 
-// rangesOf needs the table's lock. It returns those on a description's file, and those on the name's other files.
+// rangesOf needs the table's lock. It returns those that a description reaches, and the others.
 func (o *owner) rangesOf(f *File) (own, others ranges) {
 	for id, l := range o.locks {
-		if id == f.identity() {
-			own = l.ranges
+		if f.identity.reaches(id) {
+			own = own.union(l.ranges)
 		} else {
 			others = append(others, l.ranges...)
 		}
@@ -65,6 +65,7 @@ type ownerTable struct {
 	mu      sync.Mutex
 	byName  map[string][]*owner
 	open    map[uint64][]*File // every description, by inode
+	opens   uint64             // so far
 	changed chan struct{}      // if set, closed when a description's File may have come free
 }
 

@@ -49,6 +49,21 @@ func (all ranges) with(r Range, m Mode) (joined ranges) {
 	return joined
 }
 
+// union has each byte in the stronger of its modes.
+func (all ranges) union(more ranges) (both ranges) {
+	if len(all) == 0 {
+		return more
+	}
+	for _, m := range []Mode{Shared, Exclusive} {
+		for _, l := range slices.Concat(all, more) {
+			if l.mode == m {
+				both = both.with(l.Range, m)
+			}
+		}
+	}
+	return both
+}
+
 // mode is how the lease must be held for them.
 func (all ranges) mode() Mode {
 	if slices.ContainsFunc(all, func(l lockedRange) bool { return l.mode == Exclusive }) {

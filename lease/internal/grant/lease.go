@@ -27,6 +27,7 @@ type Lease struct {
 
 	// Guarded by queues.mu.
 	token    uint64
+	previous uint64 // the token before it
 	released bool
 	asked    Request // the last that was passed on
 	outcome  Outcome
@@ -62,6 +63,13 @@ func (l *Lease) Token() uint64 {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return l.token
+}
+
+func (l *Lease) PreviousToken() uint64 {
+	q := l.host.queues
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return min(l.previous, l.token)
 }
 
 // whileHeld runs fn in its turn at the disk, if the lease is still good then.
@@ -197,7 +205,7 @@ func (l *Lease) winAsSharer(ctx context.Context) error {
 		}
 		return err
 	}
-	l.host.queues.update(l.resource, func(*waitQueue) { l.token = c.Token() })
+	l.host.queues.update(l.resource, func(*waitQueue) { l.token, l.previous = c.Token(), c.PreviousToken() })
 	l.setStage(upgrading, exclusive)
 	return nil
 }

@@ -138,6 +138,8 @@ func (a *attempt) finish(local *grant) error {
 			q.grant, a.granted, a.shown, a.stage, l.token = a.grant, true, l, exclusive, a.claim.Token()
 			if a.waiter.shared {
 				a.stage = shared
+			} else {
+				l.previous = a.claim.PreviousToken()
 			}
 		case local.stage != shared:
 			err = errOvertaken

@@ -26,6 +26,14 @@ func (c *Claim) LastToken() uint64 {
 	return c.found.Highest(func(b store.Block) uint64 { return b.Granted })
 }
 
+// PreviousToken is LastToken within the resource's life.
+func (c *Claim) PreviousToken() uint64 {
+	if last := c.LastToken(); last > c.Life {
+		return last
+	}
+	return 0
+}
+
 // StandingOf returns that of the resource with that life.
 func StandingOf(r layout.Record, life uint64) layout.Standing {
 	if r.Life != life {
