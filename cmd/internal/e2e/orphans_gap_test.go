@@ -10,8 +10,8 @@ import (
 // itself, since orphans of unknown origin may be stopped.
 
 // gapMachine keeps to one processor, so that "burst" fills its ring of reports.
-const gapMachine = orphan + `taskset -pc 0 $$ >/dev/null; mkdir mnt; touch out
-	"$LEASEFS" mount --create jobs --format $LEASEFS_TEST_FORMAT --io-timeout 20 --fence-timeout 60 --log-file log --pid-file pid leases.img mnt
+const gapMachine = orphan + `taskset -pc "$(taskset -pc $$ | grep -o '[0-9]*$')" $$ >/dev/null; mkdir mnt; touch out
+	${through-} "$LEASEFS" mount --create jobs --format $LEASEFS_TEST_FORMAT --io-timeout 20 --fence-timeout 60 --log-file log --pid-file pid leases.img mnt
 	daemon=$(<pid) guard=$(grep -lx lease-guard /proc/[0-9]*/comm | cut -d/ -f3)
 	state() { cut -d' ' -f3 /proc/$1/stat 2>/dev/null; }
 	freeze() { kill -STOP $1; await eval "! cut -d' ' -f3 /proc/$1/task/*/stat | grep -qv T"; }
@@ -19,6 +19,8 @@ const gapMachine = orphan + `taskset -pc 0 $$ >/dev/null; mkdir mnt; touch out
 	named() { for name; do await grep -q "^$name " out; done; }
 	job() { setsid bash -c "$1" >>out & }
 	stranger() { orphan $1 >>out; named $1; }
+	gone() { for pid; do await eval '[[ $(state $pid) != [RSD] ]]'; done; }
+	pid_of() { sed -n "s/^$1 //p" out; }
 	survivors() { while read -r name pid; do [[ $(state $pid) != [RSD] ]] || echo $name; done <out | sort; cat log >&2; }
 
 	job 'exec 9>mnt/jobs/a; echo dies-a $$; until [ -e go ]; do sleep 0.05; done; ( ulimit -x 1000; orphan dies-reset ); exec sleep 600'
@@ -28,18 +30,39 @@ const gapMachine = orphan + `taskset -pc 0 $$ >/dev/null; mkdir mnt; touch out
 
 func wantSurvivors(t *testing.T, script, want string, logged ...string) {
 	t.Parallel()
-	if r := rig.OnMachine(t, gapMachine+script+"; survivors", ".").Want(0, logged...); r.Stdout != want {
+	if r := rig.OnMachine(t, script+"; survivors", ".").Want(0, logged...); r.Stdout != want {
 		t.Errorf("the survivors are\n%swant\n%s%s", r.Stdout, want, r.Stderr)
 	}
 }
 
 // The daemon serves a request without the guard.
 func TestGuardTellsTheDaemonOfForksThatItHasMissed(t *testing.T) {
-	wantSurvivors(t, `freeze $daemon; burst; touch go; named dies-reset dies-retired; stranger during; kill -CONT $daemon
+	wantSurvivors(t, gapMachine+`freeze $daemon; burst; touch go; named dies-reset dies-retired; stranger during; kill -CONT $daemon
 		for r in mnt/jobs/{a,b}; do "$LEASEFS" request $r >&2; flock $r true; done`, "before\nduring\n")
 }
 
 func TestOrphansThatNobodySawStartAreStopped(t *testing.T) {
-	wantSurvivors(t, `freeze $daemon; freeze $guard; burst; touch go; named dies-reset dies-retired
-		kill -9 $daemon; kill -CONT $guard; await eval '[[ $(state $guard) != [RSD] ]]'`, "before\n", "of doubtful origin")
+	wantSurvivors(t, gapMachine+`freeze $daemon; freeze $guard; burst; touch go; named dies-reset dies-retired
+		kill -9 $daemon; kill -CONT $guard; gone $guard`, "before\n", "of doubtful origin")
+}
+
+func TestOrphansThatNobodySawStartAreStoppedAfterTheirHoldersHaveGone(t *testing.T) {
+	wantSurvivors(t, gapMachine+`freeze $daemon; freeze $guard; burst; touch go; named dies-reset dies-retired
+		holders="$(pid_of dies-a) $(pid_of dies-b)"; kill -9 $daemon $holders; gone $holders; kill -CONT $guard; gone $guard`, "before\n")
+}
+
+func TestForksAreFollowedInATimeNamespace(t *testing.T) {
+	wantSurvivors(t, `through='unshare --time --boottime 1000 --fork'; `+gapMachine+`touch go; named dies-reset dies-retired
+		kill -9 $daemon; gone $guard`, "before\n")
+}
+
+// To a new mount, the orphan looks like the subreaper's own child.
+func TestNewMountStopsTheOrphanThatATakerHasAdopted(t *testing.T) {
+	rig.NeedProgram(t, "python3")
+	wantSurvivors(t, gapMachine+`job "cd mnt/jobs; $(cat <<'JOB'
+`+subreaper("dies-own")+`
+JOB
+		)"; named dies-orphan dies-job dies-own taker
+		freeze $daemon; kill -9 $guard $daemon; gone $guard $daemon; umount -l mnt
+		"$LEASEFS" mount --io-timeout 20 --log-file log leases.img mnt; flock mnt/jobs/r true`, "before\ntaker\n")
 }

@@ -133,3 +133,13 @@ server = socket.socket(socket.AF_UNIX); server.connect("/tmp/socket"); socket.re
 print("dies-client", os.getpid()); time.sleep(200)'; exec sleep 600`},
 	)
 }
+
+func TestUsersMountStopsTheUntaggedOrphanOfAHolderThatTheLossHasEnded(t *testing.T) {
+	onUserMount(t,
+		[2]string{"dies-worker", `exec python3 -uc '
+import os, subprocess
+with open("a", "w"):
+    subprocess.run(["bash", "-c", "ulimit -x 1000; orphan dies-worker"]); open("a", "w")'`},
+		[2]string{"strangers", `orphan strangers`},
+	)
+}

@@ -22,7 +22,7 @@ const (
 	// maxDepth bounds the memory for a process that forks and exits over and over.
 	maxDepth = 128
 	// sweepEvery is how many births are worth a look for those that have exited.
-	sweepEvery = 4096
+	sweepEvery, mostUnswept = 4096, 16 * 4096
 	// forkTime is ample for a fork, which is reported at its end and dated in /proc by its start.
 	forkTime = time.Second
 	// checkEvery is how long a processor that has come online can go unwatched.
@@ -35,7 +35,10 @@ type Birth struct {
 	At     time.Duration // since the boot; 0 if its fork was not seen
 	Parent *Birth        // nil if unknown
 	met    time.Duration // when it was first known to be alive
-	depth  int
+	// checked is when it was last seen to have its PID still.
+	checked time.Duration
+	listed  bool // in /proc, when the record began
+	depth   int
 }
 
 // Is reports whether it is that process, rather than another with its PID.
@@ -88,12 +91,13 @@ type record struct {
 	latest map[int]*Birth // by PID
 	gaps   Gaps
 	peers  []*Peer
+	gapped chan struct{} // has a value after a new gap
 	// readAt and checkedAt are when the rings were last read, and last found to be working.
 	readAt, checkedAt time.Duration
 	sweepAt           int
 }
 
-var machine = record{rings: rings{size: ringSize}}
+var machine = record{rings: rings{size: ringSize}, gapped: make(chan struct{}, 1)}
 
 // current returns the record locked, and up to date.
 func current() *record {
@@ -127,7 +131,7 @@ func (r *record) addLiving() {
 	add = func(pid int) *Birth {
 		if parent, listed := parents[pid]; listed {
 			delete(parents, pid)
-			r.latest[pid] = childOf(add(parent), Birth{PID: pid, met: now})
+			r.latest[pid] = childOf(add(parent), Birth{PID: pid, met: now, listed: true})
 		}
 		return r.latest[pid]
 	}
@@ -137,6 +141,11 @@ func (r *record) addLiving() {
 }
 
 func (r *record) follow() {
+	go func() {
+		for range r.gapped {
+			r.checkLiving()
+		}
+	}()
 	for {
 		r.mu.Lock()
 		if r.catchUp(); shared.Now() >= r.checkedAt+checkEvery {
@@ -207,6 +216,9 @@ func (r *record) sweep() {
 	exited := maps.Clone(r.latest)
 	maps.DeleteFunc(exited, func(pid int, _ *Birth) bool { return pid == 0 || unix.Kill(pid, 0) != unix.ESRCH })
 	r.catchUp() // with their last forks
-	maps.DeleteFunc(r.latest, func(pid int, b *Birth) bool { return exited[pid] == b })
+	// A peer may yet tell of children that they had in a gap.
+	if len(r.gaps.Since(r.answered())) == 0 || len(r.latest) > mostUnswept {
+		maps.DeleteFunc(r.latest, func(pid int, b *Birth) bool { return exited[pid] == b })
+	}
 	r.sweepAt = len(r.latest) + sweepEvery
 }

@@ -53,23 +53,29 @@ func TestRecordGoesOnFromAnothersPast(t *testing.T) {
 	old, own := &record{latest: map[int]*Birth{}}, &record{latest: map[int]*Birth{}}
 	var now time.Duration
 	tell := func(parent, child int, to ...*record) {
-		now++
-		for _, r := range to {
-			r.add(fork{parent, child, now})
+		now += 2 * forkTime
+		for i, r := range to {
+			r.add(fork{parent, child, now + time.Duration(i)})
 		}
 	}
 	// A chain that is too deep hangs from its last ancestor that fits, even once that one's PID is another's.
-	const root, stranger, last = 1000, 5, 1000 + maxDepth
+	const root, stranger, last, reused, child = 1000, 5, 1000 + maxDepth, 7, 8
+	tell(stranger, reused, old, own)
+	from := now
 	for pid := root; pid < last; pid++ {
 		tell(pid, pid+1, old)
 	}
 	tell(stranger, last-1, old)
+	tell(root, reused, old)
+	own.gaps = Gaps{{from, now}}
 	tell(last, last+1, old, own)
 	p := past{Until: now, Births: old.list()}
-	own.gaps = Gaps{{0, now}}
 	tell(last+1, last+2, own)
-	own.adopt(p)
-	for pid, want := range map[int]int{last + 1: root, last + 2: root, last - 1: stranger} {
+	tell(reused, child, own)
+	if !own.merge(p) || len(own.gaps) > 0 {
+		t.Errorf("the gaps are %v", own.gaps)
+	}
+	for pid, want := range map[int]int{last + 1: root, last + 2: root, last - 1: stranger, child: root} {
 		b := own.latest[pid]
 		for ; b.Parent != nil; b = b.Parent {
 		}

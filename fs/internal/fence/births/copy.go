@@ -2,6 +2,7 @@ package births
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 )
@@ -13,57 +14,72 @@ type past struct {
 	Births []listed // each after its parent
 }
 
+// listed is a Birth. Its parent is whichever had that PID at ParentAt.
 type listed struct {
-	PID     int
-	At, Met time.Duration
-	Parent  int  // its place in the list, or -1
-	Latest  bool // with its PID
+	PID, Parent                int // -1 for none
+	At, Met, Checked, ParentAt time.Duration
 }
 
+// list leaves out those that only their children's forks tell of.
 func (r *record) list() (all []listed) {
-	places := map[*Birth]int{nil: -1}
-	var place func(*Birth) int
-	place = func(b *Birth) int {
-		if _, done := places[b]; !done {
-			entry := listed{b.PID, b.At, b.met, place(b.Parent), r.latest[b.PID] == b}
-			places[b], all = len(all), append(all, entry)
+	done := map[*Birth]bool{nil: true}
+	var add func(*Birth)
+	add = func(b *Birth) {
+		if done[b] {
+			return
 		}
-		return places[b]
+		done[b] = true
+		add(b.Parent)
+		l := listed{b.PID, -1, b.At, b.met, b.checked, b.At}
+		if b.Parent != nil {
+			l.Parent = b.Parent.PID
+		} else if !b.listed {
+			return
+		}
+		if b.depth == maxDepth { // its Parent may have gone long before
+			l.ParentAt = min(b.At, b.Parent.met+forkTime)
+		}
+		all = append(all, l)
 	}
 	for _, b := range r.latest {
-		place(b)
+		add(b)
 	}
 	return all
 }
 
-// adopt takes another's past for its own, if that has missed less, and repeats the forks since.
-func (r *record) adopt(p past) {
-	gaps := p.Gaps
-	for _, g := range r.gaps.Since(p.Until) {
-		gaps = append(gaps, Gap{max(g.From, p.Until), g.To})
+// merge adds another's past to the record, and reports whether that has filled any gap.
+func (r *record) merge(p past) (filled bool) {
+	gaps := r.gaps.within(append(p.Gaps, Gap{p.Until, math.MaxInt64}))
+	if slices.Equal(gaps, r.gaps) {
+		return false
 	}
-	if gaps.length() >= r.gaps.length() {
-		return
-	}
-	slices.SortFunc(gaps, func(a, b Gap) int { return cmp.Compare(a.To, b.To) })
-	own := r.list()
+	// A parent in one may have been born in the other's gap, so every birth finds its parent anew.
+	all := append(r.list(), p.Births...)
+	slices.SortStableFunc(all, func(a, b listed) int { return cmp.Compare(a.At, b.At) })
+	byPID := map[int][]*Birth{}
 	r.gaps, r.latest = gaps, map[int]*Birth{}
-	var built []*Birth
-	for _, l := range p.Births {
-		b := &Birth{PID: l.PID, At: l.At, met: l.Met}
-		if l.Parent >= 0 {
-			b.Parent, b.depth = built[l.Parent], built[l.Parent].depth+1
+	keep := func(b *Birth) *Birth {
+		byPID[b.PID], r.latest[b.PID] = append(byPID[b.PID], b), b
+		return b
+	}
+	parentOf := func(l listed) *Birth {
+		for _, b := range slices.Backward(byPID[l.Parent]) {
+			if b.At <= l.ParentAt {
+				return b
+			}
 		}
-		if built = append(built, b); l.Latest {
-			r.latest[b.PID] = b
+		if l.Parent < 0 {
+			return nil
+		}
+		return keep(&Birth{PID: l.Parent, met: l.At})
+	}
+	for _, l := range all {
+		// The two date a fork slightly differently.
+		if b := r.latest[l.PID]; b != nil && (b.At == 0) == (l.At == 0) && l.At-b.At < forkTime {
+			b.checked = max(b.checked, l.Checked)
+		} else {
+			keep(childOf(parentOf(l), Birth{PID: l.PID, At: l.At, met: l.Met, checked: l.Checked, listed: l.At == 0}))
 		}
 	}
-	// The two records overlap, and date a fork slightly differently.
-	var lacking []fork
-	for _, b := range own {
-		if known := r.latest[b.PID]; b.At != 0 && b.At+forkTime > p.Until && (known == nil || known.At+forkTime < b.At) {
-			lacking = append(lacking, fork{own[b.Parent].PID, b.PID, b.At})
-		}
-	}
-	r.addAll(lacking)
+	return true
 }

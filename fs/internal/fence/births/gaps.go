@@ -1,6 +1,7 @@
 package births
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -14,7 +15,7 @@ const maxGaps = 64
 // Gap is a time, since the boot, in which forks may have gone unrecorded.
 type Gap struct{ From, To time.Duration }
 
-// Gaps are in order of their ends.
+// Gaps are in order, and apart.
 type Gaps []Gap
 
 // Missed reports whether there is a gap since a time.
@@ -37,12 +38,17 @@ func (r *record) missing(patience time.Duration) (all, lasting Gaps) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.check()
-	answered := shared.Now()
-	for _, p := range r.peers {
-		answered = min(answered, p.toldUntil)
-	}
 	all = slices.Clone(r.gaps)
-	return all, all[:len(all)-len(all.Since(max(answered, shared.Now()-patience)))]
+	return all, all[:len(all)-len(all.Since(max(r.answered(), shared.Now()-patience)))]
+}
+
+// answered returns the time up to which every peer has told what it knows.
+func (r *record) answered() time.Duration {
+	until := shared.Now()
+	for _, p := range r.peers {
+		until = min(until, p.toldUntil)
+	}
+	return until
 }
 
 // Since returns those that end after a time.
@@ -61,7 +67,7 @@ func (gs Gaps) Hide(id proc.ID, b *Birth, alive func(*Birth) bool) bool {
 	}
 	for ; b.Parent != nil && !alive(b.Parent); b = b.Parent {
 		// The parent may have been born in the gap, even with the PID of one from before it.
-		if gs.touch(b.Parent.At, b.At) {
+		if from := max(b.Parent.At, b.Parent.checked); from <= b.At && gs.touch(from, b.At) {
 			return true
 		}
 	}
@@ -72,19 +78,54 @@ func (gs Gaps) touch(from, to time.Duration) bool {
 	return slices.ContainsFunc(gs, func(g Gap) bool { return g.From <= to && from <= g.To })
 }
 
-func (gs Gaps) length() (sum time.Duration) {
+// within returns the times that are in both.
+func (gs Gaps) within(others Gaps) (both Gaps) {
 	for _, g := range gs {
-		sum += g.To - g.From
+		for _, other := range others {
+			if part := (Gap{max(g.From, other.From), min(g.To, other.To)}); part.From < part.To {
+				both = append(both, part)
+			}
+		}
 	}
-	return sum
+	return both.tidy()
+}
+
+// tidy puts them in order and apart. It joins only those that are too many: one that kept growing would never last.
+func (gs Gaps) tidy() (apart Gaps) {
+	slices.SortFunc(gs, func(a, b Gap) int { return cmp.Compare(a.From, b.From) })
+	for i, g := range gs {
+		switch last := len(apart) - 1; {
+		case last < 0:
+			apart = Gaps{g}
+		case g.To <= apart[last].To || len(gs)-i >= maxGaps:
+			apart[last].To = max(apart[last].To, g.To)
+		default:
+			apart = append(apart, Gap{max(g.From, apart[last].To), g.To})
+		}
+	}
+	return apart
 }
 
 // noteGap is for one that ends now.
 func (r *record) noteGap(from time.Duration) {
-	for r.gaps = append(r.gaps, Gap{from, shared.Now()}); len(r.gaps) > maxGaps; r.gaps = r.gaps[1:] {
-		r.gaps[1].From = min(r.gaps[0].From, r.gaps[1].From)
-	}
+	r.gaps = append(r.gaps, Gap{from, shared.Now()}).tidy()
+	nudge(r.gapped)
 	for _, p := range r.peers {
 		nudge(p.ask)
+	}
+}
+
+// checkLiving spares the later children of those that have lived through a gap. It can hang on one that is in exec.
+func (r *record) checkLiving() {
+	pids, _ := proc.List() // they stay in doubt
+	for _, pid := range pids {
+		now := shared.Now()
+		p, err := proc.Read(pid)
+		r.mu.Lock()
+		if b := r.latest[pid]; err == nil && b.Is(p.ID) && (b.At != 0 || b.listed) {
+			same := *b // others read b without the lock
+			same.checked, r.latest[pid] = now, &same
+		}
+		r.mu.Unlock()
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -36,13 +35,25 @@ func closeInTheEnd(t *testing.T, r *record) {
 	})
 }
 
-// lastCPU is one that can go offline.
-func lastCPU() int { return runtime.NumCPU() - 1 }
+// lastCPU is the last on which this process may run.
+func lastCPU() (cpu int) {
+	var allowed unix.CPUSet
+	_ = unix.SchedGetaffinity(0, &allowed) // taskset would fail
+	for ; allowed.Count() > 1 || !allowed.IsSet(cpu); cpu++ {
+		allowed.Clear(cpu)
+	}
+	return cpu
+}
 
 // orphanAfter runs a script on one processor, and then starts an orphan there.
 func orphanAfter(t *testing.T, script string) proc.ID {
 	out, err := exec.Command("taskset", "-c", strconv.Itoa(lastCPU()), "sh", "-c", script+`; (sleep 60 >/dev/null 2>&1 & echo $!)`).Output()
-	pid, _ := strconv.Atoi(strings.TrimSpace(string(out)))
+	return named(t, string(out), err)
+}
+
+// named returns the process whose PID a script has printed.
+func named(t *testing.T, out string, err error) proc.ID {
+	pid, _ := strconv.Atoi(strings.TrimSpace(out))
 	orphan, errOrphan := proc.Read(pid)
 	if err != nil || errOrphan != nil {
 		t.Fatal(err, errOrphan)
@@ -187,11 +198,76 @@ func TestParentFromBeforeAGapMayBeAnotherWithItsPID(t *testing.T) {
 }
 
 func TestGapsMergeButNeverShrink(t *testing.T) {
-	r := &record{}
-	for i := range 3 * maxGaps {
-		r.noteGap(time.Duration(i + 1))
+	var gaps Gaps
+	for i := range time.Duration(3 * maxGaps) {
+		gaps = append(gaps, Gap{2*i + 1, 2*i + 2}).tidy()
 	}
-	if len(r.gaps) != maxGaps || r.gaps[0].From != 1 {
-		t.Errorf("there are %d, and the first is %+v", len(r.gaps), r.gaps[0])
+	if len(gaps) != maxGaps || gaps[0].From != 1 || gaps[0].To+1 != gaps[1].From {
+		t.Errorf("there are %d, and they begin with %+v", len(gaps), gaps[:2])
 	}
+}
+
+func TestPeersWithGapsAtDifferentTimesBothKnowAll(t *testing.T) {
+	a, b := newRecord(t), newRecord(t)
+	var orphans []proc.ID
+	for _, r := range []*record{a, b} {
+		r.missing(0)
+		r.stopRing(t)
+		orphans = append(orphans, orphanAfter(t, ":"))
+		r.missing(0)
+	}
+	a.merge(*b.snapshot())
+	b.merge(*a.snapshot())
+	for _, orphan := range orphans {
+		a.want(t, orphan, "ours")
+		b.want(t, orphan, "ours")
+	}
+}
+
+func TestWhatOnePeerTellsIsPassedOnToTheOthers(t *testing.T) {
+	first, daemon, second := newRecord(t), newRecord(t), newRecord(t)
+	one, other := connection(t)
+	toSecond, toDaemon := connection(t)
+	first.share(one, 0)
+	daemon.share(other, 0)
+	daemon.share(toSecond, 0)
+	first.stopRing(t)
+	daemon.stopRing(t)
+	orphan := orphanAfter(t, ":")
+	first.want(t, orphan, "in doubt")
+	second.share(toDaemon, 0)
+	for until := time.Now().Add(time.Minute); first.judge(orphan) != "ours" && time.Now().Before(until); {
+		time.Sleep(time.Millisecond)
+	}
+	first.want(t, orphan, "ours")
+}
+
+func TestLaterChildOfOneThatLivedThroughAGapIsNotInDoubt(t *testing.T) {
+	r := newRecord(t)
+	parent := exec.Command("sh", "-c", `read -r _; sleep 60 >/dev/null 2>&1 & echo $!`)
+	var out strings.Builder
+	in, _ := parent.StdinPipe()
+	if parent.Stdout = &out; parent.Start() != nil {
+		t.Fatal("cannot start a shell")
+	}
+	r.missing(0)
+	r.stopRing(t)
+	r.missing(0)
+	r.checkLiving()
+	in.Close()
+	err := parent.Wait()
+	r.want(t, named(t, out.String(), err), "ours")
+}
+
+func TestHeirThatGetsNoReportsGivesUpOnASilentPeer(t *testing.T) {
+	old, heir := newRecord(t), &record{rings: rings{size: 3 * os.Getpagesize()}} // which the kernel refuses
+	_, toOld := connection(t)
+	heir.inherit(old.snapshot(), toOld)
+	orphan := orphanAfter(t, ":")
+	for until := time.Now().Add(time.Minute); time.Now().Before(until); time.Sleep(20 * time.Millisecond) {
+		if _, lasting := heir.missing(200 * time.Millisecond); lasting.Hide(orphan, nil, nil) {
+			return
+		}
+	}
+	t.Error("the orphan never comes into doubt")
 }

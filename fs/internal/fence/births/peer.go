@@ -32,7 +32,7 @@ func Save(w io.Writer) error {
 
 // Inherit is Watch for a process that goes on from another's record. The time between
 // the two is a gap, until the other calls Tell. So is any time that the kernel refuses us.
-func Inherit(saved io.Reader, other io.ReadWriter) error {
+func Inherit(saved io.Reader, other io.ReadWriteCloser) error {
 	var p *past
 	if err := json.NewDecoder(saved).Decode(&p); err != nil {
 		return err
@@ -45,21 +45,21 @@ func Inherit(saved io.Reader, other io.ReadWriter) error {
 	return nil
 }
 
-func (r *record) inherit(p *past, other io.ReadWriter) {
+func (r *record) inherit(p *past, other io.ReadWriteCloser) {
 	if p == nil {
 		r.refusal = errors.New("there is no record to inherit")
 		return
 	}
 	r.latest = map[int]*Birth{}
 	r.check() // all before that is a gap
-	r.adopt(*p)
+	r.merge(*p)
 	r.share(other, p.Until)
 }
 
 // Share makes a peer of the process at the other end, until the connection ends.
-func Share(other io.ReadWriter) *Peer { return machine.share(other, shared.Now()) }
+func Share(other io.ReadWriteCloser) *Peer { return machine.share(other, shared.Now()) }
 
-func (r *record) share(other io.ReadWriter, toldUntil time.Duration) *Peer {
+func (r *record) share(other io.ReadWriteCloser, toldUntil time.Duration) *Peer {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	p := &Peer{ours: r, ask: make(chan struct{}, 1), tell: make(chan struct{}, 1), toldUntil: toldUntil, out: json.NewEncoder(other)}
@@ -68,6 +68,7 @@ func (r *record) share(other io.ReadWriter, toldUntil time.Duration) *Peer {
 	go p.speak(ended)
 	go func() {
 		defer close(ended)
+		defer other.Close() // or it could wait for our answer
 		r.listen(p, json.NewDecoder(other))
 	}()
 	return p
@@ -81,13 +82,24 @@ func (r *record) listen(p *Peer, in *json.Decoder) {
 			continue
 		}
 		r.mu.Lock()
-		r.adopt(*theirs)
+		if r.check(); r.merge(*theirs) {
+			r.relay(p)
+		}
 		p.toldUntil = max(p.toldUntil, theirs.Until)
 		r.mu.Unlock()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.peers = slices.DeleteFunc(r.peers, func(other *Peer) bool { return other == p })
+}
+
+// relay passes on what one peer has told. The others may have asked before that.
+func (r *record) relay(from *Peer) {
+	for _, p := range r.peers {
+		if p != from {
+			nudge(p.tell)
+		}
+	}
 }
 
 // speak leaves it to listen to notice a broken connection.

@@ -2,9 +2,11 @@ package births
 
 import (
 	"encoding/binary"
+	"fmt"
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -19,6 +21,16 @@ const ringSize = 128 << 10
 type ring struct {
 	fd     int
 	memory []byte
+	ahead  time.Duration // our clock, of the kernel's
+}
+
+// clockOffset is that of our time namespace, of which reports know nothing.
+func clockOffset() time.Duration {
+	text, _ := os.ReadFile("/proc/self/timens_offsets") // a kernel without it has none
+	_, line, _ := strings.Cut(string(text), "boottime")
+	var seconds, nanoseconds time.Duration
+	_, _ = fmt.Sscan(line, &seconds, &nanoseconds)
+	return seconds*time.Second + nanoseconds
 }
 
 type fork struct {
@@ -40,7 +52,7 @@ func openRing(cpu, size int) (ring, error) {
 	if err != nil {
 		unix.Close(fd)
 	}
-	return ring{fd, memory}, err
+	return ring{fd, memory, clockOffset()}, err
 }
 
 // take returns the forks of processes that came before a time, and makes room for more.
@@ -56,7 +68,7 @@ func (r ring) take(before time.Duration) (forks []fork, last time.Duration, full
 		if order.Uint32(word(0)) != unix.PERF_RECORD_FORK {
 			continue
 		}
-		f := fork{child: int(order.Uint32(word(1))), parent: int(order.Uint32(word(1)[4:])), at: time.Duration(order.Uint64(word(3)))}
+		f := fork{child: int(order.Uint32(word(1))), parent: int(order.Uint32(word(1)[4:])), at: r.ahead + time.Duration(order.Uint64(word(3)))}
 		if f.at >= before {
 			break
 		}

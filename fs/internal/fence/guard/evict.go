@@ -2,6 +2,7 @@ package guard
 
 import (
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
@@ -18,6 +19,8 @@ const evictPause = 500 * time.Millisecond
 func (t *Table) Evict(i int, forced func() bool, log *slog.Logger) {
 	tracker := t.newTracker(holders.Request, " on request", log)
 	defer tracker.Close()
+	var found atomic.Bool // a stop that comes later has to find them anew
+	tracker.Found = func(*holders.Grant) *atomic.Bool { return &found }
 
 	killed := false
 	for began, clearScans := shared.Now(), 0; ; {

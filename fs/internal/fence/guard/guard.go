@@ -123,7 +123,8 @@ func (t *Table) guard(log *slog.Logger, holdersGone func()) error {
 	if tended() {
 		cause = holders.Storage
 	}
-	err := t.StopHolders(context.Background(), Stop{Terminate: t.Begin(cause), Tended: tended, Log: log})
+	patience := max(HeadStart(time.Duration(t.grace.Load())), time.Millisecond)
+	err := t.StopHolders(context.Background(), Stop{Terminate: t.Begin(cause), Tended: tended, Log: log, patience: patience})
 	// A daemon that runs knows better whether holders are left. One that is frozen
 	// may go on, and must not take our exit for a crash.
 	for gone := false; !gone; gone = daemonGone(tick) {

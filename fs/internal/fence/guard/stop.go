@@ -31,13 +31,16 @@ type Stop struct {
 	// Found, if set, is told once of the holders that are waited for.
 	Found func(holders []string)
 	Log   *slog.Logger
+	// patience is the guard's for the daemon's record of births. The daemon waits for the guard's, since that keeps the deadline.
+	patience time.Duration
 }
 
 func (t *Table) newTracker(cause holders.Cause, occasion string, log *slog.Logger) *holders.Tracker {
 	steps := map[unix.Signal]string{unix.SIGTERM: "terminating holders", unix.SIGKILL: "killing holders"}
 	return holders.NewTracker(holders.Scope{
-		Lineage: t.lineage, Blocks: t.blocks, Cause: cause, Daemon: t.daemon, Patience: time.Duration(t.grace.Load()) / 2,
+		Lineage: t.lineage, Blocks: t.blocks, Cause: cause, Daemon: t.daemon,
 		HandedOn: func(g *holders.Grant) *atomic.Bool { return &t.entries[g.Number].handedOn },
+		Found:    func(g *holders.Grant) *atomic.Bool { return &t.entries[g.Number].found },
 		Signalled: func(sig unix.Signal, lease string, names []string) {
 			log.Warn(steps[sig]+occasion, "name", lease, "signal", unix.SignalName(sig), "cause", cause.String(), "holders", names)
 		},
@@ -49,7 +52,7 @@ func (t *Table) newTracker(cause holders.Cause, occasion string, log *slog.Logge
 func (t *Table) StopHolders(ctx context.Context, how Stop) error {
 	s := stopping{Stop: how, table: t, tracker: t.newTracker(holders.Cause(t.cause.Load()), "", how.Log), began: shared.Now()}
 	defer s.tracker.Close()
-	s.tracker.KillIn = t.untilKill
+	s.tracker.KillIn, s.tracker.Patience = t.untilKill, how.patience
 	for clearScans := 0; ctx.Err() == nil; {
 		tended, scanBegan := s.Tended(), shared.Now()
 		if clearScans++; !s.tracker.Scan(t.grants()) {

@@ -121,7 +121,7 @@ func (s *survey) excused(p *sighting, g *Grant) bool {
 	for below, at, steps := p, p, len(s.seen); at != nil && at.cause == 0 && !g.Pending && steps >= 0; below, at, steps = at, s.parent(at), steps-1 {
 		if slices.Contains(g.Takers[:], at.ID) {
 			handedOn := s.HandedOn(g).Load()
-			return !s.settling || at.hasClosed(g, handedOn) && (at == p || handedOn && below.birth != nil && below.birth.Parent.Is(at.ID))
+			return !s.settling || at.hasClosed(g, handedOn) && (at == p || handedOn && below.birth != nil && below.birth.At != 0 && below.birth.Parent.Is(at.ID))
 		} else if !s.settling && at.Parent > 1 && s.seen[at.Parent] == nil {
 			return true // until the settling can tell
 		}

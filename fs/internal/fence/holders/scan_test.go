@@ -23,8 +23,11 @@ func must(t *testing.T, err error) {
 }
 
 func newTracker(t *testing.T, lineage *Lineage) *Tracker {
+	var found atomic.Bool
+	found.Store(true) // or processes that are no test's could be taken for strays
 	tracker := NewTracker(Scope{
-		Lineage: lineage, Cause: Storage, HandedOn: func(*Grant) *atomic.Bool { return new(atomic.Bool) }, Signalled: func(unix.Signal, string, []string) {},
+		Lineage: lineage, Cause: Storage, Signalled: func(unix.Signal, string, []string) {},
+		HandedOn: func(*Grant) *atomic.Bool { return new(atomic.Bool) }, Found: func(*Grant) *atomic.Bool { return &found },
 	})
 	t.Cleanup(tracker.Close)
 	return tracker

@@ -1,13 +1,14 @@
 package holders
 
 import (
+	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/births"
 	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/proc"
+	"golang.org/x/sys/unix"
 )
 
 // A stray may be a holder's orphan although it has no tag: either it has overwritten that,
@@ -20,16 +21,28 @@ type origin struct {
 	limits [len(tagLimits)]uint64 // the hard ones
 }
 
-// originOf returns nil where births tell better.
-func originOf(pid int) *origin {
-	if births.Watch() == nil && !births.Missed(0) {
+// readOrigin returns nil for one that is no holder itself, so long as births tell better.
+func (p *sighting) readOrigin() *origin {
+	if p.tag == 0 && len(p.files) == 0 && births.Watch() == nil && !births.Missed(0) {
 		return nil
 	}
-	o := &origin{cgroup: proc.Cgroup(pid)}
+	o := &origin{cgroup: proc.Cgroup(p.PID)}
 	for i, resource := range tagLimits {
-		o.limits[i] = proc.Limit(pid, resource).Max
+		o.limits[i] = proc.Limit(p.PID, resource).Max
 	}
 	return o
+}
+
+// inService matches the last of a process's cgroups, unless a scope or a slice comes after the service.
+var inService = regexp.MustCompile(`([^\n]*\.service)(/[^.\n]*)?\n$`)
+
+func (o *origin) service() string {
+	if o != nil {
+		if match := inService.FindStringSubmatch(o.cgroup); match != nil {
+			return match[1]
+		}
+	}
+	return ""
 }
 
 // source is a holder as it was first seen.
@@ -42,7 +55,9 @@ type source struct {
 	tagAt int
 	// wasSent says that it has a descriptor, but not that lease's tag.
 	wasSent bool
-	above   map[proc.ID]bool // its ancestors, from the first settling on
+	// vanished says that it stands for holders that had all exited before any scan. Only births tell of it.
+	vanished bool
+	above    map[proc.ID]bool // its ancestors, from the first settling on
 	// until is when it and its strays had all been tagged, or 0.
 	until time.Duration
 }
@@ -56,6 +71,28 @@ func (s *survey) addSource(p *sighting, t *tracked) {
 		src.tagAt = slices.Index(tagLimits[:], p.resource)
 	}
 	s.sources = append(s.sources, src)
+	for _, g := range t.leases {
+		if !t.stray {
+			s.Found(g).Store(true)
+		}
+	}
+}
+
+// addVanished reports whether there is a lease of which no holder has been found. Its loss may be what ended them.
+func (s *survey) addVanished() (added bool) {
+	for _, g := range s.byTag {
+		if s.Found(g).Load() || s.vanished[g.Tag] {
+			continue
+		}
+		src := &source{Process: proc.Process{ID: g.Takers[1]}, birth: births.Of(g.Takers[1]), leases: []*Grant{g}, vanished: true, above: map[proc.ID]bool{}}
+		for b := src.birth; b != nil; b = b.Parent {
+			if s.isAlive(b) {
+				src.above[s.seen[b.PID].ID] = true
+			}
+		}
+		s.sources, s.vanished[g.Tag], added = append(s.sources, src), true, true
+	}
+	return added
 }
 
 // closeSources follows a scan that has missed nobody.
@@ -73,16 +110,17 @@ func (s *survey) strayedFrom(p *sighting) []*Grant {
 	if !s.settling {
 		return nil
 	} else if births.Watch() != nil {
-		return s.suspect(p, func(src *source) bool { return src.looksLikeStarterOf(p) })
+		return s.suspect(p, func(src *source) bool { return src.looksLikeStarterOf(p) || src.vanished && s.hasLoweredLimit(p) })
 	} else if len(s.gaps) == 0 {
 		return nil
 	}
 	leases := s.suspect(p, func(src *source) bool { return s.mayHideDescent(s.lasting, p, src) })
-	// Another's record may yet clear it.
-	if len(leases) == 0 && len(s.suspect(p, func(src *source) bool { return s.mayHideDescent(s.gaps, p, src) })) > 0 {
-		s.blind = true
+	if len(leases) > 0 && p.origin != nil {
+		return leases
 	}
-	return leases
+	// Another's record may yet clear it, or the next look at its cgroup.
+	s.blind = s.blind || len(s.suspect(p, func(src *source) bool { return s.mayHideDescent(s.gaps, p, src) })) > 0
+	return nil
 }
 
 // suspect returns the leases of the sources that fit a process, if it can be their orphan.
@@ -112,10 +150,22 @@ func (src *source) looksLikeStarterOf(p *sighting) bool {
 	return p.origin.cgroup == src.cgroup && (src.until == 0 || p.Started() <= src.until)
 }
 
+// hasLoweredLimit reports whether a process may have overwritten a tag, and has not inherited that limit from its parent.
+func (s *survey) hasLoweredLimit(p *sighting) bool {
+	parent := s.seen[p.Parent]
+	for i := 0; p.origin != nil && i < len(tagLimits); i++ {
+		limit := p.origin.limits[i]
+		if limit != unix.RLIM_INFINITY && !isTag(limit) && parent != nil && parent.origin != nil && limit < parent.origin.limits[i] {
+			return true
+		}
+	}
+	return false
+}
+
 // mayHideDescent is for root's mount. PAM raises limits and changes the cgroup, so those tell
 // little, but only the service manager starts a process in another service.
 func (s *survey) mayHideDescent(gaps births.Gaps, p *sighting, src *source) bool {
-	if src.origin != nil && p.origin != nil && p.origin.cgroup != src.cgroup && strings.HasSuffix(p.origin.cgroup, ".service\n") {
+	if service := p.origin.service(); service != "" && service != src.service() && !src.vanished {
 		return false
 	}
 	gaps = gaps.Since(src.eldest())
@@ -137,7 +187,8 @@ func (src *source) eldest() time.Duration {
 // them adopt orphans, nor which children they have adopted.
 func (s *survey) mayBeAdopted(p *sighting, src *source) bool {
 	parent := s.parent(p)
-	return !src.above[p.ID] && (p.Parent == 1 || parent != nil && src.above[parent.ID])
+	unknown := src.vanished && len(src.above) == 0
+	return !src.above[p.ID] && (p.Parent == 1 || parent != nil && (unknown || src.above[parent.ID]))
 }
 
 func (s *survey) findAncestors(src *source) {

@@ -80,7 +80,7 @@ func (s *survey) look(pid int) bool {
 	if err != nil {
 		return err == unix.EACCES || err == unix.EPERM // hidden from us, and so given no lease
 	}
-	p := &sighting{Process: process, label: labelOf(pid, s.prefix), birth: births.Of(process.ID), origin: originOf(pid)}
+	p := &sighting{Process: process, label: labelOf(pid, s.prefix), birth: births.Of(process.ID)}
 	if !s.hasty || p.tag != 0 || s.hasNamedFile(pid) {
 		p.files, p.readable = s.mounts.Files(pid, nil)
 	}
@@ -88,6 +88,7 @@ func (s *survey) look(pid int) bool {
 		status, err := proc.ReadStatus(pid)
 		p.readable = p.readable && err == nil && status.HasMemory()
 	}
+	p.origin = p.readOrigin()
 	p.at = shared.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -136,21 +137,28 @@ func (s *survey) settle(stuck []int) {
 		}
 	}
 	all := slices.SortedFunc(maps.Values(s.seen), func(a, b *sighting) int { return oldestFirst(a.ID, b.ID) })
-	s.gaps, s.lasting = births.Missing(s.Patience)
+	s.gaps, s.lasting = births.Missing(s.patience())
 	for _, p := range all {
 		p.birth = cmp.Or(births.Of(p.ID), p.birth) // a gap may have been filled since the look
 	}
 	for _, p := range all {
 		s.noteReceivers(p)
 	}
+	s.considerAll(all)
+	if !s.hasty && s.addVanished() {
+		s.considerAll(all)
+	}
+	for _, src := range s.sources {
+		s.findAncestors(src) // while they are alive
+	}
+}
+
+func (s *survey) considerAll(all []*sighting) {
 	for known := -1; known != len(s.tracked); {
 		known = len(s.tracked)
 		for _, p := range all {
 			s.consider(p)
 		}
-	}
-	for _, src := range s.sources {
-		s.findAncestors(src) // while they are alive
 	}
 }
 

@@ -20,11 +20,11 @@ type Scope struct {
 	Cause   Cause
 	// Daemon is never signalled, nor is descent traced from it.
 	Daemon proc.ID
-	// Patience is how long a gap in the record of births is given to be filled.
-	Patience time.Duration
 	// HandedOn is where all who stop a grant's holders note that its descriptor has been
 	// seen in a process other than the Takers. Their signals remove that evidence.
 	HandedOn func(*Grant) *atomic.Bool
+	// Found is where they note that they have found one of them, and so see to its strays.
+	Found func(*Grant) *atomic.Bool
 	// Signalled is told of the holders of each lease that have had a signal.
 	Signalled func(sig unix.Signal, lease string, holders []string)
 }
@@ -37,6 +37,8 @@ type Tracker struct {
 	Resting bool
 	// KillIn, if set, is the time until SIGKILL is due, which no scan may put off.
 	KillIn func() time.Duration
+	// Patience, if set, is how long a gap in the record of births has to be filled once SIGKILL is due.
+	Patience time.Duration
 
 	scanner   scanner
 	self      int
@@ -49,6 +51,7 @@ type Tracker struct {
 	blocked   map[File]int // for how many sure scans no holder has had each
 	unlogged  map[unix.Signal][]*tracked
 	sources   []*source
+	vanished  map[Tag]bool       // the leases that have such a source
 	receivers map[int][]receiver // by PID
 }
 
@@ -68,6 +71,7 @@ func NewTracker(s Scope) *Tracker {
 	return &Tracker{
 		Scope: s, self: unix.Getpid(), tracked: map[int]*tracked{}, departed: map[int]*tracked{},
 		entries: map[Tag]entry{}, blocked: map[File]int{}, receivers: map[int][]receiver{}, unlogged: map[unix.Signal][]*tracked{},
+		vanished: map[Tag]bool{},
 	}
 }
 
@@ -167,6 +171,13 @@ func (t *Tracker) Signal(sig unix.Signal) bool {
 }
 
 func oldestFirst(a, b proc.ID) int { return cmp.Or(cmp.Compare(a.Start, b.Start), a.PID-b.PID) }
+
+func (t *Tracker) patience() time.Duration {
+	if t.Patience == 0 || t.KillIn() > 0 {
+		return shared.Now() // all the time there has been
+	}
+	return t.Patience
+}
 
 // killIfDue is for the middle of a scan. The first is left to finish, since SIGTERM follows it.
 func (t *Tracker) killIfDue() {
