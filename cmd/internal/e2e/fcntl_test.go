@@ -391,6 +391,13 @@ func TestFcntlLocksOnARemovedFileAndItsSuccessorAreApart(t *testing.T) {
 			s.a.do("lockf(f, UN, 1, 1)")
 			s.wantLease("free")
 		},
+		"each unlocks its own": func(s scene) {
+			s.distant.do("lockf(f, EX); lockf(f, UN)")
+			s.a.do("g = rw(path); lockf(f, EX, 1, 0); lockf(g, EX, 1, 1); lockf(g, UN, 1, 1)")
+			s.wantLease("exclusive")
+			s.a.do("lockf(f, UN, 1, 0)")
+			s.wantLease("free")
+		},
 		"in the stronger mode": func(s scene) {
 			s.a.do("unlink(path); g = rw(path); lockf(f, EX); lockf(g, SH)")
 			s.wantLease("exclusive")
@@ -408,4 +415,17 @@ func TestFcntlLocksOnARemovedFileAndItsSuccessorAreApart(t *testing.T) {
 			s.distant.granted()
 		},
 	})
+}
+
+func TestFcntlLockOutlastsACloseFromBeforeADeadHostsHold(t *testing.T) {
+	playScenes(t, map[string]func(scene){"r": func(s scene) {
+		s.local.do("close(f)")
+		s.distant.do("lockf(f, EX); unlink(path)")
+		s.a.block("lockf(f, EX)")
+		s.there.Signal(syscall.SIGKILL)
+		s.a.granted()
+		s.a.do("g = rw(path); lockf(g, EX); close(f)")
+		outlastPolls()
+		s.local.want("flock(rw(path), EX|NB)", "EAGAIN")
+	}})
 }

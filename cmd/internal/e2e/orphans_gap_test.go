@@ -66,3 +66,9 @@ JOB
 		freeze $daemon; kill -9 $guard $daemon; gone $guard $daemon; umount -l mnt
 		"$LEASEFS" mount --io-timeout 20 --log-file log leases.img mnt; flock mnt/jobs/r true`, "before\ntaker\n")
 }
+
+func TestGuardStopsSuchOrphansThoughANewMountHasStoppedTheirHolders(t *testing.T) {
+	wantSurvivors(t, gapMachine+`freeze $daemon; freeze $guard; burst; touch go; named dies-reset dies-retired
+		kill -9 $daemon; gone $daemon; umount -l mnt; "$LEASEFS" mount --io-timeout 20 --log-file log leases.img mnt &
+		gone $(pid_of dies-a) $(pid_of dies-b); kill -CONT $guard; gone $guard`, "before\n")
+}

@@ -143,3 +143,12 @@ with open("a", "w"):
 		[2]string{"strangers", `orphan strangers`},
 	)
 }
+
+func TestUsersMountSparesALimitedBystanderOfAHolderWithTwoKindsOfLock(t *testing.T) {
+	onUserMount(t,
+		[2]string{"dies-holder", `exec python3 -uc '
+import fcntl, os, time
+a, b = open("a", "w"), open(".flock/b", "w"); fcntl.lockf(b, fcntl.LOCK_EX); print("dies-holder", os.getpid()); time.sleep(200)'`},
+		[2]string{"limited", `( ulimit -m 4000000; echo limited $BASHPID; exec sleep 600 ); :`},
+	)
+}

@@ -3,7 +3,6 @@ package session
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -71,9 +70,8 @@ func (f *File) UnlockRange(ctx context.Context, c RangeCall) error {
 	return nil
 }
 
-// beginTurn waits for the owner's other calls, and returns its rangesOf a file. Without
-// wait, it does not wait for one that waits for a holder.
-func (o *owner) beginTurn(ctx context.Context, f *File, wait bool) (own, others ranges, err error) {
+// beginTurn waits for the owner's other calls. Without wait, it does not wait for one that waits for a holder.
+func (o *owner) beginTurn(ctx context.Context, wait bool) error {
 	var poll <-chan time.Time
 	for mine := false; !mine; {
 		select {
@@ -83,7 +81,7 @@ func (o *owner) beginTurn(ctx context.Context, f *File, wait bool) (own, others 
 		default:
 		}
 		if !wait && o.file.waiting.Load() && o.file.holding.Load() == nil {
-			return nil, nil, ErrWouldWait
+			return ErrWouldWait
 		} else if !wait {
 			poll = time.After(turnPoll)
 		}
@@ -92,31 +90,30 @@ func (o *owner) beginTurn(ctx context.Context, f *File, wait bool) (own, others 
 			mine = true
 		case <-poll:
 		case <-ctx.Done():
-			return nil, nil, context.Cause(ctx)
+			return context.Cause(ctx)
 		}
 	}
-	t := &o.file.space.owners
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	if o.hasEnded() {
 		o.endTurn()
-		return nil, nil, errOwnerEnded
+		return errOwnerEnded
 	}
-	own, others = o.rangesOf(f)
-	return own, others, nil
+	return nil
 }
 
 func (o *owner) endTurn() { <-o.turn }
 
 // lock waits for a lease that the owner does not have, but not for an upgrade.
 func (o *owner) lock(ctx context.Context, through *File, c RangeCall, m Mode, wait bool) (Receipt, error) {
-	was, others, err := o.beginTurn(ctx, through, wait)
-	if err != nil {
+	if err := o.beginTurn(ctx, wait); err != nil {
 		return nil, err
 	}
 	defer o.endTurn()
-	now, s := was.with(c.Range, m), through.space
-	if len(now) > maxRanges {
+	s := through.space
+	s.owners.mu.Lock()
+	own, others := o.without(through, c.Range)
+	s.owners.mu.Unlock()
+	now := own.with(c.Range, m)
+	if len(now)+len(others) > maxRanges {
 		return nil, errTooManyRanges
 	}
 	receipt, err := o.file.lock(ctx, c.Thread, append(others, now...).mode(), wait, keepShare)
@@ -135,26 +132,28 @@ func (o *owner) lock(ctx context.Context, through *File, c RangeCall, m Mode, wa
 	if o.perProcess && len(o.locks) == 0 {
 		go s.owners.watch(s.mount.Conn.Context(), o)
 	}
-	maps.DeleteFunc(o.locks, func(id identity, _ *fileLocks) bool { return through.identity.reaches(id) })
+	o.drop(through, c.Range)
 	o.locks[through.identity] = l
 	return receipt, nil
 }
 
-func (o *owner) unlock(ctx context.Context, through *File, c RangeCall) error {
-	was, others, err := o.beginTurn(ctx, through, false)
-	if err != nil {
+func (o *owner) unlock(ctx context.Context, through *File, c RangeCall) (err error) {
+	if err := o.beginTurn(ctx, false); err != nil {
 		return err
 	}
 	defer o.endTurn()
-	now, t := was.without(c.Range), &o.file.space.owners
+	t := &o.file.space.owners
+	t.mu.Lock()
+	was, now := o.locked(), slices.Concat(o.without(through, c.Range))
+	t.mu.Unlock()
 	switch {
 	case len(was) == 0:
 		return nil
 	case len(now) > maxRanges:
 		return errTooManyRanges
-	case len(now)+len(others) == 0:
+	case len(now) == 0:
 		err = o.file.unlock(ctx, c.Thread)
-	case now.mode() != was.mode() && others.mode() == Shared:
+	case now.mode() != was.mode():
 		_, err = o.file.lock(ctx, c.Thread, Shared, false, keepShare)
 	}
 	t.mu.Lock()
@@ -163,12 +162,7 @@ func (o *owner) unlock(ctx context.Context, through *File, c RangeCall) error {
 		o.file.use.byOpen = false
 		t.end(o)
 	} else if err == nil {
-		maps.DeleteFunc(o.locks, func(id identity, l *fileLocks) bool {
-			if through.identity.reaches(id) {
-				l.ranges = l.ranges.without(c.Range)
-			}
-			return len(l.ranges) == 0
-		})
+		o.drop(through, c.Range)
 	}
 	return err
 }
@@ -258,8 +252,7 @@ func (t *ownerTable) lookUp(f *File, id uint64, process proc.ID) (own *holding, 
 	case !f.use.byOpen:
 		return nil, nil
 	case other != nil:
-		locked, _ := other.rangesOf(f)
-		return nil, &Rival{locked.mode(), other.process.PID}
+		return nil, &Rival{other.locked().mode(), other.process.PID}
 	}
 	return f.holding.Load(), nil
 }

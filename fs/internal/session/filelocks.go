@@ -1,6 +1,7 @@
 package session
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
@@ -26,6 +27,39 @@ type fileLocks struct {
 	// count: it may have gone unseen, and the process has been told since that it holds.
 	kept    *proc.Kept
 	closers []*File // its lock came through the first, and it has opened the others since
+}
+
+// locked needs the table's lock, as do the next two. It returns the ranges on all of the name's files.
+func (o *owner) locked() (all ranges) {
+	for _, l := range o.locks {
+		all = append(all, l.ranges...)
+	}
+	return all
+}
+
+// without returns what an unlock through a description would leave, of its own file and of the others.
+func (o *owner) without(f *File, r Range) (own, others ranges) {
+	for id, l := range o.locks {
+		switch {
+		case id == f.identity:
+			own = l.ranges.without(r)
+		case f.identity.reaches(id):
+			others = append(others, l.ranges.without(r)...)
+		default:
+			others = append(others, l.ranges...)
+		}
+	}
+	return own, others
+}
+
+// drop is that unlock.
+func (o *owner) drop(f *File, r Range) {
+	maps.DeleteFunc(o.locks, func(id identity, l *fileLocks) bool {
+		if f.identity.reaches(id) {
+			l.ranges = l.ranges.without(r)
+		}
+		return len(l.ranges) == 0
+	})
 }
 
 // list gives a new description its identity.

@@ -33,18 +33,6 @@ type owner struct {
 
 func (o *owner) borrows() bool { return !o.file.personal }
 
-// rangesOf needs the table's lock. It returns those that a description reaches, and the others.
-func (o *owner) rangesOf(f *File) (own, others ranges) {
-	for id, l := range o.locks {
-		if f.identity.reaches(id) {
-			own = own.union(l.ranges)
-		} else {
-			others = append(others, l.ranges...)
-		}
-	}
-	return own, others
-}
-
 func (o *owner) hasEnded() bool {
 	select {
 	case <-o.ended:

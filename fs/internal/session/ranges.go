@@ -9,7 +9,7 @@ import (
 // Range is the bytes from First to Last.
 type Range struct{ First, Last uint64 }
 
-// maxRanges is for one owner of one file. Each costs locked memory.
+// maxRanges is for one owner. Each costs locked memory.
 const maxRanges = 1024
 
 var errTooManyRanges = errors.New("the caller has locked too many separate ranges")
@@ -47,21 +47,6 @@ func (all ranges) with(r Range, m Mode) (joined ranges) {
 		}
 	}
 	return joined
-}
-
-// union has each byte in the stronger of its modes.
-func (all ranges) union(more ranges) (both ranges) {
-	if len(all) == 0 {
-		return more
-	}
-	for _, m := range []Mode{Shared, Exclusive} {
-		for _, l := range slices.Concat(all, more) {
-			if l.mode == m {
-				both = both.with(l.Range, m)
-			}
-		}
-	}
-	return both
 }
 
 // mode is how the lease must be held for them.

@@ -2,7 +2,6 @@ package session
 
 import (
 	"math/rand/v2"
-	"slices"
 	"testing"
 )
 
@@ -39,13 +38,5 @@ func TestRangesAgreeWithAMapOfBytes(t *testing.T) {
 		if got != want || len(all) != runs {
 			t.Fatalf("step %d: got %v, want %v in %d ranges", step, all, want, runs)
 		}
-	}
-}
-
-func TestUnionKeepsTheStrongerMode(t *testing.T) {
-	a, b := ranges{}.with(Range{0, 5}, Shared).with(Range{8, 9}, Exclusive), ranges{}.with(Range{2, 3}, Exclusive).with(Range{6, 9}, Shared)
-	want := ranges{{Range{0, 1}, Shared}, {Range{2, 3}, Exclusive}, {Range{4, 7}, Shared}, {Range{8, 9}, Exclusive}}
-	if !slices.Equal(a.union(b), want) || !slices.Equal(b.union(a), want) {
-		t.Errorf("got %v and %v, want %v", a.union(b), b.union(a), want)
 	}
 }

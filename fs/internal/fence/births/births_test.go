@@ -84,3 +84,15 @@ func TestRecordGoesOnFromAnothersPast(t *testing.T) {
 		}
 	}
 }
+
+func TestMergeKeepsApartTwoBirthsThatShareAPID(t *testing.T) {
+	own, other := &record{latest: map[int]*Birth{}, gaps: Gaps{{1, 2}}}, &record{latest: map[int]*Birth{}}
+	for i, r := range []*record{own, other} {
+		at := time.Duration(100 + i)
+		r.addAll([]fork{{10, 5, at}, {5, 6, at + 10}, {20, 5, at + 20}, {5, 7, at + 30}})
+	}
+	own.merge(past{Until: time.Second, Births: other.list()})
+	if first, second := own.latest[6].Parent.Parent.PID, own.latest[7].Parent.Parent.PID; first != 10 || second != 20 {
+		t.Errorf("the grandparents are %d and %d", first, second)
+	}
+}

@@ -18,6 +18,7 @@ type past struct {
 type listed struct {
 	PID, Parent                int // -1 for none
 	At, Met, Checked, ParentAt time.Duration
+	theirs                     bool
 }
 
 // list leaves out those that only their children's forks tell of.
@@ -30,7 +31,7 @@ func (r *record) list() (all []listed) {
 		}
 		done[b] = true
 		add(b.Parent)
-		l := listed{b.PID, -1, b.At, b.met, b.checked, b.At}
+		l := listed{PID: b.PID, Parent: -1, At: b.At, Met: b.met, Checked: b.checked, ParentAt: b.At}
 		if b.Parent != nil {
 			l.Parent = b.Parent.PID
 		} else if !b.listed {
@@ -54,7 +55,11 @@ func (r *record) merge(p past) (filled bool) {
 		return false
 	}
 	// A parent in one may have been born in the other's gap, so every birth finds its parent anew.
-	all := append(r.list(), p.Births...)
+	all := r.list()
+	for _, l := range p.Births {
+		l.theirs = true
+		all = append(all, l)
+	}
 	slices.SortStableFunc(all, func(a, b listed) int { return cmp.Compare(a.At, b.At) })
 	byPID := map[int][]*Birth{}
 	r.gaps, r.latest = gaps, map[int]*Birth{}
@@ -73,13 +78,20 @@ func (r *record) merge(p past) (filled bool) {
 		}
 		return keep(&Birth{PID: l.Parent, met: l.At})
 	}
+	unpaired := map[int]listed{} // the latest with each PID, until the other record has told of it too
 	for _, l := range all {
-		// The two date a fork slightly differently.
-		if b := r.latest[l.PID]; b != nil && (b.At == 0) == (l.At == 0) && l.At-b.At < forkTime {
-			b.checked = max(b.checked, l.Checked)
+		if first, ok := unpaired[l.PID]; ok && l.repeats(first) {
+			r.latest[l.PID].checked = max(first.Checked, l.Checked)
+			delete(unpaired, l.PID)
 		} else {
 			keep(childOf(parentOf(l), Birth{PID: l.PID, At: l.At, met: l.Met, checked: l.Checked, listed: l.At == 0}))
+			unpaired[l.PID] = l
 		}
 	}
 	return true
+}
+
+// repeats allows for two records to date a fork slightly differently.
+func (l listed) repeats(first listed) bool {
+	return l.theirs != first.theirs && l.Parent == first.Parent && (l.At == 0) == (first.At == 0) && l.At-first.At < forkTime
 }

@@ -19,8 +19,8 @@ const evictPause = 500 * time.Millisecond
 func (t *Table) Evict(i int, forced func() bool, log *slog.Logger) {
 	tracker := t.newTracker(holders.Request, " on request", log)
 	defer tracker.Close()
-	var found atomic.Bool // a stop that comes later has to find them anew
-	tracker.Found = func(*holders.Grant) *atomic.Bool { return &found }
+	var service atomic.Uint32 // a stop that comes later has to find them anew
+	tracker.Service = func(*holders.Grant) *atomic.Uint32 { return &service }
 
 	killed := false
 	for began, clearScans := shared.Now(), 0; ; {

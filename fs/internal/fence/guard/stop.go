@@ -40,7 +40,7 @@ func (t *Table) newTracker(cause holders.Cause, occasion string, log *slog.Logge
 	return holders.NewTracker(holders.Scope{
 		Lineage: t.lineage, Blocks: t.blocks, Cause: cause, Daemon: t.daemon,
 		HandedOn: func(g *holders.Grant) *atomic.Bool { return &t.entries[g.Number].handedOn },
-		Found:    func(g *holders.Grant) *atomic.Bool { return &t.entries[g.Number].found },
+		Service:  func(g *holders.Grant) *atomic.Uint32 { return &t.entries[g.Number].service },
 		Signalled: func(sig unix.Signal, lease string, names []string) {
 			log.Warn(steps[sig]+occasion, "name", lease, "signal", unix.SignalName(sig), "cause", cause.String(), "holders", names)
 		},

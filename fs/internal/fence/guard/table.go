@@ -62,7 +62,7 @@ type entry struct {
 	pending  atomic.Bool
 	closed   atomic.Bool
 	handedOn atomic.Bool
-	found    atomic.Bool
+	service  atomic.Uint32
 	grant    holders.Grant
 }
 
@@ -214,7 +214,7 @@ func (t *Table) Add(g holders.Grant) (_ int, err error) {
 	g.Number = i
 	e.grant = g
 	e.handedOn.Store(false)
-	e.found.Store(false)
+	e.service.Store(0)
 	e.pending.Store(true)
 	e.closed.Store(false)
 	e.version.Add(1)

@@ -2,7 +2,6 @@ package holders
 
 import (
 	"cmp"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -212,82 +211,4 @@ func (s *survey) grantsOn(f proc.File) []*Grant {
 		return s.byName[f.Name]
 	}
 	return s.byFile[File{f.Device, f.Inode}]
-}
-
-// record tracks a holder, and tags it so that its orphans are found too.
-func (s *survey) record(p *sighting, leases []*Grant, permitted bool, missing []Tag) {
-	t := s.tracked[p.PID]
-	if s.met = true; t == nil {
-		pidfd, err := p.open(s.prefix)
-		if err != nil {
-			s.blind = s.blind || err != unix.ESRCH
-			return
-		}
-		slices.SortFunc(leases, func(a, b *Grant) int { return cmp.Compare(a.Tag, b.Tag) })
-		t = &tracked{Process: p.Process, pidfd: pidfd, leases: slices.Compact(leases), stray: p.stray, open: map[File]bool{}}
-		t.untagged = !s.showsTag(p, t.leases)
-		s.tracked[p.PID] = t
-		s.addSource(p, t)
-	}
-	if t.permitted = t.permitted || permitted; !t.permitted {
-		return
-	}
-	// Without a tag it is still followed from scan to scan, so errors are ignored.
-	has := s.trace(p.tag).tags
-	if missing = slices.DeleteFunc(missing, func(tag Tag) bool { return tag == 0 || has[tag] }); len(missing) > 0 &&
-		slices.ContainsFunc(s.Lineage.nearest(nil, missing...), func(tag Tag) bool { return !has[tag] }) && p.resource >= 0 {
-		_ = s.Lineage.extend(p.PID, p.label, s.Cause, missing...)
-		p.label = labelOf(p.PID, s.prefix)
-	} else if p.tag != 0 && p.cause == 0 && !s.Resting {
-		_ = s.Lineage.apply(p.PID, p.label, p.tag, s.Cause)
-		p.cause = s.Cause
-	}
-	s.blockOthers(p, t)
-	if s.killing {
-		s.signal(t, unix.SIGKILL)
-	} else if p.Start != 0 && p.Started()+proc.Tick <= s.warnedAt {
-		s.signal(t, unix.SIGTERM)
-	}
-}
-
-// showsTag reports whether a holder's tag accounts for it. That of another sharer of the lease will do.
-func (s *survey) showsTag(p *sighting, leases []*Grant) bool {
-	found := s.trace(p.tag)
-	return len(found.ours)+len(found.elderOf) > 0 || s.takers[p.PID] != nil ||
-		slices.ContainsFunc(leases, func(g *Grant) bool { return slices.Contains(found.others, g.File) })
-}
-
-var errChanged = errors.New("it may be another process by now")
-
-// open returns a pidfd. The start time would tell for sure that the PID has not been
-// reused since the look, but reading that can hang.
-func (p *sighting) open(prefix uint64) (int, error) {
-	pidfd, err := openProcess(p.PID)
-	if err != nil || p.tag != 0 && labelOf(p.PID, prefix).tag == p.tag {
-		return pidfd, err
-	}
-	if status, _ := proc.ReadStatus(p.PID); status.Process().Parent != p.Parent {
-		unix.Close(pidfd)
-		return -1, errChanged
-	}
-	return pidfd, nil
-}
-
-// blockOthers keeps a holder's other leases from being released.
-func (s *survey) blockOthers(p *sighting, t *tracked) {
-	for _, f := range s.trace(p.tag).others {
-		s.block(f)
-	}
-	// No tag tells of a descriptor that was received, so its holder's children are told here.
-	for _, f := range p.files {
-		if file := (File{f.Device, f.Inode}); f.Device != 0 && ShowsHolder(f.Inode, f.Flags) && s.byFile[file] == nil && !s.Resting {
-			t.open[file] = true
-		}
-	}
-	if parent := s.parent(p); parent != nil && s.tracked[parent.PID] != nil {
-		maps.Copy(t.open, s.tracked[parent.PID].open)
-	}
-	for f := range t.open {
-		s.block(f)
-	}
 }

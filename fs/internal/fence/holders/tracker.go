@@ -23,8 +23,8 @@ type Scope struct {
 	// HandedOn is where all who stop a grant's holders note that its descriptor has been
 	// seen in a process other than the Takers. Their signals remove that evidence.
 	HandedOn func(*Grant) *atomic.Bool
-	// Found is where they note that they have found one of them, and so see to its strays.
-	Found func(*Grant) *atomic.Bool
+	// Service is where they note a checksum of the service of the first holder that they find. It is 0 until then.
+	Service func(*Grant) *atomic.Uint32
 	// Signalled is told of the holders of each lease that have had a signal.
 	Signalled func(sig unix.Signal, lease string, holders []string)
 }
@@ -51,7 +51,7 @@ type Tracker struct {
 	blocked   map[File]int // for how many sure scans no holder has had each
 	unlogged  map[unix.Signal][]*tracked
 	sources   []*source
-	vanished  map[Tag]bool       // the leases that have such a source
+	sourced   map[Tag]bool       // the leases that have had one
 	receivers map[int][]receiver // by PID
 }
 
@@ -63,6 +63,7 @@ type tracked struct {
 	permitted bool          // it may be signalled
 	untagged  bool          // when it was found
 	stray     bool
+	source    *source     // or nil
 	had       unix.Signal // the last
 }
 
@@ -71,7 +72,7 @@ func NewTracker(s Scope) *Tracker {
 	return &Tracker{
 		Scope: s, self: unix.Getpid(), tracked: map[int]*tracked{}, departed: map[int]*tracked{},
 		entries: map[Tag]entry{}, blocked: map[File]int{}, receivers: map[int][]receiver{}, unlogged: map[unix.Signal][]*tracked{},
-		vanished: map[Tag]bool{},
+		sourced: map[Tag]bool{},
 	}
 }
 

@@ -26,9 +26,15 @@ func (c *Claim) LastToken() uint64 {
 	return c.found.Highest(func(b store.Block) uint64 { return b.Granted })
 }
 
-// PreviousToken is LastToken within the resource's life.
+// PreviousToken is LastToken within the resource's life, or that of a dead host's hold that ours has overtaken.
 func (c *Claim) PreviousToken() uint64 {
-	if last := c.LastToken(); last > c.Life {
+	last := c.found.Highest(func(b store.Block) uint64 {
+		if b.Mode == layout.Exclusive && b.Slot != c.member.Own.Slot {
+			return b.Ballot
+		}
+		return b.Granted
+	})
+	if last > c.Life {
 		return last
 	}
 	return 0
