@@ -64,7 +64,7 @@ func TestNewMountStopsTheOrphanThatATakerHasAdopted(t *testing.T) {
 JOB
 		)"; named dies-orphan dies-job dies-own taker
 		freeze $daemon; kill -9 $guard $daemon; gone $guard $daemon; umount -l mnt
-		"$LEASEFS" mount --io-timeout 20 --log-file log leases.img mnt; flock mnt/jobs/r true`, "before\ntaker\n")
+		"$LEASEFS" mount --io-timeout 1 --log-file log leases.img mnt`, "before\ntaker\n")
 }
 
 func TestGuardStopsSuchOrphansThoughANewMountHasStoppedTheirHolders(t *testing.T) {
