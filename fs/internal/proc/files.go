@@ -161,7 +161,17 @@ func tables(pid int) (tids []int, all bool) {
 
 func sameTable(a, b int) bool {
 	const kcmpFiles = 2
-	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(a), uintptr(b), kcmpFiles, 0, 0, 0)
+	return kcmpEqual(a, b, kcmpFiles, 0, 0)
+}
+
+// isCopy reports whether two of a thread's descriptors are of one description.
+func isCopy(tid, a, b int) bool {
+	const kcmpFile = 0
+	return a == b || kcmpEqual(tid, tid, kcmpFile, a, b)
+}
+
+func kcmpEqual(tidA, tidB, kind, a, b int) bool {
+	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(tidA), uintptr(tidB), uintptr(kind), uintptr(a), uintptr(b), 0)
 	return errno == 0 && order == 0
 }
 

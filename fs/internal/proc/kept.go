@@ -36,12 +36,6 @@ func (k *Kept) OnlyInCall() {
 	k.files = slices.DeleteFunc(k.files, func(f File) bool { return err != nil || !isCopy(k.tid, f.number, int(int32(args[0]))) })
 }
 
-func isCopy(tid, a, b int) bool {
-	const kcmpFile = 0
-	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(tid), uintptr(tid), kcmpFile, uintptr(a), uintptr(b), 0)
-	return a == b || errno == 0 && order == 0
-}
-
 // SharedWith reports whether a thread is known to use the same table of descriptors.
 func (k *Kept) SharedWith(tid int) bool {
 	pid, err := PIDOf(tid)

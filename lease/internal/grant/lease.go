@@ -69,7 +69,7 @@ func (l *Lease) PreviousToken() uint64 {
 	q := l.host.queues
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return min(l.previous, l.token)
+	return min(l.previous, l.token) // 0 once it is shared
 }
 
 // whileHeld runs fn in its turn at the disk, if the lease is still good then.

@@ -22,7 +22,9 @@ const (
 	// maxDepth bounds the memory for a process that forks and exits over and over.
 	maxDepth = 128
 	// sweepEvery is how many births are worth a look for those that have exited.
-	sweepEvery, mostUnswept = 4096, 16 * 4096
+	sweepEvery = 4096
+	// mostUnswept bounds the memory while a peer has yet to answer.
+	mostUnswept = 16 * sweepEvery
 	// forkTime is ample for a fork, which is reported at its end and dated in /proc by its start.
 	forkTime = time.Second
 	// checkEvery is how long a processor that has come online can go unwatched.
@@ -53,12 +55,17 @@ func (b *Birth) Same(other *Birth) bool {
 
 // Watch begins the record, which lasts as long as this process. It returns why there is none.
 func Watch() error {
-	machine.once.Do(func() {
-		if machine.begin(); machine.refusal == nil {
-			go machine.follow()
+	machine.start(machine.begin)
+	return machine.refusal
+}
+
+// start does nothing after the first time.
+func (r *record) start(begin func()) {
+	r.once.Do(func() {
+		if begin(); r.refusal == nil {
+			go r.follow()
 		}
 	})
-	return machine.refusal
 }
 
 // Of returns a process's birth, or nil if that is not known.

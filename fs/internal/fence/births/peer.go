@@ -37,11 +37,7 @@ func Inherit(saved io.Reader, other io.ReadWriteCloser) error {
 	if err := json.NewDecoder(saved).Decode(&p); err != nil {
 		return err
 	}
-	machine.once.Do(func() {
-		if machine.inherit(p, other); machine.refusal == nil {
-			go machine.follow()
-		}
-	})
+	machine.start(func() { machine.inherit(p, other) })
 	return nil
 }
 

@@ -3,7 +3,7 @@
 // At a grant the taker gets a tag, which all that it starts from then on inherits.
 // A holder is a process that has the tag or the descriptor, descends from one that
 // does, or was started by one since the grant. Where the kernel keeps no record of
-// births for us, elders.go and strays.go make up for it.
+// births for us, or that has a gap, elders.go and strays.go (with sources.go) make up for it.
 //
 // It works from /proc and package births, and never touches the mount or the storage.
 package holders
