@@ -219,9 +219,12 @@ func TestBadAreasSpoilNothingElse(t *testing.T) {
 	h.AwaitLog("since its index is damaged")
 
 	// A second claim that comes later counts too, and each lasts only while it stands.
-	layOut(t, dir, `resource s twice a 6 -z 1; resource s r5 f; rm c; resource twin r d 1; space lost g`)
+	layOut(t, dir, `resource s twice a 6 -z 1; resource s r5 f; rm c; resource twin r d 1`)
 	inMount(t, h, `ls s; flock -n s/twice true && echo locked; flock -n s/r5 true`).Want(71, "locked")
-	inMount(t, h, `flock -n twin/r flock -n lost/orphan true`).Want(0)
+	inMount(t, h, `flock -n twin/r true`).Want(0)
+	// What an ls of one lockspace finds holds for the others too.
+	layOut(t, dir, `space lost g`)
+	inMount(t, h, `ls s; flock -n lost/orphan true`).Want(0)
 	layOut(t, dir, `cp d d.bak`)
 	inMount(t, h, `ls; flock -n twin/r true`).Want(71)
 }

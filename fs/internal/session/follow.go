@@ -77,11 +77,16 @@ func (all *Spaces) Rescan() {
 // Lookup is Named, but asks the storage first.
 func (all *Spaces) Lookup(name string) *Space {
 	s := all.Named(name)
-	if tree.IsLegal(name) && (s == nil || s.hasGone()) {
+	if tree.IsLegal(name) && (s == nil || all.isReplaced(s) || s.hasGone()) {
 		all.Rescan()
 		s = all.Named(name)
 	}
 	return s
+}
+
+// isReplaced tells of a scan that has not been followed yet, such as that of another lockspace's listing.
+func (all *Spaces) isReplaced(s *Space) bool {
+	return all.discovery.Storage != nil && !slices.Contains(all.discovery.Storage.Lockspaces(), s.Lockspace)
 }
 
 // Editable reports whether Create and Remove may be called.
