@@ -41,6 +41,9 @@ type ResourceStatus struct {
 	Pins  []Pin
 	// Modified is when it was made, or as [Host.Touch] has said. It is zero if the format does not tell.
 	Modified time.Time
+	// Made tells apart the resources that have had the name: it is higher for each that leasefs
+	// has made, and after [Lease.Remake].
+	Made uint64
 }
 
 // Holder is one host's hold on a resource.
@@ -72,7 +75,7 @@ func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 	if err != nil {
 		return ResourceStatus{}, err
 	}
-	s := ResourceStatus{Leader: fields(found.Leader), State: Free, Problem: found.Problem, Slots: found.Slots, Modified: found.Modified}
+	s := ResourceStatus{Leader: fields(found.Leader), State: Free, Problem: found.Problem, Slots: found.Slots, Modified: found.Modified, Made: found.Made}
 	for _, h := range found.Holds {
 		s.Holders = append(s.Holders, Holder{int(h.Host), h.Generation, Liveness(h.Liveness), h.HostName, h.PID, h.Command, h.Note, h.Slots})
 		s.HeldFor, s.State = max(s.HeldFor, h.HeldFor), s.State.with(h.Shared, h.Liveness.Gone())

@@ -32,9 +32,12 @@ func (l *Lease) Resource() Resource { return Resource{l.grant.Resource()} }
 // grant of a resource's name, on any host, has a higher one than all before it.
 func (l *Lease) Token() uint64 { return l.grant.Token() }
 
-// PreviousToken returns what the leader record had as its lver before this exclusive grant, or 0
-// while the lease is shared. If that is a token of yours, no exclusive hold has been released since.
-func (l *Lease) PreviousToken() uint64 { return l.grant.PreviousToken() }
+// Made returns [ResourceStatus].Made with no I/O, or 0 while the lease is shared.
+func (l *Lease) Made() uint64 { return l.grant.Made() }
+
+// Remake raises [ResourceStatus].Made to the token, as if the resource had been deleted and
+// made again. It is for an exclusive holder that means to call [Lease.Delete], which may not show.
+func (l *Lease) Remake() error { return l.grant.Remake() }
 
 // SetNote replaces the text, at most [MaxNote] bytes, that other hosts see
 // beside this hold. Of the sharers on one host, they see the last to set one.

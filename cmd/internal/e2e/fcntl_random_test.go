@@ -43,7 +43,7 @@ func playRandomCalls(s scene, random *rand.Rand, steps int) {
 	var open []int
 	pick := func() int { return open[random.IntN(len(open))] }
 	span := func() string { return []string{"0, 0", "1, 0", "1, 1", "2, 0"}[random.IntN(4)] }
-	named := false
+	named, reopened := false, false
 	for step := range steps {
 		switch n := random.IntN(20); {
 		case len(open) == 0 || n < 3:
@@ -52,7 +52,7 @@ func playRandomCalls(s scene, random *rand.Rand, steps int) {
 		case n < 4 && step%2 == 0:
 			s.local.do("close(rw(path))") // a removed file opens only while it has a successor
 			both("d[%d] = open('/dev/fd/' + str(d[%d]), O_RDWR)", step, pick())
-			open = append(open, step)
+			open, reopened = append(open, step), true
 		case n < 4:
 			both("d[%d] = dup(d[%d])", step, pick())
 			open = append(open, step)
@@ -65,7 +65,10 @@ func playRandomCalls(s scene, random *rand.Rand, steps int) {
 		case n < 14:
 			both("lockf(d[%d], %s|NB, %s)", pick(), []string{"SH", "EX"}[n%2], span())
 		case n < 17:
-			both("lockf(d[%d], UN, %s)", pick(), span())
+			calls = append(calls, fmt.Sprintf("lockf(d[%d], UN, %s)", pick(), span()))
+			if got := s.a.send("for d in fds: " + calls[len(calls)-1]).answer(); got != "ok" && (got != "ENOLCK" || !reopened) {
+				s.Fatalf("the unlock gives %s", got)
+			}
 		case named:
 			s.a.do("unlink(paths[0])")
 			who := []*locker{s.a, s.local}[n%2]

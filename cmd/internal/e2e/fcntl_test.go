@@ -278,6 +278,70 @@ sys.exit(any([os.wait()[1] for _ in range(3)]))`, h.Path(".flock/r"), counter))
 	wantEqual(t, "the count", rig.Read(counter), want)
 }
 
+// removeForWaiter has the waiter keep the resource, so that the name never goes.
+func removeForWaiter(s scene, waiter *locker) *locker {
+	s.distant.do("lockf(f, EX); unlink(path)")
+	waiter.block("lockf(f, EX)")
+	s.distant.do("lockf(f, UN)")
+	waiter.granted()
+	return waiter
+}
+
+func TestAnyDescriptorOfAFileActsOnItsFcntlLocks(t *testing.T) {
+	endsBy := func(s scene, lock, end string) {
+		s.a.do(lock)
+		s.wantLease("exclusive")
+		s.a.do(end)
+		s.distant.do("lockf(f, EX); lockf(f, UN)")
+	}
+	byEither := func(s scene, open string) {
+		endsBy(s, "g = "+open+"; lockf(g, EX)", "lockf(f, UN)")
+		endsBy(s, "lockf(f, EX)", "lockf(g, UN)")
+		endsBy(s, "h = "+open+"; lockf(h, EX)", "close(f)")
+	}
+	playScenes(t, map[string]func(scene){
+		"from before other holds": func(s scene) {
+			s.distant.do("lockf(f, EX); lockf(f, UN); lockf(f, SH); lockf(f, UN)")
+			s.local.do("lockf(f, SH); lockf(f, UN)")
+			byEither(s, "rw(path)")
+		},
+		"or during one, after a removal": func(s scene) {
+			removeForWaiter(s, s.local).do("close(f); f = rw(path)")
+			s.distant.do("lockf(f, EX)")
+			s.a.do("close(f); f = rw(path)")
+			s.distant.do("lockf(f, UN)")
+			byEither(s, "rw(path)")
+		},
+		"through a link of another name": func(s scene) {
+			link := fmt.Sprintf("%q", rig.Dir(s)+"/link")
+			s.a.do("symlink(path, " + link + ")")
+			byEither(s, "rw("+link+")")
+		},
+		"through proc": func(s scene) { byEither(s, "rw(f'/proc/self/fd/{f}')") },
+	})
+}
+
+func TestAnUnlockThatMayMissItsLockIsRefused(t *testing.T) {
+	playScenes(t, map[string]func(scene){
+		"through proc, after a removal": func(s scene) {
+			s.a.do("unlink(path); g = rw(path); h = rw(f'/proc/self/fd/{g}'); lockf(g, EX, 1, 0)")
+			s.a.do("lockf(h, UN, 1, 1)").do("lockf(h, EX, 1, 1)").want("lockf(h, UN)", "ENOLCK")
+			s.wantLease("exclusive")
+			s.a.do("lockf(g, UN)")
+			s.wantLease("free")
+		},
+		"through an older open in the main tree": func(s scene) {
+			s.a.do("m = open(main, O_RDONLY); n = open(main, O_RDONLY); lockf(n, SH)").want("lockf(m, UN)", "ENOLCK")
+			s.wantLease("shared")
+			s.here.AwaitLog("unlock or close the descriptor that locked")
+		},
+		"or beside one that took the lease": func(s scene) {
+			s.a.do("m = rw(main); lockf(m, EX); n = open(main, O_RDONLY)").want("lockf(n, UN)", "ENOLCK").do("lockf(m, UN)")
+			s.wantLease("free")
+		},
+	})
+}
+
 func TestFcntlLockOutlastsWhatIsNoCloseOfItsFile(t *testing.T) {
 	const getFlags, replace = "fcntl.ioctl(f, 0x80086601, bytes(8))", "g = rw(path); lockf(g, EX)"
 	holdsUntil := func(s scene, end string) {
@@ -285,14 +349,6 @@ func TestFcntlLockOutlastsWhatIsNoCloseOfItsFile(t *testing.T) {
 		s.distant.want("lockf(f, SH|NB)", "EAGAIN")
 		s.a.do(end)
 		s.distant.do("lockf(f, EX)")
-	}
-	// The waiter keeps the resource, so nothing shows its host that there has been an rm.
-	removeForWaiter := func(s scene, waiter *locker) *locker {
-		s.distant.do("lockf(f, EX); unlink(path)")
-		waiter.block("lockf(f, EX)")
-		s.distant.do("lockf(f, UN)")
-		waiter.granted()
-		return waiter
 	}
 	playScenes(t, map[string]func(scene){
 		"an ioctl for which the kernel opens it": func(s scene) {
@@ -350,6 +406,21 @@ func TestFcntlLockOutlastsWhatIsNoCloseOfItsFile(t *testing.T) {
 			s.a.do("f = open(f'/dev/fd/{old}', O_RDWR)").do(replace).do("close(f)")
 			holdsUntil(s, "close(g)")
 		},
+		"or of one that nothing else had": func(s scene) {
+			s.distant.do("close(f); path += '2'; f = rw(path)")
+			s.a.do("path += '2'; old = open(path, O_PATH)")
+			s.distant.do("lockf(f, EX); unlink(path); close(rw(path))")
+			s.a.do("f = open(f'/dev/fd/{old}', O_RDWR); g = rw(path)").block("lockf(g, EX)")
+			s.distant.do("lockf(f, UN)")
+			s.a.granted()
+			s.a.do("close(f)")
+			holdsUntil(s, "close(g)")
+		},
+		"a close of what another host put in its place": func(s scene) {
+			s.local.do("close(f)")
+			removeForWaiter(s, s.a).do("close(rw(path))")
+			holdsUntil(s, "close(f)")
+		},
 		"or of that, opened again through proc": func(s scene) {
 			s.a.do("unlink(path); close(rw(path)); early = open(f'/proc/self/fd/{f}', O_RDWR)").do(replace)
 			s.a.do("close(early); late = open(f'/dev/fd/{f}', O_RDWR); lockf(late, SH); close(late)")
@@ -392,7 +463,7 @@ func TestFcntlLocksOnARemovedFileAndItsSuccessorAreApart(t *testing.T) {
 			s.wantLease("free")
 		},
 		"each unlocks its own": func(s scene) {
-			s.distant.do("lockf(f, EX); lockf(f, UN)")
+			s.distant.do("lockf(f, EX); unlink(path); lockf(f, UN)")
 			s.a.do("g = rw(path); lockf(f, EX, 1, 0); lockf(g, EX, 1, 1); lockf(g, UN, 1, 1)")
 			s.wantLease("exclusive")
 			s.a.do("lockf(f, UN, 1, 0)")

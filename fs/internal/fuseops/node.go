@@ -42,15 +42,15 @@ type node struct {
 	place
 	id       uint64 // also its inode number
 	lookups  uint64
-	resource lease.Resource // what the name last stood for; zero if it is yet to be made
-	removals uint64         // of its name, as far as this mount has seen
-	fleeting bool           // its name may go without the kernel being told
-	size     uint64         // of a lock file, when last asked
-	eras     *session.Eras  // below .flock
+	resource lease.Resource    // what the name last stood for; zero if it is yet to be made
+	removals uint64            // of its name, as far as this mount has seen
+	fleeting bool              // its name may go without the kernel being told
+	size     uint64            // of a lock file, when last asked
+	made     *session.LastMade // below .flock
 }
 
 func (n node) describe(flags uint32) session.Description {
-	return session.Description{Name: n.Name, Inode: n.id, Flags: int(flags), Removals: n.removals, Eras: n.eras}
+	return session.Description{Name: n.Name, Inode: n.id, Flags: int(flags), Removals: n.removals, Made: n.made}
 }
 
 // standFor needs the table's lock.
@@ -91,7 +91,7 @@ func (t *nodeTable) add(p place, r lease.Resource) node {
 	if n == nil {
 		n = &node{place: p, id: t.newID(p)}
 		if p.Kind.BelowLocks() {
-			n.eras = new(session.Eras)
+			n.made = new(session.LastMade)
 		}
 		t.byPlace[p], t.byID[n.id] = n, n
 	}

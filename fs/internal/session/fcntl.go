@@ -19,7 +19,10 @@ const (
 	turnPoll = 5 * time.Millisecond
 )
 
-var errOwnerEnded = errors.New("the owner's locks ended during the call")
+var (
+	errOwnerEnded = errors.New("the owner's locks ended during the call")
+	errOtherOpen  = errors.New("the lock came through another open, which may be of another file with this name; unlock or close the descriptor that locked")
+)
 
 // RangeCall is a call of fcntl about a lock.
 type RangeCall struct {
@@ -59,12 +62,17 @@ func (f *File) LockRange(ctx context.Context, c RangeCall, m Mode, wait bool) (R
 func (f *File) UnlockRange(ctx context.Context, c RangeCall) error {
 	owners := &f.space.owners
 	owners.noticeCloses(f.Name)
-	if o := owners.join(f, c.Owner, c.process().ID); o != nil {
+	process := c.process().ID
+	misses := owners.misses(f, c, process)
+	if o := owners.join(f, c.Owner, process); o != nil {
 		err := o.unlock(ctx, f, c)
 		// An owner that waits for the lease has nothing locked.
-		if owners.leave(o); err != errOwnerEnded && err != ErrWouldWait {
+		if owners.leave(o); err != nil && err != errOwnerEnded && err != ErrWouldWait {
 			return err
 		}
+	}
+	if misses {
+		return errOtherOpen
 	}
 	f.space.releases.settle(f.Name)
 	return nil

@@ -10,14 +10,21 @@ import (
 
 // identity tells apart the files that a program may see under one name, which all have one inode here.
 type identity struct {
-	removals, era uint64
-	apart         *File // if it may be of any of them, as when it was opened through /proc
+	removals, made uint64
+	// order is for the main tree, where an open does not look at the lease. A removal may have come between any two.
+	order uint64
+	apart *File // if it may be of any of them, as when it was opened through /proc
 }
 
-// reaches reports whether a call on one file acts on the locks of another. That of a later era does: if
-// the two differ, the other has been removed, and a lock on such a file keeps nobody from the name.
+// reaches reports whether a call on one file acts on the locks of another. In the main tree a later open's
+// does: if the two differ, the other has been removed, and a lock on such a file keeps nobody from the name.
 func (id identity) reaches(other identity) bool {
-	return id.apart == other.apart && id.removals == other.removals && id.era >= other.era
+	return id.apart == other.apart && id.mayBe(other) && id.order >= other.order
+}
+
+// mayBe reports whether a program could take the two for one file.
+func (id identity) mayBe(other identity) bool {
+	return id.apart != nil || other.apart != nil || id.removals == other.removals && id.made == other.made
 }
 
 // fileLocks is what an owner has locked of one file.
@@ -62,21 +69,48 @@ func (o *owner) drop(f *File, r Range) {
 	})
 }
 
-// list gives a new description its identity.
-func (t *ownerTable) list(f *File, by caller.Thread) {
+// identify is for a new description.
+func (t *ownerTable) identify(f *File, by caller.Thread) identity {
+	id, sure := identity{removals: f.Removals}, false
+	if f.Made != nil {
+		made, only, known := f.Made.now()
+		id.made, sure = made, known && (only && f.Removals == 0 || proc.OpensByName(by.TID, f.Name))
+	} else {
+		t.mu.Lock()
+		first := len(t.open[f.Inode]) == 0
+		t.opens++
+		id.order = t.opens
+		t.mu.Unlock()
+		// The first reaches no later one, and an open that takes the lease has waited for every lock to end.
+		sure = first || !f.OpenTakes() && proc.OpensByName(by.TID, f.Name)
+	}
+	// The kernel opens and closes a file by itself for some ioctls, with no flags.
+	if !sure || f.Flags == 0 {
+		id.apart = f
+	}
+	return id
+}
+
+// misses reports whether an unlock may be meant for a lock on which it would not act.
+func (t *ownerTable) misses(f *File, c RangeCall, process proc.ID) bool {
 	t.mu.Lock()
-	others := len(t.open[f.Inode]) > 0
-	t.opens++
-	f.identity = identity{removals: f.Removals, era: t.opens}
-	t.mu.Unlock()
-	if f.Eras != nil {
-		f.identity.era = f.Eras.now()
+	defer t.mu.Unlock()
+	acting := t.find(f, c.Owner, process)
+	for _, o := range t.byName[f.Name] {
+		if o.id != c.Owner || o.process.ID != process || o.file.Inode != f.Inode {
+			continue
+		}
+		for id, l := range o.locks {
+			if f.identity.mayBe(id) && (o != acting || !f.identity.reaches(id)) && !slices.Equal(l.ranges.without(c.Range), l.ranges) {
+				return true
+			}
+		}
 	}
-	// The kernel opens and closes a file by itself for some ioctls, with no flags. An open that takes
-	// the lease has waited for every lock to end, and the first in the main tree reaches no later one.
-	if f.Flags == 0 || (others || f.Eras != nil) && (f.OpenTakes() || !proc.OpensByName(by.TID, f.Name)) {
-		f.identity.apart = f
-	}
+	return false
+}
+
+func (t *ownerTable) list(f *File, by caller.Thread) {
+	f.identity = t.identify(f, by)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.open == nil {

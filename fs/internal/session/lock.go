@@ -63,7 +63,6 @@ func (f *File) takeWith(ctx context.Context, t caller.Thread, m Mode, acquire ac
 			return errors.Join(err, l.Release())
 		}
 		f.holding.Store(&holding{g, s})
-		f.Eras.granted(l)
 		receipt = func() { s.answered(g) }
 		s.logGranted(g, waited)
 		return nil
@@ -216,7 +215,6 @@ func (f *File) upgrade(ctx context.Context, t caller.Thread, h *holding, wait bo
 	if f.space.count(Exclusive, began, false, err); err != nil {
 		return nil, err
 	}
-	f.Eras.granted(h.lease)
 	return func() {}, nil // the guard knows of this holder already
 }
 

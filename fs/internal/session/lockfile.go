@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -99,17 +100,18 @@ type LockFile struct {
 }
 
 // LockFile shows a sharer its own note, and anyone else the first that there is.
-// It tells eras of what it has seen.
-func (s *Space) LockFile(name string, eras *Eras, t caller.Thread) (LockFile, error) {
+// It tells made of what it has seen.
+func (s *Space) LockFile(name string, made *LastMade, t caller.Thread) (LockFile, error) {
 	s.owners.noticeCloses(name)
 	ours := s.grantsNamed(name)
 	if len(ours) == 1 && ours[0].mode == Exclusive {
-		token := ours[0].token() // 0 if it has just become shared
-		eras.saw(token, token != 0)
-		return LockFile{Note: ours[0].readNote()}, nil
+		if at := ours[0].lease.Made(); ours[0].token() != 0 { // or it has just become shared
+			made.saw(at, nil)
+			return LockFile{Note: ours[0].readNote()}, nil
+		}
 	}
 	status, err := s.inspectName(name)
-	if eras.sawStatus(status); err != nil {
+	if made.saw(status.Made, cmp.Or(err, status.Problem)); err != nil {
 		return LockFile{}, err
 	}
 	others := otherHosts(status, ours)

@@ -131,6 +131,7 @@ type Status struct {
 	Slots          int
 	Pins           []Pin
 	Modified       time.Time
+	Made           uint64
 }
 
 type Pin struct {

@@ -71,8 +71,9 @@ type Claim interface {
 	Stands(*queue.Conflict) bool
 	// Token is that of an exclusive grant, or of a proposal that Retract has yet to give up.
 	Token() uint64
-	// PreviousToken is that of the last exclusive hold before this exclusive grant.
-	PreviousToken() uint64
+	// Made and Remake are for an exclusive grant, as in package lease.
+	Made() uint64
+	Remake() error
 	Retract() error
 	// Outstanding reports whether Release has anything to do. After an error it is called again.
 	Outstanding() bool

@@ -27,7 +27,7 @@ type Lease struct {
 
 	// Guarded by queues.mu.
 	token    uint64
-	previous uint64 // the token before it
+	made     uint64 // while it has a token
 	released bool
 	asked    Request // the last that was passed on
 	outcome  Outcome
@@ -65,11 +65,11 @@ func (l *Lease) Token() uint64 {
 	return l.token
 }
 
-func (l *Lease) PreviousToken() uint64 {
+func (l *Lease) Made() uint64 {
 	q := l.host.queues
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return min(l.previous, l.token) // 0 once it is shared
+	return min(l.made, l.token) // 0 once it is shared
 }
 
 // whileHeld runs fn in its turn at the disk, if the lease is still good then.
@@ -102,6 +102,19 @@ func (l *Lease) SetValue(value []byte) error {
 			return errs.ErrShared
 		}
 		return l.explain(l.claim.SetValue(value))
+	})
+}
+
+func (l *Lease) Remake() error {
+	return l.whileHeld(func() error {
+		if l.Token() == 0 {
+			return errs.ErrShared
+		}
+		if err := l.claim.Remake(); err != nil {
+			return l.explain(err)
+		}
+		l.host.queues.update(l.resource, func(*waitQueue) { l.made = l.token })
+		return nil
 	})
 }
 
@@ -205,7 +218,7 @@ func (l *Lease) winAsSharer(ctx context.Context) error {
 		}
 		return err
 	}
-	l.host.queues.update(l.resource, func(*waitQueue) { l.token, l.previous = c.Token(), c.PreviousToken() })
+	l.host.queues.update(l.resource, func(*waitQueue) { l.token, l.made = c.Token(), c.Made() })
 	l.setStage(upgrading, exclusive)
 	return nil
 }

@@ -139,7 +139,7 @@ func (a *attempt) finish(local *grant) error {
 			if a.waiter.shared {
 				a.stage = shared
 			} else {
-				l.previous = a.claim.PreviousToken()
+				l.made = a.claim.Made()
 			}
 		case local.stage != shared:
 			err = errOvertaken

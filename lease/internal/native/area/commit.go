@@ -26,19 +26,17 @@ func (c *Claim) LastToken() uint64 {
 	return c.found.Highest(func(b store.Block) uint64 { return b.Granted })
 }
 
-// PreviousToken is LastToken within the resource's life, or that of a dead host's hold that ours has overtaken.
-func (c *Claim) PreviousToken() uint64 {
-	last := c.found.Highest(func(b store.Block) uint64 {
-		if b.Mode == layout.Exclusive && b.Slot != c.member.Own.Slot {
-			return b.Ballot
-		}
-		return b.Granted
+func (c *Claim) Made() uint64 { return MadeOf(c.top.Record, c.Life) }
+
+func (c *Claim) Remake() error {
+	return c.Edit(func(s *layout.Standing, _ *layout.Contents) error {
+		s.Remade = c.token
+		return nil
 	})
-	if last > c.Life {
-		return last
-	}
-	return 0
 }
+
+// MadeOf returns when the resource with that life was made, or last remade.
+func MadeOf(r layout.Record, life uint64) uint64 { return max(life, StandingOf(r, life).Remade) }
 
 // StandingOf returns that of the resource with that life.
 func StandingOf(r layout.Record, life uint64) layout.Standing {

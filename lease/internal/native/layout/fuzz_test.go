@@ -107,12 +107,12 @@ func FuzzDoor(f *testing.F) {
 func FuzzNativeBlock(f *testing.F) {
 	fuzzSector(f, Block{}, func(b Block) bool {
 		r := b.Record
-		return b.Mode <= Exclusive && max(b.Generation, b.Ballot, b.Granted, b.Mark, r.Version.Ballot, r.Author, r.Life) <= MaxBallot &&
+		return b.Mode <= Exclusive && max(b.Generation, b.Ballot, b.Granted, b.Mark, r.Version.Ballot, r.Author, r.Life, r.Remade) <= MaxBallot &&
 			(r.Buffer|b.Coming.Buffer)&^1 == 0 && min(r.Size, b.Coming.Size) >= 0 && len(b.Command) <= MaxCommand && len(b.Note) <= MaxNote &&
 			b.Seats <= b.Limit && b.Limit <= MaxLimit && len(b.Past) <= maxPast && !slices.ContainsFunc(b.Past, func(p Past) bool { return p.Outcome > Unpinned })
 	}, Block{}, Block{
 		Stamp: Stamp{1, 2}, Host: delta.Owner{Host: 3, Generation: 4}, Mode: Exclusive, Ballot: MaxBallot, Granted: 5, Mark: 6, Coming: Data{1, 7, 8},
-		Record: Record{RecordVersion{9, 10}, 11, 12, true, Standing{19, 20, Run{21, 22, true}, 23}, Data{1, 13, 14}}, Turn: 15, Ticket: 16, Passed: 17, WantsShared: true,
+		Record: Record{RecordVersion{9, 10}, 11, 12, true, Standing{19, 20, Run{21, 22, true}, 23, 31}, Data{1, 13, 14}}, Turn: 15, Ticket: 16, Passed: 17, WantsShared: true,
 		Since: time.Hour, PID: 18, Command: strings.Repeat("c", MaxCommand), Note: strings.Repeat("n", MaxNote),
 		Brief: true, Seats: 24, Limit: MaxLimit, Life: 25, Name: "host", Began: 26,
 		Past: []Past{{27, true, 28, 29, Unpinned, "another", "command"}, {Ballot: 30, Name: "host"}},

@@ -37,7 +37,7 @@ type Past struct {
 	Name, Command string
 }
 
-// maxPast is more than ever fit. Three always do, if they are the host's own.
+// maxPast is more than ever fit. Two always do, if they are the host's own.
 const maxPast = 16
 
 // fields spares the room of a name that is the usual one.
@@ -60,12 +60,15 @@ func (p *Past) fields(c *codec, usual string) {
 	c.need(p.Outcome <= Unpinned)
 }
 
-// Bytes that a block and a Past take, besides their texts.
-const blockSize, pastSize = 182, 24
+// Bytes that a block, its Remade and a Past take, besides their texts.
+const blockSize, remadeSize, pastSize = 182, 8, 24
 
 // Trim drops the oldest holds until the block fits its sector.
 func (b *Block) Trim() {
 	room := checksumAt - headerSize - blockSize - len(b.Command) - len(b.Note) - len(b.Name)
+	if b.Record.Remade != 0 {
+		room -= remadeSize
+	}
 	for i, p := range b.Past {
 		if room -= pastSize + len(p.Command); p.Name != b.Name {
 			room -= len(p.Name)

@@ -121,13 +121,15 @@ type Block struct {
 	Shared           bool
 	SharedGeneration uint64
 
-	// Both are zero, and neither is written, unless Tag has a Generation.
+	// Both are zero unless Tag has a Generation.
 	Tag   Tag
 	Queue Queue
 
 	Journal Journal
 	// Evicted is the last lver at which the host passed a sharer that it took for gone.
 	Evicted uint64
+	// Made is the last lver at which the host made the resource, or removed its name while holding it.
+	Made uint64
 }
 
 // Tag describes one hold to other hosts. Exclusion never depends on it.
@@ -165,21 +167,7 @@ func DecodeBlock(sector []byte) (Block, bool) {
 		Shared:           le.Uint32(sector[128:])&flagShared != 0,
 		SharedGeneration: le.Uint64(sector[136:]),
 	}
-	if tagExtension.present(sector) && le.Uint64(tagExtension.body(sector)) != 0 {
-		body := tagExtension.body(sector)
-		b.Tag = Tag{
-			Generation: le.Uint64(body[0:]),
-			Lver:       le.Uint64(body[8:]),
-			PID:        le.Uint32(body[16:]),
-			Command:    getName(body[24:40]),
-			Note:       string(body[40:][:min(le.Uint32(body[20:]), MaxNote)]),
-		}
-		flags := le.Uint32(body[200:])
-		b.Queue = Queue{
-			Ticket: le.Uint64(body[168:]), Passed: le.Uint64(body[176:]), PassedLver: le.Uint64(body[184:]), Beat: le.Uint64(body[192:]),
-			Shared: flags&queueShared != 0, Contended: flags&queueContended != 0,
-		}
-	}
+	b.decodeTag(sector)
 	b.decodeJournal(sector)
 	neverWritten := b.Checksum == 0 && b.Mbal|b.Bal|b.Value.Owner.Host|b.Lver == 0
 	return b, neverWritten || b.Checksum == checksum(sector[:dblockSummed])
@@ -202,26 +190,55 @@ func (b Block) Encode(sector []byte) {
 		le.PutUint64(sector[136:], b.SharedGeneration)
 	}
 	b.encodeJournal(sector)
-	if t := b.Tag; t.Generation != 0 {
-		body := tagExtension.body(sector)
-		le.PutUint64(body[0:], t.Generation)
-		le.PutUint64(body[8:], t.Lver)
-		le.PutUint32(body[16:], t.PID)
-		le.PutUint32(body[20:], uint32(len(t.Note)))
-		putName(body[24:40], t.Command)
-		putName(body[40:40+MaxNote], t.Note)
-		le.PutUint64(body[168:], b.Queue.Ticket)
-		le.PutUint64(body[176:], b.Queue.Passed)
-		le.PutUint64(body[184:], b.Queue.PassedLver)
-		le.PutUint64(body[192:], b.Queue.Beat)
-		if b.Queue.Shared {
-			body[200] |= queueShared
-		}
-		if b.Queue.Contended {
-			body[200] |= queueContended
-		}
-		tagExtension.seal(sector)
+	b.encodeTag(sector)
+}
+
+func (b *Block) decodeTag(sector []byte) {
+	if !tagExtension.present(sector) {
+		return
 	}
+	body := tagExtension.body(sector)
+	if b.Made = le.Uint64(body[208:]); le.Uint64(body) == 0 {
+		return
+	}
+	b.Tag = Tag{
+		Generation: le.Uint64(body[0:]),
+		Lver:       le.Uint64(body[8:]),
+		PID:        le.Uint32(body[16:]),
+		Command:    getName(body[24:40]),
+		Note:       string(body[40:][:min(le.Uint32(body[20:]), MaxNote)]),
+	}
+	flags := le.Uint32(body[200:])
+	b.Queue = Queue{
+		Ticket: le.Uint64(body[168:]), Passed: le.Uint64(body[176:]), PassedLver: le.Uint64(body[184:]), Beat: le.Uint64(body[192:]),
+		Shared: flags&queueShared != 0, Contended: flags&queueContended != 0,
+	}
+}
+
+func (b Block) encodeTag(sector []byte) {
+	t := b.Tag
+	if t.Generation == 0 && b.Made == 0 {
+		return
+	}
+	body := tagExtension.body(sector)
+	le.PutUint64(body[0:], t.Generation)
+	le.PutUint64(body[8:], t.Lver)
+	le.PutUint32(body[16:], t.PID)
+	le.PutUint32(body[20:], uint32(len(t.Note)))
+	putName(body[24:40], t.Command)
+	putName(body[40:40+MaxNote], t.Note)
+	le.PutUint64(body[168:], b.Queue.Ticket)
+	le.PutUint64(body[176:], b.Queue.Passed)
+	le.PutUint64(body[184:], b.Queue.PassedLver)
+	le.PutUint64(body[192:], b.Queue.Beat)
+	if b.Queue.Shared {
+		body[200] |= queueShared
+	}
+	if b.Queue.Contended {
+		body[200] |= queueContended
+	}
+	le.PutUint64(body[208:], b.Made)
+	tagExtension.seal(sector)
 }
 
 func (b *Block) decodeJournal(sector []byte) {

@@ -90,7 +90,8 @@ func (c *Claim) round(ctx context.Context) error {
 		}
 	}
 	c.win()
-	c.known, c.journals = known{scan.leader, scan.Block(c.me.Host), began, !c.area.replicated()}, scan.journals()
+	c.known = known{scan.leader, scan.Block(c.me.Host), began, !c.area.replicated()}
+	c.journals, c.made = scan.journals(), scan.made()
 	if !c.Deleting {
 		if err := c.takeOver(scan); err != nil {
 			return err

@@ -46,6 +46,7 @@ type Claim struct {
 	since    uint64        // the lver at which the hold, or its present mode, began
 	verified ondisk.Leader // under which a scan last found the hold good
 	journals []ondisk.Journal
+	made     uint64 // as of the grant
 	place    place
 	watched  *ondisk.Leader // set if a change to it is the thing to wait for
 	known    known

@@ -159,6 +159,19 @@ func (c *Claim) Describe(tag ondisk.Tag) error {
 	return c.writeBlock(own)
 }
 
+// Made returns what the resource showed when the claim won.
+func (c *Claim) Made() uint64 { return c.made }
+
+// Remake has the resource count as made at the lver that we own.
+func (c *Claim) Remake() error {
+	_, own, err := c.rereadHeld()
+	if err != nil {
+		return err
+	}
+	own.Made = c.lver
+	return c.writeBlock(own)
+}
+
 // Clear ends an exclusive hold by making its area no resource any more. The
 // leader keeps its lver, so that a later resource here can start above it.
 func (c *Claim) Clear() error {

@@ -26,6 +26,14 @@ func writerOf(b ondisk.HostBlock) ondisk.Owner {
 // reached is the latest instance that any record shows.
 func (v view) reached() uint64 { return max(v.leader.Lver, v.HighestLver()) }
 
+// made is the lver at which the resource was made, or last remade.
+func (v view) made() (lver uint64) {
+	for _, b := range v.Blocks {
+		lver = max(lver, b.Made)
+	}
+	return lver
+}
+
 // nextMbal is the host's ballot number in the round after the highest seen.
 func (v view) nextMbal(host uint64) (uint64, error) {
 	var top uint64
