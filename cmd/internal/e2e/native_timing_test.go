@@ -98,23 +98,16 @@ func crashWhole(t *testing.T, h *rig.Host) {
 
 func TestLeasesOfACrashedDaemonMoveOnceItsHoldersHaveGone(t *testing.T) {
 	t.Parallel()
-	for name, kill := range map[string]func(*testing.T, *rig.Host){
-		"daemon":           func(_ *testing.T, h *rig.Host) { h.Signal(syscall.SIGKILL); h.Wait() },
-		"daemon and guard": crashWhole,
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			disk := rig.NativeDisks(t, 1, "--ttl", endlessTTL)[0]
-			h, other := mountWithRunDir(t, disk, rig.Dir(t)+"/run"), rig.Mount(t, disk)
-			holder, bystander := holdStubbornly(t, h, "r"), other.Hold("other")
-			next := succeed(t, other, "r", holder)
-			kill(t, h)
-			h.Restart()
-			next.Want(0)
-			wantEqual(t, "a live daemon's holder runs", bystander.Running(), true)
-			inDir(t, h, `flock -n other true`).Want(1)
-		})
-	}
+	disk := rig.NativeDisks(t, 1, "--ttl", endlessTTL)[0]
+	h, other := mountWithRunDir(t, disk, rig.Dir(t)+"/run"), rig.Mount(t, disk)
+	holder, bystander := holdStubbornly(t, h, "r"), other.Hold("other")
+	next := succeed(t, other, "r", holder)
+	h.Signal(syscall.SIGKILL)
+	h.Wait()
+	h.Restart()
+	next.Want(0)
+	wantEqual(t, "a live daemon's holder runs", bystander.Running(), true)
+	inDir(t, h, `flock -n other true`).Want(1)
 }
 
 func TestLeasesOfACrashedDaemonStayWithoutTheRecordOfItsHolders(t *testing.T) {

@@ -72,3 +72,32 @@ func TestGuardStopsSuchOrphansThoughANewMountHasStoppedTheirHolders(t *testing.T
 		kill -9 $daemon; gone $daemon; umount -l mnt; "$LEASEFS" mount --io-timeout 20 --log-file log leases.img mnt &
 		gone $(pid_of dies-a) $(pid_of dies-b); kill -CONT $guard; gone $guard`, "before\n")
 }
+
+// nativeOnly is for tests of leases that are freed early.
+const nativeOnly = `LEASEFS_TEST_FORMAT=native; `
+
+// crashWholeAndMount leaves the holders to a new mount, which knows of no fork before it.
+const crashWholeAndMount = `freeze $daemon; kill -9 $guard $daemon; gone $guard $daemon; eval "${meanwhile-}"
+	"$LEASEFS" mount --io-timeout 20 --log-file log leases.img mnt; flock -n mnt/jobs/a echo granted || echo refused`
+
+func TestNewMountFreesNoLeaseWhileAProcessMayBeItsHoldersOrphan(t *testing.T) {
+	for name, meanwhile := range map[string]string{
+		"the holders run":  "",
+		"they have exited": `meanwhile='holders="$(pid_of dies-a) $(pid_of dies-b)"; kill -9 $holders; gone $holders'; `,
+	} {
+		t.Run(name, func(t *testing.T) {
+			wantSurvivors(t, nativeOnly+meanwhile+gapMachine+`touch go; named dies-reset dies-retired; `+crashWholeAndMount,
+				"refused\nbefore\ndies-reset\ndies-retired\n", "its leases have to expire", " (sleep)")
+		})
+	}
+}
+
+func TestNewMountFreesLeasesAtOnceIfNoProcessCanBeSuchAnOrphan(t *testing.T) {
+	wantSurvivors(t, nativeOnly+gapMachine+`kill $(pid_of before); gone $(pid_of before); `+crashWholeAndMount, "granted\n")
+}
+
+func TestNewMountTakesTheWordOfAGuardThatHasFinished(t *testing.T) {
+	wantSurvivors(t, nativeOnly+gapMachine+`touch go; named dies-reset dies-retired; freeze $daemon; freeze $guard; kill -9 $daemon; gone $daemon
+		"$LEASEFS" mount --io-timeout 20 --log-file log leases.img mnt & gone $(pid_of dies-a) $(pid_of dies-b)
+		kill -CONT $guard; wait $!; flock -n mnt/jobs/a echo granted`, "granted\nbefore\n")
+}

@@ -141,6 +141,8 @@ import os, subprocess
 with open("a", "w"):
     subprocess.run(["bash", "-c", "ulimit -x 1000; orphan dies-worker"]); open("a", "w")'`},
 		[2]string{"strangers", `orphan strangers`},
+		[2]string{"limited", `( ulimit -x 1000; echo limited $BASHPID; exec sleep 600 ); :`},
+		[2]string{"otherwise-limited", `ulimit -m 4000000; orphan otherwise-limited`},
 	)
 }
 

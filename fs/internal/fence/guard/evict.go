@@ -2,7 +2,6 @@ package guard
 
 import (
 	"log/slog"
-	"sync/atomic"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
@@ -19,8 +18,6 @@ const evictPause = 500 * time.Millisecond
 func (t *Table) Evict(i int, forced func() bool, log *slog.Logger) {
 	tracker := t.newTracker(holders.Request, " on request", log)
 	defer tracker.Close()
-	var service atomic.Uint32 // a stop that comes later has to find them anew
-	tracker.Service = func(*holders.Grant) *atomic.Uint32 { return &service }
 
 	killed := false
 	for began, clearScans := shared.Now(), 0; ; {

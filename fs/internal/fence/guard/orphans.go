@@ -3,8 +3,11 @@ package guard
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -46,9 +49,17 @@ func stopOrphan(ctx context.Context, path string, wanted func(*Table) bool, how 
 	}
 	_ = t.openRunDir()
 	how.Terminate, how.Tended = t.Begin(holders.Crash), func() bool { return false }
+	unproven := map[string]bool{}
+	how.unproven = func(p proc.Process) { unproven[fmt.Sprintf("%d (%s)", p.PID, p.Command)] = true }
 	err = t.StopHolders(ctx, how)
-	if err == nil && (!inView || !t.awaitGuard(ctx)) {
+	switch {
+	case err != nil:
+	case !inView || !t.awaitGuard(ctx):
 		err = errors.Join(context.Cause(ctx), endScopes(runDir))
+	case len(unproven) > 0 && t.exists(): // a guard that finishes removes it
+		how.Log.Warn("an earlier mount's guard died too, and these may be its holders' orphans; they are not stopped, and its leases have to expire",
+			"processes", slices.Sorted(maps.Keys(unproven)))
+		err = endScopes(runDir)
 	}
 	if err != nil {
 		return errors.Join(err, t.unmap())
@@ -88,7 +99,7 @@ func (t *Table) isOrphaned(inView bool) (bool, error) {
 // guardLock is on a table for as long as a guard may find holders there.
 func guardLock(kind int16) *unix.Flock_t { return &unix.Flock_t{Type: kind, Len: 1} }
 
-// awaitGuard reports whether the dead daemon's guard has finished. It has seen forks that
+// awaitGuard reports whether the dead daemon's guard has exited. It has seen forks that
 // we have not, and so may know of more holders.
 func (t *Table) awaitGuard(ctx context.Context) bool {
 	for until := shared.Now() + max(0, t.untilKill()) + guardLag; ctx.Err() == nil && shared.Now() < until; time.Sleep(scanPause) {

@@ -21,7 +21,7 @@ const instanceLink = "instance"
 // view is the same for processes that find the same holders, and read a table alike. The
 // directory's path is part of each tag. What this kernel lacks is left out each time.
 func view(runDir string) string {
-	facts := fmt.Appendln(nil, runDir, os.Geteuid())
+	facts := fmt.Appendln(nil, runDir, tableSuffix, os.Geteuid())
 	for _, namespace := range []string{"pid", "user", "time"} {
 		id, _ := os.Readlink("/proc/self/ns/" + namespace)
 		facts = fmt.Appendln(facts, id)
@@ -47,10 +47,15 @@ func (t *Table) Scope() string {
 	runDir := filepath.Dir(t.path)
 	_ = os.Symlink(rand.Text(), filepath.Join(runDir, instanceLink)) // the first one stands
 	scope := Scope(runDir)
-	if _, err := os.Lstat(t.path); err != nil {
+	if !t.exists() {
 		return "" // the directory has been emptied
 	}
 	return scope
+}
+
+func (t *Table) exists() bool {
+	_, err := os.Lstat(t.path)
+	return err == nil
 }
 
 // endScopes comes before a table is removed whose holders may not all have been found.

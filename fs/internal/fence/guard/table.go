@@ -24,7 +24,7 @@ const (
 	entriesAtOnce = 512
 
 	// tableSuffix changes with layout, so that no release misreads another's file.
-	tableSuffix = ".holds3"
+	tableSuffix = ".holds4"
 )
 
 // Table is the grant table: a file that the daemon and its guard have mapped. Adding a grant
@@ -62,7 +62,6 @@ type entry struct {
 	pending  atomic.Bool
 	closed   atomic.Bool
 	handedOn atomic.Bool
-	service  atomic.Uint32
 	grant    holders.Grant
 }
 
@@ -214,7 +213,6 @@ func (t *Table) Add(g holders.Grant) (_ int, err error) {
 	g.Number = i
 	e.grant = g
 	e.handedOn.Store(false)
-	e.service.Store(0)
 	e.pending.Store(true)
 	e.closed.Store(false)
 	e.version.Add(1)

@@ -113,10 +113,30 @@ func TestWhichProcessesAGapPutsInDoubt(t *testing.T) {
 		{name: "its parent may have been born in it", holder: hour, orphan: 5 * hour, cgroup: cron, birth: &births.Birth{At: at(5 * hour), Parent: &births.Birth{PID: 7}}, want: true},
 		{name: "but the holder is younger", holder: 4 * hour, orphan: 5 * hour, cgroup: cron, birth: &births.Birth{At: at(5 * hour), Parent: &births.Birth{PID: 7}}},
 	} {
-		src := &source{origin: &origin{cgroup: cron}, Process: proc.Process{ID: proc.ID{Start: tc.holder}}, wasSent: tc.wasSent}
-		p := &sighting{origin: &origin{cgroup: tc.cgroup}, Process: proc.Process{ID: proc.ID{Start: tc.orphan}}, birth: tc.birth}
+		src := &source{origin: originIn(cron), Process: proc.Process{ID: proc.ID{Start: tc.holder}}, wasSent: tc.wasSent}
+		p := &sighting{origin: originIn(tc.cgroup), Process: proc.Process{ID: proc.ID{Start: tc.orphan}}, birth: tc.birth}
 		if got := (&survey{settling: true}).mayHideDescent(gaps, p, src); got != tc.want {
 			t.Errorf("%s: got %v", tc.name, got)
 		}
+	}
+}
+
+func TestTakerThatHasExitedKeepsItsOrigin(t *testing.T) {
+	lineage := watchBirths(t)
+	parent, ask := startShell(t, `sh -c 'read -r _; echo $$; read -r _'; echo 0; sleep 60`)
+	stranger, _ := startShell(t, `read -r _`)
+	taker, err := proc.Read(ask())
+	must(t, err)
+	g := Grant{File: File{1, 1 << 30}, Name: NameOf("r")}
+	must(t, lineage.TagTaker(&g, taker, taker.PID, nil))
+	was := readOrigin(taker.PID)
+	ask()
+
+	s := newTracker(t, lineage).newSurvey([]Grant{g})
+	s.look(parent.PID)
+	s.look(stranger.PID)
+	s.settling = true
+	if src := s.takerOf(&g); *src.origin != *was || !src.above[parent.ID] || src.above[stranger.ID] || src.moreAbove {
+		t.Errorf("got %+v, from %+v; want it from %+v, below %d alone", src, src.origin, was, parent.PID)
 	}
 }

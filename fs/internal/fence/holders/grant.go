@@ -32,6 +32,7 @@ type Grant struct {
 	// before it, as the shell does in "flock 9".
 	UID    uint32
 	Takers [2]proc.ID
+	from   takerOrigin // of the second
 	// Pending says that the taker has not been answered yet, so it may have no
 	// descriptor to show. Closed says that nobody has one any more.
 	Pending, Closed bool

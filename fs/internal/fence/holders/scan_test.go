@@ -23,11 +23,9 @@ func must(t *testing.T, err error) {
 }
 
 func newTracker(t *testing.T, lineage *Lineage) *Tracker {
-	var service atomic.Uint32
-	service.Store(1) // or processes that are no test's could be taken for strays
 	tracker := NewTracker(Scope{
 		Lineage: lineage, Cause: Storage, Signalled: func(unix.Signal, string, []string) {},
-		HandedOn: func(*Grant) *atomic.Bool { return new(atomic.Bool) }, Service: func(*Grant) *atomic.Uint32 { return &service },
+		HandedOn: func(*Grant) *atomic.Bool { return new(atomic.Bool) },
 	})
 	t.Cleanup(tracker.Close)
 	return tracker

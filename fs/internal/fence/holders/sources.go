@@ -1,7 +1,7 @@
 package holders
 
 import (
-	"regexp"
+	"maps"
 	"slices"
 	"time"
 
@@ -10,7 +10,7 @@ import (
 	"github.com/leasefs/leasefs/fs/internal/proc"
 )
 
-// source is a holder as it was first seen.
+// source is a holder as it was first seen, or else a taker as it was at the grant.
 type source struct {
 	*origin
 	proc.Process
@@ -20,9 +20,9 @@ type source struct {
 	tagAt int
 	// wasSent says that it has a descriptor, but not that lease's tag.
 	wasSent bool
-	// vanished says that it stands for holders that had all exited before any scan. Only births tell of it.
-	vanished bool
-	above    map[proc.ID]bool // its ancestors, from the first settling on
+	above   map[proc.ID]bool // its ancestors, from the first settling on
+	// moreAbove says that any older process may be another.
+	moreAbove bool
 	// until is when it and its strays had all been tagged, or 0.
 	until time.Duration
 }
@@ -45,28 +45,38 @@ func (s *survey) widenSource(t *tracked) {
 		t.source.leases = t.leases
 	}
 	for _, g := range t.leases {
-		if s.sourced[g.Tag] = s.sourced[g.Tag] || !t.stray; !t.stray && t.source != nil && t.source.origin != nil {
-			s.Service(g).CompareAndSwap(0, checksum(t.source.service()))
-		}
+		s.sourced[g.Tag] = s.sourced[g.Tag] || !t.stray
 	}
 }
 
-// addVanished reports whether there is a lease of which no holder has been found. Its loss may be what ended them.
+// addVanished has the taker stand for the holders of each lease that has none left, and reports
+// whether there is such a lease. Its loss may be what ended them.
 func (s *survey) addVanished() (added bool) {
 	for _, g := range s.byTag {
-		// Without births, another who has found a holder has had better evidence. With them, it may have known of no gap.
-		if s.sourced[g.Tag] || births.Watch() != nil && s.Service(g).Load() != 0 {
+		if s.sourced[g.Tag] {
 			continue
 		}
-		src := &source{Process: proc.Process{ID: g.Takers[1]}, birth: births.Of(g.Takers[1]), leases: []*Grant{g}, vanished: true, above: map[proc.ID]bool{}}
-		for b := src.birth; b != nil; b = b.Parent {
-			if s.isAlive(b) {
-				src.above[s.seen[b.PID].ID] = true
-			}
-		}
-		s.sources, s.sourced[g.Tag], added = append(s.sources, src), true, true
+		s.sources, s.sourced[g.Tag], added = append(s.sources, s.takerOf(g)), true, true
 	}
 	return added
+}
+
+func (s *survey) takerOf(g *Grant) *source {
+	taker := g.Takers[1]
+	src := &source{origin: &g.from.origin, Process: proc.Process{ID: taker}, birth: births.Of(taker), leases: []*Grant{g}, tagAt: g.from.tagAt}
+	src.above = map[proc.ID]bool{}
+	for b := src.birth; b != nil; b = b.Parent {
+		if s.isAlive(b) {
+			src.above[s.seen[b.PID].ID] = true
+		}
+	}
+	for _, pid := range g.from.ancestors {
+		if p := s.seen[int(pid)]; p != nil && p.Start <= taker.Start {
+			maps.Copy(src.above, s.lineFrom(p.PID))
+		}
+	}
+	src.moreAbove = len(src.above) == 0 || !slices.Contains(g.from.ancestors[:], 0)
+	return src
 }
 
 // closeSources follows a scan that has missed nobody.
@@ -79,41 +89,17 @@ func (t *Tracker) closeSources() {
 	t.sources = slices.DeleteFunc(t.sources, func(src *source) bool { return src.tagAt >= 0 && t.tracked[src.PID] == nil })
 }
 
-// origin is what a process passes on to its children, and they can hardly shed.
-type origin struct {
-	cgroup string
-	limits [len(tagLimits)]uint64 // the hard ones
-}
-
-// readOrigin returns nil for one that is no holder itself, so long as births tell better.
-func (p *sighting) readOrigin() *origin {
-	if p.tag == 0 && len(p.files) == 0 && births.Watch() == nil && !births.Missed(0) {
-		return nil
-	}
-	o := &origin{cgroup: proc.Cgroup(p.PID)}
-	for i, resource := range tagLimits {
-		o.limits[i] = proc.Limit(p.PID, resource).Max
-	}
-	return o
-}
-
-// inService matches the last of a process's cgroups, unless a scope or a slice comes after the service.
-var inService = regexp.MustCompile(`([^\n]*\.service)(/[^.\n]*)?\n$`)
-
-func (o *origin) service() string {
-	if o != nil {
-		if match := inService.FindStringSubmatch(o.cgroup); match != nil {
-			return match[1]
-		}
-	}
-	return ""
-}
-
 func (s *survey) findAncestors(src *source) {
 	if src.above == nil {
-		src.above = map[proc.ID]bool{}
-		for at := s.seen[src.Parent]; at != nil && !src.above[at.ID]; at = s.parent(at) {
-			src.above[at.ID] = true
-		}
+		src.above = s.lineFrom(src.Parent)
 	}
+}
+
+// lineFrom returns a process and its ancestors.
+func (s *survey) lineFrom(pid int) map[proc.ID]bool {
+	line := map[proc.ID]bool{}
+	for at := s.seen[pid]; at != nil && !line[at.ID]; at = s.parent(at) {
+		line[at.ID] = true
+	}
+	return line
 }

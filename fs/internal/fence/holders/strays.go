@@ -1,13 +1,11 @@
 package holders
 
 import (
-	"hash/crc32"
 	"slices"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/fence/births"
 	"github.com/leasefs/leasefs/fs/internal/proc"
-	"golang.org/x/sys/unix"
 )
 
 // A stray may be a holder's orphan although it has no tag: either it has overwritten that,
@@ -19,8 +17,8 @@ func (s *survey) strayedFrom(p *sighting) []*Grant {
 	if !s.settling {
 		return nil
 	} else if births.Watch() != nil {
-		return s.suspect(p, func(src *source) bool { return src.looksLikeStarterOf(p) || src.vanished && s.hasLoweredLimit(p) })
-	} else if len(s.gaps) == 0 {
+		return s.suspect(p, func(src *source) bool { return src.looksLikeStarterOf(p) })
+	} else if s.noteUnproven(p); len(s.gaps) == 0 {
 		return nil
 	}
 	leases := s.suspect(p, func(src *source) bool { return s.mayHideDescent(s.lasting, p, src) })
@@ -30,6 +28,18 @@ func (s *survey) strayedFrom(p *sighting) []*Grant {
 	// Another's record may yet clear it, or the next look at its cgroup.
 	s.blind = s.blind || len(s.suspect(p, func(src *source) bool { return s.mayHideDescent(s.gaps, p, src) })) > 0
 	return nil
+}
+
+// noteUnproven is for a tracker that comes after the daemon and its guard, and so knows of no fork in their time.
+// That gap is too long for all that it may hide to be stopped.
+func (s *survey) noteUnproven(p *sighting) {
+	if s.Unproven == nil || s.tracked[p.PID] != nil {
+		return
+	}
+	before := births.Gaps{{To: births.Began()}}
+	if len(s.suspect(p, func(src *source) bool { return s.mayHideDescent(before, p, src) })) > 0 && !s.lineFrom(s.self)[p.ID] {
+		s.Unproven(p.Process)
+	}
 }
 
 // suspect returns the leases of the sources that fit a process, if it can be their orphan.
@@ -59,22 +69,10 @@ func (src *source) looksLikeStarterOf(p *sighting) bool {
 	return p.origin.cgroup == src.cgroup && (src.until == 0 || p.Started() <= src.until)
 }
 
-// hasLoweredLimit reports whether a process may have overwritten a tag, and has not inherited that limit from its parent.
-func (s *survey) hasLoweredLimit(p *sighting) bool {
-	parent := s.seen[p.Parent]
-	for i := 0; p.origin != nil && i < len(tagLimits); i++ {
-		limit := p.origin.limits[i]
-		if limit != unix.RLIM_INFINITY && !isTag(limit) && parent != nil && parent.origin != nil && limit < parent.origin.limits[i] {
-			return true
-		}
-	}
-	return false
-}
-
 // mayHideDescent is for root's mount. PAM raises limits and changes the cgroup, so those tell
 // little, but only the service manager starts a process in another service.
 func (s *survey) mayHideDescent(gaps births.Gaps, p *sighting, src *source) bool {
-	if service := p.origin.service(); service != "" && !s.mayBeIn(service, src) {
+	if p.origin != nil && p.origin.service != 0 && src.origin != nil && p.origin.service != src.service {
 		return false
 	}
 	gaps = gaps.Since(src.eldest())
@@ -82,18 +80,6 @@ func (s *survey) mayHideDescent(gaps births.Gaps, p *sighting, src *source) bool
 	isOrphan := p.birth != nil && p.birth.At != 0 && !s.isAlive(p.birth.Parent)
 	return gaps.Hide(p.ID, p.birth, s.isAlive) || src.wasSent && isOrphan && gaps.Hide(src.ID, src.birth, s.isAlive)
 }
-
-func (s *survey) mayBeIn(service string, src *source) bool {
-	if src.origin != nil {
-		return service == src.service()
-	}
-	return slices.ContainsFunc(src.leases, func(g *Grant) bool {
-		sum := s.Service(g).Load()
-		return sum == 0 || sum == checksum(service)
-	})
-}
-
-func checksum(service string) uint32 { return crc32.ChecksumIEEE([]byte(service)) | 1 }
 
 // eldest returns when the first of it and its leases' takers began. No earlier fork leads from one of them.
 func (src *source) eldest() time.Duration {
@@ -108,6 +94,5 @@ func (src *source) eldest() time.Duration {
 // them adopt orphans, nor which children they have adopted.
 func (s *survey) mayBeAdopted(p *sighting, src *source) bool {
 	parent := s.parent(p)
-	unknown := src.vanished && len(src.above) == 0
-	return !src.above[p.ID] && (p.Parent == 1 || parent != nil && (unknown || src.above[parent.ID]))
+	return !src.above[p.ID] && (p.Parent == 1 || parent != nil && (src.above[parent.ID] || src.moreAbove && parent.Start <= src.Start))
 }

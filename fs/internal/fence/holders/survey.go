@@ -87,7 +87,10 @@ func (s *survey) look(pid int) bool {
 		status, err := proc.ReadStatus(pid)
 		p.readable = p.readable && err == nil && status.HasMemory()
 	}
-	p.origin = p.readOrigin()
+	// A bystander's is not needed, so long as births tell better.
+	if p.tag != 0 || len(p.files) > 0 || births.Watch() != nil || births.Missed(0) || s.Unproven != nil {
+		p.origin = readOrigin(pid)
+	}
 	p.at = shared.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()

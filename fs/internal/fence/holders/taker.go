@@ -32,10 +32,13 @@ func (l *Lineage) TagTaker(g *Grant, taker proc.Process, thread int, opened *Ope
 		others = append(others, g.heirs(thread, opened.At)...)
 	}
 	g.Takers = [2]proc.ID{taker.ID, first.ID}
-	if err = l.tagHolders(g, thread, others); err == nil && first.PID != os.Getpid() && births.Watch() != nil {
+	if err = l.tagHolders(g, thread, others); err != nil {
+		return err
+	}
+	if g.from.note(first, g.Tag); first.PID != os.Getpid() && births.Watch() != nil {
 		l.tagElders(g)
 	}
-	return err
+	return nil
 }
 
 // tagHolders makes the grant's tag, and gives it to the process of the thread and to others.
@@ -57,6 +60,7 @@ func (l *Lineage) tagHolders(g *Grant, thread int, others []int) (err error) {
 		l.End(g.Tag)
 		return err
 	}
+	g.from.tagAt = slices.Index(tagLimits[:], was.resource)
 	// One that cannot be tagged is still found as a descendant.
 	for _, pid := range others {
 		if theirs := labelOf(pid, l.prefix); theirs.tag == was.tag && !dropped {

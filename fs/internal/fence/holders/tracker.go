@@ -23,8 +23,6 @@ type Scope struct {
 	// HandedOn is where all who stop a grant's holders note that its descriptor has been
 	// seen in a process other than the Takers. Their signals remove that evidence.
 	HandedOn func(*Grant) *atomic.Bool
-	// Service is where they note a checksum of the service of the first holder that they find. It is 0 until then.
-	Service func(*Grant) *atomic.Uint32
 	// Signalled is told of the holders of each lease that have had a signal.
 	Signalled func(sig unix.Signal, lease string, holders []string)
 }
@@ -39,6 +37,8 @@ type Tracker struct {
 	KillIn func() time.Duration
 	// Patience, if set, is how long a gap in the record of births has to be filled once SIGKILL is due.
 	Patience time.Duration
+	// Unproven, if set, is told of each process that may be a holder's orphan from before the record of births.
+	Unproven func(proc.Process)
 
 	scanner   scanner
 	self      int
