@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/format"
+	"github.com/leasefs/leasefs/lease/internal/grant"
 )
 
 // State sums up a resource.
@@ -41,10 +42,15 @@ type ResourceStatus struct {
 	Pins  []Pin
 	// Modified is when it was made, or as [Host.Touch] has said. It is zero if the format does not tell.
 	Modified time.Time
-	// Made tells apart the resources that have had the name: it is higher for each that leasefs
-	// has made, and after [Lease.Remake].
-	Made uint64
+	Edition  Edition
 }
+
+// Edition tells apart the resources that have had a name. Life is higher for each that
+// leasefs has made, and Remakes counts the calls of [Lease.Remake] in that life.
+type Edition struct{ Life, Remakes uint64 }
+
+// Compare puts the earlier first.
+func (e Edition) Compare(other Edition) int { return grant.Edition(e).Compare(grant.Edition(other)) }
 
 // Holder is one host's hold on a resource.
 type Holder struct {
@@ -75,7 +81,7 @@ func (ls *Lockspace) Inspect(r Resource) (ResourceStatus, error) {
 	if err != nil {
 		return ResourceStatus{}, err
 	}
-	s := ResourceStatus{Leader: fields(found.Leader), State: Free, Problem: found.Problem, Slots: found.Slots, Modified: found.Modified, Made: found.Made}
+	s := ResourceStatus{Leader: fields(found.Leader), State: Free, Problem: found.Problem, Slots: found.Slots, Modified: found.Modified, Edition: Edition(found.Edition)}
 	for _, h := range found.Holds {
 		s.Holders = append(s.Holders, Holder{int(h.Host), h.Generation, Liveness(h.Liveness), h.HostName, h.PID, h.Command, h.Note, h.Slots})
 		s.HeldFor, s.State = max(s.HeldFor, h.HeldFor), s.State.with(h.Shared, h.Liveness.Gone())

@@ -43,7 +43,7 @@ func playRandomCalls(s scene, random *rand.Rand, steps int) {
 	var open []int
 	pick := func() int { return open[random.IntN(len(open))] }
 	span := func() string { return []string{"0, 0", "1, 0", "1, 1", "2, 0"}[random.IntN(4)] }
-	named, reopened := false, false
+	named, unsure := false, false // an open may be of either of two files
 	for step := range steps {
 		switch n := random.IntN(20); {
 		case len(open) == 0 || n < 3:
@@ -52,7 +52,7 @@ func playRandomCalls(s scene, random *rand.Rand, steps int) {
 		case n < 4 && step%2 == 0:
 			s.local.do("close(rw(path))") // a removed file opens only while it has a successor
 			both("d[%d] = open('/dev/fd/' + str(d[%d]), O_RDWR)", step, pick())
-			open, reopened = append(open, step), true
+			open, unsure = append(open, step), true
 		case n < 4:
 			both("d[%d] = dup(d[%d])", step, pick())
 			open = append(open, step)
@@ -66,7 +66,7 @@ func playRandomCalls(s scene, random *rand.Rand, steps int) {
 			both("lockf(d[%d], %s|NB, %s)", pick(), []string{"SH", "EX"}[n%2], span())
 		case n < 17:
 			calls = append(calls, fmt.Sprintf("lockf(d[%d], UN, %s)", pick(), span()))
-			if got := s.a.send("for d in fds: " + calls[len(calls)-1]).answer(); got != "ok" && (got != "ENOLCK" || !reopened) {
+			if got := s.a.send("for d in fds: " + calls[len(calls)-1]).answer(); got != "ok" && (got != "ENOLCK" || !unsure) {
 				s.Fatalf("the unlock gives %s", got)
 			}
 		case named:
@@ -74,7 +74,7 @@ func playRandomCalls(s scene, random *rand.Rand, steps int) {
 			who := []*locker{s.a, s.local}[n%2]
 			// A removal that was put off can have taken the successor's name with it.
 			got := who.send("unlink(path)").answer()
-			calls, named = append(calls, fmt.Sprintf("unlink by itself=%v: %s", who == s.a, got)), false
+			calls, named, unsure = append(calls, fmt.Sprintf("unlink by itself=%v: %s", who == s.a, got)), false, true
 		}
 		// A try on this mount makes the daemon look for closes, so some steps go without.
 		want := s.a.send(oracle).answer()

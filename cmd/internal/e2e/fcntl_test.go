@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"syscall"
 	"testing"
 
@@ -330,6 +331,18 @@ func TestAnUnlockThatMayMissItsLockIsRefused(t *testing.T) {
 			s.a.do("lockf(g, UN)")
 			s.wantLease("free")
 		},
+		"across a deletion that was put off": func(s scene) {
+			s.a.do("lockf(f, EX); unlink(path); g = rw(path); lockf(f, UN)")
+			s.a.do("lockf(g, EX); h = rw(path)").want("lockf(h, UN)", "ENOLCK")
+			s.wantLease("exclusive")
+		},
+		"or that another host had put off": func(s scene) {
+			s.distant.do("lockf(f, EX); unlink(path)")
+			s.a.do("g = rw(path)")
+			s.distant.do("lockf(f, UN)")
+			s.a.do("lockf(g, EX); h = rw(path)").want("lockf(h, UN)", "ENOLCK")
+			s.wantLease("exclusive")
+		},
 		"through an older open in the main tree": func(s scene) {
 			s.a.do("m = open(main, O_RDONLY); n = open(main, O_RDONLY); lockf(n, SH)").want("lockf(m, UN)", "ENOLCK")
 			s.wantLease("shared")
@@ -378,6 +391,23 @@ func TestFcntlLockOutlastsWhatIsNoCloseOfItsFile(t *testing.T) {
 			s.a.granted()
 			s.a.do("lockf(f, UN); close(f)")
 			holdsUntil(s, "lockf(g, UN)")
+		},
+		"or had removed a second time": func(s scene) {
+			s.distant.do("lockf(f, EX); unlink(path); g = rw(path); lockf(g, EX); close(f); f = g")
+			s.a.do("g = rw(path)")
+			s.distant.do("unlink(path)")
+			s.a.do("h = rw(path)").block("lockf(h, EX)")
+			s.distant.do("lockf(f, UN)")
+			s.a.granted()
+			s.a.do("close(g)")
+			holdsUntil(s, "close(h)")
+		},
+		"or that another process there removed": func(s scene) {
+			s.distant.do("lockf(f, EX)")
+			rig.Must(s, os.Remove(s.there.Path(".flock/"+s.name)))
+			s.distant.do("lockf(f, UN)")
+			s.a.do(replace).do("close(f)")
+			holdsUntil(s, "close(g)")
 		},
 		"or had removed for a waiter": func(s scene) {
 			removeForWaiter(s, s.local).do("close(f)")

@@ -84,6 +84,15 @@ func TestDamagedValueIsFoundAndSalvagedAround(t *testing.T) {
 	wantValueAndHigherToken(t, []string{fresh}, "kept", token)
 }
 
+func TestHolderRemovesAResourceWhoseValueIsDamaged(t *testing.T) {
+	t.Parallel()
+	disks := rig.NativeDisks(t, 1, "--hosts", "4")
+	h := mountDisks(t, disks)
+	inDir(t, h, `flock bad sh -c 'echo precious 1<>.lvb/bad'`).Want(0)
+	damageValue(t, disks[0], "precious")
+	inDir(t, h, `flock bad rm bad && test ! -e bad`).Want(0)
+}
+
 func TestDirectAndSanlockLeaveNativeStorageAlone(t *testing.T) {
 	t.Parallel()
 	disk := rig.NativeDisks(t, 1, "--hosts", "4")[0]

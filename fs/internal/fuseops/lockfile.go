@@ -19,7 +19,7 @@ func (f *FS) lockAttr(in *fuse.InHeader, n node) fuse.Attr {
 	if f.dirLocks.IsOurs(int(in.Pid)) {
 		return a // it must not wait for one lockspace's storage
 	}
-	file, err := n.space.LockFile(n.Name, n.made, threadOf(in))
+	file, err := n.space.LockFile(n.Name, n.editions, threadOf(in))
 	if err == nil && n.Kind == tree.LockFile {
 		a.Size = uint64(len(file.Note))
 		f.nodes.setSize(n.id, a.Size)

@@ -46,11 +46,11 @@ type node struct {
 	removals uint64            // of its name, as far as this mount has seen
 	fleeting bool              // its name may go without the kernel being told
 	size     uint64            // of a lock file, when last asked
-	made     *session.LastMade // below .flock
+	editions *session.Editions // below .flock
 }
 
 func (n node) describe(flags uint32) session.Description {
-	return session.Description{Name: n.Name, Inode: n.id, Flags: int(flags), Removals: n.removals, Made: n.made}
+	return session.Description{Name: n.Name, Inode: n.id, Flags: int(flags), Removals: n.removals, Editions: n.editions}
 }
 
 // standFor needs the table's lock.
@@ -91,7 +91,7 @@ func (t *nodeTable) add(p place, r lease.Resource) node {
 	if n == nil {
 		n = &node{place: p, id: t.newID(p)}
 		if p.Kind.BelowLocks() {
-			n.made = new(session.LastMade)
+			n.editions = new(session.Editions)
 		}
 		t.byPlace[p], t.byID[n.id] = n, n
 	}

@@ -87,7 +87,7 @@ func (h *handle) render(reader caller.Thread) ([]byte, error) {
 	case tree.Value:
 		return h.value.Read()
 	case tree.LockFile:
-		file, err := h.space.LockFile(h.Name, h.made, reader)
+		file, err := h.space.LockFile(h.Name, h.editions, reader)
 		return []byte(file.Note), err
 	}
 	return h.renderResource()

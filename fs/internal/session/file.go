@@ -20,7 +20,7 @@ type Description struct {
 	Flags int
 	// Removals counts those of its name before it. A program takes two that differ for different files.
 	Removals uint64
-	Made     *LastMade // its name's; nil outside .flock
+	Editions *Editions // its name's; nil outside .flock
 }
 
 // Writable reports whether it is open for writing.
@@ -92,8 +92,8 @@ func (s *Space) OpenNew(ctx context.Context, t caller.Thread, d Description, wai
 	case !wait:
 		d.Flags |= syscall.O_NONBLOCK
 	}
-	if d.Made != nil {
-		_, _ = s.LockFile(d.Name, d.Made, t) // the look that the kernel asks for before other opens
+	if d.Editions != nil {
+		_, _ = s.LockFile(d.Name, d.Editions, t) // the look that the kernel asks for before other opens
 	}
 	f, receipt, err := s.Open(ctx, t, d, r)
 	f.hint.Store(false)

@@ -6,11 +6,13 @@ import (
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/proc"
+	"github.com/leasefs/leasefs/lease"
 )
 
 // identity tells apart the files that a program may see under one name, which all have one inode here.
 type identity struct {
-	removals, made uint64
+	removals uint64
+	edition  lease.Edition
 	// order is for the main tree, where an open does not look at the lease. A removal may have come between any two.
 	order uint64
 	apart *File // if it may be of any of them, as when it was opened through /proc
@@ -19,12 +21,21 @@ type identity struct {
 // reaches reports whether a call on one file acts on the locks of another. In the main tree a later open's
 // does: if the two differ, the other has been removed, and a lock on such a file keeps nobody from the name.
 func (id identity) reaches(other identity) bool {
-	return id.apart == other.apart && id.mayBe(other) && id.order >= other.order
+	return id.apart == other.apart && id.looksLike(other) && id.order >= other.order
+}
+
+func (id identity) looksLike(other identity) bool {
+	return id.removals == other.removals && id.edition == other.edition
 }
 
 // mayBe reports whether a program could take the two for one file.
 func (id identity) mayBe(other identity) bool {
-	return id.apart != nil || other.apart != nil || id.removals == other.removals && id.made == other.made
+	return id.apart != nil || other.apart != nil || id.looksLike(other) || id.mayHaveBecome(other) || other.mayHaveBecome(id)
+}
+
+// mayHaveBecome is for a file that was opened after a holder's rm. The release deletes its resource too, and a lock makes another.
+func (id identity) mayHaveBecome(other identity) bool {
+	return id.edition.Remakes > 0 && id.edition.Life < other.edition.Life
 }
 
 // fileLocks is what an owner has locked of one file.
@@ -72,9 +83,9 @@ func (o *owner) drop(f *File, r Range) {
 // identify is for a new description.
 func (t *ownerTable) identify(f *File, by caller.Thread) identity {
 	id, sure := identity{removals: f.Removals}, false
-	if f.Made != nil {
-		made, only, known := f.Made.now()
-		id.made, sure = made, known && (only && f.Removals == 0 || proc.OpensByName(by.TID, f.Name))
+	if f.Editions != nil {
+		edition, changed, known := f.Editions.now()
+		id.edition, sure = edition, known && (!changed && f.Removals == 0 || proc.OpensByName(by.TID, f.Name))
 	} else {
 		t.mu.Lock()
 		first := len(t.open[f.Inode]) == 0

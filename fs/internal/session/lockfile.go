@@ -100,18 +100,18 @@ type LockFile struct {
 }
 
 // LockFile shows a sharer its own note, and anyone else the first that there is.
-// It tells made of what it has seen.
-func (s *Space) LockFile(name string, made *LastMade, t caller.Thread) (LockFile, error) {
+// It tells editions of what it has seen.
+func (s *Space) LockFile(name string, editions *Editions, t caller.Thread) (LockFile, error) {
 	s.owners.noticeCloses(name)
 	ours := s.grantsNamed(name)
 	if len(ours) == 1 && ours[0].mode == Exclusive {
-		if at := ours[0].lease.Made(); ours[0].token() != 0 { // or it has just become shared
-			made.saw(at, nil)
+		if edition, ok := ours[0].lease.Edition(); ok { // or it has just become shared
+			editions.saw(edition, nil)
 			return LockFile{Note: ours[0].readNote()}, nil
 		}
 	}
 	status, err := s.inspectName(name)
-	if made.saw(status.Made, cmp.Or(err, status.Problem)); err != nil {
+	if editions.saw(status.Edition, cmp.Or(err, status.Problem)); err != nil {
 		return LockFile{}, err
 	}
 	others := otherHosts(status, ours)

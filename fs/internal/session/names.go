@@ -176,7 +176,7 @@ func (s *Space) deleteAtRelease(t caller.Thread, name string) (inode uint64, err
 	c, err := t.Identify()
 	if err != nil || len(ours) != 1 || ours[0].token() == 0 || !ours[0].entry.Covers(c.PID) {
 		return 0, ErrBusy
-	} else if err := ours[0].lease.Remake(); err != nil {
+	} else if err := ours[0].remakeForDeletion(); err != nil {
 		return 0, err
 	}
 	session.mu.Lock()

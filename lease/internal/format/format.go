@@ -131,7 +131,7 @@ type Status struct {
 	Slots          int
 	Pins           []Pin
 	Modified       time.Time
-	Made           uint64
+	Edition        grant.Edition
 }
 
 type Pin struct {

@@ -1,6 +1,7 @@
 package grant
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"unique"
@@ -58,6 +59,13 @@ func (r Resource) Copies() []quorum.Disk {
 	return slices.DeleteFunc(disks, func(d quorum.Disk) bool { return d.Device == nil })
 }
 
+// Edition is as in package lease.
+type Edition struct{ Life, Remakes uint64 }
+
+func (e Edition) Compare(other Edition) int {
+	return cmp.Or(cmp.Compare(e.Life, other.Life), cmp.Compare(e.Remakes, other.Remakes))
+}
+
 // Claim is what a format supplies for one caller's tries at one resource, and then
 // for its hold. Win or lose, it is released. One call runs at a time on a resource.
 type Claim interface {
@@ -71,8 +79,8 @@ type Claim interface {
 	Stands(*queue.Conflict) bool
 	// Token is that of an exclusive grant, or of a proposal that Retract has yet to give up.
 	Token() uint64
-	// Made and Remake are for an exclusive grant, as in package lease.
-	Made() uint64
+	// Edition and Remake are for an exclusive grant, as in package lease.
+	Edition() Edition
 	Remake() error
 	Retract() error
 	// Outstanding reports whether Release has anything to do. After an error it is called again.

@@ -27,7 +27,7 @@ type Lease struct {
 
 	// Guarded by queues.mu.
 	token    uint64
-	made     uint64 // while it has a token
+	edition  Edition // while it has a token
 	released bool
 	asked    Request // the last that was passed on
 	outcome  Outcome
@@ -65,11 +65,11 @@ func (l *Lease) Token() uint64 {
 	return l.token
 }
 
-func (l *Lease) Made() uint64 {
+func (l *Lease) Edition() (Edition, bool) {
 	q := l.host.queues
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return min(l.made, l.token) // 0 once it is shared
+	return l.edition, l.token != 0
 }
 
 // whileHeld runs fn in its turn at the disk, if the lease is still good then.
@@ -113,7 +113,7 @@ func (l *Lease) Remake() error {
 		if err := l.claim.Remake(); err != nil {
 			return l.explain(err)
 		}
-		l.host.queues.update(l.resource, func(*waitQueue) { l.made = l.token })
+		l.host.queues.update(l.resource, func(*waitQueue) { l.edition = l.claim.Edition() })
 		return nil
 	})
 }
@@ -218,7 +218,7 @@ func (l *Lease) winAsSharer(ctx context.Context) error {
 		}
 		return err
 	}
-	l.host.queues.update(l.resource, func(*waitQueue) { l.token, l.made = c.Token(), c.Made() })
+	l.host.queues.update(l.resource, func(*waitQueue) { l.token, l.edition = c.Token(), c.Edition() })
 	l.setStage(upgrading, exclusive)
 	return nil
 }

@@ -139,7 +139,7 @@ func (a *attempt) finish(local *grant) error {
 			if a.waiter.shared {
 				a.stage = shared
 			} else {
-				l.made = a.claim.Made()
+				l.edition = a.claim.Edition()
 			}
 		case local.stage != shared:
 			err = errOvertaken

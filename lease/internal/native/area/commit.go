@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
+	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/native/layout"
 	"github.com/leasefs/leasefs/lease/internal/native/store"
 )
@@ -26,17 +27,19 @@ func (c *Claim) LastToken() uint64 {
 	return c.found.Highest(func(b store.Block) uint64 { return b.Granted })
 }
 
-func (c *Claim) Made() uint64 { return MadeOf(c.top.Record, c.Life) }
+func (c *Claim) Edition() grant.Edition { return EditionOf(c.top.Record, c.Life) }
 
 func (c *Claim) Remake() error {
 	return c.Edit(func(s *layout.Standing, _ *layout.Contents) error {
-		s.Remade = c.token
+		s.Remakes++
 		return nil
 	})
 }
 
-// MadeOf returns when the resource with that life was made, or last remade.
-func MadeOf(r layout.Record, life uint64) uint64 { return max(life, StandingOf(r, life).Remade) }
+// EditionOf returns that of the resource with that life.
+func EditionOf(r layout.Record, life uint64) grant.Edition {
+	return grant.Edition{Life: life, Remakes: StandingOf(r, life).Remakes}
+}
 
 // StandingOf returns that of the resource with that life.
 func StandingOf(r layout.Record, life uint64) layout.Standing {

@@ -86,8 +86,8 @@ func (b *Block) fields(c *codec) {
 	c.text(MaxShortName, &b.Name)
 	b.Began.fields(c)
 	list(c, maxPast, &b.Past, func(p *Past, c *codec) { p.fields(c, b.Name) })
-	if b.Record.Remade != 0 || !c.writing && len(c.bytes) >= remadeSize { // a 0 needs no room
-		c.ballot(&b.Record.Remade)
+	if b.Record.Remakes != 0 || !c.writing && len(c.bytes) >= remakesSize { // a 0 needs no room
+		number(c, remakesSize, &b.Record.Remakes)
 	}
 	c.need(b.Mode <= Exclusive && b.Seats <= b.Limit)
 }

@@ -107,7 +107,7 @@ func FuzzDoor(f *testing.F) {
 func FuzzNativeBlock(f *testing.F) {
 	fuzzSector(f, Block{}, func(b Block) bool {
 		r := b.Record
-		return b.Mode <= Exclusive && max(b.Generation, b.Ballot, b.Granted, b.Mark, r.Version.Ballot, r.Author, r.Life, r.Remade) <= MaxBallot &&
+		return b.Mode <= Exclusive && max(b.Generation, b.Ballot, b.Granted, b.Mark, r.Version.Ballot, r.Author, r.Life) <= MaxBallot &&
 			(r.Buffer|b.Coming.Buffer)&^1 == 0 && min(r.Size, b.Coming.Size) >= 0 && len(b.Command) <= MaxCommand && len(b.Note) <= MaxNote &&
 			b.Seats <= b.Limit && b.Limit <= MaxLimit && len(b.Past) <= maxPast && !slices.ContainsFunc(b.Past, func(p Past) bool { return p.Outcome > Unpinned })
 	}, Block{}, Block{

@@ -19,8 +19,8 @@ type Standing struct {
 	Pins, Limit int
 	Run         Run
 	Touched     int64 // nanoseconds since 1970, or 0
-	// Remade is the token of the last holder that has removed the name, or 0. It comes last in a block.
-	Remade uint64
+	// Remakes counts the removals of its name while it was held. It comes last in a block.
+	Remakes uint64
 }
 
 func (s *Standing) fields(c *codec) {

@@ -128,8 +128,18 @@ type Block struct {
 	Journal Journal
 	// Evicted is the last lver at which the host passed a sharer that it took for gone.
 	Evicted uint64
-	// Made is the last lver at which the host made the resource, or removed its name while holding it.
-	Made uint64
+	Edition Edition // the latest that the host has seen
+}
+
+// Edition is the lver at which a resource was made, and how often its name has been removed while it was held.
+type Edition struct{ Life, Remakes uint64 }
+
+// Later returns the later of the two.
+func (e Edition) Later(other Edition) Edition {
+	if other.Life > e.Life || other.Life == e.Life && other.Remakes > e.Remakes {
+		return other
+	}
+	return e
 }
 
 // Tag describes one hold to other hosts. Exclusion never depends on it.
@@ -198,7 +208,7 @@ func (b *Block) decodeTag(sector []byte) {
 		return
 	}
 	body := tagExtension.body(sector)
-	if b.Made = le.Uint64(body[208:]); le.Uint64(body) == 0 {
+	if b.Edition = (Edition{le.Uint64(body[208:]), le.Uint64(body[216:])}); le.Uint64(body) == 0 {
 		return
 	}
 	b.Tag = Tag{
@@ -217,7 +227,7 @@ func (b *Block) decodeTag(sector []byte) {
 
 func (b Block) encodeTag(sector []byte) {
 	t := b.Tag
-	if t.Generation == 0 && b.Made == 0 {
+	if t.Generation == 0 && b.Edition == (Edition{}) {
 		return
 	}
 	body := tagExtension.body(sector)
@@ -237,7 +247,8 @@ func (b Block) encodeTag(sector []byte) {
 	if b.Queue.Contended {
 		body[200] |= queueContended
 	}
-	le.PutUint64(body[208:], b.Made)
+	le.PutUint64(body[208:], b.Edition.Life)
+	le.PutUint64(body[216:], b.Edition.Remakes)
 	tagExtension.seal(sector)
 }
 

@@ -121,5 +121,5 @@ func (c *Claim) writeThenScan(block *ondisk.Block, allowedBy ondisk.Leader) (vie
 
 // beginBallot returns our block for a new ballot, with the records that must outlast one.
 func beginBallot(own ondisk.Block, mbal, lver uint64) ondisk.Block {
-	return ondisk.Block{Mbal: mbal, Lver: lver, Queue: own.Queue, Journal: own.Journal, Evicted: own.Evicted, Made: own.Made}
+	return ondisk.Block{Mbal: mbal, Lver: lver, Queue: own.Queue, Journal: own.Journal, Evicted: own.Evicted, Edition: own.Edition}
 }

@@ -21,14 +21,14 @@ type Status struct {
 	Holds   []Hold
 	Waiters []ondisk.Owner // first to last
 	Ended   bool           // it has a tombstone
-	Made    uint64
+	Edition ondisk.Edition
 }
 
 // Inspect reads the resource. With an error that is errs.ErrDamaged or
 // errs.ErrUnsupported it still returns the leader as read.
 func (a *Area) Inspect() (Status, error) {
 	v, err := a.read(everyHost)
-	s := Status{Leader: v.leader, Ended: v.ended(), Made: v.made()}
+	s := Status{Leader: v.leader, Ended: v.ended(), Edition: v.edition()}
 	if err != nil {
 		return s, err
 	}

@@ -159,16 +159,16 @@ func (c *Claim) Describe(tag ondisk.Tag) error {
 	return c.writeBlock(own)
 }
 
-// Made returns what the resource showed when the claim won.
-func (c *Claim) Made() uint64 { return c.made }
+// Edition is for a claim that owns an lver.
+func (c *Claim) Edition() ondisk.Edition { return c.edition }
 
-// Remake has the resource count as made at the lver that we own.
+// Remake makes the next one.
 func (c *Claim) Remake() error {
 	_, own, err := c.rereadHeld()
 	if err != nil {
 		return err
 	}
-	own.Made = c.lver
+	c.edition.Remakes++
 	return c.writeBlock(own)
 }
 

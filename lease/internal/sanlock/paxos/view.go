@@ -26,12 +26,11 @@ func writerOf(b ondisk.HostBlock) ondisk.Owner {
 // reached is the latest instance that any record shows.
 func (v view) reached() uint64 { return max(v.leader.Lver, v.HighestLver()) }
 
-// made is the lver at which the resource was made, or last remade.
-func (v view) made() (lver uint64) {
+func (v view) edition() (latest ondisk.Edition) {
 	for _, b := range v.Blocks {
-		lver = max(lver, b.Made)
+		latest = latest.Later(b.Edition)
 	}
-	return lver
+	return latest
 }
 
 // nextMbal is the host's ballot number in the round after the highest seen.

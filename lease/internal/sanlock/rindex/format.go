@@ -88,7 +88,7 @@ func (e *Editor) formatArea(entry int, n New, floor uint64) error {
 	head := ondisk.NewResource(leader, g.Sectors(ondisk.HeadSectors(int(leader.NumHosts))))
 	if leader.Lver > 0 {
 		// A late commit from the area's earlier life can replace the leader, but not this.
-		ondisk.Block{Lver: leader.Lver, Made: leader.Lver}.Encode(g.Sector(head, ondisk.BlockSector(n.Creator)))
+		ondisk.Block{Lver: leader.Lver, Edition: ondisk.Edition{Life: leader.Lver}}.Encode(g.Sector(head, ondisk.BlockSector(n.Creator)))
 	}
 	// The leader goes last: a host that remembers this name here may act on it.
 	if err := e.write(head[g.SectorSize:], at+g.Sectors(1)); err != nil {
