@@ -121,7 +121,7 @@ func TestDirectAndSanlockLeaveNativeStorageAlone(t *testing.T) {
 func TestDaemonThatKeepsCrashingUsesUpNoSlots(t *testing.T) {
 	t.Parallel()
 	disk := rig.NativeDisks(t, 1, "--hosts", "1", "--resources", "1", "--ttl", endlessTTL)[0]
-	h := mountWithRunDir(t, disk, rig.Dir(t)+"/run")
+	h := rig.Mount(t, disk)
 	for range 10 {
 		h.Signal(syscall.SIGKILL)
 		h.Wait()

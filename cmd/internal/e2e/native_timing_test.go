@@ -81,11 +81,6 @@ func TestWatchdogsRefuseTheShortestTTL(t *testing.T) {
 	awaitDisarmed(t, dog)
 }
 
-// mountWithRunDir keeps other tests from spoiling the record of holders, which is one for the whole directory.
-func mountWithRunDir(t *testing.T, disk, runDir string) *rig.Host {
-	return rig.StartMountBy(t, `LEASEFS_RUN_DIR=`+runDir+` exec "$LEASEFS" "$@"`, disk).Ready()
-}
-
 // crashWhole leaves a mount's holders to the next one.
 func crashWhole(t *testing.T, h *rig.Host) {
 	guard := h.Guard()
@@ -99,7 +94,7 @@ func crashWhole(t *testing.T, h *rig.Host) {
 func TestLeasesOfACrashedDaemonMoveOnceItsHoldersHaveGone(t *testing.T) {
 	t.Parallel()
 	disk := rig.NativeDisks(t, 1, "--ttl", endlessTTL)[0]
-	h, other := mountWithRunDir(t, disk, rig.Dir(t)+"/run"), rig.Mount(t, disk)
+	h, other := rig.Mount(t, disk), rig.Mount(t, disk)
 	holder, bystander := holdStubbornly(t, h, "r"), other.Hold("other")
 	next := succeed(t, other, "r", holder)
 	h.Signal(syscall.SIGKILL)
@@ -113,7 +108,7 @@ func TestLeasesOfACrashedDaemonMoveOnceItsHoldersHaveGone(t *testing.T) {
 func TestLeasesOfACrashedDaemonStayWithoutTheRecordOfItsHolders(t *testing.T) {
 	t.Parallel()
 	disk, runDir := rig.NativeDisks(t, 1, "--ttl", endlessTTL)[0], filepath.Join(rig.Dir(t), "run")
-	h := mountWithRunDir(t, disk, runDir)
+	h := rig.StartMountBy(t, `LEASEFS_RUN_DIR=`+runDir+` exec "$LEASEFS" "$@"`, disk).Ready()
 	holder := holdStubbornly(t, h, "r")
 	crashWhole(t, h)
 	inDir(t, rig.Mount(t, disk), `flock -n r true`).Want(1) // with another run directory

@@ -76,28 +76,28 @@ func TestGuardStopsSuchOrphansThoughANewMountHasStoppedTheirHolders(t *testing.T
 // nativeOnly is for tests of leases that are freed early.
 const nativeOnly = `LEASEFS_TEST_FORMAT=native; `
 
-// crashWholeAndMount leaves the holders to a new mount, which knows of no fork before it.
-const crashWholeAndMount = `freeze $daemon; kill -9 $guard $daemon; gone $guard $daemon; eval "${meanwhile-}"
-	"$LEASEFS" mount --io-timeout 20 --log-file log leases.img mnt; flock -n mnt/jobs/a echo granted || echo refused`
-
-func TestNewMountFreesNoLeaseWhileAProcessMayBeItsHoldersOrphan(t *testing.T) {
-	for name, meanwhile := range map[string]string{
-		"the holders run":  "",
-		"they have exited": `meanwhile='holders="$(pid_of dies-a) $(pid_of dies-b)"; kill -9 $holders; gone $holders'; `,
-	} {
+func TestNewMountFreesNoLeaseWhoseGuardHasDiedToo(t *testing.T) {
+	for name, meanwhile := range map[string]string{"mount": "", "umount first": `"$LEASEFS" umount mnt`} {
 		t.Run(name, func(t *testing.T) {
-			wantSurvivors(t, nativeOnly+meanwhile+gapMachine+`touch go; named dies-reset dies-retired; `+crashWholeAndMount,
-				"refused\nbefore\ndies-reset\ndies-retired\n", "its leases have to expire", " (sleep)")
+			wantSurvivors(t, nativeOnly+gapMachine+`touch go; named dies-reset dies-retired
+				freeze $daemon; kill -9 $guard $daemon; gone $guard $daemon; `+meanwhile+`
+				"$LEASEFS" mount --io-timeout 20 --log-file log leases.img mnt; flock -n mnt/jobs/a true || echo refused; flock -n mnt/jobs/c echo other`,
+				"refused\nother\nbefore\ndies-reset\ndies-retired\n", "their leases have to expire")
 		})
 	}
-}
-
-func TestNewMountFreesLeasesAtOnceIfNoProcessCanBeSuchAnOrphan(t *testing.T) {
-	wantSurvivors(t, nativeOnly+gapMachine+`kill $(pid_of before); gone $(pid_of before); `+crashWholeAndMount, "granted\n")
 }
 
 func TestNewMountTakesTheWordOfAGuardThatHasFinished(t *testing.T) {
 	wantSurvivors(t, nativeOnly+gapMachine+`touch go; named dies-reset dies-retired; freeze $daemon; freeze $guard; kill -9 $daemon; gone $daemon
 		"$LEASEFS" mount --io-timeout 20 --log-file log leases.img mnt & gone $(pid_of dies-a) $(pid_of dies-b)
 		kill -CONT $guard; wait $!; flock -n mnt/jobs/a echo granted`, "granted\nbefore\n")
+}
+
+// The older child has no tag, and is found before there is a gap.
+func TestAGapDuringAStopSparesOtherServices(t *testing.T) {
+	wantSurvivors(t, gapMachine+`job '( trap "" TERM; echo dies-elder $BASHPID; exec sleep 600 ) & await grep -q elder out; exec 9>mnt/jobs/c; echo dies-c $$; exec sleep 600'
+		named dies-c; kill -9 $daemon; gone $(pid_of dies-c); await grep -q 'name=c signal=SIGTERM' log; freeze $guard; burst; stranger service
+		echo 0::/system.slice/db.service >cgroup; mount --bind cgroup /proc/$(pid_of service)/cgroup
+		stranger doubtful; kill -CONT $guard; await eval 'grep -q "file locks *[0-9]" /proc/$(pid_of doubtful)/limits'
+		kill -9 $(pid_of dies-elder) $(pid_of doubtful); gone $guard`, "before\nservice\n")
 }

@@ -81,6 +81,7 @@ import ctypes, os, subprocess, time
 PR_SET_CHILD_SUBREAPER = 36
 ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); print("reaper", os.getpid())
 subprocess.Popen(["bash", "-c", "exec 9>f; ( ulimit -x 1000; orphan dies-adopted; sleep 600 9>&- & echo dies-in-group $! ); exec sleep 600"]); time.sleep(600)'`},
+		[2]string{"dies-giver", `exec 9>g; ulimit -x 1000; bash -c 'sleep 600 & exec 9>&-; echo dies-giver $$; exec sleep 600' &`},
 		[2]string{"limited", `( ulimit -x 1000; echo limited $BASHPID; exec sleep 600 ); :`},
 		[2]string{"strangers", `orphan strangers`},
 		[2]string{"released", `flock e bash -c 'orphan released'`},
@@ -153,4 +154,16 @@ import fcntl, os, time
 a, b = open("a", "w"), open(".flock/b", "w"); fcntl.lockf(b, fcntl.LOCK_EX); print("dies-holder", os.getpid()); time.sleep(200)'`},
 		[2]string{"limited", `( ulimit -m 4000000; echo limited $BASHPID; exec sleep 600 ); :`},
 	)
+}
+
+// As after "docker exec", the init that adopts the orphan is no ancestor of the holder.
+func TestUsersMountStopsAnUntaggedOrphanInAContainer(t *testing.T) {
+	root := debian(t)
+	t.Parallel()
+	rig.OnMachine(t, userMachine+`$mount; only_child() { await grep -q . /proc/$1/task/$1/children; tr -d ' ' </proc/$1/task/$1/children; }
+		unshare --pid --fork sleep 600 & init=$(only_child $!)
+		nsenter -t $init -p `+asNobody+`bash -c 'exec 9>mnt/jobs/a; ( ulimit -x 1000; exec 9>&-; sleep 600 & ); exec sleep 600' &
+		orphan=$(only_child $init); guard=$(grep -lx lease-guard /proc/[0-9]*/comm | cut -d/ -f3); kill -9 $(<pid)
+		state() { cut -d' ' -f3 /proc/$1/stat 2>/dev/null; }; await eval '[[ $(state $guard) != [RSD] ]]'
+		echo orphan $(state $orphan), init $(state $init)`, root).Want(0, "orphan Z, init S")
 }

@@ -44,7 +44,7 @@ type Fence interface {
 	StopOrphans(ctx context.Context, l Lockspace, found func(holders []string)) error
 	// CheckScope follows StopOrphans. With nil, that has seen to every daemon that had
 	// this Guard.Scope, and had closed any of its files for good before StopOrphans began.
-	CheckScope(scope string) error
+	CheckScope(l Lockspace, scope string) error
 	// NewGuard comes before the join, so that a watchdog is never left to the daemon alone.
 	NewGuard(Lockspace) (Guard, error)
 }

@@ -55,8 +55,8 @@ func (m *Machine) StopOrphans(ctx context.Context, l Lockspace, found func([]str
 	return guard.StopOrphans(ctx, m.runDir, l.key(), 0, guard.Stop{Log: l.Log, Found: found})
 }
 
-func (m *Machine) CheckScope(scope string) error {
-	if scope == "" || guard.Scope(m.runDir) != scope {
+func (m *Machine) CheckScope(l Lockspace, scope string) error {
+	if scope == "" || guard.Scope(m.runDir, l.key()) != scope {
 		return ErrOtherScope
 	}
 	return nil

@@ -83,6 +83,12 @@ func (s Status) Process() Process {
 // HasMemory is false from early in a thread's exit, before it closes its files.
 func (s Status) HasMemory() bool { return strings.Contains(string(s), "\nVmSize:") }
 
+// IsInit reports whether it is the first process of its PID namespace.
+func (s Status) IsInit() bool {
+	pids := numbers(string(s), "NStgid", 10)
+	return len(pids) > 0 && pids[len(pids)-1] == 1
+}
+
 // RunsAs reports whether the user may signal the process: it is the real or saved user.
 func (s Status) RunsAs(uid uint32) bool {
 	ids := numbers(string(s), "Uid", 10)
@@ -149,6 +155,12 @@ func AllChildren(pid int) (pids []int) {
 // Cgroup returns a text that is the same for processes in the same cgroups.
 func Cgroup(pid int) string {
 	text, _ := readFile(pid, "cgroup")
+	return text
+}
+
+// Namespace returns a text that is the same for processes in one PID namespace.
+func Namespace(pid int) string {
+	text, _ := os.Readlink("/proc/" + strconv.Itoa(pid) + "/ns/pid")
 	return text
 }
 

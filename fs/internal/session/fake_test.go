@@ -34,7 +34,7 @@ func (f *fakeFence) StopOrphans(ctx context.Context, _ fence.Lockspace, _ func([
 	return context.Cause(ctx)
 }
 
-func (f *fakeFence) CheckScope(scope string) error {
+func (f *fakeFence) CheckScope(_ fence.Lockspace, scope string) error {
 	if scope != fmt.Sprint(f.scope.Load()) {
 		return fence.ErrOtherScope
 	}

@@ -121,7 +121,7 @@ func (l *life) joinAfresh(progress func(string)) (*lease.Host, error) {
 		o.Progress, o.Fence = progress, scope
 		o.StopOrphans = func(ctx context.Context) error {
 			// The order matters: a table that has gone before the look must show in the scope.
-			return cmp.Or(l.stopOrphans(ctx), l.mount.Fence.CheckScope(scope))
+			return cmp.Or(l.stopOrphans(ctx), l.mount.Fence.CheckScope(l.forFence(), scope))
 		}
 		if host, err := l.Lockspace.Join(l.ctx, o); !errors.Is(err, fence.ErrOtherScope) {
 			return host, err

@@ -59,12 +59,6 @@ func Watch() error {
 	return machine.refusal
 }
 
-// Began returns when Watch had listed those from before the record.
-func Began() time.Duration {
-	_ = Watch() // without it, 0
-	return machine.began
-}
-
 // start does nothing after the first time.
 func (r *record) start(begin func()) {
 	r.once.Do(func() {
@@ -98,7 +92,6 @@ func Line(pid int) (line []*Birth) {
 type record struct {
 	once    sync.Once
 	refusal error
-	began   time.Duration
 
 	mu     sync.Mutex
 	rings  rings
@@ -129,7 +122,6 @@ func (r *record) begin() {
 		return
 	}
 	r.addLiving()
-	r.began = shared.Now()
 }
 
 // addLiving notes the descent of those from before the record, which may exit before anyone asks.

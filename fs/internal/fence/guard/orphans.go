@@ -3,11 +3,8 @@ package guard
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -49,17 +46,11 @@ func stopOrphan(ctx context.Context, path string, wanted func(*Table) bool, how 
 	}
 	_ = t.openRunDir()
 	how.Terminate, how.Tended = t.Begin(holders.Crash), func() bool { return false }
-	unproven := map[string]bool{}
-	how.unproven = func(p proc.Process) { unproven[fmt.Sprintf("%d (%s)", p.PID, p.Command)] = true }
 	err = t.StopHolders(ctx, how)
-	switch {
-	case err != nil:
-	case !inView || !t.awaitGuard(ctx):
-		err = errors.Join(context.Cause(ctx), endScopes(runDir))
-	case len(unproven) > 0 && t.exists(): // a guard that finishes removes it
-		how.Log.Warn("an earlier mount's guard died too, and these may be its holders' orphans; they are not stopped, and its leases have to expire",
-			"processes", slices.Sorted(maps.Keys(unproven)))
-		err = endScopes(runDir)
+	if err == nil && (!inView || !t.awaitGuard(ctx)) {
+		if err = errors.Join(context.Cause(ctx), t.endScope()); err == nil && len(t.grants()) > 0 {
+			how.Log.Warn("the guard of an earlier mount did not finish, so what its holders started may still run; their leases have to expire")
+		}
 	}
 	if err != nil {
 		return errors.Join(err, t.unmap())
@@ -99,13 +90,13 @@ func (t *Table) isOrphaned(inView bool) (bool, error) {
 // guardLock is on a table for as long as a guard may find holders there.
 func guardLock(kind int16) *unix.Flock_t { return &unix.Flock_t{Type: kind, Len: 1} }
 
-// awaitGuard reports whether the dead daemon's guard has exited. It has seen forks that
-// we have not, and so may know of more holders.
+// awaitGuard reports whether the dead daemon's guard has finished, or had nothing to do. It has
+// seen forks that we have not, and so may know of more holders.
 func (t *Table) awaitGuard(ctx context.Context) bool {
 	for until := shared.Now() + max(0, t.untilKill()) + guardLag; ctx.Err() == nil && shared.Now() < until; time.Sleep(scanPause) {
 		lock := guardLock(unix.F_WRLCK)
 		if unix.FcntlFlock(t.memory.File.Fd(), unix.F_GETLK, lock) == nil && lock.Type == unix.F_UNLCK {
-			return true
+			return !t.exists() || len(t.grants()) == 0 // one that was killed has left the table
 		}
 	}
 	return false

@@ -9,7 +9,6 @@ import (
 
 	"github.com/leasefs/leasefs/fs/internal/fence/holders"
 	"github.com/leasefs/leasefs/fs/internal/fence/shared"
-	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
 )
 
@@ -34,7 +33,6 @@ type Stop struct {
 	Log   *slog.Logger
 	// patience is the guard's for the daemon's record of births. The daemon waits for the guard's, since that keeps the deadline.
 	patience time.Duration
-	unproven func(proc.Process) // as in holders.Tracker
 }
 
 func (t *Table) newTracker(cause holders.Cause, occasion string, log *slog.Logger) *holders.Tracker {
@@ -53,7 +51,7 @@ func (t *Table) newTracker(cause holders.Cause, occasion string, log *slog.Logge
 func (t *Table) StopHolders(ctx context.Context, how Stop) error {
 	s := stopping{Stop: how, table: t, tracker: t.newTracker(holders.Cause(t.cause.Load()), "", how.Log), began: shared.Now()}
 	defer s.tracker.Close()
-	s.tracker.KillIn, s.tracker.Patience, s.tracker.Unproven = t.untilKill, how.patience, how.unproven
+	s.tracker.KillIn, s.tracker.Patience = t.untilKill, how.patience
 	for clearScans := 0; ctx.Err() == nil; {
 		tended, scanBegan := s.Tended(), shared.Now()
 		if clearScans++; !s.tracker.Scan(t.grants()) {

@@ -68,7 +68,7 @@ type entry struct {
 // Place says which lockspace a table is for, and where.
 type Place struct {
 	RunDir    string
-	Key       string // the same for every mount of the lockspace, and fit for a file name
+	Key       string // the same for every mount of the lockspace, and fit for a file name, with no "-"
 	Device    uint64
 	Lockspace int
 }

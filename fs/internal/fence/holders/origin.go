@@ -2,34 +2,43 @@ package holders
 
 import (
 	"hash/crc32"
+	"os"
 	"regexp"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
 
-	"github.com/leasefs/leasefs/fs/internal/fence/births"
+	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"golang.org/x/sys/unix"
 )
 
 // origin is what a process passes on to its children, and they can hardly shed.
 type origin struct {
-	cgroup, service uint32                 // checksums; 0 is for no service
-	limits          [len(tagLimits)]uint64 // the hard ones
+	cgroup, service, namespace uint32                 // checksums; 0 is for no service
+	limits                     [len(tagLimits)]uint64 // the hard ones
 }
 
-// inService matches the last of a process's cgroups, unless a scope or a slice comes after the service.
-var inService = regexp.MustCompile(`([^\n]*\.service)(/[^.\n]*)?\n$`)
+func checksum(text string) uint32 { return crc32.ChecksumIEEE([]byte(text)) | 1 }
 
-func originIn(cgroup string) *origin {
-	o := &origin{cgroup: crc32.ChecksumIEEE([]byte(cgroup)), limits: [...]uint64{unix.RLIM_INFINITY, unix.RLIM_INFINITY}}
-	last := cgroup[strings.LastIndexByte(strings.TrimSuffix(cgroup, "\n"), '\n')+1:] // for speed
-	if match := inService.FindStringSubmatch(last); match != nil {
-		o.service = crc32.ChecksumIEEE([]byte(match[1])) | 1
+var ownNamespace = sync.OnceValue(func() uint32 { return checksum(proc.Namespace(os.Getpid())) })
+
+// inService matches a cgroup, unless a scope or a slice comes after the service.
+var inService = regexp.MustCompile(`^(.*\.service)(/[^.]*)?$`)
+
+// originIn has no limits.
+func originIn(cgroups, namespace string) *origin {
+	o := &origin{cgroup: checksum(cgroups), namespace: checksum(namespace), limits: [...]uint64{unix.RLIM_INFINITY, unix.RLIM_INFINITY}}
+	cgroups = strings.TrimSuffix(cgroups, "\n")
+	if match := inService.FindStringSubmatch(cgroups[strings.LastIndexByte(cgroups, '\n')+1:]); match != nil {
+		o.service = checksum(match[1])
 	}
 	return o
 }
 
 func readOrigin(pid int) *origin {
-	o := originIn(proc.Cgroup(pid))
+	o := originIn(proc.Cgroup(pid), proc.Namespace(pid))
 	for i, resource := range tagLimits {
 		o.limits[i] = proc.Limit(pid, resource).Max
 	}
@@ -39,17 +48,41 @@ func readOrigin(pid int) *origin {
 // takerOrigin is noted at the grant, since the taker may have exited by the time that it is needed.
 type takerOrigin struct {
 	origin
-	tagAt     int       // which of its limits has the tag
-	ancestors [32]int32 // the nearest; only its parent where births tell more
+	tagAt     int // which of its limits has the tag
+	ancestors ancestors
 }
 
 // note follows the tagging, which sets tagAt.
 func (o *takerOrigin) note(taker proc.Process, tag Tag) {
-	o.origin = *originIn(proc.Cgroup(taker.PID))
+	o.origin, o.ancestors = *originIn(proc.Cgroup(taker.PID), proc.Namespace(taker.PID)), ancestorsOf(taker)
 	o.limits[o.tagAt] = uint64(tag)
-	o.ancestors[0] = int32(taker.Parent)
-	for i := 1; i < len(o.ancestors) && o.ancestors[i-1] > 1 && births.Watch() != nil; i++ {
-		status, _ := proc.ReadStatus(int(o.ancestors[i-1])) // unlike proc.Read it cannot hang
-		o.ancestors[i] = int32(status.Process().Parent)
+}
+
+// ancestors has the PIDs of the nearest, and says whether those are all.
+type ancestors struct {
+	pids  [32]int32
+	whole bool
+	found time.Duration // since the boot
+}
+
+// lastAncestors spares most grants the walk, for less time than it takes to reuse a PID.
+var lastAncestors atomic.Pointer[ancestors]
+
+const ancestorsMemory = 100 * time.Millisecond
+
+func ancestorsOf(p proc.Process) ancestors {
+	if last := lastAncestors.Load(); last != nil && last.pids[0] == int32(p.Parent) && last.whole && shared.Now()-last.found < ancestorsMemory {
+		return *last
 	}
+	a := &ancestors{found: shared.Now()}
+	for i, pid := 0, p.PID; i < len(a.pids) && !a.whole; i++ {
+		status, err := proc.ReadStatus(pid) // unlike proc.Read it cannot hang
+		if err != nil {
+			break
+		}
+		pid = status.Process().Parent
+		a.pids[i], a.whole = int32(pid), pid <= 1
+	}
+	lastAncestors.Store(a)
+	return *a
 }

@@ -25,7 +25,9 @@ func (s *survey) record(p *sighting, leases []*Grant, permitted bool, missing []
 		s.addSource(p, t)
 	} else if slices.ContainsFunc(leases, t.lacks) {
 		t.leases = inOrder(slices.Concat(t.leases, leases))
-		s.widenSource(t)
+		if t.source != nil {
+			t.source.leases = t.leases
+		}
 	}
 	if t.permitted = t.permitted || permitted; !t.permitted {
 		return

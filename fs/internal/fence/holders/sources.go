@@ -1,7 +1,7 @@
 package holders
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 	"time"
 
@@ -10,7 +10,7 @@ import (
 	"github.com/leasefs/leasefs/fs/internal/proc"
 )
 
-// source is a holder as it was first seen, or else a taker as it was at the grant.
+// source is a holder as it was first seen, or a taker as it was at the grant.
 type source struct {
 	*origin
 	proc.Process
@@ -31,51 +31,31 @@ func (s *survey) addSource(p *sighting, t *tracked) {
 	if !t.leases[0].maySignal(p.PID) {
 		return
 	}
-	src := &source{origin: p.origin, Process: p.Process, birth: p.birth, leases: t.leases, tagAt: -1}
+	src := &source{origin: cmp.Or(p.origin, &t.leases[0].from.origin), Process: p.Process, birth: p.birth, leases: t.leases, tagAt: -1}
 	if src.wasSent = t.untagged && slices.ContainsFunc(t.leases, p.holds); !t.untagged {
 		src.tagAt = slices.Index(tagLimits[:], p.resource)
 	}
 	s.sources, t.source = append(s.sources, src), src
-	s.widenSource(t)
 }
 
-// widenSource follows a change of a holder's leases.
-func (s *survey) widenSource(t *tracked) {
-	if t.source != nil {
-		t.source.leases = t.leases
-	}
-	for _, g := range t.leases {
-		s.sourced[g.Tag] = s.sourced[g.Tag] || !t.stray
-	}
-}
-
-// addVanished has the taker stand for the holders of each lease that has none left, and reports
-// whether there is such a lease. Its loss may be what ended them.
-func (s *survey) addVanished() (added bool) {
+// addTakers is for what a taker started before it exited or let go, which the loss may have caused.
+func (s *survey) addTakers() {
 	for _, g := range s.byTag {
-		if s.sourced[g.Tag] {
-			continue
+		if !s.sourced[g.Tag] {
+			s.sources, s.sourced[g.Tag] = append(s.sources, s.takerOf(g)), true
 		}
-		s.sources, s.sourced[g.Tag], added = append(s.sources, s.takerOf(g)), true, true
 	}
-	return added
 }
 
 func (s *survey) takerOf(g *Grant) *source {
 	taker := g.Takers[1]
 	src := &source{origin: &g.from.origin, Process: proc.Process{ID: taker}, birth: births.Of(taker), leases: []*Grant{g}, tagAt: g.from.tagAt}
-	src.above = map[proc.ID]bool{}
-	for b := src.birth; b != nil; b = b.Parent {
-		if s.isAlive(b) {
-			src.above[s.seen[b.PID].ID] = true
-		}
-	}
-	for _, pid := range g.from.ancestors {
+	src.above, src.moreAbove = map[proc.ID]bool{taker: true}, !g.from.ancestors.whole
+	for _, pid := range g.from.ancestors.pids {
 		if p := s.seen[int(pid)]; p != nil && p.Start <= taker.Start {
-			maps.Copy(src.above, s.lineFrom(p.PID))
+			src.above[p.ID] = true
 		}
 	}
-	src.moreAbove = len(src.above) == 0 || !slices.Contains(g.from.ancestors[:], 0)
 	return src
 }
 
@@ -91,15 +71,9 @@ func (t *Tracker) closeSources() {
 
 func (s *survey) findAncestors(src *source) {
 	if src.above == nil {
-		src.above = s.lineFrom(src.Parent)
+		src.above = map[proc.ID]bool{}
+		for at := s.seen[src.Parent]; at != nil && !src.above[at.ID]; at = s.parent(at) {
+			src.above[at.ID] = true
+		}
 	}
-}
-
-// lineFrom returns a process and its ancestors.
-func (s *survey) lineFrom(pid int) map[proc.ID]bool {
-	line := map[proc.ID]bool{}
-	for at := s.seen[pid]; at != nil && !line[at.ID]; at = s.parent(at) {
-		line[at.ID] = true
-	}
-	return line
 }

@@ -18,7 +18,7 @@ func (s *survey) strayedFrom(p *sighting) []*Grant {
 		return nil
 	} else if births.Watch() != nil {
 		return s.suspect(p, func(src *source) bool { return src.looksLikeStarterOf(p) })
-	} else if s.noteUnproven(p); len(s.gaps) == 0 {
+	} else if len(s.gaps) == 0 {
 		return nil
 	}
 	leases := s.suspect(p, func(src *source) bool { return s.mayHideDescent(s.lasting, p, src) })
@@ -28,18 +28,6 @@ func (s *survey) strayedFrom(p *sighting) []*Grant {
 	// Another's record may yet clear it, or the next look at its cgroup.
 	s.blind = s.blind || len(s.suspect(p, func(src *source) bool { return s.mayHideDescent(s.gaps, p, src) })) > 0
 	return nil
-}
-
-// noteUnproven is for a tracker that comes after the daemon and its guard, and so knows of no fork in their time.
-// That gap is too long for all that it may hide to be stopped.
-func (s *survey) noteUnproven(p *sighting) {
-	if s.Unproven == nil || s.tracked[p.PID] != nil {
-		return
-	}
-	before := births.Gaps{{To: births.Began()}}
-	if len(s.suspect(p, func(src *source) bool { return s.mayHideDescent(before, p, src) })) > 0 && !s.lineFrom(s.self)[p.ID] {
-		s.Unproven(p.Process)
-	}
 }
 
 // suspect returns the leases of the sources that fit a process, if it can be their orphan.
@@ -58,7 +46,7 @@ func (s *survey) suspect(p *sighting, fits func(*source) bool) (leases []*Grant)
 
 // looksLikeStarterOf is for a user's mount. A user can only lower limits.
 func (src *source) looksLikeStarterOf(p *sighting) bool {
-	if src.origin == nil || p.origin == nil {
+	if p.origin == nil {
 		return false
 	}
 	for i, limit := range p.origin.limits {
@@ -72,7 +60,7 @@ func (src *source) looksLikeStarterOf(p *sighting) bool {
 // mayHideDescent is for root's mount. PAM raises limits and changes the cgroup, so those tell
 // little, but only the service manager starts a process in another service.
 func (s *survey) mayHideDescent(gaps births.Gaps, p *sighting, src *source) bool {
-	if p.origin != nil && p.origin.service != 0 && src.origin != nil && p.origin.service != src.service {
+	if p.origin != nil && p.origin.service != 0 && p.origin.service != src.service {
 		return false
 	}
 	gaps = gaps.Since(src.eldest())
@@ -90,9 +78,17 @@ func (src *source) eldest() time.Duration {
 	return began
 }
 
-// mayBeAdopted holds for a child of any of the holder's ancestors. /proc shows neither which of
-// them adopt orphans, nor which children they have adopted.
+// mayBeAdopted holds for a child of any of the holder's ancestors, or of its PID namespace's init. /proc
+// shows neither which of them adopt orphans, nor which children they have adopted.
 func (s *survey) mayBeAdopted(p *sighting, src *source) bool {
-	parent := s.parent(p)
-	return !src.above[p.ID] && (p.Parent == 1 || parent != nil && (src.above[parent.ID] || src.moreAbove && parent.Start <= src.Start))
+	switch parent := s.parent(p); {
+	case src.above[p.ID]:
+		return false
+	case p.Parent == 1, parent != nil && (src.above[parent.ID] || src.moreAbove && parent.Start <= src.Start):
+		return true
+	case src.namespace == ownNamespace() || p.origin != nil && p.origin.namespace != src.namespace:
+		return false
+	}
+	status, _ := proc.ReadStatus(p.Parent)
+	return status.IsInit()
 }

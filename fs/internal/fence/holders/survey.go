@@ -88,7 +88,7 @@ func (s *survey) look(pid int) bool {
 		p.readable = p.readable && err == nil && status.HasMemory()
 	}
 	// A bystander's is not needed, so long as births tell better.
-	if p.tag != 0 || len(p.files) > 0 || births.Watch() != nil || births.Missed(0) || s.Unproven != nil {
+	if p.tag != 0 || len(p.files) > 0 || births.Watch() != nil || births.Missed(0) {
 		p.origin = readOrigin(pid)
 	}
 	p.at = shared.Now()
@@ -146,21 +146,15 @@ func (s *survey) settle(stuck []int) {
 	for _, p := range all {
 		s.noteReceivers(p)
 	}
-	s.considerAll(all)
-	if !s.hasty && s.addVanished() {
-		s.considerAll(all)
-	}
-	for _, src := range s.sources {
-		s.findAncestors(src) // while they are alive
-	}
-}
-
-func (s *survey) considerAll(all []*sighting) {
+	s.addTakers()
 	for known := -1; known != len(s.tracked); {
 		known = len(s.tracked)
 		for _, p := range all {
 			s.consider(p)
 		}
+	}
+	for _, src := range s.sources {
+		s.findAncestors(src) // while they are alive
 	}
 }
 

@@ -37,8 +37,6 @@ type Tracker struct {
 	KillIn func() time.Duration
 	// Patience, if set, is how long a gap in the record of births has to be filled once SIGKILL is due.
 	Patience time.Duration
-	// Unproven, if set, is told of each process that may be a holder's orphan from before the record of births.
-	Unproven func(proc.Process)
 
 	scanner   scanner
 	self      int
@@ -51,7 +49,7 @@ type Tracker struct {
 	blocked   map[File]int // for how many sure scans no holder has had each
 	unlogged  map[unix.Signal][]*tracked
 	sources   []*source
-	sourced   map[Tag]bool       // the leases that have had one
+	sourced   map[Tag]bool       // the leases whose takers have been one
 	receivers map[int][]receiver // by PID
 }
 
