@@ -122,9 +122,13 @@ func TestDaemonThatKeepsCrashingUsesUpNoSlots(t *testing.T) {
 	t.Parallel()
 	disk := rig.NativeDisks(t, 1, "--hosts", "1", "--resources", "1", "--ttl", endlessTTL)[0]
 	h := rig.Mount(t, disk)
-	for range 10 {
-		h.Signal(syscall.SIGKILL)
-		h.Wait()
+	for i := range 10 {
+		if i%2 == 0 {
+			h.Signal(syscall.SIGKILL)
+			h.Wait()
+		} else {
+			crashWhole(t, h) // with no holders, nothing is in doubt
+		}
 		h.Restart()
 		rig.Eventually(t, "enough slots are free", func() bool { return rig.Leasefs(t, "check", disk).Wait().Status == 0 })
 	}

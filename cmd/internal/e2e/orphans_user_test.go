@@ -81,6 +81,7 @@ import ctypes, os, subprocess, time
 PR_SET_CHILD_SUBREAPER = 36
 ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); print("reaper", os.getpid())
 subprocess.Popen(["bash", "-c", "exec 9>f; ( ulimit -x 1000; orphan dies-adopted; sleep 600 9>&- & echo dies-in-group $! ); exec sleep 600"]); time.sleep(600)'`},
+		[2]string{"dies-givers-child", `exec 9>h; sleep 600 & ulimit -x 1000; sleep 600 9>&- & child=$!; exec 9>&-; echo dies-givers-child $child; wait`},
 		[2]string{"dies-giver", `exec 9>g; ulimit -x 1000; bash -c 'sleep 600 & exec 9>&-; echo dies-giver $$; exec sleep 600' &`},
 		[2]string{"limited", `( ulimit -x 1000; echo limited $BASHPID; exec sleep 600 ); :`},
 		[2]string{"strangers", `orphan strangers`},
@@ -156,14 +157,28 @@ a, b = open("a", "w"), open(".flock/b", "w"); fcntl.lockf(b, fcntl.LOCK_EX); pri
 	)
 }
 
-// As after "docker exec", the init that adopts the orphan is no ancestor of the holder.
+// As after "docker exec", the init that adopts the orphan is no ancestor of the holder. That has
+// gone before any scan, and the orphan seems to have moved to a scope.
 func TestUsersMountStopsAnUntaggedOrphanInAContainer(t *testing.T) {
 	root := debian(t)
 	t.Parallel()
 	rig.OnMachine(t, userMachine+`$mount; only_child() { await grep -q . /proc/$1/task/$1/children; tr -d ' ' </proc/$1/task/$1/children; }
+		state() { cut -d' ' -f3 /proc/$1/stat 2>/dev/null; }; gone() { await eval "[[ \$(state $1) != [RSDT] ]]"; }
 		unshare --pid --fork sleep 600 & init=$(only_child $!)
-		nsenter -t $init -p `+asNobody+`bash -c 'exec 9>mnt/jobs/a; ( ulimit -x 1000; exec 9>&-; sleep 600 & ); exec sleep 600' &
-		orphan=$(only_child $init); guard=$(grep -lx lease-guard /proc/[0-9]*/comm | cut -d/ -f3); kill -9 $(<pid)
-		state() { cut -d' ' -f3 /proc/$1/stat 2>/dev/null; }; await eval '[[ $(state $guard) != [RSD] ]]'
-		echo orphan $(state $orphan), init $(state $init)`, root).Want(0, "orphan Z, init S")
+		mkfifo -m 666 go; prlimit --locks=500 unshare --pid --fork `+asNobody+`sh -c 'read _ <go; sleep 600; :' & other=$(only_child $!); sleep 0.02
+		nsenter -F -t $init -p `+asNobody+`bash -c 'exec 9>mnt/jobs/a; ( ulimit -x 1000; exec 9>&-; sleep 600 & ); exec sleep 600' & holder=$!
+		orphan=$(only_child $init); echo 0::/user.slice/run-1.scope >cgroup; mount --bind cgroup /proc/$orphan/cgroup
+		echo >go; limited=$(only_child $other)
+		guard=$(grep -lx lease-guard /proc/[0-9]*/comm | cut -d/ -f3)
+		for pid in $(<pid) $guard; do kill -STOP $pid; await eval "! cut -d' ' -f3 /proc/$pid/task/*/stat | grep -qv T"; done
+		kill -9 $(<pid) $holder; gone $holder; kill -CONT $guard; gone $guard
+		echo orphan $(state $orphan), init $(state $init), limited $(state $limited)`, root).Want(0, "orphan Z, init S, limited S")
+}
+
+// It has a limit that is higher than the taker's, which no user can raise.
+func TestUsersMountSparesAProcessThatIsLimitedOtherwiseThanTheTaker(t *testing.T) {
+	onUserMount(t,
+		[2]string{"dies-holder", `ulimit -x 1000; exec 9>a; echo dies-holder $$; exec sleep 600`},
+		[2]string{"limited", `ulimit -m 4000000; echo limited $$; exec sleep 600`},
+	)
 }

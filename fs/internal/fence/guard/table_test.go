@@ -28,3 +28,23 @@ func TestFullTableRefusesAGrantAndStaysReadable(t *testing.T) {
 		t.Errorf("after a release: got %d, %v", i, err)
 	}
 }
+
+func TestScopeEndsForOneLockspaceAlone(t *testing.T) {
+	runDir := t.TempDir()
+	table, err := NewTable(Place{RunDir: runDir, Key: "one"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer table.Close()
+	seen, other := map[string]bool{"": true}, ""
+	for i := range 3 {
+		scope := table.Scope()
+		if seen[scope] || scope != Scope(runDir, "one") || i > 0 && Scope(runDir, "other") != other {
+			t.Errorf("after %d ends the scope is %q, and the other's %q", i, scope, Scope(runDir, "other"))
+		}
+		seen[scope], other = true, Scope(runDir, "other")
+		if err := table.endScope(); err != nil {
+			t.Fatal(err)
+		}
+	}
+}

@@ -3,6 +3,7 @@ package holders
 import (
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"os/exec"
 	"slices"
@@ -123,8 +124,8 @@ func TestWhichProcessesAGapPutsInDoubt(t *testing.T) {
 
 func TestTakerThatHasExitedKeepsItsOrigin(t *testing.T) {
 	lineage := watchBirths(t)
-	parent, ask := startShell(t, `sh -c 'read -r _; echo $$; read -r _'; echo 0; sleep 60`)
 	stranger, _ := startShell(t, `read -r _`)
+	parent, ask := startShell(t, `sh -c 'read -r _; echo $$; read -r _'; echo 0; sleep 60`)
 	taker, err := proc.Read(ask())
 	must(t, err)
 	g := Grant{File: File{1, 1 << 30}, Name: NameOf("r")}
@@ -138,5 +139,12 @@ func TestTakerThatHasExitedKeepsItsOrigin(t *testing.T) {
 	s.settling = true
 	if src := s.takerOf(&g); *src.origin != *was || !src.above[parent.ID] || src.above[stranger.ID] || src.moreAbove {
 		t.Errorf("got %+v, from %+v; want it from %+v, below %d alone", src, src.origin, was, parent.PID)
+	}
+
+	child := &sighting{Process: proc.Process{ID: proc.ID{Start: math.MaxUint64}, Parent: stranger.PID}, origin: was}
+	for _, whole := range []bool{true, false} {
+		if g.from.ancestors.whole = whole; s.mayBeAdopted(child, s.takerOf(&g)) == whole {
+			t.Errorf("with all its ancestors known (%v), an older process may have adopted its orphan: %[1]v", whole)
+		}
 	}
 }

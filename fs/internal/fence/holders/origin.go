@@ -11,7 +11,6 @@ import (
 
 	"github.com/leasefs/leasefs/fs/internal/fence/shared"
 	"github.com/leasefs/leasefs/fs/internal/proc"
-	"golang.org/x/sys/unix"
 )
 
 // origin is what a process passes on to its children, and they can hardly shed.
@@ -29,7 +28,7 @@ var inService = regexp.MustCompile(`^(.*\.service)(/[^.]*)?$`)
 
 // originIn has no limits.
 func originIn(cgroups, namespace string) *origin {
-	o := &origin{cgroup: checksum(cgroups), namespace: checksum(namespace), limits: [...]uint64{unix.RLIM_INFINITY, unix.RLIM_INFINITY}}
+	o := &origin{cgroup: checksum(cgroups), namespace: checksum(namespace)}
 	cgroups = strings.TrimSuffix(cgroups, "\n")
 	if match := inService.FindStringSubmatch(cgroups[strings.LastIndexByte(cgroups, '\n')+1:]); match != nil {
 		o.service = checksum(match[1])
@@ -54,7 +53,7 @@ type takerOrigin struct {
 
 // note follows the tagging, which sets tagAt.
 func (o *takerOrigin) note(taker proc.Process, tag Tag) {
-	o.origin, o.ancestors = *originIn(proc.Cgroup(taker.PID), proc.Namespace(taker.PID)), ancestorsOf(taker)
+	o.origin, o.ancestors = *readOrigin(taker.PID), ancestorsOf(taker)
 	o.limits[o.tagAt] = uint64(tag)
 }
 

@@ -50,7 +50,11 @@ func (s *survey) addTakers() {
 func (s *survey) takerOf(g *Grant) *source {
 	taker := g.Takers[1]
 	src := &source{origin: &g.from.origin, Process: proc.Process{ID: taker}, birth: births.Of(taker), leases: []*Grant{g}, tagAt: g.from.tagAt}
-	src.above, src.moreAbove = map[proc.ID]bool{taker: true}, !g.from.ancestors.whole
+	if p := s.seen[taker.PID]; p != nil && p.ID == taker {
+		src.Parent = p.Parent
+	}
+	s.findAncestors(src)
+	src.above[taker], src.moreAbove = true, src.Parent == 0 && !g.from.ancestors.whole
 	for _, pid := range g.from.ancestors.pids {
 		if p := s.seen[int(pid)]; p != nil && p.Start <= taker.Start {
 			src.above[p.ID] = true

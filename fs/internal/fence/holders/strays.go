@@ -17,7 +17,7 @@ func (s *survey) strayedFrom(p *sighting) []*Grant {
 	if !s.settling {
 		return nil
 	} else if births.Watch() != nil {
-		return s.suspect(p, func(src *source) bool { return src.looksLikeStarterOf(p) })
+		return s.suspect(p, func(src *source) bool { return s.looksLikeStartedBy(p, src) })
 	} else if len(s.gaps) == 0 {
 		return nil
 	}
@@ -33,7 +33,7 @@ func (s *survey) strayedFrom(p *sighting) []*Grant {
 // suspect returns the leases of the sources that fit a process, if it can be their orphan.
 func (s *survey) suspect(p *sighting, fits func(*source) bool) (leases []*Grant) {
 	for _, src := range s.sources {
-		if s.findAncestors(src); s.mayBeAdopted(p, src) && fits(src) {
+		if s.findAncestors(src); fits(src) && s.mayBeAdopted(p, src) {
 			leases = append(leases, src.leases...)
 		}
 	}
@@ -44,23 +44,26 @@ func (s *survey) suspect(p *sighting, fits func(*source) bool) (leases []*Grant)
 	return leases
 }
 
-// looksLikeStarterOf is for a user's mount. A user can only lower limits.
-func (src *source) looksLikeStarterOf(p *sighting) bool {
-	if p.origin == nil {
+// looksLikeStartedBy is for a user's mount. A user can only lower limits.
+func (s *survey) looksLikeStartedBy(p *sighting, src *source) bool {
+	if p.origin == nil || p.origin.limits[0] > src.limits[0] || p.origin.limits[1] > src.limits[1] {
 		return false
+	} else if src.tagAt < 0 {
+		return p.origin.cgroup == src.cgroup && (src.until == 0 || p.Started() <= src.until)
 	}
-	for i, limit := range p.origin.limits {
-		if limit > src.limits[i] || i == src.tagAt && isTag(limit) {
-			return false
-		}
-	}
-	return p.origin.cgroup == src.cgroup && (src.until == 0 || p.Started() <= src.until)
+	limit, parent := p.origin.limits[src.tagAt], s.seen[p.Parent]
+	inherited := parent != nil && s.takers[parent.PID] == nil && parent.origin != nil && parent.origin.limits[src.tagAt] == limit
+	return !isTag(limit) && !inherited && !p.isInOtherService(src)
 }
 
-// mayHideDescent is for root's mount. PAM raises limits and changes the cgroup, so those tell
-// little, but only the service manager starts a process in another service.
+// isInOtherService clears a process: only the service manager starts one there.
+func (p *sighting) isInOtherService(src *source) bool {
+	return p.origin != nil && p.origin.service != 0 && p.origin.service != src.service
+}
+
+// mayHideDescent is for root's mount. PAM raises limits and changes the cgroup, so those tell little.
 func (s *survey) mayHideDescent(gaps births.Gaps, p *sighting, src *source) bool {
-	if p.origin != nil && p.origin.service != 0 && p.origin.service != src.service {
+	if p.isInOtherService(src) {
 		return false
 	}
 	gaps = gaps.Since(src.eldest())
@@ -78,7 +81,7 @@ func (src *source) eldest() time.Duration {
 	return began
 }
 
-// mayBeAdopted holds for a child of any of the holder's ancestors, or of its PID namespace's init. /proc
+// mayBeAdopted holds for a child of any of the holder's ancestors, or of a container's init. /proc
 // shows neither which of them adopt orphans, nor which children they have adopted.
 func (s *survey) mayBeAdopted(p *sighting, src *source) bool {
 	switch parent := s.parent(p); {
@@ -86,9 +89,14 @@ func (s *survey) mayBeAdopted(p *sighting, src *source) bool {
 		return false
 	case p.Parent == 1, parent != nil && (src.above[parent.ID] || src.moreAbove && parent.Start <= src.Start):
 		return true
-	case src.namespace == ownNamespace() || p.origin != nil && p.origin.namespace != src.namespace:
+	case p.origin != nil && p.origin.namespace == ownNamespace():
 		return false
+	case p.origin != nil && p.origin.namespace != src.namespace && births.Watch() == nil:
+		return false // a gap alone is too little evidence against every container
 	}
-	status, _ := proc.ReadStatus(p.Parent)
-	return status.IsInit()
+	if _, known := s.inits[p.Parent]; !known {
+		status, _ := proc.ReadStatus(p.Parent)
+		s.inits[p.Parent] = status.IsInit()
+	}
+	return s.inits[p.Parent]
 }

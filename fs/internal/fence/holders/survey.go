@@ -30,6 +30,7 @@ type survey struct {
 	settling bool
 	seen     map[int]*sighting
 	traced   map[Tag]*trace
+	inits    map[int]bool // by PID
 	// gaps are those in the record of births as of the settling, and lasting those that nobody will fill.
 	gaps, lasting births.Gaps
 	blind         bool // someone could not be recorded, or judged yet
@@ -61,6 +62,7 @@ func (t *Tracker) newSurvey(grants []Grant) *survey {
 	s := &survey{
 		Tracker: t, prefix: t.Lineage.prefix, byTag: map[Tag]*Grant{}, byFile: map[File][]*Grant{}, byName: map[string][]*Grant{},
 		takers: map[int][]*Grant{}, mounts: proc.NewMounts(mounts.Type), seen: map[int]*sighting{}, traced: map[Tag]*trace{},
+		inits: map[int]bool{},
 	}
 	for i := range grants {
 		g := &grants[i]
