@@ -76,11 +76,7 @@ func TestMountAfterACrashFirstStopsWhatIsLeft(t *testing.T) {
 	t.Parallel()
 	h := newHandover(t, nil)
 	h.start(`exec 9>"$1" || exit; family; tick`).Signal(syscall.SIGKILL)
-	guard := h.old.Guard()
-	h.old.Signal(syscall.SIGSTOP)
-	rig.Must(t, syscall.Kill(guard, syscall.SIGKILL))
-	h.old.Signal(syscall.SIGKILL)
-	h.old.Wait()
+	crashWhole(t, h.old)
 
 	h.old.Restart()
 	rig.Start(t, `flock "$1" sh -c 'echo new >>"$0"' "$2"`, h.old.Path("r"), h.log).Want(0)

@@ -84,3 +84,21 @@ func TestMountAfterACrashWaitsForNoHolderThatHasGone(t *testing.T) {
 	wantEqual(t, "the holder that has 25 s to end lives", stubborn.Running(), true)
 	stubborn.Signal(syscall.SIGKILL)
 }
+
+// freezeWithoutGuard is for good. The daemon misses forks, and would go on to take other tests' processes for orphans.
+func freezeWithoutGuard(t *testing.T, h *rig.Host) {
+	guards, daemon := h.Helpers("lease-guard"), h.Job
+	t.Cleanup(func() { daemon.Signal(syscall.SIGKILL) })
+	daemon.Signal(syscall.SIGSTOP)
+	awaitStopped(t, daemon)
+	for _, guard := range guards {
+		rig.Must(t, syscall.Kill(guard, syscall.SIGKILL))
+	}
+}
+
+// crashWhole leaves a mount's holders to the next one.
+func crashWhole(t *testing.T, h *rig.Host) {
+	freezeWithoutGuard(t, h)
+	h.Signal(syscall.SIGKILL)
+	h.Wait()
+}

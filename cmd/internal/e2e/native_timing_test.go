@@ -65,10 +65,7 @@ func TestRunStandsInForDaemonAndGuardAtTheShortestTTL(t *testing.T) {
 	disk := rig.NativeDisks(t, 1, "--ttl", "2")[0]
 	h, other := rig.StartMountBy(t, withOwnTimeouts, disk).Ready(), rig.StartMountBy(t, withOwnTimeouts, disk).Ready()
 	job := inDir(t, h, `run r sh -c 'trap "" TERM; echo $$ held; exec sleep 600'`).AwaitOutput("held")
-	guard := h.Guard()
-	h.Signal(syscall.SIGSTOP)
-	awaitStopped(t, h.Job)
-	rig.Must(t, syscall.Kill(guard, syscall.SIGKILL))
+	freezeWithoutGuard(t, h)
 	inDir(t, other, `exec 9>r && ! test -e /proc/$1`, strings.Fields(job.Stdout())[0]).Want(0)
 	job.Want(75)
 }
@@ -79,16 +76,6 @@ func TestWatchdogsRefuseTheShortestTTL(t *testing.T) {
 	dog := rig.NewWatchdog(t, time.Second, unix.WDIOF_MAGICCLOSE)
 	rig.StartMountBy(t, withOwnTimeouts, disk, "--watchdog", dog.Path).Want(64, "at least 4s, not 0.88s")
 	awaitDisarmed(t, dog)
-}
-
-// crashWhole leaves a mount's holders to the next one.
-func crashWhole(t *testing.T, h *rig.Host) {
-	guard := h.Guard()
-	h.Signal(syscall.SIGSTOP)
-	awaitStopped(t, h.Job)
-	rig.Must(t, syscall.Kill(guard, syscall.SIGKILL))
-	h.Signal(syscall.SIGKILL)
-	h.Wait()
 }
 
 func TestLeasesOfACrashedDaemonMoveOnceItsHoldersHaveGone(t *testing.T) {

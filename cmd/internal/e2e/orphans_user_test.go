@@ -81,12 +81,15 @@ import ctypes, os, subprocess, time
 PR_SET_CHILD_SUBREAPER = 36
 ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); print("reaper", os.getpid())
 subprocess.Popen(["bash", "-c", "exec 9>f; ( ulimit -x 1000; orphan dies-adopted; sleep 600 9>&- & echo dies-in-group $! ); exec sleep 600"]); time.sleep(600)'`},
-		[2]string{"dies-givers-child", `exec 9>h; sleep 600 & ulimit -x 1000; sleep 600 9>&- & child=$!; exec 9>&-; echo dies-givers-child $child; wait`},
 		[2]string{"dies-giver", `exec 9>g; ulimit -x 1000; bash -c 'sleep 600 & exec 9>&-; echo dies-giver $$; exec sleep 600' &`},
 		[2]string{"limited", `( ulimit -x 1000; echo limited $BASHPID; exec sleep 600 ); :`},
 		[2]string{"strangers", `orphan strangers`},
 		[2]string{"released", `flock e bash -c 'orphan released'`},
 	)
+}
+
+func TestUsersMountStopsTheChildOfATakerThatHasOverwrittenItsTagAndHandedOn(t *testing.T) {
+	onUserMount(t, [2]string{"dies-givers-child", `sleep 0.05; exec 9>h; sleep 600 & ulimit -x 1000; sleep 600 9>&- & child=$!; exec 9>&-; echo dies-givers-child $child; wait`})
 }
 
 // The taker's own child looks just like the job's orphan.

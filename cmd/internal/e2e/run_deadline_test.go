@@ -3,7 +3,6 @@ package e2e
 import (
 	"os"
 	"path/filepath"
-	"syscall"
 	"testing"
 	"time"
 
@@ -26,13 +25,12 @@ func TestRunAloneStopsItsJobBeforeTheLeaseMoves(t *testing.T) {
 		jobs = append(jobs, rig.Start(t, `exec "$LEASEFS" run -s "$1" bash -c "$3" "$2"`, h.Path("r"), log, writer).AwaitOutput("ready"))
 		time.Sleep(150 * time.Millisecond)
 	}
-	guard, slot := h.Guard(), watchSlot(t, storage)
+	slot := watchSlot(t, storage)
 	path.Set(t, rig.Fail)
 	time.Sleep(rig.T)
 	renewed, _, _ := slot.last()
 	time.Sleep(time.Until(renewed.Add(8*rig.T - 300*time.Millisecond)))
-	h.Signal(syscall.SIGSTOP)
-	rig.Must(t, syscall.Kill(guard, syscall.SIGKILL))
+	freezeWithoutGuard(t, h)
 	for _, job := range jobs {
 		job.Want(75, "lost the lease")
 	}

@@ -88,14 +88,9 @@ func countAsync(pid int) (count int) {
 func TestRunStopsTheWholeJobOnLoss(t *testing.T) {
 	t.Parallel()
 	for name, fail := range map[string]func(*handover){
-		"storage errors": func(h *handover) { h.path.Set(h.t, rig.Fail) },
-		"daemon frozen":  func(h *handover) { h.old.Signal(syscall.SIGSTOP) },
-		"daemon and guard killed": func(h *handover) {
-			guard := h.old.Guard()
-			h.old.Signal(syscall.SIGSTOP)
-			rig.Must(h.t, syscall.Kill(guard, syscall.SIGKILL))
-			h.old.Signal(syscall.SIGKILL)
-		},
+		"storage errors":          func(h *handover) { h.path.Set(h.t, rig.Fail) },
+		"daemon frozen":           func(h *handover) { h.old.Signal(syscall.SIGSTOP) },
+		"daemon and guard killed": func(h *handover) { crashWhole(h.t, h.old) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

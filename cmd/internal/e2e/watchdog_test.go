@@ -129,11 +129,7 @@ func TestWatchdogDevice(t *testing.T) {
 		"so does the death of everyone": func(t *testing.T, w *watched) {
 			w.Hold("r")
 			slot := watchSlot(t, w.storage)
-			w.Signal(syscall.SIGSTOP)
-			for _, guard := range w.Helpers("lease-guard") {
-				rig.Must(t, syscall.Kill(guard, syscall.SIGKILL))
-			}
-			w.Signal(syscall.SIGKILL)
+			crashWhole(t, w.Host)
 			rig.StartMount(t, w.storage, "--watchdog", w.dog.Path).Want(74, "left it to reset the machine")
 			w.wantResetInTime(slot)
 		},

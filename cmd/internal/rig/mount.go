@@ -76,8 +76,8 @@ func (h *Host) start(t testing.TB) {
 	t.Cleanup(func() {
 		job.Signal(syscall.SIGCONT)
 		job.Signal(syscall.SIGTERM)
-		// 2 is a panic, and 66 a data race.
-		if r := job.Wait(); t.Failed() || r.Status == 2 || r.Status == 66 {
+		// 2 is a panic, and 66 a data race. A process of doubtful origin is likely to be another test's.
+		if r := job.Wait(); t.Failed() || r.Status == 2 || r.Status == 66 || strings.Contains(r.Stderr, "of doubtful origin") {
 			t.Errorf("the daemon on %s ended with %d:\n%s", h.Mountpoint, r.Status, r.Stderr)
 		}
 	})
