@@ -1,6 +1,7 @@
 package holders
 
 import (
+	"cmp"
 	"hash/crc32"
 	"os"
 	"regexp"
@@ -47,13 +48,32 @@ func readOrigin(pid int) *origin {
 // takerOrigin is noted at the grant, since the taker may have exited by the time that it is needed.
 type takerOrigin struct {
 	origin
-	tagAt     int // which of its limits has the tag
 	ancestors ancestors
+	tagAt     int // which of its limits has the tag
+}
+
+// lastNoted spares a quick series of grants most looks at /proc, for less time than it takes to reuse a PID.
+var lastNoted atomic.Pointer[noted]
+
+const notedMemory = 100 * time.Millisecond
+
+type noted struct {
+	taker proc.ID
+	at    time.Duration // of its oldest part
+	takerOrigin
 }
 
 // note follows the tagging, which sets tagAt.
 func (o *takerOrigin) note(taker proc.Process, tag Tag) {
-	o.origin, o.ancestors = *readOrigin(taker.PID), ancestorsOf(taker)
+	n := *cmp.Or(lastNoted.Load(), new(noted))
+	if shared.Now()-n.at > notedMemory || int(n.ancestors.pids[0]) != taker.Parent {
+		n = noted{at: shared.Now(), takerOrigin: takerOrigin{ancestors: ancestorsOf(taker.PID)}}
+	}
+	if n.taker != taker.ID {
+		n.taker, n.origin = taker.ID, *readOrigin(taker.PID)
+	}
+	lastNoted.Store(&n)
+	o.origin, o.ancestors = n.origin, n.ancestors
 	o.limits[o.tagAt] = uint64(tag)
 }
 
@@ -61,20 +81,10 @@ func (o *takerOrigin) note(taker proc.Process, tag Tag) {
 type ancestors struct {
 	pids  [32]int32
 	whole bool
-	found time.Duration // since the boot
 }
 
-// lastAncestors spares most grants the walk, for less time than it takes to reuse a PID.
-var lastAncestors atomic.Pointer[ancestors]
-
-const ancestorsMemory = 100 * time.Millisecond
-
-func ancestorsOf(p proc.Process) ancestors {
-	if last := lastAncestors.Load(); last != nil && last.pids[0] == int32(p.Parent) && last.whole && shared.Now()-last.found < ancestorsMemory {
-		return *last
-	}
-	a := &ancestors{found: shared.Now()}
-	for i, pid := 0, p.PID; i < len(a.pids) && !a.whole; i++ {
+func ancestorsOf(pid int) (a ancestors) {
+	for i := 0; i < len(a.pids) && !a.whole; i++ {
 		status, err := proc.ReadStatus(pid) // unlike proc.Read it cannot hang
 		if err != nil {
 			break
@@ -82,6 +92,5 @@ func ancestorsOf(p proc.Process) ancestors {
 		pid = status.Process().Parent
 		a.pids[i], a.whole = int32(pid), pid <= 1
 	}
-	lastAncestors.Store(a)
-	return *a
+	return a
 }
