@@ -52,9 +52,10 @@ func TestHoldersGoFirstAtTheShortestTTL(t *testing.T) {
 			cut(t, h, way)
 			next.Want(0)
 			t.Logf("the lease moved after %v", time.Since(began))
-			job.Want(75)
+			awaitLoss(t, job)
 			way.Set(t, rig.Healthy)
 			h.Signal(syscall.SIGCONT)
+			job.Want(75)
 			h.AwaitLog("lockspace has failed")
 			inDir(t, h, `until flock r true; do sleep 0.1; done`).Want(0)
 		})
@@ -67,6 +68,8 @@ func TestRunStandsInForDaemonAndGuardAtTheShortestTTL(t *testing.T) {
 	job := inDir(t, h, `run r sh -c 'trap "" TERM; echo $$ held; exec sleep 600'`).AwaitOutput("held")
 	freezeWithoutGuard(t, h)
 	inDir(t, other, `exec 9>r && ! test -e /proc/$1`, strings.Fields(job.Stdout())[0]).Want(0)
+	awaitLoss(t, job)
+	h.Signal(syscall.SIGKILL)
 	job.Want(75)
 }
 

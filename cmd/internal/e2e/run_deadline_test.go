@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 
@@ -32,7 +33,11 @@ func TestRunAloneStopsItsJobBeforeTheLeaseMoves(t *testing.T) {
 	time.Sleep(time.Until(renewed.Add(8*rig.T - 300*time.Millisecond)))
 	freezeWithoutGuard(t, h)
 	for _, job := range jobs {
-		job.Want(75, "lost the lease")
+		awaitLoss(t, job)
+	}
+	h.Signal(syscall.SIGKILL)
+	for _, job := range jobs {
+		job.Want(75)
 	}
 	info, err := os.Stat(log)
 	rig.Must(t, err)

@@ -85,6 +85,11 @@ func countAsync(pid int) (count int) {
 	return count
 }
 
+// awaitLoss returns once run has stopped its job. The kernel keeps it from exiting for as long as a frozen daemon has read its request.
+func awaitLoss(t *testing.T, run *rig.Job) {
+	rig.Eventually(t, "run reports the loss", func() bool { return strings.Contains(run.Stderr(), "lost the lease on") })
+}
+
 func TestRunStopsTheWholeJobOnLoss(t *testing.T) {
 	t.Parallel()
 	for name, fail := range map[string]func(*handover){
@@ -102,6 +107,9 @@ func TestRunStopsTheWholeJobOnLoss(t *testing.T) {
 			waiter := rig.Start(t, `exec flock "$1" sh -c 'echo new >>"$0"; date +%s%N' "$2"`, h.next.Path("r"), h.log).AwaitBlocked()
 			token := h.old.Label("r", "token")
 			fail(h)
+			if awaitLoss(t, job); name == "daemon frozen" {
+				h.old.Signal(syscall.SIGKILL)
+			}
 			cause := map[bool]string{true: "storage", false: "crash"}[name == "storage errors"]
 			job.Want(75, "lost the lease", "["+file+"]["+token+"]["+cause+"]", "--on-lost: killed")
 			h.finish(waiter)

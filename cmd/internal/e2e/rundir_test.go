@@ -27,8 +27,8 @@ func TestUserMountOutlastsLogoutAndCleaning(t *testing.T) {
 				find /dev/shm -mindepth 1 -user 65534 -delete
 				touch $1/old; $debian/bin/systemd-tmpfiles --clean - <<<"d $1 - - - 0"; test ! -e $1/old
 				# The guard takes the lease for lost, and the daemon has to rejoin.
-				`+asNobody+`leasefs run mnt/jobs/r sh -c 'touch began; exec sleep 600' & await test -e began
-				kill -STOP $(<pid); wait $! || echo "lost $?"; kill -CONT $(<pid)
+				`+asNobody+`leasefs run mnt/jobs/r sh -c 'touch began; exec sleep 600' 2>said & await test -e began
+				kill -STOP $(<pid); await grep -q 'lost the lease on' said; kill -CONT $(<pid); wait $! || echo "lost $?"
 				await eval '(($(grep -cE "msg=joined|cannot rejoin" log) > 1))'
 				`+asNobody+`leasefs run mnt/jobs/r echo rejoined
 				stat -c '%n %a' $1/leasefs-*`, root, dir).
