@@ -77,7 +77,11 @@ func (all *Spaces) Rescan() {
 // Lookup is Named, but asks the storage first.
 func (all *Spaces) Lookup(name string) *Space {
 	s := all.Named(name)
-	if tree.IsLegal(name) && (s == nil || all.isReplaced(s) || s.hasGone()) {
+	if s != nil && all.isReplaced(s) {
+		all.follow()
+		s = all.Named(name)
+	}
+	if tree.IsLegal(name) && (s == nil || s.hasGone()) {
 		all.Rescan()
 		s = all.Named(name)
 	}

@@ -66,6 +66,14 @@ func (e Edition) Compare(other Edition) int {
 	return cmp.Or(cmp.Compare(e.Life, other.Life), cmp.Compare(e.Remakes, other.Remakes))
 }
 
+// Later returns the later of the two.
+func (e Edition) Later(other Edition) Edition {
+	if other.Compare(e) > 0 {
+		return other
+	}
+	return e
+}
+
 // Claim is what a format supplies for one caller's tries at one resource, and then
 // for its hold. Win or lose, it is released. One call runs at a time on a resource.
 type Claim interface {

@@ -123,7 +123,6 @@ func (c *claim) lose(why error) {
 }
 
 func (c *claim) Token() uint64                  { return c.Lver() }
-func (c *claim) Edition() grant.Edition         { return grant.Edition(c.Claim.Edition()) }
 func (c *claim) CanShare() error                { return c.area.CanShare() }
 func (c *claim) Describe(p grant.Process) error { return c.Claim.Describe(tagOf(p)) }
 func (c *claim) Replaced() bool                 { return c.host.ls.replaced(c.resource) }

@@ -83,7 +83,7 @@ func (ls *Lockspace) Inspect(r grant.Resource) (format.Status, error) {
 	if err != nil && !errs.IsFlaw(err) {
 		return format.Status{}, err
 	}
-	s := format.Status{Leader: found.Leader.ResourceFields(), Problem: err, Edition: grant.Edition(found.Edition)}
+	s := format.Status{Leader: found.Leader.ResourceFields(), Problem: err, Edition: found.Edition}
 	for _, hold := range found.Holds {
 		liveness, host, err := ls.space.Judge(hold.Owner, ls.info.IOTimeout)
 		if errors.Is(err, errs.ErrDamaged) {

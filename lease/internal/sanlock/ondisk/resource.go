@@ -3,6 +3,8 @@ package ondisk
 import (
 	"iter"
 	"math"
+
+	"github.com/leasefs/leasefs/lease/internal/grant"
 )
 
 const (
@@ -132,15 +134,7 @@ type Block struct {
 }
 
 // Edition is the lver at which a resource was made, and how often its name has been removed while it was held.
-type Edition struct{ Life, Remakes uint64 }
-
-// Later returns the later of the two.
-func (e Edition) Later(other Edition) Edition {
-	if other.Life > e.Life || other.Life == e.Life && other.Remakes > e.Remakes {
-		return other
-	}
-	return e
-}
+type Edition = grant.Edition
 
 // Tag describes one hold to other hosts. Exclusion never depends on it.
 type Tag struct {
@@ -208,7 +202,7 @@ func (b *Block) decodeTag(sector []byte) {
 		return
 	}
 	body := tagExtension.body(sector)
-	if b.Edition = (Edition{le.Uint64(body[208:]), le.Uint64(body[216:])}); le.Uint64(body) == 0 {
+	if b.Edition = (Edition{Life: le.Uint64(body[208:]), Remakes: le.Uint64(body[216:])}); le.Uint64(body) == 0 {
 		return
 	}
 	b.Tag = Tag{
