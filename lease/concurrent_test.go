@@ -41,6 +41,7 @@ func TestCallsAtOnceLeaveTheLeaseFree(t *testing.T) {
 					calls := []func(){
 						func() { _ = l.Upgrade(ctx) }, func() { _ = l.Downgrade() }, func() { _ = l.SetNote("n") }, func() { _ = l.SetValue([]byte("v")) },
 						func() { _ = l.Release() }, func() { _, _ = h.Request(r, false) }, func() { _, _ = h.ls.Inspect(r) }, func() { h.Health() },
+						func() { _ = h.Remake(ctx, r) },
 					}
 					var one sync.WaitGroup
 					for range 4 {

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/format"
-	"github.com/leasefs/leasefs/lease/internal/grant"
 )
 
 // State sums up a resource.
@@ -45,12 +44,9 @@ type ResourceStatus struct {
 	Edition  Edition
 }
 
-// Edition tells apart the resources that have had a name. Life is higher for each that
-// leasefs has made, and Remakes counts the calls of [Lease.Remake] in that life.
-type Edition struct{ Life, Remakes uint64 }
-
-// Compare puts the earlier first.
-func (e Edition) Compare(other Edition) int { return grant.Edition(e).Compare(grant.Edition(other)) }
+// Edition tells apart the resources that have had a name. Life is higher for each that leasefs
+// has made. Remade is 0 at first, and has a new value after each [Host.Remake].
+type Edition struct{ Life, Remade uint64 }
 
 // Holder is one host's hold on a resource.
 type Holder struct {

@@ -32,16 +32,6 @@ func (l *Lease) Resource() Resource { return Resource{l.grant.Resource()} }
 // grant of a resource's name, on any host, has a higher one than all before it.
 func (l *Lease) Token() uint64 { return l.grant.Token() }
 
-// Edition returns that of the resource with no I/O, or false while the lease is shared.
-func (l *Lease) Edition() (Edition, bool) {
-	e, ok := l.grant.Edition()
-	return Edition(e), ok
-}
-
-// Remake gives the resource a new [Edition], as if it had been deleted and made again, and
-// changes nothing else. It needs an exclusive lease.
-func (l *Lease) Remake() error { return l.grant.Remake() }
-
 // SetNote replaces the text, at most [MaxNote] bytes, that other hosts see
 // beside this hold. Of the sharers on one host, they see the last to set one.
 func (l *Lease) SetNote(note string) error {

@@ -24,6 +24,7 @@ const (
 	rmdirTask
 	lookTask
 	requestTask
+	remakeTask
 	leaveTask
 	abandonTask
 	taskKinds
@@ -31,7 +32,7 @@ const (
 
 func drawTasks(r *rand.Rand, c scenario) weights[task] {
 	w := make(weights[task], taskKinds)
-	for kind, usual := range [taskKinds]int{lockTask: 10, tryTask: 10, shareTask: 15, seatTask: 10, pinTask: 5, onceTask: 3, deleteTask: 10, createHeldTask: 4, rmdirTask: 8, lookTask: 1, requestTask: 1, leaveTask: 5, abandonTask: 1} {
+	for kind, usual := range [taskKinds]int{lockTask: 10, tryTask: 10, shareTask: 15, seatTask: 10, pinTask: 5, onceTask: 3, deleteTask: 10, createHeldTask: 4, rmdirTask: 8, lookTask: 1, requestTask: 1, remakeTask: 3, leaveTask: 5, abandonTask: 1} {
 		w[kind] = usual * oneOf(r, 0, 1, 3)
 	}
 	if w[lockTask] += 5; c.restores() {
@@ -122,6 +123,8 @@ func (t *membership) actOn(ctx context.Context, kind task, r Resource) {
 		if all, err := d.ls.Resources(); d.expected("list", err) {
 			d.checkListing(all)
 		}
+	case remakeTask:
+		d.expected("remake it", remakeAndLook(ctx, t.Host, d.ls, r), ErrNotFound)
 	case requestTask:
 		_, err := t.Request(r, d.rand.IntN(2) == 0)
 		d.expected("request", err, ErrNotFound)

@@ -69,6 +69,10 @@ func (h *Host) CreateHeld(ctx context.Context, name string, o AcquireOptions) (l
 // waits for the index as Create does. After another error it may yet take effect.
 func (h *Host) Delete(ctx context.Context, name string) error { return h.format.Delete(ctx, name) }
 
+// Remake gives a resource a new [Edition], as if it had been deleted and made again, and
+// changes nothing else. It needs no lease, and waits for no holder.
+func (h *Host) Remake(ctx context.Context, r Resource) error { return h.format.Remake(ctx, r.r) }
+
 // Delete releases the lease, whatever else happens, and deletes its resource. A
 // caller that waits for it or gets in first keeps the resource, as if it had made
 // it anew: the value block is empty. Other sharers keep it as it is. Neither is an

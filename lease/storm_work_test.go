@@ -22,6 +22,7 @@ const (
 	createHeld
 	inspect
 	request
+	remake
 	leave
 	abandon
 	workKinds
@@ -29,7 +30,7 @@ const (
 
 func drawWork(r *rand.Rand) weights[work] {
 	w := make(weights[work], workKinds)
-	for kind, usual := range [workKinds]int{waitExclusive: 20, tryExclusive: 20, waitShared: 15, tryShared: 15, deleteName: 8, createHeld: 3, inspect: 2, request: 2, leave: 1, abandon: 1} {
+	for kind, usual := range [workKinds]int{waitExclusive: 20, tryExclusive: 20, waitShared: 15, tryShared: 15, deleteName: 8, createHeld: 3, inspect: 2, request: 2, remake: 4, leave: 1, abandon: 1} {
 		w[kind] = usual * oneOf(r, 0, 0, 1, 3)
 	}
 	w[tryExclusive] += 5
@@ -114,6 +115,10 @@ func (l *life) actOn(ctx context.Context, kind work, r Resource) {
 			_, err = l.process.ls.Hosts()
 			p.expected("list the hosts", err)
 		}
+	case kind == remake && r != p.mirror:
+		p.expected("remake "+r.Name(), remakeAndLook(ctx, l.Host, p.ls, r), ErrNotFound)
+	case kind == remake:
+		p.expected("remake "+r.Name(), l.Remake(ctx, r))
 	case kind == request && r != p.mirror:
 		u := p.beginRequest(r.Name())
 		_, err := l.Request(r, p.world.Rand.IntN(2) == 0)

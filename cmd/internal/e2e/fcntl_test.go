@@ -409,6 +409,29 @@ func TestFcntlLockOutlastsWhatIsNoCloseOfItsFile(t *testing.T) {
 			s.a.do(replace).do("close(f)")
 			holdsUntil(s, "close(g)")
 		},
+		"or that a sharer there removed": func(s scene) {
+			s.distant.do("lockf(f, SH); unlink(path); lockf(f, UN)")
+			s.a.do(replace).do("close(f)")
+			holdsUntil(s, "close(g)")
+		},
+		"or a host that held nothing": func(s scene) {
+			s.local.do("lockf(f, EX)")
+			s.distant.do("unlink(path)")
+			s.a.do("g = rw(path)") // while the holder is on this mount
+			s.local.do("lockf(f, UN)")
+			s.a.do("lockf(g, EX); close(f)")
+			holdsUntil(s, "close(g)")
+		},
+		"or one that was waiting": func(s scene) {
+			s.local.do("lockf(f, EX)")
+			s.distant.block("lockf(f, EX)")
+			rig.Must(s, os.Remove(s.there.Path(".flock/"+s.name)))
+			s.local.do("lockf(f, UN)")
+			s.distant.granted()
+			s.distant.do("lockf(f, UN)")
+			s.a.do(replace).do("close(f)")
+			holdsUntil(s, "close(g)")
+		},
 		"or had removed for a waiter": func(s scene) {
 			removeForWaiter(s, s.local).do("close(f)")
 			s.a.do(replace).do("close(f)")

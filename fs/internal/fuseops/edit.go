@@ -96,7 +96,7 @@ func (f *FS) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Stat
 		putOff, err := s.Delete(ctx, threadOf(in), p.Name)
 		f.nodes.stopCaching(tree.MainInode(putOff))
 		if err == session.ErrBusy && p.Kind == tree.LockFile {
-			err = s.Remake(p.Name) // as if the holder had made it again
+			err = s.Remake(ctx, p.Name) // as if the holder had made it again
 		}
 		if err == nil {
 			f.nodes.removed(place{p.Entry, s})

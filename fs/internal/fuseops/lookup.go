@@ -35,9 +35,8 @@ func (f *FS) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse
 	}
 	if err == nil {
 		c = childAt(c.place, c.resource)
-		// A descriptor from O_PATH comes with no other look, and can be opened after a removal.
-		if n := f.enter(c.place, c.resource, out); n.Kind == tree.LockFile && !n.editions.Seen() {
-			_, _ = n.space.LockFile(n.Name, n.editions, threadOf(in))
+		if n := f.enter(c.place, c.resource, out); n.Kind == tree.LockFile {
+			n.space.LearnEdition(n.Name, n.editions)
 		}
 	}
 	return c.status(err, "look up")

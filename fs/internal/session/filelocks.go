@@ -6,13 +6,12 @@ import (
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/proc"
-	"github.com/leasefs/leasefs/lease"
 )
 
 // identity tells apart the files that a program may see under one name, which all have one inode here.
 type identity struct {
 	removals uint64
-	edition  lease.Edition
+	edition  edition
 	// order is for the main tree, where an open does not look at the lease. A removal may have come between any two.
 	order uint64
 	apart *File // if it may be of any of them, as when it was opened through /proc
@@ -35,7 +34,7 @@ func (id identity) mayBe(other identity) bool {
 
 // mayHaveBecome is for a file that was opened after a holder's rm. The release deletes its resource too, and a lock makes another.
 func (id identity) mayHaveBecome(other identity) bool {
-	return id.edition.Remakes > 0 && id.edition.Life < other.edition.Life
+	return id.edition.Remade != 0 && id.edition.Life < other.edition.Life
 }
 
 // fileLocks is what an owner has locked of one file.
@@ -84,8 +83,8 @@ func (o *owner) drop(f *File, r Range) {
 func (t *ownerTable) identify(f *File, by caller.Thread) identity {
 	id, sure := identity{removals: f.Removals}, false
 	if f.Editions != nil {
-		edition, changed, known := f.Editions.now()
-		id.edition, sure = edition, known && (!changed && f.Removals == 0 || proc.OpensByName(by.TID, f.Name))
+		edition, known := f.space.editionFor(f.Description)
+		id.edition, sure = edition, known && (edition.changes == 0 && f.Removals == 0 || proc.OpensByName(by.TID, f.Name))
 	} else {
 		t.mu.Lock()
 		first := len(t.open[f.Inode]) == 0

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -105,13 +104,11 @@ func (s *Space) LockFile(name string, editions *Editions, t caller.Thread) (Lock
 	s.owners.noticeCloses(name)
 	ours := s.grantsNamed(name)
 	if len(ours) == 1 && ours[0].mode == Exclusive {
-		if edition, ok := ours[0].lease.Edition(); ok { // or it has just become shared
-			editions.saw(edition, nil)
-			return LockFile{Note: ours[0].readNote()}, nil
-		}
+		editions.begin()(nil) // a holder's stat does not wait for the storage
+		return LockFile{Note: ours[0].readNote()}, nil
 	}
-	status, err := s.inspectName(name)
-	if editions.saw(status.Edition, cmp.Or(err, status.Problem)); err != nil {
+	status, _, err := s.inspectEdition(name, editions)
+	if err != nil {
 		return LockFile{}, err
 	}
 	others := otherHosts(status, ours)

@@ -165,18 +165,18 @@ func (s *Space) Delete(ctx context.Context, t caller.Thread, name string) (putOf
 		s.known.set(name, lease.Resource{})
 		s.touchParent(name)
 	} else if IsHeld(err) {
-		return s.deleteAtRelease(t, name)
+		return s.deleteAtRelease(ctx, t, name)
 	}
 	return 0, err
 }
 
-func (s *Space) deleteAtRelease(t caller.Thread, name string) (inode uint64, err error) {
+func (s *Space) deleteAtRelease(ctx context.Context, t caller.Thread, name string) (inode uint64, err error) {
 	r, _ := s.Find(name)
 	session, ours := s.grantsOn(r)
 	c, err := t.Identify()
 	if err != nil || len(ours) != 1 || ours[0].token() == 0 || !ours[0].entry.Covers(c.PID) {
 		return 0, ErrBusy
-	} else if err := ours[0].remakeForDeletion(); err != nil {
+	} else if err := s.Remake(ctx, name); err != nil {
 		return 0, err
 	}
 	session.mu.Lock()

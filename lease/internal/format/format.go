@@ -79,6 +79,7 @@ type Host interface {
 	Delete(ctx context.Context, name string) error
 	// DeleteAfter deletes a resource unless someone has asked for it since that token.
 	DeleteAfter(ctx context.Context, r grant.Resource, token uint64) error
+	Remake(context.Context, grant.Resource) error
 	RemoveLockspace(context.Context) error
 
 	Acquire(context.Context, grant.Resource, grant.Options) (*grant.Lease, error)

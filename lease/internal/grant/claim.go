@@ -1,7 +1,6 @@
 package grant
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"unique"
@@ -59,21 +58,6 @@ func (r Resource) Copies() []quorum.Disk {
 	return slices.DeleteFunc(disks, func(d quorum.Disk) bool { return d.Device == nil })
 }
 
-// Edition is as in package lease.
-type Edition struct{ Life, Remakes uint64 }
-
-func (e Edition) Compare(other Edition) int {
-	return cmp.Or(cmp.Compare(e.Life, other.Life), cmp.Compare(e.Remakes, other.Remakes))
-}
-
-// Later returns the later of the two.
-func (e Edition) Later(other Edition) Edition {
-	if other.Compare(e) > 0 {
-		return other
-	}
-	return e
-}
-
 // Claim is what a format supplies for one caller's tries at one resource, and then
 // for its hold. Win or lose, it is released. One call runs at a time on a resource.
 type Claim interface {
@@ -87,13 +71,12 @@ type Claim interface {
 	Stands(*queue.Conflict) bool
 	// Token is that of an exclusive grant, or of a proposal that Retract has yet to give up.
 	Token() uint64
-	// Edition and Remake are for an exclusive grant, as in package lease.
-	Edition() Edition
-	Remake() error
 	Retract() error
 	// Outstanding reports whether Release has anything to do. After an error it is called again.
 	Outstanding() bool
 	Release() error
+	// Remake stores the host's part of the [Edition], and changes nothing else. It may come at any stage.
+	Remake(nonce uint64) error
 
 	CanShare() error
 	// Share makes an exclusive hold shared. After an error, Retract is called until it succeeds.

@@ -35,7 +35,7 @@ type grant struct {
 	brief    bool
 	passing  bool // it ends at once, so a try waits for it
 
-	// disk orders the use of what follows, once the hold has been granted.
+	// disk orders the use of what follows.
 	disk      env.Line
 	claim     Claim
 	granted   bool

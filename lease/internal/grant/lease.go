@@ -27,7 +27,6 @@ type Lease struct {
 
 	// Guarded by queues.mu.
 	token    uint64
-	edition  Edition // while it has a token
 	released bool
 	asked    Request // the last that was passed on
 	outcome  Outcome
@@ -65,13 +64,6 @@ func (l *Lease) Token() uint64 {
 	return l.token
 }
 
-func (l *Lease) Edition() (Edition, bool) {
-	q := l.host.queues
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return l.edition, l.token != 0
-}
-
 // whileHeld runs fn in its turn at the disk, if the lease is still good then.
 func (l *Lease) whileHeld(fn func() error) error {
 	return l.onDisk(func() error {
@@ -102,19 +94,6 @@ func (l *Lease) SetValue(value []byte) error {
 			return errs.ErrShared
 		}
 		return l.explain(l.claim.SetValue(value))
-	})
-}
-
-func (l *Lease) Remake() error {
-	return l.whileHeld(func() error {
-		if l.Token() == 0 {
-			return errs.ErrShared
-		}
-		if err := l.claim.Remake(); err != nil {
-			return l.explain(err)
-		}
-		l.host.queues.update(l.resource, func(*waitQueue) { l.edition = l.claim.Edition() })
-		return nil
 	})
 }
 
@@ -218,7 +197,7 @@ func (l *Lease) winAsSharer(ctx context.Context) error {
 		}
 		return err
 	}
-	l.host.queues.update(l.resource, func(*waitQueue) { l.token, l.edition = c.Token(), c.Edition() })
+	l.host.queues.update(l.resource, func(*waitQueue) { l.token = c.Token() })
 	l.setStage(upgrading, exclusive)
 	return nil
 }

@@ -42,13 +42,18 @@ type attempt struct {
 	lookAt time.Duration
 }
 
+func (h *Host) newAttempt(r Resource, c Claim, o Options) *attempt {
+	r.lane = o.Lane
+	g := &grant{host: h, resource: r, brief: o.Brief, passing: o.Slots > 0 || o.Brief && o.Lane != 0, claim: c}
+	w := &waiter{own: g, resource: r, shared: o.Shared, passing: g.passing, blocking: !o.NoWait}
+	return &attempt{grant: g, waiter: w, lease: &Lease{requested: o.Requested, process: o.Process}}
+}
+
 // Take tries the claim until it gives the lease. The context limits only the wait;
 // after an error nothing is held.
 func (h *Host) Take(ctx context.Context, r Resource, c Claim, o Options) (*Lease, error) {
-	r.lane = o.Lane
-	w := &waiter{resource: r, shared: o.Shared, passing: o.Slots > 0 || o.Brief && o.Lane != 0, blocking: !o.NoWait}
-	a := &attempt{grant: &grant{host: h, resource: r, brief: o.Brief, passing: w.passing, claim: c}, waiter: w, lease: &Lease{requested: o.Requested, process: o.Process}}
-	waiting := func() {}
+	a := h.newAttempt(r, c, o)
+	w, waiting := a.waiter, func() {}
 	if o.Waiting != nil {
 		waiting = sync.OnceFunc(o.Waiting)
 	}
@@ -110,12 +115,14 @@ func (a *attempt) once(ctx context.Context) error {
 	}
 	err = q.withTracker(a.resource, func(tracker *queue.Tracker) error {
 		want := queue.Want{Shared: a.waiter.shared, Blocking: a.waiter.blocking, Tracker: tracker}
-		if err := a.host.Check(); err != nil {
-			return err
-		} else if local != nil {
-			return a.claim.MayJoin(ctx, want)
-		}
-		return a.claim.Acquire(ctx, want)
+		return a.onDisk(func() error {
+			if err := a.host.Check(); err != nil {
+				return err
+			} else if local != nil {
+				return a.claim.MayJoin(ctx, want)
+			}
+			return a.claim.Acquire(ctx, want)
+		})
 	})
 	if err != nil {
 		return err
@@ -138,8 +145,6 @@ func (a *attempt) finish(local *grant) error {
 			q.grant, a.granted, a.shown, a.stage, l.token = a.grant, true, l, exclusive, a.claim.Token()
 			if a.waiter.shared {
 				a.stage = shared
-			} else {
-				l.edition = a.claim.Edition()
 			}
 		case local.stage != shared:
 			err = errOvertaken
@@ -154,15 +159,18 @@ func (a *attempt) finish(local *grant) error {
 
 // withdraw leaves the line, and takes back whatever the attempt has on disk.
 func (a *attempt) withdraw() {
-	if !a.claim.Outstanding() {
-		a.host.queues.leave(a.waiter)
-		return
-	}
-	a.host.queues.update(a.resource, func(l *waitQueue) {
-		l.grant, a.stage = a.grant, releasing
-		l.remove(a.waiter)
+	// The caller needs the first error, and this one is retried.
+	_ = a.onDisk(func() error {
+		if !a.claim.Outstanding() {
+			a.host.queues.leave(a.waiter)
+			return nil
+		}
+		a.host.queues.update(a.resource, func(l *waitQueue) {
+			l.grant, a.stage = a.grant, releasing
+			l.remove(a.waiter)
+		})
+		return a.giveUp()
 	})
-	_ = a.giveUp() // the caller needs the first error, and this one is retried
 }
 
 // final is an error from the local queue, which is the caller's as it is.

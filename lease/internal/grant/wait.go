@@ -37,11 +37,19 @@ func (a *attempt) pause(ctx context.Context, conflict *queue.Conflict) error {
 		if err := cmp.Or(context.Cause(ctx), h.Check()); err != nil || conflict == nil || e.Now() >= until {
 			return err
 		}
-		if p.Stalled() || !a.claim.Stands(conflict) {
+		if p.Stalled() || !a.stands(conflict) {
 			return nil
 		}
 		if p.See(conflict, e.Now()); p.Stalled() {
 			return nil
 		}
 	}
+}
+
+func (a *attempt) stands(conflict *queue.Conflict) (stands bool) {
+	_ = a.onDisk(func() error {
+		stands = a.claim.Stands(conflict)
+		return nil
+	})
+	return stands
 }

@@ -39,6 +39,7 @@ type waitQueue struct {
 
 // waiter is one caller's place in a queue.
 type waiter struct {
+	own      *grant // that it would have
 	resource Resource
 	shared   bool
 	passing  bool

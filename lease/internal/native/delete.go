@@ -9,6 +9,7 @@ import (
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/grant"
+	"github.com/leasefs/leasefs/lease/internal/native/area"
 	"github.com/leasefs/leasefs/lease/internal/native/layout"
 	"github.com/leasefs/leasefs/lease/internal/native/store"
 )
@@ -41,6 +42,16 @@ func (h *Host) DeleteAfter(ctx context.Context, r grant.Resource, token uint64) 
 		return nil
 	}
 	return err
+}
+
+// Remake has a lane of its own, since holders here use their claims outside the grant's turn.
+func (h *Host) Remake(ctx context.Context, r grant.Resource) error {
+	if err := cmp.Or(h.ls.problem(), h.names.check(r)); err != nil {
+		return err
+	} else if err := h.confirm(ctx, r, grant.Options{}); err != nil {
+		return err
+	}
+	return h.grants.Remake(ctx, r, h.blocks.NewClaim(areaOf(r), area.Purpose{Life: r.Life}, grant.Process{}), remakeLane)
 }
 
 // Rmdir removes a directory that is empty. It waits for those who are creating in it.

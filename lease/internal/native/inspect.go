@@ -156,7 +156,7 @@ func modified(r grant.Resource, s layout.Standing) time.Time {
 
 func statusOf(set *store.Set, r grant.Resource, v store.View, pins []layout.Pin) (s format.Status) {
 	standing := area.StandingOf(v.Record(), r.Life)
-	s.Modified, s.Edition = modified(r, standing), area.EditionOf(v.Record(), r.Life)
+	s.Modified, s.Edition = modified(r, standing), area.EditionOf(v, r.Life)
 	for _, p := range pins {
 		s.Slots, s.Pins = standing.Limit, append(s.Pins, format.Pin{HostID: p.HostID, HostName: p.Name, Since: p.Began.Time(), Note: p.Note})
 	}

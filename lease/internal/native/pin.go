@@ -161,8 +161,8 @@ func (h *Host) Touch(ctx context.Context, r grant.Resource, at time.Time) error 
 	})
 }
 
-// amendLane keeps a change of the record from waiting behind local callers, who may be waiting for it.
-const amendLane = -1
+// These lanes keep a change from waiting behind local callers, who may be waiting for it.
+const amendLane, remakeLane = -1, -2
 
 // amend changes a record beside any seats and pins. It does not wait for other holders.
 func (h *Host) amend(ctx context.Context, r grant.Resource, change func(*layout.Standing, *layout.Contents) error) error {

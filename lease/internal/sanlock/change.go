@@ -138,6 +138,15 @@ func (h *Host) DeleteAfter(ctx context.Context, r grant.Resource, token uint64) 
 	return err
 }
 
+func (h *Host) Remake(ctx context.Context, r grant.Resource) error {
+	if err := h.ls.usable(r); err != nil {
+		return err
+	} else if err := h.ls.checkExists(r); err != nil {
+		return err
+	}
+	return h.grants.Remake(ctx, r, h.newClaim(r, grant.Options{}, purpose{}), 0)
+}
+
 // delete spares a resource that has had a ballot since the lver after, if that is set.
 func (h *Host) delete(ctx context.Context, index *rindex.Editor, r grant.Resource, after uint64) error {
 	if !h.ls.indexed(r) {

@@ -76,6 +76,10 @@ func (c *claim) MayJoin(ctx context.Context, w queue.Want) error {
 	return c.try(ctx, w, c.Claim.MayJoin)
 }
 
+func (c *claim) Remake(nonce uint64) error {
+	return onArea(c.Exists, func() error { return c.Claim.Remake(nonce) })
+}
+
 func (c *claim) try(ctx context.Context, w queue.Want, try func(context.Context) error) error {
 	ls := c.host.ls
 	err := onArea(c.Exists, func() error {

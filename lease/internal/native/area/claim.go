@@ -141,9 +141,8 @@ func (c *Claim) begin() layout.Block {
 	if c.place.Ticket != 0 || c.queued {
 		b.Ticket = c.place.Ticket
 	}
-	if b.Passed, c.queued, c.unsure = max(b.Passed, c.place.Passed), c.place.Ticket != 0, true; c.Life > b.Life {
-		b.Life, b.Past = c.Life, nil
-	}
+	b.Passed, c.queued, c.unsure = max(b.Passed, c.place.Passed), c.place.Ticket != 0, true
+	b.enter(c.Life)
 	b.describe()
 	return b.Block
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
-	"github.com/leasefs/leasefs/lease/internal/grant"
 	"github.com/leasefs/leasefs/lease/internal/native/layout"
 	"github.com/leasefs/leasefs/lease/internal/native/store"
 )
@@ -25,20 +24,6 @@ func (c *Claim) Record() store.Block { return c.top }
 // LastToken returns that of the area's last exclusive hold before ours.
 func (c *Claim) LastToken() uint64 {
 	return c.found.Highest(func(b store.Block) uint64 { return b.Granted })
-}
-
-func (c *Claim) Edition() grant.Edition { return EditionOf(c.top.Record, c.Life) }
-
-func (c *Claim) Remake() error {
-	return c.Edit(func(s *layout.Standing, _ *layout.Contents) error {
-		s.Remakes++
-		return nil
-	})
-}
-
-// EditionOf returns that of the resource with that life.
-func EditionOf(r layout.Record, life uint64) grant.Edition {
-	return grant.Edition{Life: life, Remakes: StandingOf(r, life).Remakes}
 }
 
 // StandingOf returns that of the resource with that life.

@@ -91,10 +91,17 @@ func (t *Table) drop(a layout.Area) {
 func (b *ownBlock) resume(seen layout.Block) {
 	b.resumed, b.Block = true, layout.Block{
 		Ballot: seen.Ballot, Granted: seen.Granted, Mark: seen.Mark, Coming: seen.Coming, Record: seen.Record,
-		Turn: seen.Turn, Passed: seen.Passed, Life: seen.Life, Past: seen.Past,
+		Turn: seen.Turn, Passed: seen.Passed, Life: seen.Life, Past: seen.Past, Remade: seen.Remade,
 	}
 	if lost, ok := HoldIn(seen); ok {
 		b.remember(lost)
+	}
+}
+
+// enter forgets the history of the area's earlier resource.
+func (b *ownBlock) enter(life uint64) {
+	if life > b.Life {
+		b.Life, b.Past, b.Remade = life, nil, 0
 	}
 }
 

@@ -58,6 +58,8 @@ type Block struct {
 	Name  string // of the host
 	Began Time
 	Past  []Past // latest first
+	// Remade is the slot's part in the edition.
+	Remade uint64
 }
 
 func (*Block) kind() kind { return blockKind }
@@ -86,8 +88,8 @@ func (b *Block) fields(c *codec) {
 	c.text(MaxShortName, &b.Name)
 	b.Began.fields(c)
 	list(c, maxPast, &b.Past, func(p *Past, c *codec) { p.fields(c, b.Name) })
-	if b.Record.Remakes != 0 || !c.writing && len(c.bytes) >= remakesSize { // a 0 needs no room
-		number(c, remakesSize, &b.Record.Remakes)
+	if b.Remade != 0 || !c.writing && len(c.bytes) >= remadeSize { // a 0 needs no room
+		number(c, remadeSize, &b.Remade)
 	}
 	c.need(b.Mode <= Exclusive && b.Seats <= b.Limit)
 }

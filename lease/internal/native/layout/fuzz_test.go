@@ -112,9 +112,9 @@ func FuzzNativeBlock(f *testing.F) {
 			b.Seats <= b.Limit && b.Limit <= MaxLimit && len(b.Past) <= maxPast && !slices.ContainsFunc(b.Past, func(p Past) bool { return p.Outcome > Unpinned })
 	}, Block{}, Block{
 		Stamp: Stamp{1, 2}, Host: delta.Owner{Host: 3, Generation: 4}, Mode: Exclusive, Ballot: MaxBallot, Granted: 5, Mark: 6, Coming: Data{1, 7, 8},
-		Record: Record{RecordVersion{9, 10}, 11, 12, true, Standing{19, 20, Run{21, 22, true}, 23, 31}, Data{1, 13, 14}}, Turn: 15, Ticket: 16, Passed: 17, WantsShared: true,
+		Record: Record{RecordVersion{9, 10}, 11, 12, true, Standing{19, 20, Run{21, 22, true}, 23}, Data{1, 13, 14}}, Turn: 15, Ticket: 16, Passed: 17, WantsShared: true,
 		Since: time.Hour, PID: 18, Command: strings.Repeat("c", MaxCommand), Note: strings.Repeat("n", MaxNote),
-		Brief: true, Seats: 24, Limit: MaxLimit, Life: 25, Name: "host", Began: 26,
+		Brief: true, Seats: 24, Limit: MaxLimit, Life: 25, Name: "host", Began: 26, Remade: 31,
 		Past: []Past{{27, true, 28, 29, Unpinned, "another", "command"}, {Ballot: 30, Name: "host"}},
 	})
 }

@@ -60,14 +60,14 @@ func (p *Past) fields(c *codec, usual string) {
 	c.need(p.Outcome <= Unpinned)
 }
 
-// Bytes that a block, its Remakes and a Past take, besides their texts.
-const blockSize, remakesSize, pastSize = 182, 8, 24
+// Bytes that a block, its Remade and a Past take, besides their texts.
+const blockSize, remadeSize, pastSize = 182, 8, 24
 
 // Trim drops the oldest holds until the block fits its sector.
 func (b *Block) Trim() {
 	room := checksumAt - headerSize - blockSize - len(b.Command) - len(b.Note) - len(b.Name)
-	if b.Record.Remakes != 0 {
-		room -= remakesSize
+	if b.Remade != 0 {
+		room -= remadeSize
 	}
 	for i, p := range b.Past {
 		if room -= pastSize + len(p.Command); p.Name != b.Name {

@@ -13,11 +13,11 @@ func TestTrimKnowsTheSizes(t *testing.T) {
 	}
 }
 
-func TestAFullBlockMakesRoomForRemakes(t *testing.T) {
+func TestAFullBlockMakesRoomForItsEdition(t *testing.T) {
 	past := Past{Name: strings.Repeat("h", MaxShortName), Command: strings.Repeat("c", MaxCommand)}
 	for remakes, fit := range []int{3, 2} {
 		b := Block{Name: past.Name, Command: past.Command, Note: strings.Repeat("n", MaxNote), Past: slices.Repeat([]Past{past}, 4)}
-		b.Record.Remakes = uint64(remakes)
+		b.Remade = uint64(remakes)
 		b.Trim()
 		var read Block
 		if err := Decode(&read, Address{}, Encode(&b, Address{}, MinSector)); err != nil || read.Record != b.Record || len(read.Past) != fit {

@@ -19,8 +19,6 @@ type Standing struct {
 	Pins, Limit int
 	Run         Run
 	Touched     int64 // nanoseconds since 1970, or 0
-	// Remakes counts the removals of its name while it was held. It comes last in a block.
-	Remakes uint64
 }
 
 func (s *Standing) fields(c *codec) {

@@ -130,10 +130,10 @@ type Block struct {
 	Journal Journal
 	// Evicted is the last lver at which the host passed a sharer that it took for gone.
 	Evicted uint64
-	Edition Edition // the latest that the host has seen
+	Edition Edition
 }
 
-// Edition is the lver at which a resource was made, and how often its name has been removed while it was held.
+// Edition is the lver at which a resource was made, and a nonce for the host's last removal of its name while it was held.
 type Edition = grant.Edition
 
 // Tag describes one hold to other hosts. Exclusion never depends on it.
@@ -202,7 +202,7 @@ func (b *Block) decodeTag(sector []byte) {
 		return
 	}
 	body := tagExtension.body(sector)
-	if b.Edition = (Edition{Life: le.Uint64(body[208:]), Remakes: le.Uint64(body[216:])}); le.Uint64(body) == 0 {
+	if b.Edition = (Edition{Life: le.Uint64(body[208:]), Remade: le.Uint64(body[216:])}); le.Uint64(body) == 0 {
 		return
 	}
 	b.Tag = Tag{
@@ -242,7 +242,7 @@ func (b Block) encodeTag(sector []byte) {
 		body[200] |= queueContended
 	}
 	le.PutUint64(body[208:], b.Edition.Life)
-	le.PutUint64(body[216:], b.Edition.Remakes)
+	le.PutUint64(body[216:], b.Edition.Remade)
 	tagExtension.seal(sector)
 }
 

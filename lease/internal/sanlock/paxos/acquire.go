@@ -91,7 +91,7 @@ func (c *Claim) round(ctx context.Context) error {
 	}
 	c.win()
 	c.known = known{scan.leader, scan.Block(c.me.Host), began, !c.area.replicated()}
-	c.journals, c.edition = scan.journals(), scan.edition()
+	c.journals = scan.journals()
 	if !c.Deleting {
 		if err := c.takeOver(scan); err != nil {
 			return err

@@ -46,7 +46,6 @@ type Claim struct {
 	since    uint64        // the lver at which the hold, or its present mode, began
 	verified ondisk.Leader // under which a scan last found the hold good
 	journals []ondisk.Journal
-	edition  ondisk.Edition // since the grant
 	place    place
 	watched  *ondisk.Leader // set if a change to it is the thing to wait for
 	known    known
@@ -126,7 +125,10 @@ func (c *Claim) blockStep(b *ondisk.Block) step {
 	}
 	b.Tag, b.Queue = c.tag, c.place.publish(c.env.Now(), b.Queue, c.Shared)
 	b.Tag.Generation = c.me.Generation
-	b.Edition = b.Edition.Later(c.edition) // a repair or sanlock may empty the block that we have it from
+	return c.stepOf(*b)
+}
+
+func (c *Claim) stepOf(b ondisk.Block) step {
 	sector := c.area.Geometry.NewSector()
 	b.Encode(sector)
 	return step{sector: sector, at: ondisk.BlockSector(c.me.Host)}

@@ -29,11 +29,18 @@ func (c *Claim) Stands(last *queue.Conflict) bool {
 	return l.Held() || last.Ahead > 0
 }
 
+func (c *Claim) checkHostID(l ondisk.Leader) error {
+	if c.me.Host > l.NumHosts {
+		return fmt.Errorf("host ID %d is above the resource's num_hosts of %d", c.me.Host, l.NumHosts)
+	}
+	return nil
+}
+
 // nextLver returns the instance to run, or the *queue.Conflict that forbids one.
 func (c *Claim) nextLver(v view) (uint64, error) {
 	l := v.leader
-	if c.me.Host > l.NumHosts {
-		return 0, fmt.Errorf("host ID %d is above the resource's num_hosts of %d", c.me.Host, l.NumHosts)
+	if err := c.checkHostID(l); err != nil {
+		return 0, err
 	}
 	if v.reached() == math.MaxUint64 {
 		return 0, fmt.Errorf("%w: its lver cannot rise any further", errs.ErrDamaged)

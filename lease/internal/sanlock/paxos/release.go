@@ -159,19 +159,6 @@ func (c *Claim) Describe(tag ondisk.Tag) error {
 	return c.writeBlock(own)
 }
 
-// Edition is for a claim that owns an lver.
-func (c *Claim) Edition() ondisk.Edition { return c.edition }
-
-// Remake makes the next one.
-func (c *Claim) Remake() error {
-	_, own, err := c.rereadHeld()
-	if err != nil {
-		return err
-	}
-	c.edition.Remakes++
-	return c.writeBlock(own)
-}
-
 // Clear ends an exclusive hold by making its area no resource any more. The
 // leader keeps its lver, so that a later resource here can start above it.
 func (c *Claim) Clear() error {

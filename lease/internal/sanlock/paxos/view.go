@@ -26,13 +26,6 @@ func writerOf(b ondisk.HostBlock) ondisk.Owner {
 // reached is the latest instance that any record shows.
 func (v view) reached() uint64 { return max(v.leader.Lver, v.HighestLver()) }
 
-func (v view) edition() (latest ondisk.Edition) {
-	for _, b := range v.Blocks {
-		latest = latest.Later(b.Edition)
-	}
-	return latest
-}
-
 // nextMbal is the host's ballot number in the round after the highest seen.
 func (v view) nextMbal(host uint64) (uint64, error) {
 	var top uint64

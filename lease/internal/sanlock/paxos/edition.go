@@ -1,0 +1,31 @@
+package paxos
+
+import "github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+
+func (v view) edition() (e ondisk.Edition) {
+	for _, b := range v.Blocks {
+		e = e.With(b.Edition)
+	}
+	return e
+}
+
+// Remake writes our block as it is on the disk, but for the nonce. So it moves no ballot or hold on.
+func (c *Claim) Remake(nonce uint64) error {
+	if err := c.area.settled(); err != nil {
+		return err
+	}
+	c.known.ok = false
+	v, err := c.area.read(everyHost)
+	if err != nil {
+		return err
+	} else if err := c.checkHostID(v.leader); err != nil {
+		return err
+	}
+	own := v.Block(c.me.Host)
+	if own.Tag.Generation != c.me.Generation {
+		own.Tag, own.Queue.Ticket = ondisk.Tag{Generation: c.me.Generation}, 0
+	}
+	own.Queue.Beat++ // which orders the copies on several disks
+	own.Edition = ondisk.Edition{Life: v.edition().Life, Remade: nonce}
+	return c.area.write(c.stepOf(own))
+}
