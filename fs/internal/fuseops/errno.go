@@ -8,6 +8,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/leasefs/leasefs/fs/internal/caller"
+	"github.com/leasefs/leasefs/fs/internal/fcntl"
 	"github.com/leasefs/leasefs/fs/internal/session"
 	"github.com/leasefs/leasefs/lease"
 )
@@ -30,7 +31,7 @@ var answers = []struct {
 }{
 	{session.ErrBrowsing, syscall.EROFS},
 	{session.ErrBusy, syscall.EBUSY},
-	{session.ErrDeadlock, syscall.EDEADLK},
+	{fcntl.ErrDeadlock, syscall.EDEADLK},
 	{session.ErrDenied, syscall.EPERM}, // flock(1) would take EACCES for "held"
 	{session.ErrExists, syscall.EEXIST},
 	{session.ErrNoLease, syscall.ENOLCK},
@@ -40,7 +41,7 @@ var answers = []struct {
 	{session.ErrWaitedTooLong, syscall.EAGAIN},
 	{lease.ErrNotDue, syscall.EALREADY},
 	{lease.ErrOtherSlots, syscall.EINVAL},
-	{session.ErrWouldWait, syscall.EAGAIN},
+	{fcntl.ErrWouldWait, syscall.EAGAIN},
 	{caller.ErrInterrupted, syscall.EINTR},
 	{session.ErrRetired, syscall.ENOENT},
 	{lease.ErrNotFound, syscall.ENOENT},

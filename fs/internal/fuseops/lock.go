@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/fcntl"
 	"github.com/leasefs/leasefs/fs/internal/session"
 )
 
@@ -19,8 +20,8 @@ func modeOf(in *fuse.LkIn) session.Mode {
 	return session.Exclusive
 }
 
-func rangeCallOf(in *fuse.LkIn) session.RangeCall {
-	return session.RangeCall{Thread: threadOf(&in.InHeader), Owner: in.Owner, Range: session.Range{First: in.Lk.Start, Last: in.Lk.End}}
+func rangeCallOf(in *fuse.LkIn) fcntl.Call {
+	return fcntl.Call{Thread: threadOf(&in.InHeader), Owner: in.Owner, Range: fcntl.Range{First: in.Lk.Start, Last: in.Lk.End}}
 }
 
 // GetLk gives a rival's range as the whole file, since that is what it excludes.
@@ -31,7 +32,7 @@ func (f *FS) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.Statu
 	}
 	rival, err := h.file.Rival(rangeCallOf(in), modeOf(in))
 	if out.Lk.Typ = syscall.F_UNLCK; rival != nil {
-		if out.Lk = (fuse.FileLock{Typ: syscall.F_WRLCK, End: math.MaxInt64, Pid: uint32(rival.PID)}); rival.Mode == session.Shared {
+		if out.Lk = (fuse.FileLock{Typ: syscall.F_WRLCK, End: math.MaxInt64, Pid: uint32(rival.PID)}); rival.Shared {
 			out.Lk.Typ = syscall.F_RDLCK
 		}
 	}

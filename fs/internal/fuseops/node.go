@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/leasefs/leasefs/fs/internal/fcntl"
 	"github.com/leasefs/leasefs/fs/internal/session"
 	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
@@ -42,11 +43,11 @@ type node struct {
 	place
 	id       uint64 // also its inode number
 	lookups  uint64
-	resource lease.Resource    // what the name last stood for; zero if it is yet to be made
-	removals uint64            // of its name, as far as this mount has seen
-	fleeting bool              // its name may go without the kernel being told
-	size     uint64            // of a lock file, when last asked
-	editions *session.Editions // below .flock
+	resource lease.Resource  // what the name last stood for; zero if it is yet to be made
+	removals uint64          // of its name, as far as this mount has seen
+	fleeting bool            // its name may go without the kernel being told
+	size     uint64          // of a lock file, when last asked
+	editions *fcntl.Editions // below .flock
 }
 
 func (n node) describe(flags uint32) session.Description {
@@ -91,7 +92,7 @@ func (t *nodeTable) add(p place, r lease.Resource) node {
 	if n == nil {
 		n = &node{place: p, id: t.newID(p)}
 		if p.Kind.BelowLocks() {
-			n.editions = new(session.Editions)
+			n.editions = new(fcntl.Editions)
 		}
 		t.byPlace[p], t.byID[n.id] = n, n
 	}

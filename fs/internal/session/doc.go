@@ -12,8 +12,7 @@
 // A session is one join, and ends for good (session.go).
 // A grant is a lease that a [File] has been given (grant.go). The file takes it
 // (lock.go) and writes under it (written.go); the session converts, evicts and releases
-// it (change.go). Locks of fcntl (fcntl.go, ranges.go) belong to owners (owners.go), which hold through
-// files, and end with a close (closes.go) of a descriptor that is of their file (filelocks.go, edition.go).
+// it (change.go). Package fcntl takes leases through files too (fcntl.go, edition.go).
 // What .flock shows is in lockfile.go, and pins and terms are in coordinate.go.
 // What else users see is in inspect.go, observe.go, tally.go and grantlog.go.
 //

@@ -10,7 +10,6 @@ import (
 var (
 	ErrBrowsing      = errors.New("the lockspace is only browsed")
 	ErrBusy          = errors.New("the resource is held, and not by the caller")
-	ErrDeadlock      = errors.New("another sharer waits to upgrade")
 	ErrDenied        = errors.New("the caller may not take leases")
 	ErrExists        = errors.New("the resource exists")
 	ErrNoParent      = errors.New("the directory has been removed")
@@ -19,7 +18,6 @@ var (
 	ErrStale         = errors.New("what the descriptor stood for has gone")
 	ErrTooBig        = errors.New("the note or value is too long")
 	ErrWaitedTooLong = errors.New("the lease is held, and the time for waiting is up")
-	ErrWouldWait     = errors.New("another call waits for the lease on this descriptor")
 )
 
 // ErrFlat is returned for a new directory in a lockspace that can have none.

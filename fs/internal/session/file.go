@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
+	"github.com/leasefs/leasefs/fs/internal/fcntl"
 	"github.com/leasefs/leasefs/fs/internal/fence"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"github.com/leasefs/leasefs/fs/internal/tree"
@@ -20,7 +21,7 @@ type Description struct {
 	Flags int
 	// Removals counts those of its name before it. A program takes two that differ for different files.
 	Removals uint64
-	Editions *Editions // its name's; nil outside .flock
+	Editions *fcntl.Editions // its name's; nil outside .flock
 }
 
 // Writable reports whether it is open for writing.
@@ -38,9 +39,8 @@ type File struct {
 	command  atomic.Pointer[string]
 	terms    atomic.Pointer[lease.AcquireOptions]
 	refusal  atomic.Pointer[error]
-	personal bool // it holds for a process's fcntl locks, and for no description
-	use      use
-	identity identity
+	personal bool        // it holds for a process's fcntl locks, and for no description
+	fcntl    *fcntl.File // nil until the open has succeeded
 
 	holding atomic.Pointer[holding] // stays set once lost, so that it never holds again
 	turn    chan struct{}           // has a value while a call changes holding
@@ -67,12 +67,12 @@ func (s *Space) newFile(d Description, r lease.Resource) *File {
 // flags have O_NONBLOCK. The file is good only without an error.
 func (s *Space) Open(ctx context.Context, t caller.Thread, d Description, r lease.Resource) (f *File, receipt Receipt, err error) {
 	if f = s.newFile(d, r); d.OpenTakes() {
-		s.owners.noticeCloses(d.Name)
+		s.locks.NoticeCloses(d.Name)
 		receipt, err = f.take(ctx, t, Exclusive, d.Flags&syscall.O_NONBLOCK == 0)
 		f.hint.Store(f.waiting.Swap(false))
 	}
-	if f.opened, f.use.byOpen = fence.OpenedBy(t), d.OpenTakes(); err == nil {
-		s.owners.opened(f, t)
+	if f.opened = fence.OpenedBy(t); err == nil {
+		f.openForFcntl(t)
 	}
 	return f, receipt, err
 }
@@ -112,8 +112,8 @@ func (s *Space) createHeld(ctx context.Context, t caller.Thread, d Description) 
 		}
 		return l, creationError(d.Name, err)
 	})
-	if f.opened, f.use.byOpen = fence.OpenedBy(t), true; err == nil {
-		s.owners.opened(f, t)
+	if f.opened = fence.OpenedBy(t); err == nil {
+		f.openForFcntl(t)
 	}
 	return f, receipt, err
 }
@@ -127,7 +127,7 @@ func (f *File) SetCommand(command string) { f.command.Store(&command) }
 // Close is the last close. It does not block, and later calls see that it has begun.
 // The caller must run its result, unless that is nil.
 func (f *File) Close() (giveUp func() error) {
-	f.space.owners.closed(f)
+	f.fcntl.Close()
 	return f.closeLease()
 }
 
@@ -141,7 +141,7 @@ func (f *File) closeLease() (giveUp func() error) {
 // Request asks the exclusive holder of the file's resource, on any host, to stop. It
 // returns that host's ID, or 0 if there is none.
 func (f *File) Request(ctx context.Context, force bool) (hostID int, err error) {
-	f.space.owners.noticeCloses(f.Name)
+	f.space.locks.NoticeCloses(f.Name)
 	f.space.releases.settle(f.Name)
 	err = f.space.withSession(ctx, func(_ context.Context, s *session) (err error) {
 		hostID, err = s.host.Request(f.Resource(), force)

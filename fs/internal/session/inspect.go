@@ -66,7 +66,7 @@ func (f *File) Inspect() (in Inspection, err error) {
 	if err := s.known.hanging(); err != nil {
 		return in, err
 	}
-	s.owners.noticeCloses(f.Name)
+	s.locks.NoticeCloses(f.Name)
 	s.releases.settle(f.Name)
 	_, ours := s.grantsOn(r)
 	if in.ResourceStatus, err = s.Lockspace.Inspect(r); err != nil {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
+	"github.com/leasefs/leasefs/fs/internal/fcntl"
 	"github.com/leasefs/leasefs/fs/internal/fence"
 	"github.com/leasefs/leasefs/lease"
 )
@@ -86,7 +87,7 @@ func (f *File) identify(t caller.Thread) (caller.Process, error) {
 
 // Lock is flock: it takes the lease, or changes its mode.
 func (f *File) Lock(ctx context.Context, t caller.Thread, m Mode, wait bool) (Receipt, error) {
-	done, err := f.space.owners.claim(ctx, f, wait)
+	done, err := f.fcntl.Claim(ctx, wait)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +109,7 @@ func (f *File) lock(ctx context.Context, t caller.Thread, m Mode, wait bool, rul
 			`lock the file in .flock, or write "9<FILE" or "flock -n FILE COMMAND"`, "name", f.Name)
 	}
 	if !wait && f.waiting.Load() && f.holding.Load() == nil {
-		return nil, ErrWouldWait
+		return nil, fcntl.ErrWouldWait
 	}
 	if err := f.beginTurn(ctx); err != nil {
 		return nil, err
@@ -130,7 +131,7 @@ func (f *File) lock(ctx context.Context, t caller.Thread, m Mode, wait bool, rul
 
 // Unlock is flock too: it gives up the lease, if the file has it and not for fcntl.
 func (f *File) Unlock(ctx context.Context, t caller.Thread) error {
-	done, err := f.space.owners.claim(ctx, f, false)
+	done, err := f.fcntl.Claim(ctx, false)
 	if err != nil {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
+	"github.com/leasefs/leasefs/fs/internal/fcntl"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 	"github.com/leasefs/leasefs/lease"
 )
@@ -100,11 +101,11 @@ type LockFile struct {
 
 // LockFile shows a sharer its own note, and anyone else the first that there is.
 // It tells editions of what it has seen.
-func (s *Space) LockFile(name string, editions *Editions, t caller.Thread) (LockFile, error) {
-	s.owners.noticeCloses(name)
+func (s *Space) LockFile(name string, editions *fcntl.Editions, t caller.Thread) (LockFile, error) {
+	s.locks.NoticeCloses(name)
 	ours := s.grantsNamed(name)
 	if len(ours) == 1 && ours[0].mode == Exclusive {
-		editions.begin()(nil) // a holder's stat does not wait for the storage
+		editions.Look()(nil) // a holder's stat does not wait for the storage
 		return LockFile{Note: ours[0].readNote()}, nil
 	}
 	status, _, err := s.inspectEdition(name, editions)
@@ -130,7 +131,7 @@ func (s *Space) LockFile(name string, editions *Editions, t caller.Thread) (Lock
 
 // SetModified shows a time to all hosts, unless the resource is held or the format has no times.
 func (s *Space) SetModified(ctx context.Context, name string, at time.Time) error {
-	s.owners.noticeCloses(name)
+	s.locks.NoticeCloses(name)
 	s.releases.settle(name)
 	if len(s.grantsNamed(name)) > 0 {
 		return nil
@@ -162,6 +163,6 @@ func (s *Space) NoteFor(name string, f *File, t caller.Thread) Note {
 	if f != nil && f.Note() != (Note{}) {
 		return f.Note()
 	}
-	s.owners.noticeCloses(name)
+	s.locks.NoticeCloses(name)
 	return Note{covering(s.grantsNamed(name), t)}
 }

@@ -156,7 +156,7 @@ func (s *Space) touchParent(name string) {
 // release, and the file's inode is returned: were the name to go at once, it could be
 // made again and have a second holder.
 func (s *Space) Delete(ctx context.Context, t caller.Thread, name string) (putOff uint64, err error) {
-	s.owners.noticeCloses(name)
+	s.locks.NoticeCloses(name)
 	s.releases.settle(name)
 	err = s.withSession(ctx, func(ctx context.Context, session *session) error {
 		return session.host.Delete(ctx, s.Naming.DiskName(name))

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/leasefs/leasefs/fs/internal/fcntl"
 	"github.com/leasefs/leasefs/fs/internal/tree"
 	"github.com/leasefs/leasefs/lease"
 )
@@ -77,7 +78,7 @@ type Space struct {
 	known    lastKnown
 	releases releaseTable
 	waiters  waiterTable
-	owners   ownerTable
+	locks    *fcntl.Table
 	tally    tally
 
 	// ctx ends with the mount, or when the lockspace is retired, and then done is closed.
@@ -101,6 +102,7 @@ func newSpace(ctx context.Context, m Mount, c Config) *Space {
 	s := &Space{Config: c, Name: c.dirName(), mount: m, state: joining, changed: make(chan struct{}), done: make(chan struct{})}
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	s.Naming, s.known = tree.NamingOf(c.Lockspace.Info()), lastKnown{times: &s.Times, dirs: map[string]*knownDir{}}
+	s.locks = fcntl.NewTable(m.Conn.Context(), m.Device)
 	s.Log = m.Log.With("lockspace", s.Name)
 	if c.Join == nil {
 		s.state = browsing

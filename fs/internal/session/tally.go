@@ -10,6 +10,7 @@ import (
 
 	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/fs/internal/caller"
+	"github.com/leasefs/leasefs/fs/internal/fcntl"
 	"github.com/leasefs/leasefs/fs/internal/fence"
 	"github.com/leasefs/leasefs/fs/internal/metrics"
 	"github.com/leasefs/leasefs/fs/internal/tree"
@@ -21,7 +22,7 @@ var failures = [...]struct {
 	cause string
 	errs  []error
 }{
-	{"held", []error{ErrWouldWait, lease.ErrNotDue}},
+	{"held", []error{fcntl.ErrWouldWait, lease.ErrNotDue}},
 	{"interrupted", []error{caller.ErrInterrupted, errUnmounting, context.Canceled}},
 	{"denied", []error{ErrDenied, ErrBrowsing}},
 	{"deleted", []error{lease.ErrNotFound, ErrRetired, ErrNoParent, lease.ErrNotDirectory}},

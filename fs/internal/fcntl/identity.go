@@ -1,17 +1,16 @@
-package session
+package fcntl
 
 import (
 	"maps"
 	"slices"
 
-	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 )
 
 // identity tells apart the files that a program may see under one name, which all have one inode here.
 type identity struct {
 	removals uint64
-	edition  edition
+	edition  numbered
 	// order is for the main tree, where an open does not look at the lease. A removal may have come between any two.
 	order uint64
 	apart *File // if it may be of any of them, as when it was opened through /proc
@@ -80,34 +79,33 @@ func (o *owner) drop(f *File, r Range) {
 }
 
 // identify is for a new description.
-func (t *ownerTable) identify(f *File, by caller.Thread) identity {
-	id, sure := identity{removals: f.Removals}, false
-	if f.Editions != nil {
-		edition, known := f.space.editionFor(f.Description)
-		id.edition, sure = edition, known && (edition.changes == 0 && f.Removals == 0 || proc.OpensByName(by.TID, f.Name))
+func (t *Table) identify(f *File, o Opening) identity {
+	id, sure := identity{removals: o.Removals}, false
+	if e := o.Edition; e != nil {
+		id.edition, sure = e.numbered, e.Known && (e.changes == 0 && o.Removals == 0 || proc.OpensByName(o.By.TID, f.name))
 	} else {
 		t.mu.Lock()
-		first := len(t.open[f.Inode]) == 0
+		first := len(t.open[f.inode]) == 0
 		t.opens++
 		id.order = t.opens
 		t.mu.Unlock()
 		// The first reaches no later one, and an open that takes the lease has waited for every lock to end.
-		sure = first || !f.OpenTakes() && proc.OpensByName(by.TID, f.Name)
+		sure = first || !o.Took && proc.OpensByName(o.By.TID, f.name)
 	}
 	// The kernel opens and closes a file by itself for some ioctls, with no flags.
-	if !sure || f.Flags == 0 {
+	if !sure || o.Flags == 0 {
 		id.apart = f
 	}
 	return id
 }
 
 // misses reports whether an unlock may be meant for a lock on which it would not act.
-func (t *ownerTable) misses(f *File, c RangeCall, process proc.ID) bool {
+func (t *Table) misses(f *File, c Call, process proc.ID) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	acting := t.find(f, c.Owner, process)
-	for _, o := range t.byName[f.Name] {
-		if o.id != c.Owner || o.process.ID != process || o.file.Inode != f.Inode {
+	for _, o := range t.byName[f.name] {
+		if o.id != c.Owner || o.process.ID != process || o.inode != f.inode {
 			continue
 		}
 		for id, l := range o.locks {
@@ -119,26 +117,16 @@ func (t *ownerTable) misses(f *File, c RangeCall, process proc.ID) bool {
 	return false
 }
 
-func (t *ownerTable) list(f *File, by caller.Thread) {
-	f.identity = t.identify(f, by)
+func (t *Table) allReach(f *File) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.open == nil {
-		t.open = map[uint64][]*File{}
-	}
-	t.open[f.Inode] = append(t.open[f.Inode], f)
-}
-
-func (t *ownerTable) allReach(f *File) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return !slices.ContainsFunc(t.open[f.Inode], func(other *File) bool { return !other.identity.reaches(f.identity) })
+	return !slices.ContainsFunc(t.open[f.inode], func(other *File) bool { return !other.identity.reaches(f.identity) })
 }
 
 // keep notes the descriptors whose close ends a lock through f. /proc does not tell which description each is of.
-func (t *ownerTable) keep(f *File, pid, tid int) *proc.Kept {
+func (t *Table) keep(f *File, pid, tid int) *proc.Kept {
 	all := t.allReach(f) // before and after, since other threads open and close
-	kept := proc.Keep(pid, tid, f.Name, f.space.mount.Device, f.Inode)
+	kept := proc.Keep(pid, tid, f.name, t.device, f.inode)
 	if !all || !t.allReach(f) {
 		kept.OnlyInCall()
 	}

@@ -1,9 +1,8 @@
-package session
+package fcntl
 
 import (
 	"context"
 	"slices"
-	"sync"
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
 	"github.com/leasefs/leasefs/fs/internal/proc"
@@ -11,14 +10,17 @@ import (
 
 // owner is what has fcntl locks on one file: a process, or with OFD locks a description.
 //
-// Its lease is held by a File. A process gets one of its own, so that those who share a
+// Its lease is held by a Taker. A process gets one of its own, so that those who share a
 // description exclude each other. Otherwise it borrows the description's, which only one
 // owner, or flock, can use at a time: for OFD locks, and for a lease that came with the open.
 type owner struct {
 	id         uint64       // the kernel's, which is reused once a process has gone
 	process    proc.Process // that came first
 	perProcess bool
-	file       *File
+	name       string
+	inode      uint64
+	taker      Taker
+	borrowed   *File         // whose Taker that is, or nil
 	turn       chan struct{} // has a value while a call changes ranges
 	poke       chan struct{} // asks for a look at the descriptors
 	ended      chan struct{}
@@ -31,8 +33,6 @@ type owner struct {
 	locks map[identity]*fileLocks
 }
 
-func (o *owner) borrows() bool { return !o.file.personal }
-
 func (o *owner) hasEnded() bool {
 	select {
 	case <-o.ended:
@@ -42,29 +42,14 @@ func (o *owner) hasEnded() bool {
 	}
 }
 
-// use says who besides an owner has a description's File. It is guarded by the table's lock.
-type use struct {
-	byOpen bool // its lease came with the open, and flock has not been called since
-	flocks int  // calls in progress
-}
-
-// ownerTable has a lockspace's owners, by path. One that has ended stays until its calls return.
-type ownerTable struct {
-	mu      sync.Mutex
-	byName  map[string][]*owner
-	open    map[uint64][]*File // every description, by inode
-	opens   uint64             // so far
-	changed chan struct{}      // if set, closed when a description's File may have come free
-}
-
 // find needs mu. A borrower is known only through its description, whose last close ends its lease.
-func (t *ownerTable) find(f *File, id uint64, process proc.ID) (found *owner) {
-	for _, o := range t.byName[f.Name] {
+func (t *Table) find(f *File, id uint64, process proc.ID) (found *owner) {
+	for _, o := range t.byName[f.name] {
 		if o.id != id || o.hasEnded() || o.perProcess && o.process.ID != process && process != (proc.ID{}) {
 			continue
-		} else if o.file == f {
+		} else if o.borrowed == f {
 			return o
-		} else if !o.borrows() && o.file.Inode == f.Inode {
+		} else if o.borrowed == nil && o.inode == f.inode {
 			found = o
 		}
 	}
@@ -72,15 +57,15 @@ func (t *ownerTable) find(f *File, id uint64, process proc.ID) (found *owner) {
 }
 
 // borrower needs mu.
-func (t *ownerTable) borrower(f *File) *owner {
-	if i := slices.IndexFunc(t.byName[f.Name], func(o *owner) bool { return o.file == f }); i >= 0 {
-		return t.byName[f.Name][i]
+func (t *Table) borrower(f *File) *owner {
+	if i := slices.IndexFunc(t.byName[f.name], func(o *owner) bool { return o.borrowed == f }); i >= 0 {
+		return t.byName[f.name][i]
 	}
 	return nil
 }
 
 // join counts a call of an owner that exists, and otherwise returns nil. leave must follow.
-func (t *ownerTable) join(f *File, id uint64, process proc.ID) *owner {
+func (t *Table) join(f *File, id uint64, process proc.ID) *owner {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	o := t.find(f, id, process)
@@ -91,7 +76,7 @@ func (t *ownerTable) join(f *File, id uint64, process proc.ID) *owner {
 }
 
 // enter is join for an owner that may be new.
-func (t *ownerTable) enter(ctx context.Context, f *File, id uint64, c caller.Process, wait bool) (*owner, error) {
+func (t *Table) enter(ctx context.Context, f *File, id uint64, c caller.Process, wait bool) (*owner, error) {
 	if o := t.join(f, id, c.ID); o != nil {
 		return o, nil
 	}
@@ -102,11 +87,13 @@ func (t *ownerTable) enter(ctx context.Context, f *File, id uint64, c caller.Pro
 		if o := t.find(f, id, c.ID); o != nil {
 			o.calls++
 			return o, nil
-		} else if perProcess && !f.use.byOpen {
-			return t.add(f.forProcess(), id, c, true), nil
+		} else if perProcess && !f.byOpen {
+			o := t.add(f, id, c, true)
+			o.taker, o.borrowed = f.taker.ForProcess(), nil
+			return o, nil
 		}
 		other := t.borrower(f)
-		if other == nil && f.use.flocks == 0 && (f.use.byOpen || f.holding.Load() == nil) {
+		if other == nil && f.flocks == 0 && (f.byOpen || !f.taker.Holds()) {
 			return t.add(f, id, c, perProcess), nil
 		}
 		// One that has ended is about to leave, so even a try waits for it.
@@ -116,30 +103,19 @@ func (t *ownerTable) enter(ctx context.Context, f *File, id uint64, c caller.Pro
 	}
 }
 
-// forProcess returns a File whose holders are its taker and what that starts.
-func (f *File) forProcess() *File {
-	own := f.space.newFile(f.Description, f.Resource())
-	own.personal = true
-	own.command.Store(f.command.Load())
-	own.terms.Store(f.terms.Load())
-	return own
-}
-
-// add needs mu.
-func (t *ownerTable) add(f *File, id uint64, c caller.Process, perProcess bool) *owner {
+// add needs mu, and returns a borrower.
+func (t *Table) add(f *File, id uint64, c caller.Process, perProcess bool) *owner {
 	o := &owner{
-		id: id, process: c.Process, perProcess: perProcess, file: f, calls: 1, locks: map[identity]*fileLocks{},
+		id: id, process: c.Process, perProcess: perProcess, name: f.name, inode: f.inode, taker: f.taker, borrowed: f,
+		calls: 1, locks: map[identity]*fileLocks{},
 		turn: make(chan struct{}, 1), poke: make(chan struct{}, 1), ended: make(chan struct{}),
 	}
-	if t.byName == nil {
-		t.byName = map[string][]*owner{}
-	}
-	t.byName[f.Name] = append(t.byName[f.Name], o)
+	t.byName[f.name] = append(t.byName[f.name], o)
 	return o
 }
 
-// await gives mu up until a description's File may have come free.
-func (t *ownerTable) await(ctx context.Context, wait bool) error {
+// await gives mu up until a description's Taker may have come free.
+func (t *Table) await(ctx context.Context, wait bool) error {
 	if !wait {
 		return ErrWouldWait
 	} else if t.changed == nil {
@@ -157,14 +133,14 @@ func (t *ownerTable) await(ctx context.Context, wait bool) error {
 }
 
 // wake needs mu.
-func (t *ownerTable) wake() {
+func (t *Table) wake() {
 	if t.changed != nil {
 		close(t.changed)
 		t.changed = nil
 	}
 }
 
-func (t *ownerTable) leave(o *owner) {
+func (t *Table) leave(o *owner) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if o.calls--; o.calls == 0 && (o.hasEnded() || len(o.locks) == 0) {
@@ -173,28 +149,25 @@ func (t *ownerTable) leave(o *owner) {
 }
 
 // end needs mu, and does not block. A borrowed lease stays with its description.
-func (t *ownerTable) end(o *owner) {
+func (t *Table) end(o *owner) {
 	if !o.hasEnded() {
 		close(o.ended)
 	}
 	if clear(o.locks); o.calls > 0 {
 		return
 	}
-	unlist(t.byName, o.file.Name, o)
-	if o.borrows() {
+	unlist(t.byName, o.name, o)
+	if o.borrowed != nil {
 		t.wake()
-	} else if giveUp := o.file.closeLease(); giveUp != nil {
-		go func() { // the session waits for it
-			if err := giveUp(); err != nil {
-				o.file.space.Log.Error("cannot release", "name", o.file.Name, "error", err)
-			}
-		}()
+	} else {
+		o.taker.Close()
 	}
 }
 
-// claim keeps owners from borrowing a description's File during a call of flock.
-func (t *ownerTable) claim(ctx context.Context, f *File, wait bool) (done func(), err error) {
-	t.noticeCloses(f.Name)
+// Claim keeps owners from borrowing a description's Taker during a call of flock.
+func (f *File) Claim(ctx context.Context, wait bool) (done func(), err error) {
+	t := f.table
+	t.NoticeCloses(f.name)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for t.borrower(f) != nil {
@@ -202,12 +175,19 @@ func (t *ownerTable) claim(ctx context.Context, f *File, wait bool) (done func()
 			return nil, err
 		}
 	}
-	f.use.byOpen = false
-	f.use.flocks++
+	f.byOpen = false
+	f.flocks++
 	return func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		f.use.flocks--
+		f.flocks--
 		t.wake()
 	}, nil
+}
+
+// unlist takes an item off a key's list, and the key out once that is empty.
+func unlist[K, V comparable](lists map[K][]V, key K, item V) {
+	if lists[key] = slices.DeleteFunc(lists[key], func(v V) bool { return v == item }); len(lists[key]) == 0 {
+		delete(lists, key)
+	}
 }

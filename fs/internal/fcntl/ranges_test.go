@@ -1,4 +1,4 @@
-package session
+package fcntl
 
 import (
 	"math/rand/v2"
@@ -6,20 +6,20 @@ import (
 )
 
 func TestRangesAgreeWithAMapOfBytes(t *testing.T) {
-	const size, unlocked = 12, Mode(-1)
+	const size, unlocked, exclusive, shared = 12, -1, 0, 1
 	random := rand.New(rand.NewPCG(1, 2))
 	var all ranges
-	var want [size]Mode
+	var want [size]int
 	for i := range want {
 		want[i] = unlocked
 	}
 	for step := range 5000 {
-		a, b, m := random.Uint64N(size), random.Uint64N(size), Mode(random.IntN(3)-1)
+		a, b, m := random.Uint64N(size), random.Uint64N(size), random.IntN(3)-1
 		r := Range{min(a, b), max(a, b)}
 		if m == unlocked {
 			all = all.without(r)
 		} else {
-			all = all.with(r, m)
+			all = all.with(r, m == shared)
 		}
 		runs, got := 0, want
 		for i := range got {
@@ -32,7 +32,7 @@ func TestRangesAgreeWithAMapOfBytes(t *testing.T) {
 		}
 		for _, l := range all {
 			for i := l.First; i <= l.Last; i++ {
-				got[i] = l.mode
+				got[i] = map[bool]int{false: exclusive, true: shared}[l.shared]
 			}
 		}
 		if got != want || len(all) != runs {

@@ -1,7 +1,6 @@
-package session
+package fcntl
 
 import (
-	"context"
 	"slices"
 	"time"
 
@@ -19,7 +18,7 @@ const (
 )
 
 // watched returns the descriptors whose close would end a lock on a name, and whose they are.
-func (t *ownerTable) watched(name string) (all map[*proc.Kept]*owner) {
+func (t *Table) watched(name string) (all map[*proc.Kept]*owner) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, o := range t.byName[name] {
@@ -36,7 +35,7 @@ func (t *ownerTable) watched(name string) (all map[*proc.Kept]*owner) {
 }
 
 // dropLocks needs mu. It ends an owner's locks on each file that it has closed, and with the last of them the owner.
-func (t *ownerTable) dropLocks(o *owner, closed func(*fileLocks) bool) {
+func (t *Table) dropLocks(o *owner, closed func(*fileLocks) bool) {
 	for id, l := range o.locks {
 		if !closed(l) {
 			continue
@@ -46,11 +45,10 @@ func (t *ownerTable) dropLocks(o *owner, closed func(*fileLocks) bool) {
 	}
 }
 
-// opened notes a new description, whose last close will prove that its opener has closed it.
-func (t *ownerTable) opened(f *File, by caller.Thread) {
-	t.list(f, by)
-	for kept, o := range t.watched(f.Name) {
-		if o.file.Inode == f.Inode && kept.SharedWith(by.TID) {
+// addCloser is for a new description, whose last close will prove that its opener has closed it.
+func (t *Table) addCloser(f *File, by caller.Thread) {
+	for kept, o := range t.watched(f.name) {
+		if o.inode == f.inode && kept.SharedWith(by.TID) {
 			t.mu.Lock()
 			for id, l := range o.locks {
 				if l.kept == kept && f.identity.reaches(id) {
@@ -62,13 +60,14 @@ func (t *ownerTable) opened(f *File, by caller.Thread) {
 	}
 }
 
-// closed is a description's last close.
-func (t *ownerTable) closed(f *File) {
+// Close is a description's last close. It does not block, and leaves the description's Taker to the caller.
+func (f *File) Close() {
+	t := f.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	unlist(t.open, f.Inode, f)
-	for _, o := range slices.Clone(t.byName[f.Name]) {
-		if o.file == f {
+	unlist(t.open, f.inode, f)
+	for _, o := range slices.Clone(t.byName[f.name]) {
+		if o.borrowed == f {
 			t.end(o)
 			continue
 		}
@@ -80,8 +79,8 @@ func (t *ownerTable) closed(f *File) {
 	}
 }
 
-// noticeCloses keeps a call from meeting the lock of a process that closed the file before it.
-func (t *ownerTable) noticeCloses(name string) {
+// NoticeCloses keeps a call from meeting the lock of a process that closed the file before it.
+func (t *Table) NoticeCloses(name string) {
 	watched := t.watched(name)
 	if watched == nil {
 		return
@@ -99,7 +98,7 @@ func (t *ownerTable) noticeCloses(name string) {
 	}
 }
 
-func (t *ownerTable) dropIfClosed(o *owner, kept *proc.Kept) {
+func (t *Table) dropIfClosed(o *owner, kept *proc.Kept) {
 	if kept.AnyClosed() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -108,14 +107,14 @@ func (t *ownerTable) dropIfClosed(o *owner, kept *proc.Kept) {
 }
 
 // watch looks for a close by a process, for as long as that has a lock.
-func (t *ownerTable) watch(connection context.Context, o *owner) {
+func (t *Table) watch(o *owner) {
 	for tick := time.Tick(closePoll); ; {
 		select {
 		case <-tick:
 		case <-o.poke:
 		case <-o.ended:
 			return
-		case <-connection.Done():
+		case <-t.connection.Done():
 			return
 		}
 		var all []*proc.Kept
@@ -130,10 +129,10 @@ func (t *ownerTable) watch(connection context.Context, o *owner) {
 	}
 }
 
-// Owners returns the processes on this mount that have locks of their own on the file's
+// Owners returns the processes on this mount that have locks of their own on a
 // resource. No descriptor shows those.
-func (f *File) Owners() (processes []*proc.Process) {
-	for _, o := range f.space.owners.watched(f.Name) {
+func (t *Table) Owners(name string) (processes []*proc.Process) {
+	for _, o := range t.watched(name) {
 		processes = append(processes, &o.process)
 	}
 	slices.SortFunc(processes, func(a, b *proc.Process) int { return a.PID - b.PID })

@@ -1,4 +1,4 @@
-package session
+package fcntl
 
 import (
 	"cmp"
@@ -19,28 +19,28 @@ type ranges []lockedRange
 
 type lockedRange struct {
 	Range
-	mode Mode
+	shared bool
 }
 
 // without returns a copy in which r is unlocked.
 func (all ranges) without(r Range) (rest ranges) {
 	for _, l := range all {
 		if l.First < r.First {
-			rest = append(rest, lockedRange{Range{l.First, min(l.Last, r.First-1)}, l.mode})
+			rest = append(rest, lockedRange{Range{l.First, min(l.Last, r.First-1)}, l.shared})
 		}
 		if l.Last > r.Last {
-			rest = append(rest, lockedRange{Range{max(l.First, r.Last+1), l.Last}, l.mode})
+			rest = append(rest, lockedRange{Range{max(l.First, r.Last+1), l.Last}, l.shared})
 		}
 	}
 	return rest
 }
 
 // with returns a copy in which r is locked in that mode.
-func (all ranges) with(r Range, m Mode) (joined ranges) {
-	all = append(all.without(r), lockedRange{r, m})
+func (all ranges) with(r Range, shared bool) (joined ranges) {
+	all = append(all.without(r), lockedRange{r, shared})
 	slices.SortFunc(all, func(a, b lockedRange) int { return cmp.Compare(a.First, b.First) })
 	for _, l := range all {
-		if last := len(joined) - 1; last >= 0 && joined[last].mode == l.mode && joined[last].Last+1 == l.First {
+		if last := len(joined) - 1; last >= 0 && joined[last].shared == l.shared && joined[last].Last+1 == l.First {
 			joined[last].Last = l.Last
 		} else {
 			joined = append(joined, l)
@@ -49,10 +49,7 @@ func (all ranges) with(r Range, m Mode) (joined ranges) {
 	return joined
 }
 
-// mode is how the lease must be held for them.
-func (all ranges) mode() Mode {
-	if slices.ContainsFunc(all, func(l lockedRange) bool { return l.mode == Exclusive }) {
-		return Exclusive
-	}
-	return Shared
+// shared reports whether a shared lease will do for them.
+func (all ranges) shared() bool {
+	return !slices.ContainsFunc(all, func(l lockedRange) bool { return !l.shared })
 }
