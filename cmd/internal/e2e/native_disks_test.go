@@ -41,7 +41,7 @@ func setAndAwaitLog(t *testing.T, h *rig.Host, way *rig.FaultyPath, fault rig.Fa
 	awaitLogAfter(t, h, message, way.Path, func() { way.Set(t, fault) })
 }
 
-// awaitLogAfter ignores earlier lines, as of a disk that was slow to open.
+// awaitLogAfter ignores earlier lines.
 func awaitLogAfter(t *testing.T, h *rig.Host, message, disk string, cause func()) {
 	t.Helper()
 	words, earlier := message+`" lockspace=jobs disk=`+disk, len(h.Stderr())
@@ -58,12 +58,7 @@ func TestMountRidesOutAMinorityOfDisks(t *testing.T) {
 			other := mountDisks(t, disks)
 			h, ways := mountThroughFaults(t, disks, "--metrics", socket, "--uuid", other.Label(".status", "uuid"))
 			bad, good := ways[0].Path, ways[1].Path
-			// A mount goes on without a disk that is slow to open, and logs that as a failure.
-			rig.Eventually(t, "every disk is in use", func() bool {
-				working := h.Label(".status", "disks_working") == "3"
-				log := h.Stderr()
-				return working && strings.Count(log, "a disk has failed") == strings.Count(log, "a disk works again")
-			})
+			h.Await(".status", "disks_working", "3")
 			inDir(t, h, `cat .status; findmnt -no SOURCE ..`).Want(0, "format native\ndisks 3\ndisks_working 3\n", "disk ok "+bad+"\n", bad+","+good+",")
 			holder := h.Hold("r")
 
@@ -126,6 +121,9 @@ func TestNothingWaitsForAMinorityThatHangs(t *testing.T) {
 	first.Set(t, rig.Healthy)
 	last.Set(t, rig.Healthy)
 	late.Await(".status", "disks_working", "5")
+	if log := late.Stderr(); strings.Contains(log, "a disk has failed") {
+		t.Errorf("a disk that was only slow is logged as failed:\n%s", log)
+	}
 }
 
 func TestDiskThatLosesWritesDisturbsNoHolder(t *testing.T) {

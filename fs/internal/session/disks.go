@@ -2,9 +2,12 @@ package session
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/leasefs/leasefs/blockio"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -40,10 +43,14 @@ func Working(disks []lease.Disk) (n int) {
 
 // watchDisks logs each that fails or works again, whether or not the space is joined.
 func (s *Space) watchDisks() {
+	// A mount goes on without a disk that is slow to open, long before that has timed out.
+	slowUntil := time.Now().Add(s.Lockspace.Info().IOTimeout)
 	for failed := map[string]bool{}; ; {
 		disks, now := s.Disks(), map[string]bool{}
 		for _, d := range disks {
-			if now[d.Path] = d.Problem != nil; now[d.Path] && !failed[d.Path] {
+			if errors.Is(d.Problem, blockio.ErrTimeout) && time.Now().Before(slowUntil) {
+				now[d.Path] = failed[d.Path]
+			} else if now[d.Path] = d.Problem != nil; now[d.Path] && !failed[d.Path] {
 				s.Log.Warn("a disk has failed", "disk", d.Path, "working", Working(disks), "disks", len(disks), "error", d.Problem)
 			} else if !now[d.Path] && failed[d.Path] {
 				s.Log.Info("a disk works again", "disk", d.Path, "working", Working(disks), "disks", len(disks))
