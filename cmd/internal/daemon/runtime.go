@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"os"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
@@ -20,11 +21,22 @@ const (
 
 // FitRuntime fits Go's settings to the load, until ctx ends.
 func FitRuntime(ctx context.Context) {
-	fitProcs, fitHeap := procsFitter(), heapFitter()
-	for tick := time.Tick(fitTick); ctx.Err() == nil; <-tick {
-		fitProcs()
-		fitHeap()
+	for all, tick := fitters(), time.Tick(fitTick); ctx.Err() == nil; <-tick {
+		for _, fit := range all {
+			fit()
+		}
 	}
+}
+
+// fitters leaves alone what the user has set.
+func fitters() (all []func()) {
+	if os.Getenv("GOMAXPROCS") == "" {
+		all = append(all, procsFitter())
+	}
+	if os.Getenv("GOGC") == "" {
+		all = append(all, heapFitter())
+	}
+	return all
 }
 
 // procsFitter raises GOMAXPROCS while many leases are being taken at once. A goroutine

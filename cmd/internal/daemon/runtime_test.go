@@ -22,6 +22,18 @@ func TestLargeHeapIsCollectedMoreOften(t *testing.T) {
 	}
 }
 
+func TestGOGCIsRespected(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(77))
+	t.Setenv("GOGC", "77")
+	t.Setenv("GOMAXPROCS", "1")
+	for _, fit := range fitters() {
+		fit()
+	}
+	if got := debug.SetGCPercent(77); got != 77 {
+		t.Errorf("the percentage is %d", got)
+	}
+}
+
 func TestProcessorsAreAddedOnlyWhileManyCallsWait(t *testing.T) {
 	const usual = 2
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(usual))
