@@ -1,6 +1,3 @@
-// Package native is leasefs's own format, on one, three or five disks. This package is its
-// catalogue of names, and ties the parts together: member has this host's slot, area the
-// leases, store the disks, and layout the bytes. docs/internals/native.md has the protocol.
 package native
 
 import (
