@@ -63,7 +63,8 @@ func (r Resource) Copies() []quorum.Disk {
 type Claim interface {
 	// Exists returns errs.ErrNotFound once the resource has been deleted.
 	Exists() error
-	// Acquire takes the lease or returns a *queue.Conflict. A sharer that calls it stays one.
+	// Acquire takes the lease or returns a *queue.Conflict, though not for long once the resource
+	// has been deleted. A sharer that calls it stays one.
 	Acquire(context.Context, queue.Want) error
 	// MayJoin is Acquire for a host that shares the lease through another Claim. It writes nothing.
 	MayJoin(context.Context, queue.Want) error

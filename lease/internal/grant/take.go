@@ -38,8 +38,6 @@ type attempt struct {
 	lease   *Lease
 	pace    queue.Pace
 	triedAt time.Duration // when it last met a conflict
-	// lookAt is when a conflict is next a reason to look the resource up.
-	lookAt time.Duration
 }
 
 func (h *Host) newAttempt(r Resource, c Claim, o Options) *attempt {
@@ -79,13 +77,6 @@ func (a *attempt) run(ctx context.Context, waiting func()) error {
 	for {
 		err := a.once(ctx)
 		conflict, _ := errors.AsType[*queue.Conflict](err)
-		if conflict != nil && !conflict.Current && a.host.env.Now() >= a.lookAt {
-			// What is left of a deleted resource can look held.
-			a.lookAt = a.host.env.Now() + a.host.lookPeriod()
-			if gone := a.claim.Exists(); errors.Is(gone, errs.ErrNotFound) {
-				return gone
-			}
-		}
 		switch {
 		case errors.Is(err, errOvertaken):
 			continue
@@ -94,7 +85,7 @@ func (a *attempt) run(ctx context.Context, waiting func()) error {
 			waiting()
 		case errors.Is(err, errs.ErrWentBack) && a.waiter.blocking && a.host.Check() == nil:
 			waiting()
-			if err := a.host.SleepUntil(ctx, a.host.env.Now()+a.host.lookPeriod()); err != nil {
+			if err := a.host.SleepUntil(ctx, a.host.env.Now()+a.host.LookPeriod()); err != nil {
 				return err
 			}
 			continue

@@ -21,8 +21,8 @@ func transient(err error) bool {
 	return !errs.IsFlaw(err) && !errors.Is(err, errs.ErrNotJoined) && !errors.Is(err, errs.ErrNotFound) && !errors.Is(err, errs.ErrOtherSlots)
 }
 
-// lookPeriod is how often a waiter sees whether the holder lives, and the resource exists.
-func (h *Host) lookPeriod() time.Duration { return min(h.Term.Timeouts.IO/2, time.Second) }
+// LookPeriod is how often a waiter sees whether the holder lives, and the resource exists.
+func (h *Host) LookPeriod() time.Duration { return min(h.Term.Timeouts.IO/2, time.Second) }
 
 // pause returns when another attempt is worthwhile: our turn may have come, or it
 // is time to see whether those ahead live. conflict is nil after an error.
@@ -32,7 +32,7 @@ func (a *attempt) pause(ctx context.Context, conflict *queue.Conflict) error {
 		a.triedAt = e.Now()
 		p.See(conflict, a.triedAt)
 	}
-	for until := e.Now() + h.lookPeriod(); ; {
+	for until := e.Now() + h.LookPeriod(); ; {
 		e.Wait(p.Poll(e.Now()), ctx.Done(), h.ctx.Done())
 		if err := cmp.Or(context.Cause(ctx), h.Check()); err != nil || conflict == nil || e.Now() >= until {
 			return err

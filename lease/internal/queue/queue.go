@@ -52,8 +52,6 @@ type Conflict struct {
 	Queued bool
 	// Brief says that the owner is on its way to becoming a sharer, or to letting go.
 	Brief bool
-	// Current says that the format itself sees whether the resource has been deleted.
-	Current bool
 	// Lver and Ahead tell a waiter how the queue moves, and how far it has to go.
 	Lver  uint64
 	Ahead int

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/leasefs/leasefs/lease/internal/errs"
 	"github.com/leasefs/leasefs/lease/internal/grant"
@@ -32,6 +33,8 @@ type claim struct {
 	resource grant.Resource
 	area     *paxos.Area
 	seen     sighting // from before the latest try began
+	// lookAt is when a conflict is next a reason to look the resource up.
+	lookAt time.Duration
 }
 
 func (h *Host) newClaim(r grant.Resource, o grant.Options, p purpose) *claim {
@@ -91,6 +94,12 @@ func (c *claim) try(ctx context.Context, w queue.Want, try func(context.Context)
 	})
 	if err == nil {
 		ls.numHosts.Store(int64(c.area.NumHosts))
+	} else if errors.As(err, new(*queue.Conflict)) && ls.env.Now() >= c.lookAt {
+		// What is left of a deleted resource can look held.
+		c.lookAt = ls.env.Now() + c.host.grants.LookPeriod()
+		if gone := c.Exists(); errors.Is(gone, errs.ErrNotFound) {
+			return gone
+		}
 	}
 	return err
 }

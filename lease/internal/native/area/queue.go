@@ -68,7 +68,6 @@ func (c *Claim) standBy(v scanned, w queue.Want, mode layout.Mode, beaten bool) 
 	case c.own.Ticket != c.place.Ticket, c.unsure, (conflict.Shared || conflict.Queued) && c.set.Env.Now()-c.own.wroteAt >= queue.BeatPeriod:
 		_ = c.write() // a wait does not fail for a hint
 	}
-	conflict.Current = true
 	return conflict
 }
 
