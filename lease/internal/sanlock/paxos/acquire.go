@@ -23,6 +23,11 @@ func (c *Claim) Acquire(ctx context.Context) error {
 	if err := c.area.settled(); err != nil {
 		return err
 	}
+	if c.flagging != 0 {
+		if err := c.Retract(); err != nil {
+			return err
+		}
+	}
 	return c.attempt(ctx, c.round)
 }
 
@@ -81,7 +86,7 @@ func (c *Claim) round(ctx context.Context) error {
 		return cmp.Or(c.writeLeader(c.commit(scan.leader, value, lver)), errLost)
 	}
 	// Only a ballot that we finished ourselves gives us the lease.
-	if value.Owner != c.me || c.Lver() != lver || scan.Block(c.me.Host).Released {
+	if value.Owner != c.me || c.Lver() != lver || c.own(scan).Released {
 		return c.yield(ctx, value, lver)
 	}
 	if c.mark == sharing {
@@ -90,8 +95,8 @@ func (c *Claim) round(ctx context.Context) error {
 		}
 	}
 	c.win()
-	c.known = known{scan.leader, scan.Block(c.me.Host), began, !c.area.replicated()}
-	c.journals = scan.journals()
+	c.known = known{scan.leader, c.own(scan), began, !c.area.replicated()}
+	c.journals, c.life = scan.journals(), scan.edition().Life
 	if !c.Deleting {
 		if err := c.takeOver(scan); err != nil {
 			return err
@@ -151,7 +156,7 @@ func (c *Claim) firstRead() (v view, whole bool, err error) {
 	c.known.ok = false
 	if c.rounds == 0 && c.area.scanSize() > smallRead {
 		v, err = c.area.read(c.me.Host)
-		if err != nil || c.wonLast(v, v.leader.Lver+1) && !v.Block(c.me.Host).Queue.Contended {
+		if err != nil || c.wonLast(v, v.leader.Lver+1) && !c.own(v).Queue.Contended {
 			return v, false, err
 		}
 	}

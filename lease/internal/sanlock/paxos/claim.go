@@ -39,6 +39,8 @@ type Claim struct {
 	stage stage
 	lver  uint64 // that the stage is about
 	mark  mark
+	// flagging is an lver whose RELEASED flag may be on a minority, where others see it and our next claim may not.
+	flagging uint64
 
 	rounds   int           // begun so far
 	ioTime   time.Duration // what one ballot takes
@@ -46,6 +48,7 @@ type Claim struct {
 	since    uint64        // the lver at which the hold, or its present mode, began
 	verified ondisk.Leader // under which a scan last found the hold good
 	journals []ondisk.Journal
+	life     uint64 // of the edition, as of the grant
 	place    place
 	watched  *ondisk.Leader // set if a change to it is the thing to wait for
 	known    known
@@ -103,7 +106,7 @@ func (c *Claim) cover(lver uint64) {
 
 func (c *Claim) propose(lver uint64) { c.stage, c.lver, c.tag.Lver = proposed, lver, lver }
 func (c *Claim) win()                { c.stage, c.since = won, c.lver }
-func (c *Claim) letGo()              { c.stage, c.lver = idle, 0 }
+func (c *Claim) letGo()              { c.stage, c.lver, c.flagging = idle, 0, 0 }
 
 // mark is what our block is to say about sharing.
 //
@@ -125,6 +128,7 @@ func (c *Claim) blockStep(b *ondisk.Block) step {
 	}
 	b.Tag, b.Queue = c.tag, c.place.publish(c.env.Now(), b.Queue, c.Shared)
 	b.Tag.Generation = c.me.Generation
+	b.Edition = b.Edition.With(ondisk.Edition{Life: c.life}) // a repair or sanlock may empty the block that we have it from
 	return c.stepOf(*b)
 }
 

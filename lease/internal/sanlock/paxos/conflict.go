@@ -46,7 +46,7 @@ func (c *Claim) nextLver(v view) (uint64, error) {
 		return 0, fmt.Errorf("%w: its lver cannot rise any further", errs.ErrDamaged)
 	}
 	lver := l.Lver + 1
-	switch own := v.Block(c.me.Host); {
+	switch own := c.own(v); {
 	case v.ended() && !c.Deleting:
 		return 0, ErrEnded
 	case !l.Held(), v.ended(): // deleters have the index's lease, so the last one has finished
@@ -86,7 +86,11 @@ func (c *Claim) checkOwner(v view) error {
 // flag in the same read as the leader might be older than the leader.
 func (c *Claim) blockOf(owner ondisk.Owner) (ondisk.Block, error) {
 	v, err := c.area.read(owner.Host)
-	return v.Block(owner.Host), err
+	b := v.Block(owner.Host)
+	if c.area.replicated() && b.Tag.Generation != 0 && b.Tag.Generation != owner.Generation {
+		b.Released = false
+	}
+	return b, err
 }
 
 // finished reports whether the owner chosen for lver will make no more use of it.

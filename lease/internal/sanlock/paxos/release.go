@@ -86,10 +86,15 @@ func (c *Claim) Retract() error {
 			return err
 		}
 	}
-	flag := owning || c.covers(v.leader, own)
+	if own.Lver < c.flagging {
+		own = beginBallot(own, own.Mbal, c.flagging)
+	}
+	flag := owning || c.covers(v.leader, own) || c.flagging != 0
 	if flag || c.mark == unsharing && c.isSharing(own) || own.Queue.Ticket != c.place.Ticket {
 		// The values stay: they may be the only record of the decision.
-		own.Released = own.Released || flag
+		if own.Released = own.Released || flag; flag && c.area.replicated() {
+			c.flagging = own.Lver
+		}
 		if err := c.writeBlock(own); err != nil {
 			return err
 		}
@@ -136,7 +141,7 @@ func (c *Claim) reread() (view, ondisk.Block, error) {
 	if flaw, ok := errors.AsType[*ondisk.Flaw](err); ok && flaw.Replaced {
 		err = ErrReplaced
 	}
-	return v, v.Block(c.me.Host), err
+	return v, c.own(v), err
 }
 
 // rereadHeld is reread for a lease that is held, in either mode.

@@ -1,0 +1,173 @@
+package paxos
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/leasefs/leasefs/lease/internal/delta"
+	"github.com/leasefs/leasefs/lease/internal/queue"
+	"github.com/leasefs/leasefs/lease/internal/quorum"
+	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
+	"github.com/leasefs/leasefs/lease/internal/sim"
+)
+
+var (
+	background    = context.Background()
+	smallGeometry = ondisk.Geometry{SectorSize: 512, Align: ondisk.MiB}
+	earlier       = ondisk.Owner{Host: 1, Generation: 1} // which is dead
+	successor     = ondisk.Owner{Host: 1, Generation: 2}
+	rival         = ondisk.Owner{Host: 2, Generation: 1}
+)
+
+// story is a resource on three disks. Each call reaches those whose digits are in reads and writes.
+type story struct {
+	*testing.T
+	host          *sim.Host
+	disks         []*sim.Disk
+	reads, writes string
+}
+
+func tell(t *testing.T, play func(*story)) {
+	t.Helper()
+	w := sim.NewWorld(1)
+	s := &story{T: t, host: w.NewHost(), disks: threeDisks(w), reads: "012", writes: "012"}
+	if err := w.Run(time.Hour, func(*sim.Host) { play(s) }); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (s *story) claim(me ondisk.Owner) *Claim {
+	area := &Area{Lockspace: "ls", Name: "r", Timeout: time.Second, Geometry: smallGeometry}
+	for i, d := range s.disks {
+		dev := d.Attach(s.host)
+		dev.Fate = func(io sim.IO) (fate sim.Fate) {
+			if !strings.ContainsRune(map[bool]string{false: s.reads, true: s.writes}[io.Write], '0'+rune(i)) {
+				fate.Err = syscall.EIO
+			}
+			return fate
+		}
+		area.Disks = append(area.Disks, quorum.Disk{Device: dev})
+	}
+	return NewClaim(s.host, area, me, func(o ondisk.Owner) (delta.Liveness, error) {
+		if o == earlier {
+			return delta.Dead, nil
+		}
+		return delta.Live, nil
+	}, ondisk.Tag{})
+}
+
+func (s *story) sector(disk int, host uint64) []byte {
+	return s.disks[disk].Sector(smallGeometry.Sectors(ondisk.BlockSector(host)))
+}
+
+func (s *story) block(disk int, host uint64) ondisk.Block {
+	b, _ := ondisk.DecodeBlock(s.sector(disk, host))
+	return b
+}
+
+func (s *story) want(what string, err, want error) {
+	s.Helper()
+	if !errors.Is(err, want) {
+		s.Errorf("%s gives %v, want %v", what, err, want)
+	}
+}
+
+// wantOneHolder has our host take the lease without disk 0, and its rival try with that.
+func (s *story) wantOneHolder() {
+	s.Helper()
+	s.reads, s.writes = "12", "12"
+	holder := s.claim(successor)
+	s.want("an Acquire", holder.Acquire(background), nil)
+	s.reads, s.writes = "01", "01"
+	if err := s.claim(rival).Acquire(background); !errors.As(err, new(*queue.Conflict)) {
+		s.Errorf("beside the holder, a rival gets %v", err)
+	}
+	s.want("a look at the hold", holder.Verify(true), nil)
+}
+
+func TestADeadGenerationsFlagOnOneDiskFreesNoLaterHold(t *testing.T) {
+	for name, between := range map[string]func(*Claim) error{
+		"by itself":      func(*Claim) error { return syscall.EIO },
+		"after a Remake": func(c *Claim) error { return c.Remake(7) },
+		"after a try":    func(c *Claim) error { return errors.Join(c.Acquire(background), c.Release()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			for _, generation := range []uint64{1, 5} { // they start over if the lockspace is formatted again
+				tell(t, func(s *story) {
+					ondisk.Block{Lver: 1, Mbal: 8001, Released: true, Tag: ondisk.Tag{Generation: generation}}.Encode(s.sector(0, 1))
+					s.writes = "0"
+					s.want(name, between(s.claim(successor)), syscall.EIO)
+					s.wantOneHolder()
+				})
+			}
+		})
+	}
+}
+
+func TestAFlagThatHasReachedOneDiskIsSeenThrough(t *testing.T) {
+	for name, next := range map[string]func(*Claim) error{
+		"by a release": (*Claim).Release,
+		"by another try": func(c *Claim) error {
+			err := c.Acquire(background)
+			if c.Lver() == 2 {
+				t.Error("it uses the lver that it has flagged")
+			}
+			return errors.Join(err, c.Release())
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tell(t, func(s *story) {
+				s.want("the first hold", s.claim(earlier).Acquire(background), nil)
+				c := s.claim(successor)
+				s.writes = "0"
+				s.want("a ballot", c.Acquire(background), syscall.EIO)
+				s.want("its retraction", c.Retract(), syscall.EIO)
+				s.reads, s.writes = "12", "12"
+				s.want(name, next(c), nil)
+				s.wantOneHolder()
+			})
+		})
+	}
+}
+
+func TestMergedBlockHasTheHighestBallotsAndTheLatestGenerationsFlag(t *testing.T) {
+	flagged := ondisk.Block{Lver: 1, Mbal: 4001, Released: true, Tag: ondisk.Tag{Generation: 2}}
+	accepted := ondisk.Block{Lver: 1, Mbal: 8001, Bal: 2001, Value: ondisk.Value{Owner: earlier}, Tag: ondisk.Tag{Generation: 1}}
+	for _, got := range []ondisk.Block{later(flagged, accepted), later(accepted, flagged)} {
+		if !got.Released || got.Mbal != accepted.Mbal || got.Bal != accepted.Bal || got.Value != accepted.Value {
+			t.Errorf("got %+v", got)
+		}
+	}
+}
+
+func TestRemakeShowsOnAnyMajority(t *testing.T) {
+	tell(t, func(s *story) {
+		for disk := range s.disks {
+			ondisk.Block{Tag: ondisk.Tag{Generation: 1}, Queue: ondisk.Queue{Ticket: 5}}.Encode(s.sector(disk, 1))
+		}
+		for nonce, disks := range []string{"01", "12", "02", "12"} {
+			s.reads, s.writes = disks, disks
+			s.want("Remake", s.claim(successor).Remake(uint64(nonce)), nil)
+			for _, s.reads = range []string{"01", "02", "12"} {
+				if status, err := s.claim(rival).area.Inspect(); err != nil || status.Edition.Remade != uint64(nonce) || len(status.Waiters) > 0 {
+					s.Errorf("after nonce %d, disks %s show edition %v and the waiters %v: %v", nonce, s.reads, status.Edition, status.Waiters, err)
+				}
+			}
+		}
+	})
+}
+
+func TestAHolderKeepsACopyOfTheLife(t *testing.T) {
+	tell(t, func(s *story) {
+		ondisk.Block{Edition: ondisk.Edition{Life: 9, Remade: 4}}.Encode(s.sector(0, 1))
+		c := s.claim(rival)
+		s.want("a hold", errors.Join(c.Acquire(background), c.Release()), nil)
+		if got := s.block(0, rival.Host).Edition; got != (ondisk.Edition{Life: 9}) {
+			s.Errorf("its block has %v", got)
+		}
+	})
+}
