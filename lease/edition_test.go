@@ -100,6 +100,35 @@ func TestRemakeOfADeletedResourceLeavesItsSuccessorAlone(t *testing.T) {
 	})
 }
 
+func TestEditionOutlastsTheHostThatMadeIt(t *testing.T) {
+	t.Parallel()
+	hosts, _, _ := nativeHosts(t, 1, "a")
+	h := hosts[0]
+	must(t, h.Remake(background, resourceOn(t, h)))
+	want := editionOn(t, h)
+	must(t, h.Leave())
+	next, err := h.ls.Join(background, JoinOptions{HostName: "a"})
+	must(t, err)
+	wantEditionToLast(t, want, onFiles{Host: next, ls: h.ls})
+	must(t, next.Leave())
+}
+
+// For the race detector: a deletion uses its claim outside the grant's turn.
+func TestRemakeBesideDeletions(t *testing.T) {
+	h := realHost(t)
+	for range 30 {
+		r, deleted := resourceOn(t, h), make(chan error)
+		go func() { deleted <- h.Delete(background, "r") }()
+		var err error
+		for err == nil {
+			err = h.Remake(background, r)
+		}
+		if must(t, <-deleted); !errors.Is(err, ErrNotFound) {
+			t.Fatal(err)
+		}
+	}
+}
+
 // remakeAndLook is for the storms.
 func remakeAndLook(ctx context.Context, h *Host, ls *Lockspace, r Resource) error {
 	before, err := ls.Inspect(r)

@@ -18,7 +18,7 @@ type Editions struct {
 	changes uint64
 	// Looks are numbered as they begin, and can end in any order.
 	begun, ended uint64
-	known        bool // look number ended has seen the disk
+	answered     uint64 // the last that has seen the disk
 }
 
 // Edition is the last new one that a name has shown.
@@ -42,10 +42,10 @@ func (e *Editions) Look() (end func(*lease.Edition)) {
 	return func(seen *lease.Edition) {
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		if look > e.ended {
-			e.ended, e.known = look, seen != nil
+		if e.ended = max(e.ended, look); seen == nil || look < e.answered {
+			return
 		}
-		if seen == nil || slices.Contains(e.recent, *seen) {
+		if e.answered = look; slices.Contains(e.recent, *seen) {
 			return
 		} else if len(e.recent) > 0 {
 			e.changes++
@@ -61,5 +61,5 @@ func (e *Editions) Now() Edition {
 	if len(e.recent) == 0 {
 		return Edition{}
 	}
-	return Edition{Known: e.known, Seen: true, numbered: numbered{e.recent[len(e.recent)-1], e.changes}}
+	return Edition{Known: e.answered == e.ended, Seen: true, numbered: numbered{e.recent[len(e.recent)-1], e.changes}}
 }

@@ -13,7 +13,7 @@ func TestALookThatEndsLateUndoesNoLaterOne(t *testing.T) {
 	before, slow, slower := e.Now(), e.Look(), e.Look()
 
 	e.Look()(remade)
-	slow(old)
+	slow(&lease.Edition{Life: 1, Remade: 5}) // from between two removals
 	if now := e.Now(); !now.Known || now.numbered == before.numbered || now.Edition != *remade {
 		t.Errorf("after %v and a removal it has %v", before, now)
 	}
