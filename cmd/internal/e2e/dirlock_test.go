@@ -102,9 +102,31 @@ while True: os.close(os.open(sys.argv[1], 0)); print("opened")' "$1"`, h.Mountpo
 	}
 }
 
+func TestAWaitForADirectoryFails(t *testing.T) {
+	t.Parallel()
+	rig.NeedProgram(t, "perl")
+	rig.NeedProgram(t, "python3")
+	h := rig.Cluster(t, 1)[0]
+	inMount(t, h, `perl -e 'open D, "jobs" or die; flock D, 2 or print "$!\n"'`).Want(0, "No locks available")
+	h.AwaitLog("lock a file in it")
+
+	// Another thread's wait for a local file goes on.
+	inMount(t, h, `python3 -c '
+import fcntl, os, sys, threading, time
+held, wanted = (os.open(sys.argv[1], os.O_CREAT) for _ in range(2))
+fcntl.flock(held, fcntl.LOCK_EX)
+def wait(fd):
+    try: fcntl.flock(fd, fcntl.LOCK_SH); print("locked")
+    except OSError as e: print(e.strerror)
+threading.Thread(target=wait, args=[wanted]).start()
+time.sleep(0.1)
+waiter = threading.Thread(target=wait, args=[os.open("jobs/.flock", os.O_DIRECTORY)])
+waiter.start(); waiter.join(); os.close(held)' "$1"`, rig.Dir(t)+"/local").Want(0, "No locks available\nlocked\n")
+}
+
 // waitForLock and pollForLock print if they get the lock of a directory.
 const (
-	waitForLock = `exec perl -e '$| = 1; open D, $ARGV[0] or die; print "opened\n"; flock D, 2 and print "locked\n"' "$1"`
+	waitForLock = `exec perl -e '$| = 1; open D, $ARGV[0] or die; print "opened\n"; 1 until flock D, 2; print "locked\n"' "$1"`
 	pollForLock = `exec perl -e '$| = 1; open D, $ARGV[0] or die; print "opened\n"; select undef, undef, undef, 0.01 until flock D, 6; print "locked\n"' "$1"`
 )
 

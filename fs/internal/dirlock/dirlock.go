@@ -33,6 +33,7 @@ type Locks struct {
 	ctx        context.Context
 	mountpoint string
 	device     uint64
+	refused    func(path string, pid int)
 	keeper     atomic.Pointer[os.Process] // nil while there is none
 
 	mu   sync.Mutex
@@ -41,13 +42,15 @@ type Locks struct {
 }
 
 type lock struct {
-	fds   []int
-	users int
+	fds     []int
+	users   int
+	removed chan struct{}
 }
 
-// New returns Locks that pass to the keeper when the context ends.
-func New(ctx context.Context, mountpoint string, device uint64) *Locks {
-	l := &Locks{ctx: ctx, mountpoint: mountpoint, device: device, held: map[uint64]*lock{}}
+// New returns Locks that pass to the keeper when the context ends. refused is told of
+// each process that has waited for one.
+func New(ctx context.Context, mountpoint string, device uint64, refused func(path string, pid int)) *Locks {
+	l := &Locks{ctx: ctx, mountpoint: mountpoint, device: device, refused: refused, held: map[uint64]*lock{}}
 	context.AfterFunc(ctx, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -72,7 +75,8 @@ func (l *Locks) Add(tid int, inode uint64, path string) (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.held[inode] == nil {
-		l.held[inode] = &lock{}
+		l.held[inode] = &lock{removed: make(chan struct{})}
+		go l.refuseWaiters(inode, path, l.held[inode].removed)
 	}
 	k := l.held[inode]
 	if k.users++; k.fds != nil {
@@ -114,6 +118,7 @@ func (l *Locks) Remove(inode uint64) {
 		return
 	}
 	delete(l.held, inode)
+	close(k.removed)
 	if k.fds != nil {
 		_ = unix.Flock(k.fds[0], unix.LOCK_UN) // a child that has yet to exec may have a copy
 		closeAll(k.fds)

@@ -95,7 +95,7 @@ func leaveService() {
 
 func (k *keeper) isAnyOpen() bool {
 	for inode := range k.held {
-		if proc.IsAwaited(k.device, inode) { // perhaps by one whose descriptors we may not see
+		if len(proc.Waiters(k.device, inode)) > 0 { // perhaps by one whose descriptors we may not see
 			return true
 		}
 	}

@@ -90,6 +90,10 @@ func (f *FS) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse
 	return fuse.OK
 }
 
+func (f *FS) logDirWaiter(path string, pid int) {
+	f.log.Warn("cannot lock", "name", cmp.Or(path, "/"), "pid", pid, "error", errDirLock)
+}
+
 func (f *FS) ReleaseDir(in *fuse.ReleaseIn) {
 	if h := f.handles.remove(in.Fh); h != nil {
 		f.conn.Go(func() { f.dirLocks.Remove(h.id) })

@@ -37,8 +37,9 @@ type FS struct {
 func Serve(conn *fuseconn.Conn, spaces *session.Spaces, owner caller.Owner, log *slog.Logger) *FS {
 	f := &FS{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(), conn: conn, spaces: spaces, owner: owner, log: log,
-		mounted: time.Now(), nodes: newNodeTable(), dirLocks: dirlock.New(conn.Context(), conn.Path, conn.Device), left: make(chan struct{}),
+		mounted: time.Now(), nodes: newNodeTable(), left: make(chan struct{}),
 	}
+	f.dirLocks = dirlock.New(conn.Context(), conn.Path, conn.Device, f.logDirWaiter)
 	conn.Serve(f, slog.NewLogLogger(log.Handler(), slog.LevelDebug))
 	return f
 }

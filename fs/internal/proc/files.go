@@ -140,16 +140,30 @@ func HasOpen(pid int, device uint64, wanted func(inode uint64) bool) bool {
 	})
 }
 
-// IsAwaited reports whether anyone waits for a lock on a file.
-func IsAwaited(device, inode uint64) bool {
+// Waiters returns the processes that wait for a lock on a file.
+func Waiters(device, inode uint64) (pids []int) {
 	locks, _ := os.ReadFile("/proc/locks")
 	file := fmt.Sprintf(" %02x:%02x:%d ", unix.Major(device), unix.Minor(device), inode)
 	for line := range strings.Lines(string(locks)) {
-		if strings.Contains(line, "-> ") && strings.Contains(line, file) {
-			return true
+		if before, _, found := strings.Cut(line, file); found && strings.Contains(before, "-> ") {
+			pid, _ := strconv.Atoi(before[strings.LastIndexByte(before, ' ')+1:]) // 0 for one of another namespace
+			pids = append(pids, pid)
 		}
 	}
-	return false
+	return pids
+}
+
+// Threads returns none for a process that has exited.
+func Threads(pid int) []int {
+	tids, _ := listNumbers(fmt.Sprintf("/proc/%d/task", pid))
+	return tids
+}
+
+// IsOpenAs reports whether a thread's descriptor is of that file or directory.
+func IsOpenAs(tid, fd int, device, inode uint64) bool {
+	var st unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, fmt.Sprintf("/proc/%d/fd/%d", tid, fd), unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st)
+	return err == nil && unix.Mkdev(st.Dev_major, st.Dev_minor) == device && st.Ino == inode
 }
 
 // tables returns a thread for each of a process's tables of descriptors. Threads may have

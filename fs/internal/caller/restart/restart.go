@@ -1,4 +1,5 @@
-// Package restart has a thread repeat a system call that is about to fail with EINTR.
+// Package restart has a thread repeat a system call that is about to fail with EINTR,
+// or give up one that it would repeat.
 //
 // A thread cannot stop while it waits for a FUSE reply, and only for a lock does the
 // kernel make the call again afterwards. So the thread is traced for the instant in
@@ -21,6 +22,25 @@ func Call(tid int) {
 	if err != nil || number == unix.SYS_IO_URING_ENTER {
 		return // a ring's worker has no call of its own
 	}
+	trap(tid, func(regs *unix.PtraceRegs) bool { return rewind(regs, args[0]) })
+}
+
+// Fail ends a thread's wait in the kernel with an errno, if it is in that call with
+// such a first argument, and may be traced.
+func Fail(tid, call int, errno unix.Errno, meant func(firstArgument uint64) bool) {
+	if number, args, err := proc.Syscall(tid); err == nil && number == call && meant(args[0]) {
+		trap(tid, func(regs *unix.PtraceRegs) bool {
+			first, ok := restarting(tid, regs, call)
+			if ok = ok && meant(first); ok {
+				giveUp(regs, -uint64(errno))
+			}
+			return ok
+		})
+	}
+}
+
+// trap returns once the thread is bound to stop. It goes on with the registers that change leaves.
+func trap(tid int, change func(*unix.PtraceRegs) (changed bool)) {
 	seized := make(chan struct{})
 	go func() {
 		runtime.LockOSThread() // a tracer is a thread
@@ -30,15 +50,15 @@ func Call(tid int) {
 			_ = unix.PtraceInterrupt(tid) // fails only for a thread that is not ours
 		}
 		if close(seized); err == nil {
-			amend(tid, args[0])
+			amend(tid, change)
 		}
 	}()
 	<-seized
 }
 
-// amend waits for the trap, which comes before any signal is delivered. A thread
-// that is killed must be waited for too, or its parent would never hear of it.
-func amend(tid int, firstArgument uint64) {
+// amend waits for the stop. A thread that is killed must be waited for too, or its
+// parent would never hear of it.
+func amend(tid int, change func(*unix.PtraceRegs) bool) {
 	for {
 		var status unix.WaitStatus
 		if _, err := unix.Wait4(tid, &status, unix.WALL, nil); err == unix.EINTR {
@@ -47,10 +67,13 @@ func amend(tid int, firstArgument uint64) {
 			return
 		}
 		var regs unix.PtraceRegs
-		if unix.PtraceGetRegs(tid, &regs) == nil && rewind(&regs, firstArgument) {
-			_ = unix.PtraceSetRegs(tid, &regs) // or else it gets its EINTR
+		var signal uintptr
+		if status>>16 != unix.PTRACE_EVENT_STOP {
+			signal = uintptr(status.StopSignal()) // which came before our trap, and is passed on
+		} else if unix.PtraceGetRegs(tid, &regs) == nil && change(&regs) {
+			_ = unix.PtraceSetRegs(tid, &regs) // or else the call ends as it would have
 		}
-		if unix.PtraceDetach(tid) == nil {
+		if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_DETACH, uintptr(tid), 0, signal, 0, 0); errno == 0 {
 			return
 		}
 	}
