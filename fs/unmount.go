@@ -33,6 +33,9 @@ func Unmount(mountpoint string, force bool) (pid int, err error) {
 		return 0, err
 	}
 	if m == nil || m.FSType != mounts.Type {
+		if top, _, _ := Locate(path); top != "" {
+			return 0, fmt.Errorf("%w: %s is inside the mount; name its mountpoint, %s", lease.ErrInvalid, mountpoint, top)
+		}
 		return 0, fmt.Errorf("%w: %s is not a leasefs mount", lease.ErrInvalid, mountpoint)
 	}
 	var reply control.UnmountReply

@@ -143,7 +143,9 @@ func parseRange(text string) (p Place, size int64, err error) {
 		return Place{}, 0, fmt.Errorf("%w: %q is not path[:offset[:size]]; %s", errs.ErrInvalid, text, colonHint)
 	}
 	p, placeErr := parsePlace(f[:2])
-	size, err = ParseSize(f[2])
+	if size, err = ParseSize(f[2]); err != nil {
+		err = fmt.Errorf("%w; %s", err, colonHint)
+	}
 	return p, size, cmp.Or(placeErr, err)
 }
 

@@ -51,6 +51,7 @@ func TestMountAllTwice(t *testing.T) {
 			$PWD/link /mnt/link fuse.leasefs ro,log-file=log
 		END
 		mount -T fstab -a; mount -T fstab -a
+		mount -t fuse.leasefs -o storage=$PWD/a.img leasefs /mnt 2>said || grep -o 'write none' said
 		echo $(grep -c ' /mnt/[a-z]* fuse.leasefs' /proc/self/mounts) /mnt/*/*`).
-		Want(0, "4 /mnt/areas/a /mnt/link/a /mnt/none/a /mnt/two/a /mnt/two/b\n")
+		Want(0, "write none\n4 /mnt/areas/a /mnt/link/a /mnt/none/a /mnt/two/a /mnt/two/b\n")
 }

@@ -162,6 +162,7 @@ func TestPathWithColonsGetsItsCure(t *testing.T) {
 		{"direct lookup -x jobs:" + disk + ":1M", 1, "'" + escaped + "'"},
 		{"mount -s jobs:1:not:attached:0 mnt", 64, `a colon in a path is written \:`},
 		{"direct dump not:attached", 1, `a colon in a path is written \:`},
+		{"direct dump pci-0000:00:1f.2-absent", 1, `a colon in a path is written \:`},
 		{"direct read_leader -s jobs:1:" + escaped + ":0", 0, "space_name jobs"},
 	} {
 		rig.Start(t, `cd "$1"; "$LEASEFS" $2`, dir, tc.command).Want(tc.status, tc.words)

@@ -59,7 +59,10 @@ func findResource(file string) (r *resource, err error) {
 	} else if len(mounts) == 0 {
 		return nil, refuse("it is not on a leasefs mount, so it would exclude no other host; is leasefs mounted?")
 	}
-	r.depth, err = r.openStatus()
+	var st unix.Stat_t
+	if r.depth, err = r.openStatus(); err == unix.ENOENT && unix.Fstatat(r.dir, name, &st, 0) == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR {
+		return nil, refuse("it is a directory; write MOUNTPOINT/LOCKSPACE/NAME")
+	}
 	if err == unix.ENOENT || name == "." || name == ".." || r.depth == 0 && lease.IsReserved(name) {
 		return nil, refuse("write MOUNTPOINT/LOCKSPACE/NAME, with a name that is not leasefs's own; a bind mount must include the whole lockspace")
 	}

@@ -2,6 +2,7 @@ package mount
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -65,7 +66,10 @@ func FromHelperCall(command *cli.Command, args []string) ([]string, error) {
 		return nil, exit.Usage(HelperName + " takes STORAGE and MOUNTPOINT, as in: mount -t fuse.leasefs /dev/mapper/shared /mnt/leases")
 	}
 	given, paths, err := readMountOptions(command, strings.Join(options, ","))
-	if operands[0] != "none" {
+	if _, missing := os.Stat(operands[0]); operands[0] != "none" {
+		if err == nil && missing != nil && len(paths) > 0 && !strings.Contains(operands[0], "/") {
+			return nil, exit.Usage(fmt.Sprintf("%q is taken for storage too, and does not exist; with storage= alone, write none in its place", operands[0]))
+		}
 		paths = slices.Insert(paths, 0, operands[0])
 	}
 	return slices.Concat([]string{"leasefs", "mount"}, given, []string{"--"}, paths, operands[1:]), err
