@@ -3,7 +3,6 @@ package caller
 import (
 	"context"
 	"errors"
-	"os"
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/caller/restart"
@@ -42,7 +41,7 @@ func (t Thread) UntilRealSignal(request, connection context.Context) (context.Co
 	})
 	return ctx, func() {
 		stop()
-		if cancel(nil); context.Cause(ctx) == ErrInterrupted && t.onlyStopping() && !t.isOurChild() {
+		if cancel(nil); context.Cause(ctx) == ErrInterrupted && t.onlyStopping() {
 			restart.Call(t.TID)
 		}
 	}
@@ -59,10 +58,4 @@ func (t Thread) onlyHarmlessSignals() bool {
 func (t Thread) onlyStopping() bool {
 	status, err := proc.ReadStatus(t.TID)
 	return err == nil && status.Signals()&^(harmless|stopping) == 0
-}
-
-// isOurChild can hold in a program that embeds the mount, whose own waits tracing would upset.
-func (t Thread) isOurChild() bool {
-	c, _ := t.Identify()
-	return c.Parent == os.Getpid()
 }

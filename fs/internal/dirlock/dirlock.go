@@ -33,7 +33,7 @@ type Locks struct {
 	ctx        context.Context
 	mountpoint string
 	device     uint64
-	refused    func(path string, pid int)
+	opened     chan struct{}              // has a value after an Add
 	keeper     atomic.Pointer[os.Process] // nil while there is none
 
 	mu   sync.Mutex
@@ -42,15 +42,16 @@ type Locks struct {
 }
 
 type lock struct {
-	fds     []int
-	users   int
-	removed chan struct{}
+	fds   []int
+	users int
+	path  string
 }
 
 // New returns Locks that pass to the keeper when the context ends. refused is told of
 // each process that has waited for one.
 func New(ctx context.Context, mountpoint string, device uint64, refused func(path string, pid int)) *Locks {
-	l := &Locks{ctx: ctx, mountpoint: mountpoint, device: device, refused: refused, held: map[uint64]*lock{}}
+	l := &Locks{ctx: ctx, mountpoint: mountpoint, device: device, opened: make(chan struct{}, 1), held: map[uint64]*lock{}}
+	go l.refuseWaiters(refused)
 	context.AfterFunc(ctx, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -75,8 +76,11 @@ func (l *Locks) Add(tid int, inode uint64, path string) (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.held[inode] == nil {
-		l.held[inode] = &lock{removed: make(chan struct{})}
-		go l.refuseWaiters(inode, path, l.held[inode].removed)
+		l.held[inode] = &lock{path: path}
+	}
+	select {
+	case l.opened <- struct{}{}:
+	default:
 	}
 	k := l.held[inode]
 	if k.users++; k.fds != nil {
@@ -118,7 +122,6 @@ func (l *Locks) Remove(inode uint64) {
 		return
 	}
 	delete(l.held, inode)
-	close(k.removed)
 	if k.fds != nil {
 		_ = unix.Flock(k.fds[0], unix.LOCK_UN) // a child that has yet to exec may have a copy
 		closeAll(k.fds)

@@ -94,8 +94,8 @@ func leaveService() {
 }
 
 func (k *keeper) isAnyOpen() bool {
-	for inode := range k.held {
-		if len(proc.Waiters(k.device, inode)) > 0 { // perhaps by one whose descriptors we may not see
+	for inode := range proc.Waiters(k.device) {
+		if k.held[inode] != nil { // perhaps by one whose descriptors we may not see
 			return true
 		}
 	}

@@ -140,17 +140,19 @@ func HasOpen(pid int, device uint64, wanted func(inode uint64) bool) bool {
 	})
 }
 
-// Waiters returns the processes that wait for a lock on a file.
-func Waiters(device, inode uint64) (pids []int) {
+// Waiters returns, by inode, the processes that wait for a lock on a file system.
+func Waiters(device uint64) map[uint64][]int {
 	locks, _ := os.ReadFile("/proc/locks")
-	file := fmt.Sprintf(" %02x:%02x:%d ", unix.Major(device), unix.Minor(device), inode)
+	waiters, on := map[uint64][]int{}, fmt.Sprintf(" %02x:%02x:", unix.Major(device), unix.Minor(device))
 	for line := range strings.Lines(string(locks)) {
-		if before, _, found := strings.Cut(line, file); found && strings.Contains(before, "-> ") {
-			pid, _ := strconv.Atoi(before[strings.LastIndexByte(before, ' ')+1:]) // 0 for one of another namespace
-			pids = append(pids, pid)
+		if before, after, found := strings.Cut(line, on); found && strings.Contains(before, "-> ") {
+			var pid int
+			var inode uint64
+			_, _ = fmt.Sscan(before[strings.LastIndexByte(before, ' '):]+" "+after, &pid, &inode) // the kernel wrote both
+			waiters[inode] = append(waiters[inode], pid)
 		}
 	}
-	return pids
+	return waiters
 }
 
 // Threads returns none for a process that has exited.

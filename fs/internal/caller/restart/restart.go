@@ -7,6 +7,7 @@
 package restart
 
 import (
+	"os"
 	"runtime"
 
 	"github.com/leasefs/leasefs/fs/internal/proc"
@@ -41,6 +42,10 @@ func Fail(tid, call int, errno unix.Errno, meant func(firstArgument uint64) bool
 
 // trap returns once the thread is bound to stop. It goes on with the registers that change leaves.
 func trap(tid int, change func(*unix.PtraceRegs) (changed bool)) {
+	// A program that embeds the mount would take the stop of its own child for an exit.
+	if status, err := proc.ReadStatus(tid); err != nil || status.Process().Parent == os.Getpid() {
+		return
+	}
 	seized := make(chan struct{})
 	go func() {
 		runtime.LockOSThread() // a tracer is a thread
