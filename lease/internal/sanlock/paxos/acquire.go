@@ -23,11 +23,6 @@ func (c *Claim) Acquire(ctx context.Context) error {
 	if err := c.area.settled(); err != nil {
 		return err
 	}
-	if c.flagging != 0 {
-		if err := c.Retract(); err != nil {
-			return err
-		}
-	}
 	return c.attempt(ctx, c.round)
 }
 
@@ -86,7 +81,7 @@ func (c *Claim) round(ctx context.Context) error {
 		return cmp.Or(c.writeLeader(c.commit(scan.leader, value, lver)), errLost)
 	}
 	// Only a ballot that we finished ourselves gives us the lease.
-	if value.Owner != c.me || c.Lver() != lver || c.own(scan).Released {
+	if value.Owner != c.me || c.Lver() != lver || scan.Block(c.me.Host).Released {
 		return c.yield(ctx, value, lver)
 	}
 	if c.mark == sharing {
@@ -95,7 +90,7 @@ func (c *Claim) round(ctx context.Context) error {
 		}
 	}
 	c.win()
-	c.known = known{scan.leader, c.own(scan), began, !c.area.replicated()}
+	c.known = known{scan.leader, scan.Block(c.me.Host), began, !c.area.replicated()}
 	c.journals, c.life = scan.journals(), scan.edition().Life
 	if !c.Deleting {
 		if err := c.takeOver(scan); err != nil {
@@ -156,7 +151,7 @@ func (c *Claim) firstRead() (v view, whole bool, err error) {
 	c.known.ok = false
 	if c.rounds == 0 && c.area.scanSize() > smallRead {
 		v, err = c.area.read(c.me.Host)
-		if err != nil || c.wonLast(v, v.leader.Lver+1) && !c.own(v).Queue.Contended {
+		if err != nil || c.wonLast(v, v.leader.Lver+1) && !v.Block(c.me.Host).Queue.Contended {
 			return v, false, err
 		}
 	}
@@ -170,7 +165,7 @@ func (c *Claim) firstRead() (v view, whole bool, err error) {
 func (c *Claim) yield(ctx context.Context, value ondisk.Value, lver uint64) error {
 	limit := min(max(250*time.Millisecond, 200*c.ioTime), c.area.Timeout)
 	for began := c.env.Now(); ; {
-		done, err := c.finished(value.Owner, lver)
+		done, err := c.finished(value, lver)
 		if err != nil {
 			return err
 		}

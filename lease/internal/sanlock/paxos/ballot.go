@@ -23,7 +23,7 @@ func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
 	if err != nil {
 		return ondisk.Value{}, view{}, err
 	}
-	own := c.own(first)
+	own := first.Block(c.me.Host)
 	block := beginBallot(own, mbal, lver)
 	if own.Lver == lver {
 		// Ours may be the only record of a value already chosen.
@@ -58,6 +58,7 @@ func (c *Claim) ballot(first view, lver uint64) (ondisk.Value, view, error) {
 
 	// Phase 2: accept the value. It is chosen unless a higher ballot has begun.
 	block.Bal, block.Value = mbal, value
+	c.accepted = block
 	if scan, err = c.writeThenScan(&block, first.leader); err != nil {
 		return ondisk.Value{}, view{}, fmt.Errorf("ballot %d phase 2: %w", mbal, err)
 	}
@@ -80,7 +81,7 @@ func (c *Claim) ownValue(lver uint64) ondisk.Value {
 // wonLast reports whether we won and freed the lver before this one, and have
 // not begun this one. That is true of one host at most.
 func (c *Claim) wonLast(v view, lver uint64) bool {
-	l, own := v.leader, c.own(v)
+	l, own := v.leader, v.Block(c.me.Host)
 	if c.Deleting || l.Lver < c.Seen {
 		return false // both need a whole scan first
 	}
@@ -91,7 +92,7 @@ func (c *Claim) wonLast(v view, lver uint64) bool {
 // shut out or to learn from. Host 1 may use that number too, so any rival at
 // all aborts it.
 func (c *Claim) firstBallot(first view, lver uint64) (ondisk.Value, view, error) {
-	value, block := c.ownValue(lver), beginBallot(c.own(first), 1, lver)
+	value, block := c.ownValue(lver), beginBallot(first.Block(c.me.Host), 1, lver)
 	block.Bal, block.Value = 1, value
 	scan, err := c.writeThenScan(&block, first.leader)
 	if err == nil && slices.ContainsFunc(scan.Blocks, func(b ondisk.HostBlock) bool { return b.Host != c.me.Host && b.Lver >= lver }) {

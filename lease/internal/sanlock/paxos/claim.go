@@ -39,8 +39,8 @@ type Claim struct {
 	stage stage
 	lver  uint64 // that the stage is about
 	mark  mark
-	// flagging is an lver whose RELEASED flag may be on a minority, where others see it and our next claim may not.
-	flagging uint64
+	// accepted is our block in its last phase 2, which may have reached only a minority.
+	accepted ondisk.Block
 
 	rounds   int           // begun so far
 	ioTime   time.Duration // what one ballot takes
@@ -106,7 +106,7 @@ func (c *Claim) cover(lver uint64) {
 
 func (c *Claim) propose(lver uint64) { c.stage, c.lver, c.tag.Lver = proposed, lver, lver }
 func (c *Claim) win()                { c.stage, c.since = won, c.lver }
-func (c *Claim) letGo()              { c.stage, c.lver, c.flagging = idle, 0, 0 }
+func (c *Claim) letGo()              { c.stage, c.lver = idle, 0 }
 
 // mark is what our block is to say about sharing.
 //

@@ -46,7 +46,7 @@ func (c *Claim) nextLver(v view) (uint64, error) {
 		return 0, fmt.Errorf("%w: its lver cannot rise any further", errs.ErrDamaged)
 	}
 	lver := l.Lver + 1
-	switch own := c.own(v); {
+	switch own := v.Block(c.me.Host); {
 	case v.ended() && !c.Deleting:
 		return 0, ErrEnded
 	case !l.Held(), v.ended(): // deleters have the index's lease, so the last one has finished
@@ -66,7 +66,7 @@ func (c *Claim) checkOwner(v view) error {
 	trustFlag := v.flagCounts() || l.Owner.Host == c.me.Host
 	overtaken := v.HighestLver() > l.Lver
 	if trustFlag || overtaken {
-		b, err := c.blockOf(l.Owner)
+		b, err := c.blockOf(ondisk.Value{Owner: l.Owner, Timestamp: l.Timestamp})
 		// A leader that its owner's block knows nothing of is a late write, from
 		// before the area was formatted again.
 		if err != nil || b.Released && trustFlag || b.Lver > l.Lver || overtaken && b.Lver < l.Lver {
@@ -84,21 +84,21 @@ func (c *Claim) checkOwner(v view) error {
 
 // blockOf reads an owner's block anew, now that it is known to be the owner: a
 // flag in the same read as the leader might be older than the leader.
-func (c *Claim) blockOf(owner ondisk.Owner) (ondisk.Block, error) {
-	v, err := c.area.read(owner.Host)
-	b := v.Block(owner.Host)
-	if c.area.replicated() && b.Tag.Generation != 0 && b.Tag.Generation != owner.Generation {
-		b.Released = false
+func (c *Claim) blockOf(chosen ondisk.Value) (ondisk.Block, error) {
+	v, err := c.area.read(chosen.Owner.Host)
+	b := v.Block(chosen.Owner.Host)
+	if c.area.replicated() && chosen.Owner != c.me {
+		b.Released = v.givesUp(chosen)
 	}
 	return b, err
 }
 
 // finished reports whether the owner chosen for lver will make no more use of it.
-func (c *Claim) finished(owner ondisk.Owner, lver uint64) (bool, error) {
-	if b, err := c.blockOf(owner); err != nil || b.Released || b.Lver > lver {
+func (c *Claim) finished(chosen ondisk.Value, lver uint64) (bool, error) {
+	if b, err := c.blockOf(chosen); err != nil || b.Released || b.Lver > lver {
 		return err == nil, err
 	}
-	liveness, err := c.judge(owner)
+	liveness, err := c.judge(chosen.Owner)
 	return err == nil && liveness.Gone(), err
 }
 

@@ -29,6 +29,7 @@ type story struct {
 	host          *sim.Host
 	disks         []*sim.Disk
 	reads, writes string
+	beforeIO      func()
 }
 
 func tell(t *testing.T, play func(*story)) {
@@ -45,6 +46,9 @@ func (s *story) claim(me ondisk.Owner) *Claim {
 	for i, d := range s.disks {
 		dev := d.Attach(s.host)
 		dev.Fate = func(io sim.IO) (fate sim.Fate) {
+			if s.beforeIO != nil {
+				s.beforeIO()
+			}
 			if !strings.ContainsRune(map[bool]string{false: s.reads, true: s.writes}[io.Write], '0'+rune(i)) {
 				fate.Err = syscall.EIO
 			}
@@ -96,7 +100,7 @@ func TestADeadGenerationsFlagOnOneDiskFreesNoLaterHold(t *testing.T) {
 		"after a try":    func(c *Claim) error { return errors.Join(c.Acquire(background), c.Release()) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			for _, generation := range []uint64{1, 5} { // they start over if the lockspace is formatted again
+			for _, generation := range []uint64{0, 1, 2, 5} { // sanlock tells none, and they start over if the lockspace is formatted again
 				tell(t, func(s *story) {
 					ondisk.Block{Lver: 1, Mbal: 8001, Released: true, Tag: ondisk.Tag{Generation: generation}}.Encode(s.sector(0, 1))
 					s.writes = "0"
@@ -108,39 +112,80 @@ func TestADeadGenerationsFlagOnOneDiskFreesNoLaterHold(t *testing.T) {
 	}
 }
 
-func TestAFlagThatHasReachedOneDiskIsSeenThrough(t *testing.T) {
-	for name, next := range map[string]func(*Claim) error{
-		"by a release": (*Claim).Release,
-		"by another try": func(c *Claim) error {
-			err := c.Acquire(background)
-			if c.Lver() == 2 {
-				t.Error("it uses the lver that it has flagged")
-			}
-			return errors.Join(err, c.Release())
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
+func TestAFlagFromAFailedBallotFreesNoLaterHold(t *testing.T) {
+	tell(t, func(s *story) {
+		s.want("the first hold", s.claim(earlier).Acquire(background), nil)
+		c := s.claim(successor)
+		s.writes = "0"
+		s.want("a ballot", c.Acquire(background), syscall.EIO)
+		s.want("its release", c.Release(), syscall.EIO)
+		s.reads, s.writes = "12", "12"
+		s.want("its release again", c.Release(), nil)
+		s.wantOneHolder()
+	})
+}
+
+// failPhase2 has a claim's phase 2 reach only some disks, and releases that on disks 1 and 2.
+func (s *story) failPhase2(reaches string) {
+	s.reads, s.writes = "12", "12"
+	c := s.claim(successor)
+	s.beforeIO = func() {
+		if c.stage == proposed {
+			s.writes = reaches
+		}
+	}
+	s.want("the try", c.Acquire(background), syscall.EIO)
+	s.beforeIO, s.reads, s.writes = nil, "12", "12"
+	s.want("its release", c.Release(), nil)
+}
+
+func TestAProposalThatWasGivenUpIsNeitherUsedNorInTheWay(t *testing.T) {
+	for _, generation := range []uint64{0, 1, 2, 5} {
+		for _, reaches := range []string{"", "0", "1"} {
 			tell(t, func(s *story) {
-				s.want("the first hold", s.claim(earlier).Acquire(background), nil)
-				c := s.claim(successor)
-				s.writes = "0"
-				s.want("a ballot", c.Acquire(background), syscall.EIO)
-				s.want("its retraction", c.Retract(), syscall.EIO)
-				s.reads, s.writes = "12", "12"
-				s.want(name, next(c), nil)
-				s.wantOneHolder()
+				ondisk.Block{Lver: 1, Mbal: 8001, Tag: ondisk.Tag{Generation: generation}}.Encode(s.sector(0, 1))
+				s.failPhase2(reaches)
+				for _, who := range []ondisk.Owner{rival, successor, rival} {
+					s.reads, s.writes = "01", "01"
+					c := s.claim(who)
+					if err := c.Acquire(background); err != nil || c.Lver() == 1 {
+						s.Errorf("with generation %d on disk 0 and phase 2 on %q, %v gets lver %d: %v", generation, reaches, who, c.Lver(), err)
+					}
+					s.want("a release", c.Release(), nil)
+				}
 			})
-		})
+		}
 	}
 }
 
-func TestMergedBlockHasTheHighestBallotsAndTheLatestGenerationsFlag(t *testing.T) {
-	flagged := ondisk.Block{Lver: 1, Mbal: 4001, Released: true, Tag: ondisk.Tag{Generation: 2}}
-	accepted := ondisk.Block{Lver: 1, Mbal: 8001, Bal: 2001, Value: ondisk.Value{Owner: earlier}, Tag: ondisk.Tag{Generation: 1}}
-	for _, got := range []ondisk.Block{later(flagged, accepted), later(accepted, flagged)} {
-		if !got.Released || got.Mbal != accepted.Mbal || got.Bal != accepted.Bal || got.Value != accepted.Value {
-			t.Errorf("got %+v", got)
+func TestWhichFlagsGiveUpAValue(t *testing.T) {
+	chosen, other, ours := ondisk.Value{Owner: successor, Timestamp: 9}, ondisk.Value{Owner: rival, Timestamp: 9}, ondisk.Tag{Generation: 2}
+	phase1 := ondisk.Block{Mbal: 4001, Tag: ours}
+	for name, tc := range map[string]struct {
+		a, b ondisk.Block
+		want bool
+	}{
+		"one beside the value":           {ondisk.Block{Mbal: 6001, Tag: ours}, ondisk.Block{Mbal: 6001, Bal: 4001, Value: chosen, Released: true, Tag: ours}, true},
+		"or beside a later one":          {phase1, ondisk.Block{Mbal: 6001, Bal: 6001, Value: other, Released: true, Tag: ours}, true},
+		"not beside an earlier":          {phase1, ondisk.Block{Mbal: 8001, Bal: 2001, Value: ondisk.Value{Owner: successor, Timestamp: 8}, Released: true, Tag: ours}, false},
+		"nor beside none":                {phase1, ondisk.Block{Mbal: 8001, Released: true, Tag: ours}, false},
+		"nor sanlock's beside our block": {phase1, ondisk.Block{Mbal: 8001, Released: true}, false},
+		"but sanlock's beside its own":   {ondisk.Block{Mbal: 4001, Bal: 4001, Value: chosen}, ondisk.Block{Mbal: 6001, Released: true}, true},
+	} {
+		v, err := merge([]view{{Blocks: ondisk.Blocks{{Host: 1, Block: tc.a}}}, {Blocks: ondisk.Blocks{{Host: 1, Block: tc.b}}}}, []int{0, 1})
+		if got := v.givesUp(chosen); err != nil || got != tc.want {
+			t.Errorf("%s: got %v, %v", name, got, err)
 		}
+	}
+}
+
+func TestAHigherBallotOnOneDiskHidesNoAcceptedValue(t *testing.T) {
+	failed := ondisk.Block{Lver: 1, Mbal: 8001, Released: true, Tag: ondisk.Tag{Generation: 1}}
+	won := ondisk.Block{Lver: 1, Mbal: 2001, Bal: 2001, Value: ondisk.Value{Owner: successor}, Tag: ondisk.Tag{Generation: 2}}
+	want := won
+	want.Mbal = failed.Mbal
+	if a, b := later(failed, won), later(won, failed); a != want || b != want {
+		t.Errorf("got %+v and %+v", a, b)
 	}
 }
 

@@ -15,12 +15,16 @@ import (
 //	disk 0:    ballot 7, RELEASED, and the host dies
 //	disks 1, 2:                        its next generation: ballot 4, wins and holds
 //
-// So ballots and accepted values are merged apart, and a flag speaks only for the
-// generation that set it, which never uses that lver.
+// Only Bal orders copies: its phase 1 was on a majority, so each later ballot is higher.
 
 // merge keeps the latest state of each record among the disks' copies.
 func merge(copies []view, done []int) (view, error) {
 	v := copies[done[0]]
+	if len(done) > 1 {
+		for _, i := range done {
+			v.copies = append(v.copies, copies[i].Blocks...)
+		}
+	}
 	for _, i := range done[1:] {
 		c := copies[i]
 		if c.leader.SectorSize != v.leader.SectorSize || c.leader.NumHosts != v.leader.NumHosts || c.leader.MaxHosts != v.leader.MaxHosts {
@@ -44,33 +48,31 @@ func merge(copies []view, done []int) (view, error) {
 
 // later merges two copies of one host's block.
 func later(a, b ondisk.Block) ondisk.Block {
-	generations := 0
-	if a.Tag.Generation != 0 && b.Tag.Generation != 0 { // sanlock's blocks tell none
-		generations = cmp.Compare(a.Tag.Generation, b.Tag.Generation)
-	}
-	if cmp.Or(cmp.Compare(a.Lver, b.Lver), generations, cmp.Compare(a.Bal, b.Bal), cmp.Compare(a.Mbal, b.Mbal), cmp.Compare(a.Queue.Beat, b.Queue.Beat)) < 0 {
+	if cmp.Or(cmp.Compare(a.Lver, b.Lver), cmp.Compare(a.Bal, b.Bal), cmp.Compare(a.Mbal, b.Mbal), cmp.Compare(a.Queue.Beat, b.Queue.Beat)) < 0 {
 		a, b = b, a
 	}
 	if b.Shared && !a.Shared && a.Tag.Generation == 0 {
 		// Nothing orders sanlock's mode blocks, so a sharer on any disk counts.
 		a.Shared, a.SharedGeneration = true, b.SharedGeneration
 	}
-	if a.Lver != b.Lver {
-		return a
-	}
-	sameWriter := a.Tag.Generation == b.Tag.Generation && (a.Tag.Generation != 0 || a.Mbal == b.Mbal)
-	a.Released, a.Mbal = a.Released || sameWriter && b.Released, max(a.Mbal, b.Mbal)
-	if b.Bal > a.Bal {
-		a.Bal, a.Value = b.Bal, b.Value
+	if a.Lver == b.Lver {
+		a.Released, a.Mbal = a.Released || a.Bal == b.Bal && b.Released, max(a.Mbal, b.Mbal)
 	}
 	return a
 }
 
-// own returns our block. On several disks we must not pass another generation's flag on as ours.
-func (c *Claim) own(v view) ondisk.Block {
-	b := v.Block(c.me.Host)
-	if c.area.replicated() {
-		b.Released = b.Released && b.Tag.Generation == c.me.Generation
-	}
-	return b
+// givesUp reports whether a chosen value's owner has set RELEASED since it proposed that. A flag
+// proves so beside that very value, or beside one that is as late as the ballot of each copy without a
+// flag: some copy is from the owner's phase 1 or after.
+func (v view) givesUp(chosen ondisk.Value) bool {
+	merged := v.Block(chosen.Owner.Host)
+	copies := slices.DeleteFunc(slices.Clone(v.copies), func(b ondisk.HostBlock) bool { return b.Host != chosen.Owner.Host || b.Lver != merged.Lver })
+	sanlocks := !slices.ContainsFunc(copies, func(b ondisk.HostBlock) bool { return b.Tag.Generation != 0 })
+	return slices.ContainsFunc(copies, func(b ondisk.HostBlock) bool {
+		if sanlocks { // it drops its value at each ballot, so there is no proof
+			return b.Released && b.Mbal == merged.Mbal
+		}
+		mayBeLater := func(o ondisk.HostBlock) bool { return !o.Released && o.Mbal > b.Bal }
+		return b.Released && (b.Value == chosen || !slices.ContainsFunc(copies, mayBeLater))
+	})
 }

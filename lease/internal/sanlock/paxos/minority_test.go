@@ -127,7 +127,7 @@ func (h *minorityHost) act() {
 			break
 		}
 	}
-	for dies := h.Rand.IntN(3) == 0; c.Release() != nil; {
+	for dies := h.Rand.IntN(3) == 0; c.Release() != nil; h.Sleep(time.Millisecond) {
 		if dies && h.Rand.IntN(2) == 0 {
 			h.generations[h.id]++
 			return

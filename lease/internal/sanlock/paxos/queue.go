@@ -85,7 +85,7 @@ func (c *Claim) giveWay(v view, held error) error {
 // would wait for, and keeps our ticket showing.
 func (c *Claim) standBy(v view, why error) error {
 	conflict, _ := errors.AsType[*queue.Conflict](why)
-	switch p, own := c.place, c.own(v); {
+	switch p, own := c.place, v.Block(c.me.Host); {
 	case conflict == nil:
 	case c.stage == won:
 		conflict.Lver = c.lver // our own grant is no sign that the queue moves

@@ -86,15 +86,13 @@ func (c *Claim) Retract() error {
 			return err
 		}
 	}
-	if own.Lver < c.flagging {
-		own = beginBallot(own, own.Mbal, c.flagging)
+	if a := c.accepted; owning && c.area.replicated() && a.Lver == own.Lver && a.Bal > own.Bal {
+		own.Bal, own.Value = a.Bal, a.Value // the flag must be beside it
 	}
-	flag := owning || c.covers(v.leader, own) || c.flagging != 0
+	flag := owning || c.covers(v.leader, own)
 	if flag || c.mark == unsharing && c.isSharing(own) || own.Queue.Ticket != c.place.Ticket {
 		// The values stay: they may be the only record of the decision.
-		if own.Released = own.Released || flag; flag && c.area.replicated() {
-			c.flagging = own.Lver
-		}
+		own.Released = own.Released || flag
 		if err := c.writeBlock(own); err != nil {
 			return err
 		}
@@ -141,7 +139,7 @@ func (c *Claim) reread() (view, ondisk.Block, error) {
 	if flaw, ok := errors.AsType[*ondisk.Flaw](err); ok && flaw.Replaced {
 		err = ErrReplaced
 	}
-	return v, c.own(v), err
+	return v, v.Block(c.me.Host), err
 }
 
 // rereadHeld is reread for a lease that is held, in either mode.

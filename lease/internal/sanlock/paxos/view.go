@@ -15,6 +15,7 @@ type view struct {
 	leader    ondisk.Leader
 	unanimous bool // every disk that was read has this leader
 	ondisk.Blocks
+	copies []ondisk.HostBlock // of those, if it has several disks
 }
 
 // writerOf is the life of the host that wrote a block; a sanlock host's generation is 0.
