@@ -158,6 +158,29 @@ func TestAProposalThatWasGivenUpIsNeitherUsedNorInTheWay(t *testing.T) {
 	}
 }
 
+// commitFor has host 3 write a leader for our host's proposal.
+func (s *story) commitFor(v ondisk.Value) {
+	for _, d := range s.disks {
+		l := ondisk.DecodeLeader(d.Sector(0))
+		l.Lver, l.Owner, l.Timestamp, l.Writer = 1, v.Owner, v.Timestamp, ondisk.Owner{Host: 3, Generation: 1}
+		l.Encode(d.Sector(0))
+	}
+}
+
+func TestAFlagThatProvesNothingKeepsOthersOutButNotItsOwnHost(t *testing.T) {
+	tell(t, func(s *story) {
+		ours := ondisk.Tag{Generation: successor.Generation}
+		s.commitFor(ondisk.Value{Owner: successor, Timestamp: 9})
+		ondisk.Block{Lver: 1, Mbal: 4001, Tag: ours}.Encode(s.sector(1, 1))
+		ondisk.Block{Lver: 1, Mbal: 8001, Bal: 2001, Value: ondisk.Value{Owner: rival}, Released: true, Tag: ours}.Encode(s.sector(2, 1))
+		s.reads, s.writes = "12", "12" // its phase 2 may be under way, and have reached disk 0
+		if err := s.claim(rival).Acquire(background); !errors.As(err, new(*queue.Conflict)) {
+			s.Errorf("a rival gets %v", err)
+		}
+		s.want("its own host's next claim", s.claim(successor).Acquire(background), nil)
+	})
+}
+
 func TestWhichFlagsGiveUpAValue(t *testing.T) {
 	chosen, other, ours := ondisk.Value{Owner: successor, Timestamp: 9}, ondisk.Value{Owner: rival, Timestamp: 9}, ondisk.Tag{Generation: 2}
 	phase1 := ondisk.Block{Mbal: 4001, Tag: ours}
