@@ -1,6 +1,9 @@
 package e2e
 
 import (
+	"os"
+	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/leasefs/leasefs/cmd/internal/rig"
@@ -35,6 +38,20 @@ func TestUserMountOutlastsLogoutAndCleaning(t *testing.T) {
 				Want(0, "lost 75\nrejoined\n"+dir+"/leasefs-65534 700\n")
 		})
 	}
+}
+
+func TestMountGoesOnAfterItsRunDirectoryIsRemoved(t *testing.T) {
+	t.Parallel()
+	disk, runDir := rig.NativeDisks(t, 1, "--ttl", endlessTTL)[0], filepath.Join(rig.Dir(t), "run")
+	h := rig.StartMountBy(t, `LEASEFS_RUN_DIR=`+runDir+` exec "$LEASEFS" "$@"`, disk).Ready()
+	holder := h.Hold("r")
+	rig.Must(t, os.RemoveAll(runDir))
+	inDir(t, h, `flock -n other true`).Want(71, "No locks available")
+	outlastPolls()
+	holder.Signal(syscall.SIGUSR1)
+	holder.Want(138) // and not our SIGTERM
+	h.Await(".status", "generation", "2")
+	inDir(t, h, `flock r flock other true`).Want(0)
 }
 
 // Going on to the next place would part a user's mounts once the stranger's directory has gone.

@@ -23,6 +23,8 @@ import (
 var (
 	ErrNoGuard    = errors.New("the guard is not running")
 	ErrNoWatchdog = errors.New("the watchdog cannot be fed")
+	// ErrEmptied lasts until there is a new Guard.
+	ErrEmptied = errors.New("the run directory has been emptied, as logind does at a logout")
 )
 
 // ErrOtherScope is returned by Fence.CheckScope.

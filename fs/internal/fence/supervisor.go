@@ -28,6 +28,9 @@ type supervisor struct {
 }
 
 func (m *Machine) NewGuard(l Lockspace) (Guard, error) {
+	if _, err := shared.RunDir(); err != nil { // which may have been removed
+		return nil, err
+	}
 	table, err := guard.NewTable(guard.Place{RunDir: m.runDir, Key: l.key(), Device: m.device, Lockspace: l.Number})
 	if err != nil {
 		return nil, fmt.Errorf("starting the guard: %w", err)
@@ -92,6 +95,9 @@ func (s *supervisor) Update() lease.HostHealth {
 }
 
 func (s *supervisor) Ready() error {
+	if !s.table.Exists() {
+		return ErrEmptied
+	}
 	select {
 	case <-s.process.Load().Done():
 		return ErrNoGuard

@@ -52,6 +52,8 @@ func (s *session) watch() error {
 			return health.Err
 		case s.guard.Stopping():
 			return errGuardActed
+		case s.guard.Ready() == fence.ErrEmptied && s.count((*grant).inTable) == 0:
+			return fence.ErrEmptied // the rejoin makes it again
 		case health.Failing && !failing:
 			s.log.Warn("cannot renew; holders will be stopped unless the storage comes back",
 				"within", health.FailsIn.Truncate(10*time.Millisecond), "error", health.Trouble)

@@ -29,7 +29,7 @@ var failures = [...]struct {
 	{"not_joined", []error{lease.ErrNotJoined, errFailed, errGuardActed}},
 	{"damaged", []error{lease.ErrDamaged}},
 	{"unsupported", []error{lease.ErrUnsupported}},
-	{"unprotected", []error{fence.ErrNoGuard, fence.ErrNoWatchdog}},
+	{"unprotected", []error{fence.ErrNoGuard, fence.ErrNoWatchdog, fence.ErrEmptied}},
 	{"limit", []error{lease.ErrFull, errTooManyWaiters}},
 	{"io", []error{blockio.ErrTimeout, blockio.ErrPending, syscall.EIO}},
 	{"other", nil},

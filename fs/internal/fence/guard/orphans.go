@@ -96,7 +96,7 @@ func (t *Table) awaitGuard(ctx context.Context) bool {
 	for until := shared.Now() + max(0, t.untilKill()) + guardLag; ctx.Err() == nil && shared.Now() < until; time.Sleep(scanPause) {
 		lock := guardLock(unix.F_WRLCK)
 		if unix.FcntlFlock(t.memory.File.Fd(), unix.F_GETLK, lock) == nil && lock.Type == unix.F_UNLCK {
-			return !t.exists() || len(t.grants()) == 0 // one that was killed has left the table
+			return !t.Exists() || len(t.grants()) == 0 // one that was killed has left the table
 		}
 	}
 	return false

@@ -50,13 +50,14 @@ func (t *Table) Scope() string {
 	runDir := filepath.Dir(t.path)
 	_ = os.Symlink(rand.Text(), filepath.Join(runDir, instanceLink)) // the first one stands
 	scope := Scope(runDir, t.key())
-	if !t.exists() {
+	if !t.Exists() {
 		return "" // the directory has been emptied
 	}
 	return scope
 }
 
-func (t *Table) exists() bool {
+// Exists reports whether it is still in the run directory.
+func (t *Table) Exists() bool {
 	_, err := os.Lstat(t.path)
 	return err == nil
 }
