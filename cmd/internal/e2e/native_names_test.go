@@ -52,7 +52,7 @@ func TestTreeRefusals(t *testing.T) {
 		`touch .flock/.status`: "Invalid argument", `mkdir .flock`: "File exists", `touch $'d/\n'`: "Invalid argument",
 		`mkdir .lvb/d/e`: "not permitted", `rmdir .lvb/d`: "not permitted", `touch .lvb/d/f`: "not permitted", `rmdir .lvb`: "not permitted", `mv f d`: "not permitted",
 		`flock d true`: "No locks", `flock .lvb/d true`: "No locks",
-		`run d true`: "is a directory", `run ../jobs true`: "is a directory", `umount d`: "name its mountpoint",
+		`run d true`: "is a directory", `run ../jobs true`: "is a directory", `"$LEASEFS" umount d`: "name its mountpoint",
 		`run .lvb/d/x true`: "not a leasefs resource", `run .flock true`: "not a leasefs resource", `run d/n$1 true`: "the limit is 255",
 	} {
 		if r := inDir(t, a, script, long).Wait(); r.Status == 0 || !strings.Contains(r.Stderr, want) {

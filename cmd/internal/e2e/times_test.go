@@ -77,5 +77,4 @@ func checkNoteEdits(t *testing.T, here, there string) {
 	step("written over", errors.Join(seek(0), write(fd, "ab")), "ab34")
 	step("cut there", syscall.Ftruncate(fd, 2), "ab")
 	step("past its end, as after a read", errors.Join(seek(600), write(fd, "c"), syscall.Ftruncate(fd, 601)), "abc")
-	step("cut by its path", syscall.Truncate(here, 1), "a")
 }

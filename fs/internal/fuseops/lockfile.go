@@ -76,7 +76,7 @@ func (l *lockHistory) unlocked() bool { return l.ended.Load() }
 
 // note returns the one that a caller may change through a node, and perhaps a file.
 func (n node) note(in *fuse.InHeader, file *session.File) session.Note {
-	if n.Kind == tree.LockFile || n.Kind == tree.Resource && file == nil {
+	if n.Kind == tree.LockFile {
 		return n.space.NoteFor(n.Name, file, threadOf(in))
 	} else if file != nil {
 		return file.Note()

@@ -157,7 +157,7 @@ func (f *File) Note() Note {
 	return Note{}
 }
 
-// NoteFor returns the note that a thread may change in .flock, or by path: that of its
+// NoteFor returns the note that a thread may change in .flock: that of its
 // descriptor, which may be nil, or else that of a lease under which it works.
 func (s *Space) NoteFor(name string, f *File, t caller.Thread) Note {
 	if f != nil && f.Note() != (Note{}) {
