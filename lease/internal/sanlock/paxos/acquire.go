@@ -83,6 +83,9 @@ func (c *Claim) round(ctx context.Context) error {
 	// Only a ballot that we finished ourselves gives us the lease.
 	if value.Owner != c.me || c.Lver() != lver || scan.Block(c.me.Host).Released {
 		return c.yield(ctx, value, lver)
+	} else if value != c.proposal && c.area.replicated() {
+		// It is from before the lockspace was formatted again, and some disk may show it given up.
+		return cmp.Or(c.Retract(), errLost)
 	}
 	if c.mark == sharing {
 		if err := c.checkHeld(scan); err != nil {

@@ -75,6 +75,7 @@ func (c *Claim) ownValue(lver uint64) ondisk.Value {
 		// Only consensus may skip lvers: a host that just began a later one could pass a holder.
 		value.Timestamp = ondisk.Raise(c.floor)
 	}
+	c.proposal = value
 	return value
 }
 

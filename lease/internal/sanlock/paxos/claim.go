@@ -41,6 +41,7 @@ type Claim struct {
 	mark  mark
 	// accepted is our block in its last phase 2, which may have reached only a minority.
 	accepted ondisk.Block
+	proposal ondisk.Value
 
 	rounds   int           // begun so far
 	ioTime   time.Duration // what one ballot takes

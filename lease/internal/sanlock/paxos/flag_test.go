@@ -3,90 +3,21 @@ package paxos
 import (
 	"context"
 	"errors"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/queue"
-	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
-	"github.com/leasefs/leasefs/lease/internal/sim"
 )
-
-var (
-	background    = context.Background()
-	smallGeometry = ondisk.Geometry{SectorSize: 512, Align: ondisk.MiB}
-	earlier       = ondisk.Owner{Host: 1, Generation: 1} // which is dead
-	successor     = ondisk.Owner{Host: 1, Generation: 2}
-	rival         = ondisk.Owner{Host: 2, Generation: 1}
-)
-
-// story is a resource on three disks. Each call reaches those whose digits are in reads and writes.
-type story struct {
-	*testing.T
-	host          *sim.Host
-	disks         []*sim.Disk
-	reads, writes string
-	beforeIO      func()
-}
-
-func tell(t *testing.T, play func(*story)) {
-	t.Helper()
-	w := sim.NewWorld(1)
-	s := &story{T: t, host: w.NewHost(), disks: threeDisks(w), reads: "012", writes: "012"}
-	if err := w.Run(time.Hour, func(*sim.Host) { play(s) }); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func (s *story) claim(me ondisk.Owner) *Claim {
-	area := &Area{Lockspace: "ls", Name: "r", Timeout: time.Second, Geometry: smallGeometry}
-	for i, d := range s.disks {
-		dev := d.Attach(s.host)
-		dev.Fate = func(io sim.IO) (fate sim.Fate) {
-			if s.beforeIO != nil {
-				s.beforeIO()
-			}
-			if !strings.ContainsRune(map[bool]string{false: s.reads, true: s.writes}[io.Write], '0'+rune(i)) {
-				fate.Err = syscall.EIO
-			}
-			return fate
-		}
-		area.Disks = append(area.Disks, quorum.Disk{Device: dev})
-	}
-	return NewClaim(s.host, area, me, func(o ondisk.Owner) (delta.Liveness, error) {
-		if o == earlier {
-			return delta.Dead, nil
-		}
-		return delta.Live, nil
-	}, ondisk.Tag{})
-}
-
-func (s *story) sector(disk int, host uint64) []byte {
-	return s.disks[disk].Sector(smallGeometry.Sectors(ondisk.BlockSector(host)))
-}
-
-func (s *story) block(disk int, host uint64) ondisk.Block {
-	b, _ := ondisk.DecodeBlock(s.sector(disk, host))
-	return b
-}
-
-func (s *story) want(what string, err, want error) {
-	s.Helper()
-	if !errors.Is(err, want) {
-		s.Errorf("%s gives %v, want %v", what, err, want)
-	}
-}
 
 // wantOneHolder has our host take the lease without disk 0, and its rival try with that.
 func (s *story) wantOneHolder() {
 	s.Helper()
-	s.reads, s.writes = "12", "12"
+	s.on("12")
 	holder := s.claim(successor)
 	s.want("an Acquire", holder.Acquire(background), nil)
-	s.reads, s.writes = "01", "01"
+	s.on("01")
 	if err := s.claim(rival).Acquire(background); !errors.As(err, new(*queue.Conflict)) {
 		s.Errorf("beside the holder, a rival gets %v", err)
 	}
@@ -119,7 +50,7 @@ func TestAFlagFromAFailedBallotFreesNoLaterHold(t *testing.T) {
 		s.writes = "0"
 		s.want("a ballot", c.Acquire(background), syscall.EIO)
 		s.want("its release", c.Release(), syscall.EIO)
-		s.reads, s.writes = "12", "12"
+		s.on("12")
 		s.want("its release again", c.Release(), nil)
 		s.wantOneHolder()
 	})
@@ -127,7 +58,7 @@ func TestAFlagFromAFailedBallotFreesNoLaterHold(t *testing.T) {
 
 // failPhase2 has a claim's phase 2 reach only some disks, and releases that on disks 1 and 2.
 func (s *story) failPhase2(reaches string) {
-	s.reads, s.writes = "12", "12"
+	s.on("12")
 	c := s.claim(successor)
 	s.beforeIO = func() {
 		if c.stage == proposed {
@@ -146,7 +77,7 @@ func TestAProposalThatWasGivenUpIsNeitherUsedNorInTheWay(t *testing.T) {
 				ondisk.Block{Lver: 1, Mbal: 8001, Tag: ondisk.Tag{Generation: generation}}.Encode(s.sector(0, 1))
 				s.failPhase2(reaches)
 				for _, who := range []ondisk.Owner{rival, successor, rival} {
-					s.reads, s.writes = "01", "01"
+					s.on("01")
 					c := s.claim(who)
 					if err := c.Acquire(background); err != nil || c.Lver() == 1 {
 						s.Errorf("with generation %d on disk 0 and phase 2 on %q, %v gets lver %d: %v", generation, reaches, who, c.Lver(), err)
@@ -162,7 +93,7 @@ func TestAProposalThatWasGivenUpIsNeitherUsedNorInTheWay(t *testing.T) {
 func (s *story) commitFor(v ondisk.Value) {
 	for _, d := range s.disks {
 		l := ondisk.DecodeLeader(d.Sector(0))
-		l.Lver, l.Owner, l.Timestamp, l.Writer = 1, v.Owner, v.Timestamp, ondisk.Owner{Host: 3, Generation: 1}
+		l.Lver, l.Owner, l.Timestamp, l.Writer = 1, v.Owner, v.Timestamp, third
 		l.Encode(d.Sector(0))
 	}
 }
@@ -173,7 +104,7 @@ func TestAFlagThatProvesNothingKeepsOthersOutButNotItsOwnHost(t *testing.T) {
 		s.commitFor(ondisk.Value{Owner: successor, Timestamp: 9})
 		ondisk.Block{Lver: 1, Mbal: 4001, Tag: ours}.Encode(s.sector(1, 1))
 		ondisk.Block{Lver: 1, Mbal: 8001, Bal: 2001, Value: ondisk.Value{Owner: rival}, Released: true, Tag: ours}.Encode(s.sector(2, 1))
-		s.reads, s.writes = "12", "12" // its phase 2 may be under way, and have reached disk 0
+		s.on("12") // its phase 2 may be under way, and have reached disk 0
 		if err := s.claim(rival).Acquire(background); !errors.As(err, new(*queue.Conflict)) {
 			s.Errorf("a rival gets %v", err)
 		}
@@ -212,30 +143,44 @@ func TestAHigherBallotOnOneDiskHidesNoAcceptedValue(t *testing.T) {
 	}
 }
 
-func TestRemakeShowsOnAnyMajority(t *testing.T) {
+// leaveFlag has our host propose itself and flag that, both on disk 0 only. Then the lockspace
+// is formatted again, and the host gets the same generation.
+func (s *story) leaveFlag() {
+	old := s.claim(successor)
+	s.want("the old try", s.try(old, "012", func(func()) { s.writes = "0" }), syscall.EIO)
+	s.writes = "0"
+	s.want("its release", old.Release(), syscall.EIO)
+}
+
+func TestAValueThatRepeatsOneGivenUpIsHeld(t *testing.T) {
 	tell(t, func(s *story) {
-		for disk := range s.disks {
-			ondisk.Block{Tag: ondisk.Tag{Generation: 1}, Queue: ondisk.Queue{Ticket: 5}}.Encode(s.sector(disk, 1))
-		}
-		for nonce, disks := range []string{"01", "12", "02", "12"} {
-			s.reads, s.writes = disks, disks
-			s.want("Remake", s.claim(successor).Remake(uint64(nonce)), nil)
-			for _, s.reads = range []string{"01", "02", "12"} {
-				if status, err := s.claim(rival).area.Inspect(); err != nil || status.Edition.Remade != uint64(nonce) || len(status.Waiters) > 0 {
-					s.Errorf("after nonce %d, disks %s show edition %v and the waiters %v: %v", nonce, s.reads, status.Edition, status.Waiters, err)
-				}
-			}
+		s.leaveFlag()
+		s.wantOneHolder() // in the same second of uptime
+	})
+}
+
+func TestAValueOfOursThatWeHaveNotProposedIsNotUsed(t *testing.T) {
+	tell(t, func(s *story) {
+		s.leaveFlag()
+		s.host.Sleep(time.Minute)
+		holder := s.claim(successor)
+		s.want("the hold", s.try(holder, "12", func(func()) {
+			c := s.claim(rival) // which has the old value chosen
+			s.want("a rival that gives up", s.try(c, "01", func(cancel func()) { cancel() }), context.Canceled)
+			s.want("its release", c.Release(), nil)
+		}), nil)
+		if holder.Lver() != 2 {
+			s.Errorf("it holds lver %d", holder.Lver())
 		}
 	})
 }
 
-func TestAHolderKeepsACopyOfTheLife(t *testing.T) {
+func TestAFlagBesideAnotherValueFreesTheLease(t *testing.T) {
 	tell(t, func(s *story) {
-		ondisk.Block{Edition: ondisk.Edition{Life: 9, Remade: 4}}.Encode(s.sector(0, 1))
-		c := s.claim(rival)
-		s.want("a hold", errors.Join(c.Acquire(background), c.Release()), nil)
-		if got := s.block(0, rival.Host).Edition; got != (ondisk.Edition{Life: 9}) {
-			s.Errorf("its block has %v", got)
-		}
+		ours, other := ondisk.Tag{Generation: successor.Generation}, ondisk.Value{Owner: rival, Timestamp: 9}
+		s.commitFor(ondisk.Value{Owner: successor, Timestamp: 9})
+		ondisk.Block{Lver: 1, Mbal: 10001, Bal: 6001, Value: other, Tag: ours}.Encode(s.sector(0, 1)) // a phase 1 that failed
+		ondisk.Block{Lver: 1, Mbal: 6001, Bal: 6001, Value: other, Released: true, Tag: ours}.Encode(s.sector(1, 1))
+		s.want("a rival's try", s.try(s.claim(rival), "01", nil), nil)
 	})
 }

@@ -15,7 +15,8 @@ import (
 //	disk 0:    ballot 7, RELEASED, and the host dies
 //	disks 1, 2:                        its next generation: ballot 4, wins and holds
 //
-// Only Bal orders copies: its phase 1 was on a majority, so each later ballot is higher.
+// Only Bal orders copies: its phase 1 was on a majority, so each later ballot is higher,
+// unless sanlock has zeroed the block since.
 
 // merge keeps the latest state of each record among the disks' copies.
 func merge(copies []view, done []int) (view, error) {
@@ -61,18 +62,20 @@ func later(a, b ondisk.Block) ondisk.Block {
 	return a
 }
 
-// givesUp reports whether a chosen value's owner has set RELEASED since it proposed that. A flag
-// proves so beside that very value, or beside one that is as late as the ballot of each copy without a
-// flag: some copy is from the owner's phase 1 or after.
+// givesUp reports whether a chosen value's owner has set RELEASED since it proposed that. The flag must
+// be beside the latest value that it has accepted. If that is another, its phase 2 may be under way on
+// other disks, and then some copy shows its phase 1: a later ballot, with no value and no flag.
 func (v view) givesUp(chosen ondisk.Value) bool {
 	merged := v.Block(chosen.Owner.Host)
-	copies := slices.DeleteFunc(slices.Clone(v.copies), func(b ondisk.HostBlock) bool { return b.Host != chosen.Owner.Host || b.Lver != merged.Lver })
-	sanlocks := !slices.ContainsFunc(copies, func(b ondisk.HostBlock) bool { return b.Tag.Generation != 0 })
-	return slices.ContainsFunc(copies, func(b ondisk.HostBlock) bool {
-		if sanlocks { // it drops its value at each ballot, so there is no proof
-			return b.Released && b.Mbal == merged.Mbal
-		}
-		mayBeLater := func(o ondisk.HostBlock) bool { return !o.Released && o.Mbal > b.Bal }
-		return b.Released && (b.Value == chosen || !slices.ContainsFunc(copies, mayBeLater))
-	})
+	anyCopy := func(is func(ondisk.Block) bool) bool {
+		return slices.ContainsFunc(v.copies, func(b ondisk.HostBlock) bool {
+			return b.Host == chosen.Owner.Host && b.Lver == merged.Lver && is(b.Block)
+		})
+	}
+	if !anyCopy(func(b ondisk.Block) bool { return b.Tag.Generation != 0 }) {
+		// sanlock drops its value at each ballot, so there is no proof.
+		return anyCopy(func(b ondisk.Block) bool { return b.Released && b.Mbal == merged.Mbal })
+	}
+	mayBeProposing := anyCopy(func(b ondisk.Block) bool { return b.Bal == 0 && b.Mbal > merged.Bal && !b.Released })
+	return merged.Released && (merged.Value == chosen || !mayBeProposing)
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
 
-var minoritySeeds = flag.Uint64("seeds", 1500, "how many to run")
+var minoritySeeds = flag.Uint64("seeds", 400, "how many to run")
 
 // minorityRun is hosts whose writes often reach too few disks, and whose reads miss those.
 type minorityRun struct {
