@@ -197,6 +197,20 @@ func TestAreasAreReusedLastAndTokensRise(t *testing.T) {
 	}
 }
 
+// A creation that was cut short has used lvers of which the ledger knows nothing.
+func TestFreeAreaWithADamagedLeaderStartsAboveItsBlocks(t *testing.T) {
+	simulate(t, 1, layout{areas: 1}, func(c *cluster) {
+		n := c.join(1)[0]
+		at := n.create("r").place().Offset
+		c.must(n.Delete(background, "r"))
+		ondisk.Block{Lver: 50, Mbal: 1}.Encode(c.disk.Sector(at + sector*int64(ondisk.BlockSector(1))))
+		c.disk.Damage(at, 300)
+		if token := n.take(n.create("r")).Token(); token <= 50 {
+			t.Errorf("its token is %d", token)
+		}
+	})
+}
+
 func TestFullStorageAndReuseUnderAnotherName(t *testing.T) {
 	simulate(t, 1, layout{areas: 1}, func(c *cluster) {
 		n := c.join(1)[0]

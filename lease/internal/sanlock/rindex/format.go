@@ -111,8 +111,7 @@ func (e *Editor) inspectFree(at int64) (uint64, error) {
 		return 0, nil
 	}
 	if !l.Intact() || l.Magic != ondisk.ResourceMagic && l.Magic != ondisk.ClearedMagic {
-		_, err := e.pastUse(at, math.MaxUint64)
-		return 0, err
+		return e.pastUse(at, math.MaxUint64)
 	}
 	if err := l.CheckResource(l.Lockspace, l.Name); errors.Is(err, errs.ErrUnsupported) {
 		return 0, fmt.Errorf("the free area at offset %d is %w", at, err)
