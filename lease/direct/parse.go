@@ -143,9 +143,7 @@ func parseRange(text string) (p Place, size int64, err error) {
 		return Place{}, 0, fmt.Errorf("%w: %q is not path[:offset[:size]]; %s", errs.ErrInvalid, text, colonHint)
 	}
 	p, placeErr := parsePlace(f[:2])
-	if size, err = ParseSize(f[2]); err != nil {
-		err = fmt.Errorf("%w; %s", err, colonHint)
-	}
+	size, err = parseAfterPath(f[2])
 	return p, size, cmp.Or(placeErr, err)
 }
 
@@ -155,11 +153,18 @@ func parsePlace(fields []string) (p Place, err error) {
 		return Place{}, fmt.Errorf("%w: a path is empty", errs.ErrInvalid)
 	}
 	if len(fields) > 1 {
-		if p.Offset, err = ParseSize(fields[1]); err != nil {
-			err = fmt.Errorf("%w; %s", err, colonHint)
-		}
+		p.Offset, err = parseAfterPath(fields[1])
 	}
 	return p, err
+}
+
+// parseAfterPath is ParseSize for a field that may be more of the path.
+func parseAfterPath(field string) (int64, error) {
+	size, err := ParseSize(field)
+	if err != nil {
+		err = fmt.Errorf("%w; %s", err, colonHint)
+	}
+	return size, err
 }
 
 const colonHint = `a colon in a path is written \:`

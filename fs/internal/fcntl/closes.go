@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
+	"github.com/leasefs/leasefs/fs/internal/lists"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 )
 
@@ -65,7 +66,7 @@ func (f *File) Close() {
 	t := f.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	unlist(t.open, f.inode, f)
+	lists.Remove(t.open, f.inode, f)
 	for _, o := range slices.Clone(t.byName[f.name]) {
 		if o.borrowed == f {
 			t.end(o)

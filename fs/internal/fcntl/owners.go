@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/leasefs/leasefs/fs/internal/caller"
+	"github.com/leasefs/leasefs/fs/internal/lists"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 )
 
@@ -156,7 +157,7 @@ func (t *Table) end(o *owner) {
 	if clear(o.locks); o.calls > 0 {
 		return
 	}
-	unlist(t.byName, o.name, o)
+	lists.Remove(t.byName, o.name, o)
 	if o.borrowed != nil {
 		t.wake()
 	} else {
@@ -183,11 +184,4 @@ func (f *File) Claim(ctx context.Context, wait bool) (done func(), err error) {
 		f.flocks--
 		t.wake()
 	}, nil
-}
-
-// unlist takes an item off a key's list, and the key out once that is empty.
-func unlist[K, V comparable](lists map[K][]V, key K, item V) {
-	if lists[key] = slices.DeleteFunc(lists[key], func(v V) bool { return v == item }); len(lists[key]) == 0 {
-		delete(lists, key)
-	}
 }

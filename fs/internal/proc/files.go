@@ -161,11 +161,10 @@ func Threads(pid int) []int {
 	return tids
 }
 
-// IsOpenAs reports whether a thread's descriptor is of that file or directory.
+// IsOpenAs reports whether a thread's descriptor is of that directory.
 func IsOpenAs(tid, fd int, device, inode uint64) bool {
-	var st unix.Statx_t
-	err := unix.Statx(unix.AT_FDCWD, fmt.Sprintf("/proc/%d/fd/%d", tid, fd), unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st)
-	return err == nil && unix.Mkdev(st.Dev_major, st.Dev_minor) == device && st.Ino == inode
+	foundDevice, foundInode := identify(unix.AT_FDCWD, fmt.Sprintf("/proc/%d/fd/%d", tid, fd), unix.S_IFDIR)
+	return foundDevice == device && foundInode == inode
 }
 
 // tables returns a thread for each of a process's tables of descriptors. Threads may have
@@ -193,9 +192,13 @@ func kcmpEqual(tidA, tidB, kind, a, b int) bool {
 
 // Identify returns the regular file at a path, or with none dirfd, or else zeros.
 func Identify(dirfd int, path string) (device, inode uint64) {
+	return identify(dirfd, path, unix.S_IFREG)
+}
+
+func identify(dirfd int, path string, kind uint16) (device, inode uint64) {
 	var st unix.Statx_t
 	err := unix.Statx(dirfd, path, unix.AT_STATX_DONT_SYNC|unix.AT_EMPTY_PATH, unix.STATX_TYPE|unix.STATX_INO, &st)
-	if err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+	if err != nil || st.Mode&unix.S_IFMT != kind {
 		return 0, 0
 	}
 	return unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino

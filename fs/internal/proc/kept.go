@@ -2,7 +2,6 @@ package proc
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -50,7 +49,7 @@ func (k *Kept) AnyClosed() (sure bool) {
 		return true
 	}
 	// A thread that has exited shows no descriptors, so only a live one is a witness.
-	tids, _ := listNumbers(fmt.Sprintf("/proc/%d/task", k.pid))
+	tids := Threads(k.pid)
 	for _, tid := range tids {
 		lacked := k.lackedBy(tid)
 		if status, err := ReadStatus(tid); err != nil || !status.HasMemory() {

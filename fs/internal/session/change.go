@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/leasefs/leasefs/fs/internal/lists"
 	"github.com/leasefs/leasefs/lease"
 )
 
@@ -140,7 +141,7 @@ func (s *session) unlock(g *grant) (giveUp func() error, err error) {
 // release needs mu.
 func (s *session) release(g *grant) (giveUp func() error) {
 	g.release()
-	unlist(s.grants, g.lease.Resource(), g)
+	lists.Remove(s.grants, g.lease.Resource(), g)
 	if g.request != noRequest {
 		g.lease.Revoke(lease.ErrRequested)
 	}

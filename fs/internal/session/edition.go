@@ -43,10 +43,19 @@ func (s *Space) editionAtOpen(name string, editions *fcntl.Editions) fcntl.Editi
 func (s *Space) Remake(ctx context.Context, name string) error {
 	r, err := s.Find(name)
 	if err == nil {
-		err = s.withSession(ctx, func(ctx context.Context, session *session) error { return session.host.Remake(ctx, r) })
+		return s.remake(ctx, r)
 	}
+	return unlessGone(err)
+}
+
+func (s *Space) remake(ctx context.Context, r lease.Resource) error {
+	return unlessGone(s.withSession(ctx, func(ctx context.Context, session *session) error { return session.host.Remake(ctx, r) }))
+}
+
+// unlessGone drops the error for a name that has gone meanwhile, which other hosts can see.
+func unlessGone(err error) error {
 	if errors.Is(err, lease.ErrNotFound) {
-		return nil // they can see that
+		return nil
 	}
 	return err
 }

@@ -6,17 +6,18 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/leasefs/leasefs/fs/internal/lists"
 	"github.com/leasefs/leasefs/fs/internal/proc"
 )
 
-// lists has a list for each path. The zero value is empty.
-type lists[V comparable] struct {
+// listTable has a list for each path. The zero value is empty.
+type listTable[V comparable] struct {
 	mu     sync.Mutex
 	byName map[string][]V
 }
 
 // push adds an item unless the list has as many as the limit, and reports whether it did.
-func (l *lists[V]) push(name string, item V, limit int) bool {
+func (l *listTable[V]) push(name string, item V, limit int) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.byName[name]) >= limit {
@@ -28,19 +29,19 @@ func (l *lists[V]) push(name string, item V, limit int) bool {
 	return true
 }
 
-func (l *lists[V]) remove(name string, item V) {
+func (l *listTable[V]) remove(name string, item V) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	unlist(l.byName, name, item)
+	lists.Remove(l.byName, name, item)
 }
 
-func (l *lists[V]) of(name string) []V {
+func (l *listTable[V]) of(name string) []V {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.byName[name])
 }
 
-func (l *lists[V]) count() (n int) {
+func (l *listTable[V]) count() (n int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, list := range l.byName {
@@ -49,20 +50,13 @@ func (l *lists[V]) count() (n int) {
 	return n
 }
 
-// unlist takes an item off a key's list, and the key out once that is empty.
-func unlist[K, V comparable](lists map[K][]V, key K, item V) {
-	if lists[key] = slices.DeleteFunc(lists[key], func(v V) bool { return v == item }); len(lists[key]) == 0 {
-		delete(lists, key)
-	}
-}
-
 // removals begins no path. To settle it is to wait for all the names that are
 // going with their leases, and with a name after it, for that one.
 const removals = "/"
 
 // releaseTable has the releases that have begun, by path. With it a call never
 // sees a lease held whose descriptor was closed before the call was made.
-type releaseTable struct{ lists[chan struct{}] }
+type releaseTable struct{ listTable[chan struct{}] }
 
 // begin makes settle wait, for any of the names, until the result is called.
 func (t *releaseTable) begin(names ...string) (end func()) {
@@ -91,7 +85,7 @@ const maxWaiters = 4096
 var errTooManyWaiters = fmt.Errorf("%d calls on this mount wait for it already, which is the limit", maxWaiters)
 
 // waiterTable has the calls that wait for a holder.
-type waiterTable struct{ lists[*proc.Process] }
+type waiterTable struct{ listTable[*proc.Process] }
 
 func (t *waiterTable) add(name string, p *proc.Process) error {
 	if !t.push(name, p, maxWaiters) {

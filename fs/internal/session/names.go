@@ -176,7 +176,7 @@ func (s *Space) deleteAtRelease(ctx context.Context, t caller.Thread, name strin
 	c, err := t.Identify()
 	if err != nil || len(ours) != 1 || ours[0].token() == 0 || !ours[0].entry.Covers(c.PID) {
 		return 0, ErrBusy
-	} else if err := s.Remake(ctx, name); err != nil {
+	} else if err := s.remake(ctx, r); err != nil {
 		return 0, err
 	}
 	session.mu.Lock()

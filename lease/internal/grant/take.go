@@ -43,7 +43,7 @@ type attempt struct {
 func (h *Host) newAttempt(r Resource, c Claim, o Options) *attempt {
 	r.lane = o.Lane
 	g := &grant{host: h, resource: r, brief: o.Brief, passing: o.Slots > 0 || o.Brief && o.Lane != 0, claim: c}
-	w := &waiter{own: g, resource: r, shared: o.Shared, passing: g.passing, blocking: !o.NoWait}
+	w := &waiter{own: g, resource: r, shared: o.Shared, blocking: !o.NoWait}
 	return &attempt{grant: g, waiter: w, lease: &Lease{requested: o.Requested, process: o.Process}}
 }
 

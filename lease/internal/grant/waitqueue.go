@@ -42,7 +42,6 @@ type waiter struct {
 	own      *grant // that it would have
 	resource Resource
 	shared   bool
-	passing  bool
 	blocking bool // it waits for holders
 
 	called  env.Bell
@@ -70,7 +69,7 @@ func (l *waitQueue) blocks(w *waiter) bool {
 		if o == w {
 			break
 		}
-		if o.resource == w.resource && o.blocking && (o.blocked || !(o.shared && w.shared || o.passing && w.passing)) {
+		if o.resource == w.resource && o.blocking && (o.blocked || !(o.shared && w.shared || o.own.passing && w.own.passing)) {
 			return true
 		}
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/leasefs/leasefs/lease/internal/delta"
 	"github.com/leasefs/leasefs/lease/internal/queue"
-	"github.com/leasefs/leasefs/lease/internal/quorum"
 	"github.com/leasefs/leasefs/lease/internal/sanlock/ondisk"
 	"github.com/leasefs/leasefs/lease/internal/sim"
 )
@@ -17,17 +16,12 @@ import (
 // claimant returns claims by a host that reaches only the given disks.
 func claimant(w *sim.World, disks []*sim.Disk, id uint64, reaches func(disk int) bool) func() *Claim {
 	host := w.NewHost()
-	area := &Area{Lockspace: "ls", Name: "r", Timeout: time.Second, Geometry: ondisk.Geometry{SectorSize: 512, Align: ondisk.MiB}}
-	for i, d := range disks {
-		dev := d.Attach(host)
-		dev.Fate = func(sim.IO) sim.Fate {
-			if !reaches(i) {
-				return sim.Fate{Err: syscall.EIO}
-			}
-			return sim.Fate{}
+	area := areaOn(attach(host, disks, func(i int, _ sim.IO) sim.Fate {
+		if !reaches(i) {
+			return sim.Fate{Err: syscall.EIO}
 		}
-		area.Disks = append(area.Disks, quorum.Disk{Device: dev})
-	}
+		return sim.Fate{}
+	}))
 	alive := func(ondisk.Owner) (delta.Liveness, error) { return delta.Live, nil }
 	return func() *Claim { return NewClaim(host, area, ondisk.Owner{Host: id, Generation: 1}, alive, ondisk.Tag{}) }
 }
@@ -35,7 +29,7 @@ func claimant(w *sim.World, disks []*sim.Disk, id uint64, reaches func(disk int)
 func threeDisks(w *sim.World) (disks []*sim.Disk) {
 	for range 3 {
 		d := w.NewDisk(512, ondisk.MiB, nil)
-		ondisk.NewResourceLeader(ondisk.Geometry{SectorSize: 512, Align: ondisk.MiB}, "ls", "r", 3).Encode(d.Sector(0))
+		ondisk.NewResourceLeader(smallGeometry, "ls", "r", 3).Encode(d.Sector(0))
 		disks = append(disks, d)
 	}
 	return disks

@@ -81,24 +81,21 @@ func (r *minorityRun) newHost(id uint64) *minorityHost {
 		h.lanes = &quorum.Lanes{Env: h.Host}
 	}
 	fickle, cut := 2<<r.Rand.IntN(3), false
-	for i, d := range r.disks {
-		dev := d.Attach(h.Host)
-		dev.Fate = func(io sim.IO) (fate sim.Fate) {
-			if !r.calm && i == 0 && r.Rand.IntN(fickle) == 0 {
-				h.misses, cut = r.Rand.IntN(3), r.Rand.IntN(2) == 0
-			}
-			if fate.Delay = r.UpTo(time.Microsecond << r.Rand.IntN(12)); i == h.misses || cut && !r.calm && io.Write && i != 0 {
-				fate.Err, fate.Lands = syscall.EIO, !r.calm && r.Rand.IntN(16) == 0
-			}
-			return fate
+	h.disks = attach(h.Host, r.disks, func(i int, io sim.IO) (fate sim.Fate) {
+		if !r.calm && i == 0 && r.Rand.IntN(fickle) == 0 {
+			h.misses, cut = r.Rand.IntN(3), r.Rand.IntN(2) == 0
 		}
-		h.disks = append(h.disks, quorum.Disk{Device: dev})
-	}
+		if fate.Delay = r.UpTo(time.Microsecond << r.Rand.IntN(12)); i == h.misses || cut && !r.calm && io.Write && i != 0 {
+			fate.Err, fate.Lands = syscall.EIO, !r.calm && r.Rand.IntN(16) == 0
+		}
+		return fate
+	})
 	return h
 }
 
 func (h *minorityHost) newClaim() *Claim {
-	area := &Area{Disks: h.disks, Lanes: h.lanes, Lockspace: "ls", Name: "r", Timeout: time.Second, Geometry: smallGeometry}
+	area := areaOn(h.disks)
+	area.Lanes = h.lanes
 	judge := func(o ondisk.Owner) (delta.Liveness, error) {
 		if o.Generation < h.generations[o.Host] {
 			return delta.Dead, nil

@@ -23,6 +23,20 @@ var (
 	third         = ondisk.Owner{Host: 3, Generation: 1}
 )
 
+// attach gives a host its paths to the disks.
+func attach(host *sim.Host, disks []*sim.Disk, fate func(disk int, io sim.IO) sim.Fate) (paths []quorum.Disk) {
+	for i, d := range disks {
+		dev := d.Attach(host)
+		dev.Fate = func(io sim.IO) sim.Fate { return fate(i, io) }
+		paths = append(paths, quorum.Disk{Device: dev})
+	}
+	return paths
+}
+
+func areaOn(disks []quorum.Disk) *Area {
+	return &Area{Disks: disks, Lockspace: "ls", Name: "r", Timeout: time.Second, Geometry: smallGeometry}
+}
+
 // story is a resource on three disks. Each call reaches those whose digits are in reads and writes.
 type story struct {
 	*testing.T
@@ -42,20 +56,15 @@ func tell(t *testing.T, play func(*story)) {
 }
 
 func (s *story) claim(me ondisk.Owner) *Claim {
-	area := &Area{Lockspace: "ls", Name: "r", Timeout: time.Second, Geometry: smallGeometry}
-	for i, d := range s.disks {
-		dev := d.Attach(s.host)
-		dev.Fate = func(io sim.IO) (fate sim.Fate) {
-			if s.beforeIO != nil {
-				s.beforeIO()
-			}
-			if !strings.ContainsRune(map[bool]string{false: s.reads, true: s.writes}[io.Write], '0'+rune(i)) {
-				fate.Err = syscall.EIO
-			}
-			return fate
+	area := areaOn(attach(s.host, s.disks, func(i int, io sim.IO) (fate sim.Fate) {
+		if s.beforeIO != nil {
+			s.beforeIO()
 		}
-		area.Disks = append(area.Disks, quorum.Disk{Device: dev})
-	}
+		if !strings.ContainsRune(map[bool]string{false: s.reads, true: s.writes}[io.Write], '0'+rune(i)) {
+			fate.Err = syscall.EIO
+		}
+		return fate
+	}))
 	return NewClaim(s.host, area, me, func(o ondisk.Owner) (delta.Liveness, error) {
 		if o == earlier {
 			return delta.Dead, nil

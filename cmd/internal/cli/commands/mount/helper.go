@@ -66,13 +66,21 @@ func FromHelperCall(command *cli.Command, args []string) ([]string, error) {
 		return nil, exit.Usage(HelperName + " takes STORAGE and MOUNTPOINT, as in: mount -t fuse.leasefs /dev/mapper/shared /mnt/leases")
 	}
 	given, paths, err := readMountOptions(command, strings.Join(options, ","))
-	if _, missing := os.Stat(operands[0]); operands[0] != "none" {
-		if err == nil && missing != nil && len(paths) > 0 && !strings.Contains(operands[0], "/") {
-			return nil, exit.Usage(fmt.Sprintf("%q is taken for storage too, and does not exist; with storage= alone, write none in its place", operands[0]))
-		}
+	if err == nil && len(paths) > 0 && isPlaceholder(operands[0]) {
+		return nil, exit.Usage(fmt.Sprintf("%q is taken for storage too, and does not exist; with storage= alone, write none in its place", operands[0]))
+	} else if operands[0] != "none" {
 		paths = slices.Insert(paths, 0, operands[0])
 	}
 	return slices.Concat([]string{"leasefs", "mount"}, given, []string{"--"}, paths, operands[1:]), err
+}
+
+// isPlaceholder is for a first field such as "leasefs". It asks nothing of a path, whose storage may hang.
+func isPlaceholder(field string) bool {
+	if field == "none" || strings.Contains(field, "/") {
+		return false
+	}
+	_, err := os.Stat(field)
+	return err != nil
 }
 
 // readMountOptions gives each flag of mount an option of the same name. One that
